@@ -1,0 +1,3 @@
+from patternbench.cli import main
+
+main()

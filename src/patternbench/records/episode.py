@@ -1,0 +1,157 @@
+"""One line of `episodes.jsonl`."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+SCHEMA = 1
+
+Outcome = Literal[
+    "answered",
+    "budget_exceeded",
+    "timeout",
+    "context_overflow",
+    "invalid_output",
+    "pattern_error",
+    "server_error",
+    "grader_error",
+]
+
+
+class Arm(NamedTuple):
+    pattern: str
+    model: str
+    protocol: str
+
+
+class EpisodeKey(NamedTuple):
+    suite: str
+    task: str
+    pattern: str
+    model: str
+    protocol: str
+    repeat: int
+
+
+class Call(BaseModel):
+    """A request for a tool."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    tool: str
+    arguments: dict[str, Any] = {}
+
+
+class Message(BaseModel):
+    """One message of a prompt, as the server got it."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    calls: list[Call] = []
+
+
+class ModelStep(BaseModel):
+    kind: Literal["model"] = "model"
+    role: str
+    turn: int = 1
+    attempt: int = 1
+    start_s: float = 0.0
+    duration_s: float = 0.0
+    # The prompt is the first `prompt_kept` messages of this role's last prompt, then `prompt`.
+    prompt_kept: int = 0
+    prompt: list[Message] = []
+    # Hash of the whole request: prompt, tool schemas, reply format, stops and temperature.
+    request: str = ""
+    content: str = ""
+    thinking: str = ""
+    calls: list[Call] = []
+    done_reason: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    load_s: float | None = None
+    prefill_s: float | None = None
+    decode_s: float | None = None
+    # Why there was no usable reply.
+    error: str | None = None
+
+
+class ToolStep(BaseModel):
+    kind: Literal["tool"] = "tool"
+    role: str = "tool"
+    turn: int = 1
+    attempt: int = 1
+    start_s: float = 0.0
+    duration_s: float = 0.0
+    tool: str
+    arguments: dict[str, Any] = {}
+    # The observation, as the model saw it.
+    content: str = ""
+    error: Literal["unknown_tool", "bad_arguments", "tool_error", "abandoned"] | None = None
+
+
+Step = Annotated[ModelStep | ToolStep, Field(discriminator="kind")]
+
+
+class Attempt(BaseModel):
+    """An answer that a pattern completed and might yet replace."""
+
+    turn: int
+    attempt: int
+    answer: str
+    # The pattern's own verdict; None when it gave none.
+    accepted: bool | None = None
+    # The grader's verdict on the text, for attempts of the last turn. Patterns never see it.
+    correct: bool | None = None
+
+
+class EpisodeRecord(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    schema_: int = Field(SCHEMA, alias="schema")
+    suite: str
+    task: str
+    pattern: str
+    model: str
+    protocol: str
+    repeat: int = 0
+
+    question: str = ""
+    follow_ups: list[str] = []
+    expected: str = ""
+    group: str | None = None
+    tags: list[str] = []
+    reference_calls: int | None = None
+
+    outcome: Outcome
+    # A name for the failure within its outcome, such as `unresolved_label`, and a sentence on it.
+    failure: str | None = None
+    error: str | None = None
+    flags: list[str] = []
+    answer: str | None = None
+    correct: bool | None
+
+    latency_s: float
+    model_calls: int
+    tool_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+
+    attempts: list[Attempt] = []
+    steps: list[Step] = []
+
+    @property
+    def key(self) -> EpisodeKey:
+        return EpisodeKey(
+            self.suite, self.task, self.pattern, self.model, self.protocol, self.repeat
+        )
+
+
+def total(counts: Iterable[int | None]) -> int | None:
+    """The sum, or None when any count is unknown."""
+    result = 0
+    for count in counts:
+        if count is None:
+            return None
+        result += count
+    return result

@@ -1,0 +1,108 @@
+"""`manifest.json`: everything that a run's results depend on, and what was planned."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from patternbench.records.episode import SCHEMA, Arm, EpisodeKey
+
+
+class Options(BaseModel):
+    """What is sent with every model call. Ollama's own defaults move, so all are pinned."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    temperature: float = Field(0.0, ge=0)
+    think: bool | Literal["low", "medium", "high"] = False
+    num_ctx: int = Field(8192, gt=0)
+    num_predict: int = Field(768, gt=0)
+    repeat_penalty: float = Field(1.0, gt=0)
+    presence_penalty: float = 0.0
+    top_k: int = Field(40, ge=0)
+    top_p: float = Field(0.9, gt=0, le=1)
+
+
+class Budget(BaseModel):
+    """What one episode may spend. It is the same for every arm."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    model_calls: int = Field(40, gt=0)
+    tool_calls: int = Field(40, ge=0)
+    tokens: int = Field(100_000, gt=0)
+    timeout: float = Field(600.0, gt=0)
+    observation_chars: int = Field(4000, gt=0)
+    repairs: int = Field(1, ge=0)
+
+
+class ModelInfo(BaseModel):
+    digest: str
+    quantization: str | None = None
+    parameters: str | None = None
+    capabilities: list[str] = []
+    # Read from the server once the model is loaded.
+    context_size: int | None = None
+    # The share of the loaded model that is in GPU memory: 0 on a CPU, under 1 when it spills.
+    gpu_share: float | None = None
+
+
+class ServerInfo(BaseModel):
+    version: str
+    # The OLLAMA_* tuning of a server that patternbench started; None for any other server.
+    tuning: dict[str, str] | None = None
+
+
+class Hardware(BaseModel):
+    """The machine that ran the harness."""
+
+    system: str
+    cpu: str
+    cores: int
+    memory_gib: float
+    gpus: list[str] = []
+
+
+class SuiteInfo(BaseModel):
+    # Hashes of what all tasks share: instructions, examples, and each tool and data file.
+    parts: dict[str, str]
+    # Task id to the hash of that task.
+    tasks: dict[str, str]
+
+
+class Plan(BaseModel):
+    """What one command set out to run."""
+
+    arms: list[Arm]
+    tasks: dict[str, list[str]]
+    repeats: int
+
+    def episodes(self) -> Iterator[EpisodeKey]:
+        for suite, tasks in self.tasks.items():
+            for task in tasks:
+                for arm in self.arms:
+                    for repeat in range(self.repeats):
+                        yield EpisodeKey(suite, task, *arm, repeat)
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    schema_: int = Field(SCHEMA, alias="schema")
+    created: str
+    seed: int
+    options: Options
+    budget: Budget
+    server: ServerInfo
+    hardware: Hardware
+    libraries: dict[str, str]
+    models: dict[str, ModelInfo]
+    # Pattern name to the hash of each file that it loaded.
+    patterns: dict[str, dict[str, str]]
+    suites: dict[str, SuiteInfo]
+    plans: list[Plan]
+    # Arms that were asked for and cannot run, with the reason. They have no episodes.
+    unsupported: list[str] = []
+
+    def planned(self) -> set[EpisodeKey]:
+        return {key for plan in self.plans for key in plan.episodes()}

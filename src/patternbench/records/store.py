@@ -1,0 +1,133 @@
+"""A run's folder: read it, and append to it so that no crash loses or doubles an episode."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import jsonlines
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from patternbench.errors import IncompleteError, InputError, explain
+from patternbench.records.episode import SCHEMA, EpisodeRecord
+from patternbench.records.manifest import Manifest
+
+MANIFEST = "manifest.json"
+EPISODES = "episodes.jsonl"
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+def read_manifest(run: Path) -> Manifest:
+    path = run / MANIFEST
+    if not path.is_file():
+        raise InputError(f"{run}: not a run, for it has no {MANIFEST}")
+    return parse(Manifest, path.read_bytes(), str(path))
+
+
+def read_episodes(run: Path) -> Iterator[EpisodeRecord]:
+    """Every line in order, replaced ones too. A last line torn by a crash is passed over."""
+    path = run / EPISODES
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if line.strip() and not _torn(line):
+                yield parse(EpisodeRecord, line, f"{path}, line {number}")
+
+
+def parse(kind: type[Stored], data: bytes, place: str) -> Stored:
+    """Read one stored JSON document, refusing formats that a later release wrote."""
+    try:
+        fields = json.loads(data)
+        version = fields.get("schema") if isinstance(fields, dict) else None
+        if isinstance(version, int) and version > SCHEMA:
+            raise InputError(f"{place}: format {version} needs a newer patternbench")
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(f"{place}: {explain(error)}") from error
+    except ValueError as error:
+        raise InputError(f"{place}: not valid JSON ({error})") from error
+
+
+def _torn(line: bytes) -> bool:
+    if line.endswith(b"\n"):
+        return False
+    try:
+        json.loads(line)
+    except ValueError:
+        return True
+    return False
+
+
+class RunWriter:
+    """The only writer of a run. Get one from `open_run`."""
+
+    def __init__(self, run: Path, file: BinaryIO) -> None:
+        self.run = run
+        self._file = file
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        draft = self.run / f"{MANIFEST}.tmp"
+        with _disk_errors(self.run):
+            with draft.open("wb") as file:
+                file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.run / MANIFEST)
+
+    def append(self, record: EpisodeRecord) -> None:
+        with _disk_errors(self.run):
+            jsonlines.Writer(self._file, dumps=_encode, flush=True).write(record.model_dump())
+            os.fsync(self._file.fileno())
+
+
+def _encode(fields: object) -> bytes:
+    # Half a surrogate pair from a model or a tool must not cost the episode.
+    return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+@contextmanager
+def open_run(run: Path) -> Iterator[RunWriter]:
+    """Lock a run, new or old, for writing. The system frees the lock if the process dies."""
+    with ExitStack() as stack:
+        try:
+            run.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(run / ".lock", blocking=False))
+        except Timeout as error:
+            raise InputError(f"{run}: another process is writing this run") from error
+        except OSError as error:
+            raise InputError(f"{run}: cannot write a run here: {error.strerror}") from error
+        file = (run / EPISODES).open("a+b")
+        try:
+            with _disk_errors(run):
+                _end_last_line(file)
+            yield RunWriter(run, file)
+        finally:
+            with _disk_errors(run):
+                file.close()
+
+
+def _end_last_line(file: BinaryIO) -> None:
+    file.seek(0)
+    last = b"\n"
+    for last in file:  # noqa: B007
+        pass
+    if _torn(last):
+        file.truncate(file.tell() - len(last))
+    elif not last.endswith(b"\n"):
+        file.write(b"\n")
+
+
+@contextmanager
+def _disk_errors(run: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise IncompleteError(
+            f"{run}: cannot write: {error.strerror}. Finished episodes are kept; "
+            "free some space, and the same command continues the run."
+        ) from error

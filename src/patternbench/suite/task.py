@@ -1,0 +1,38 @@
+"""What a suite is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel, ConfigDict
+
+from patternbench.records.episode import Call
+
+
+class Task(BaseModel):
+    """One line of `tasks.jsonl`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    id: str
+    question: str
+    # Later turns of a conversation. `answer` is expected after the last.
+    follow_ups: list[str] = []
+    answer: str
+    grader: str = "auto"
+    # Rival values: an answer that also states one of these is wrong.
+    distractors: list[str] = []
+    tags: list[str] = []
+    # Tasks of one group share a template, and are not independent evidence.
+    group: str | None = None
+    # The shortest sequence of tool calls that reaches the answer.
+    reference: list[Call] | None = None
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The tools of one episode, and a view of the state that they leave behind."""
+
+    tools: list[BaseTool]
+    state: Callable[[], dict[str, Any]] = dict
