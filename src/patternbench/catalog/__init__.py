@@ -1,0 +1,1 @@
+"""Find patterns and suites by name or path."""

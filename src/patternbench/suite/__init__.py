@@ -1,0 +1,1 @@
+"""Tasks, and the tools and data that they need."""

@@ -1,0 +1,23 @@
+"""For scripts that generate a suite's tasks."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from patternbench.records.episode import Call
+from patternbench.suite.task import Task
+
+
+def call(tool: str, /, **arguments: Any) -> Call:
+    """One step of a task's `reference`."""
+    return Call(tool=tool, arguments=arguments)
+
+
+def write_suite(folder: Path, tasks: Iterable[Task], dev: Iterable[Task]) -> None:
+    """Write `tasks.jsonl` and `dev.jsonl`, with the same bytes on every system."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, split in (("tasks.jsonl", tasks), ("dev.jsonl", dev)):
+        rows = (task.model_dump(mode="json", exclude_defaults=True) for task in split)
+        text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        (folder / name).write_text(text, encoding="utf-8", newline="\n")
