@@ -1,0 +1,170 @@
+"""An Ollama server on loopback whose model is a Python function."""
+
+import hashlib
+import json
+import socket
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def reply(content="", calls=(), **overrides):
+    """The body of a finished chat reply. An override of None leaves its key out."""
+    message = {"role": "assistant", "content": content}
+    if calls:
+        message["tool_calls"] = [{"function": {"name": n, "arguments": a}} for n, a in calls]
+    body = {
+        "model": "fake",
+        "created_at": "2026-01-01T00:00:00Z",
+        "message": message,
+        "done": True,
+        "done_reason": "stop",
+        "total_duration": 7_000_000,
+        "load_duration": 1_000_000,
+        "prompt_eval_count": 100,
+        "prompt_eval_duration": 2_000_000,
+        "eval_count": 10,
+        "eval_duration": 3_000_000,
+    }
+    return {key: value for key, value in (body | overrides).items() if value is not None}
+
+
+def tagged(name):
+    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
+
+
+class FakeOllama:
+    """`chat(body)` returns `reply(...)` or `(status, error text)`; it may wait on `closing`."""
+
+    def __init__(self, chat=None, models=None, port=0):
+        self.chat = chat or (lambda body: reply("ok"))
+        models = {"fake": ["completion", "tools"]} if models is None else models
+        self.models = {tagged(name): capabilities for name, capabilities in models.items()}
+        self.version = "0.24.0"
+        self.requests, self.warmups, self.unloads, self.pulls, self.creates = [], [], [], [], []
+        self.blobs = {}
+        # Model name to the context size that it was loaded with.
+        self.running = {}
+        # Fields that replace those of each /api/ps entry; None leaves one out.
+        self.ps = {}
+        # Model name to the lines that its pull streams. Any other model is not in the registry.
+        self.registry = {}
+        self.closing = threading.Event()
+        self._http = _Server(("127.0.0.1", port), _Handler)
+        self._http.fake, self._http.connections = self, set()
+        self.port = self._http.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self.closing.set()
+        self._http.shutdown()
+        self._http.server_close()
+        for connection in list(self._http.connections):
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def answer(self, path, body):
+        """A body, a list of streamed lines, or `(status, error text)`."""
+        name = tagged(body.get("model", ""))
+        match path:
+            case "/api/version":
+                return {"version": self.version}
+            case "/api/tags":
+                return {"models": [self._entry(model) for model in self.models]}
+            case "/api/ps":
+                return {"models": [self._process(model) for model in self.running]}
+            case "/api/pull":
+                return self._pull(name)
+            case "/api/create":
+                self.creates.append(body)
+                self.models[name] = ["completion", *["tools"] * ("template" in body)]
+                return [{"status": "converting model"}, {"status": "success"}]
+            case "/api/show" | "/api/chat" | "/api/generate" if name not in self.models:
+                return 404, f"model '{body.get('model')}' not found"
+            case "/api/show":
+                return {"capabilities": self.models[name], "details": self._entry(name)["details"]}
+            case "/api/chat" | "/api/generate":
+                return self._generate(name, body)
+        return 404, "page not found"
+
+    def _generate(self, name, body):
+        messages = body.get("messages") or []
+        if not messages and body.get("keep_alive") == 0:
+            self.unloads.append(body)
+            self.running.pop(name, None)
+            return {"model": body["model"], "done": True, "done_reason": "unload"}
+        self.running[name] = (body.get("options") or {}).get("num_ctx", 4096)
+        if not messages:
+            return {"model": body["model"], "response": "", "done": True, "done_reason": "load"}
+        if [(m["role"], m.get("content")) for m in messages] == [("user", "Hi")]:
+            self.warmups.append(body)
+            return reply("Hello")
+        self.requests.append(body)
+        return self.chat(body)
+
+    def _pull(self, name):
+        self.pulls.append(name)
+        lines = self.registry.get(name, [{"error": "pull model manifest: file does not exist"}])
+        if {"status": "success"} in lines:
+            self.models[name] = ["completion", "tools"]
+        return [{"status": "pulling manifest"}, *lines]
+
+    def _entry(self, name):
+        return {
+            "name": name,
+            "model": name,
+            "size": 1000,
+            "digest": hashlib.sha256(name.encode()).hexdigest(),
+            "details": {"parameter_size": "1B", "quantization_level": "Q8_0"},
+        }
+
+    def _process(self, name):
+        entry = self._entry(name) | {"size_vram": 0, "context_length": self.running[name]} | self.ps
+        return {key: value for key, value in entry.items() if value is not None}
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        self.server.connections.add(self.connection)
+        # A client that gave up waiting is no fault of the server.
+        with suppress(ConnectionError):
+            super().handle()
+        self.server.connections.discard(self.connection)
+
+    def do_HEAD(self):
+        self._send(200 if self.path.rpartition("/")[2] in self.server.fake.blobs else 404, b"")
+
+    def do_POST(self):
+        data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.path.startswith("/api/blobs/"):
+            self.server.fake.blobs[self.path.rpartition("/")[2]] = data
+            return self._send(201, b"")
+        result = self.server.fake.answer(self.path, json.loads(data or "{}"))
+        status, result = (
+            (result[0], {"error": result[1]}) if isinstance(result, tuple) else (200, result)
+        )
+        lines = result if isinstance(result, list) else [result]
+        return self._send(status, "".join(json.dumps(line) + "\n" for line in lines).encode())
+
+    do_GET = do_POST
+
+    def _send(self, status, data):
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass
