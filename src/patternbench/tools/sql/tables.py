@@ -1,0 +1,84 @@
+"""Load data files as tables, and describe them to a model in few tokens."""
+
+import glob
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+
+from patternbench.errors import InputError
+from patternbench.tools.sql import limits
+
+# A text column's values are listed when they are this few and this short.
+LISTED_VALUES = 6
+LISTED_CHARS = 80
+
+TYPE_NAMES = {"VARCHAR": "TEXT", "BIGINT": "INT"}
+
+
+def load(database: duckdb.DuckDBPyConnection, files: Sequence[Path]) -> dict[str, str]:
+    """Make a table of each file. Returns the table's name by the file's."""
+    tables: dict[str, str] = {}
+    size = 0
+    for path in files:
+        size += path.stat().st_size
+        if size > limits.DATA_MB * 2**20:
+            raise InputError(f"{path}: the data files together exceed {limits.DATA_MB} MB")
+    for path in files:
+        table = re.sub(r"\W+", "_", path.stem)
+        if table.lower() in map(str.lower, tables.values()):
+            raise InputError(f"{path}: another file also makes the table {table}; rename one")
+        read(database, path, table)
+        tables[path.name] = table
+    return tables
+
+
+def read(database: duckdb.DuckDBPyConnection, path: Path, table: str) -> None:
+    if path.suffix.lower() != ".csv" or not path.is_file():
+        raise InputError(f"{path}: data must be a .csv file")
+    if not path.stat().st_size:
+        raise InputError(f"{path}: the file is empty")
+    try:
+        # Only ISO dates are dates: 01/02/2024 stays text rather than be guessed at.
+        database.execute(
+            f"""CREATE TABLE {quote(table)} AS FROM read_csv(
+                ?, header = true, comment = '', sample_size = -1, hive_partitioning = false,
+                dateformat = '%Y-%m-%d', auto_type_candidates = ['BIGINT', 'DOUBLE', 'DATE'])""",
+            [glob.escape(str(path))],
+        )
+    except duckdb.Error as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())[:300]}") from error
+
+
+def describe(database: duckdb.DuckDBPyConnection, table: str) -> str:
+    """For example `marks(subject TEXT ['Biology','Maths'], mark INT)`."""
+    columns = []
+    for name, kind, *_ in database.execute(f"DESCRIBE {quote(table)}").fetchall():
+        values = _values(database, table, name) if kind == "VARCHAR" else ""
+        columns.append(f"{_as_typed(database, name)} {TYPE_NAMES.get(kind, kind)}{values}")
+    return f"{_as_typed(database, table)}({', '.join(columns)})"
+
+
+def _values(database: duckdb.DuckDBPyConnection, table: str, column: str) -> str:
+    rows = database.execute(
+        f"SELECT DISTINCT {quote(column)} FROM {quote(table)} WHERE {quote(column)} IS NOT NULL"
+        f" ORDER BY 1 LIMIT {LISTED_VALUES + 1}"
+    ).fetchall()
+    text = ",".join("'" + value.replace("'", "''") + "'" for (value,) in rows)
+    fits = 0 < len(rows) <= LISTED_VALUES and len(text) <= LISTED_CHARS and text.isprintable()
+    return f" [{text}]" if fits else ""
+
+
+def _as_typed(database: duckdb.DuckDBPyConnection, name: str) -> str:
+    """A name as a query has to spell it."""
+    keyword = database.execute(
+        "FROM duckdb_keywords() WHERE keyword_name = ?"
+        " AND keyword_category IN ('reserved', 'type_function')",
+        [name.lower()],
+    ).fetchall()
+    return name if name.isidentifier() and not keyword else quote(name)
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

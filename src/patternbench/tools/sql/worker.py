@@ -1,0 +1,86 @@
+"""The process that holds the tables and runs the model's SQL. One JSON line in, one out."""
+
+import faulthandler
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import duckdb
+
+from patternbench.errors import InputError
+from patternbench.tools.sql import limits
+from patternbench.tools.sql.guard import vet
+from patternbench.tools.sql.limits import QueryError
+from patternbench.tools.sql.render import render, shorten
+from patternbench.tools.sql.tables import describe, load
+
+SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "threads": 1,  # Makes the order of rows, and of additions, the same every time.
+    "temp_directory": "",
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "python_enable_replacements": False,
+}
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    queries: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=listen, args=(queries,), daemon=True).start()
+    database = duckdb.connect(config=SETTINGS)
+    database.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
+    try:
+        tables = load(database, [Path(name) for name in sys.argv[1:]])
+    except InputError as error:
+        reply(error=str(error))
+        return
+    database.execute("SET enable_external_access = false; SET lock_configuration = true")
+    reply(result="\n".join(describe(database, table) for table in tables.values()))
+    while True:
+        query = queries.get()
+        # Ends a runaway query even if the harness is gone and DuckDB holds the interpreter lock.
+        faulthandler.dump_traceback_later(2 * limits.SECONDS, exit=True)
+        try:
+            reply(result=run(database, tables, query))
+        except (duckdb.OutOfMemoryException, MemoryError):
+            reply(error=limits.TOO_BIG)
+        except Exception as error:
+            reply(error=summarise(error))
+        faulthandler.cancel_dump_traceback_later()
+
+
+def listen(queries: queue.SimpleQueue[str]) -> None:
+    # Its own file object: one that is being read would stall the interpreter's exit.
+    for line in os.fdopen(0, "rb", closefd=False):
+        queries.put(json.loads(line))
+    os._exit(0)  # The pipe closes however the harness ends.
+
+
+def reply(**message: str) -> None:
+    print(json.dumps(message), flush=True)
+
+
+def run(database: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str) -> str:
+    with database.cursor() as cursor:  # A fresh session: nothing carries over.
+        cursor.execute("SET enable_progress_bar = false; BEGIN TRANSACTION READ ONLY")
+        query = vet(cursor, tables, query)
+        cursor.execute("SELECT setseed(0)").fetchall()
+        cursor.execute(query)
+        return render(
+            [column[0] for column in cursor.description], cursor.fetchmany(limits.ROWS + 1)
+        )
+
+
+def summarise(error: Exception) -> str:
+    """Keep the cause and DuckDB's suggestions; drop its echo of the query."""
+    text = str(error) if isinstance(error, QueryError) else str(error).split("\n\nLINE ")[0]
+    return shorten(" ".join(text.split()), limits.ERROR_CHARS)
+
+
+if __name__ == "__main__":
+    main()
