@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from ctypes import c_float
 from decimal import Decimal
 
 from patternbench.tools.sql import limits
@@ -31,6 +32,16 @@ def _line(values: Sequence[object]) -> str:
     return " | ".join(
         json.dumps(cell, ensure_ascii=False) if set(cell) & set("|\r\n") else cell for cell in cells
     )
+
+
+def narrow(value: object) -> object:
+    """A 32-bit float as its shortest decimal: Python widens 80.1 to 80.0999984741211."""
+    if isinstance(value, float):
+        for digits in range(1, 10):
+            short = float(f"{value:.{digits}g}")
+            if c_float(short).value == value:
+                return short
+    return value
 
 
 def show(value: object) -> str:

@@ -1,5 +1,6 @@
 """Load data files as tables, and describe them to a model in few tokens."""
 
+import csv
 import glob
 import re
 from collections.abc import Sequence
@@ -37,18 +38,32 @@ def load(database: duckdb.DuckDBPyConnection, files: Sequence[Path]) -> dict[str
 def read(database: duckdb.DuckDBPyConnection, path: Path, table: str) -> None:
     if path.suffix.lower() != ".csv" or not path.is_file():
         raise InputError(f"{path}: data must be a .csv file")
-    if not path.stat().st_size:
-        raise InputError(f"{path}: the file is empty")
     try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = csv.reader(file)
+            header = next(rows, [])
+            if not header:
+                raise InputError(f"{path}: line 1 is empty; it must name the columns")
+            if len(header) == 1 and set(header[0]) & set(";\t"):
+                raise InputError(f"{path}: line 1: columns must be separated by commas")
+            # DuckDB would take a ragged row for another dialect, or skip the rows above it.
+            for row in rows:
+                if row and len(row) != len(header):
+                    cause = f"{len(row)} values, but the header on line 1 has {len(header)}"
+                    raise InputError(f"{path}: line {rows.line_num}: {cause}")
         # Only ISO dates are dates: 01/02/2024 stays text rather than be guessed at.
         database.execute(
             f"""CREATE TABLE {quote(table)} AS FROM read_csv(
-                ?, header = true, comment = '', sample_size = -1, hive_partitioning = false,
-                dateformat = '%Y-%m-%d', auto_type_candidates = ['BIGINT', 'DOUBLE', 'DATE'])""",
+                ?, header = true, skip = 0, delim = ',', quote = '"', escape = '"', comment = '',
+                sample_size = -1, hive_partitioning = false, dateformat = '%Y-%m-%d',
+                auto_type_candidates = ['BIGINT', 'DOUBLE', 'DATE', 'TIMESTAMP'],
+                timestampformat = '%Y-%m-%d %H:%M:%S')""",
             [glob.escape(str(path))],
         )
-    except duckdb.Error as error:
-        raise InputError(f"{path}: {' '.join(str(error).split())[:300]}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text; save it as CSV UTF-8") from error
+    except (duckdb.Error, csv.Error, OSError) as error:
+        raise InputError(f"{path}: {str(error).splitlines()[0]}") from error
 
 
 def describe(database: duckdb.DuckDBPyConnection, table: str) -> str:

@@ -15,7 +15,7 @@ from patternbench.errors import InputError
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.guard import vet
 from patternbench.tools.sql.limits import QueryError
-from patternbench.tools.sql.render import render, shorten
+from patternbench.tools.sql.render import narrow, render, shorten
 from patternbench.tools.sql.tables import describe, load
 
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -30,10 +30,17 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Replies get a descriptor of their own, so that nothing DuckDB prints can mix with them.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def reply(**message: str) -> None:
+        print(json.dumps(message), file=replies, flush=True)
+
     queries: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=listen, args=(queries,), daemon=True).start()
     database = duckdb.connect(config=SETTINGS)
-    database.execute("SET enable_progress_bar = false; SET GLOBAL TimeZone = 'UTC'")
+    database.execute("SET GLOBAL TimeZone = 'UTC'")
     try:
         tables = load(database, [Path(name) for name in sys.argv[1:]])
     except InputError as error:
@@ -61,19 +68,18 @@ def listen(queries: queue.SimpleQueue[str]) -> None:
     os._exit(0)  # The pipe closes however the harness ends.
 
 
-def reply(**message: str) -> None:
-    print(json.dumps(message), flush=True)
-
-
 def run(database: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str) -> str:
     with database.cursor() as cursor:  # A fresh session: nothing carries over.
-        cursor.execute("SET enable_progress_bar = false; BEGIN TRANSACTION READ ONLY")
+        cursor.execute("BEGIN TRANSACTION READ ONLY")
         query = vet(cursor, tables, query)
         cursor.execute("SELECT setseed(0)").fetchall()
-        cursor.execute(query)
-        return render(
-            [column[0] for column in cursor.description], cursor.fetchmany(limits.ROWS + 1)
-        )
+        columns = cursor.execute(query).description
+        singles = [str(column[1]) == "FLOAT" for column in columns]
+        rows = [
+            [narrow(value) if single else value for value, single in zip(row, singles, strict=True)]
+            for row in cursor.fetchmany(limits.ROWS + 1)
+        ]
+        return render([column[0] for column in columns], rows)
 
 
 def summarise(error: Exception) -> str:
