@@ -1,0 +1,124 @@
+"""Turn a Python file of plain functions into LangChain tools."""
+
+import inspect
+import re
+import warnings
+from collections.abc import Callable
+from typing import Annotated, Any, get_type_hints
+
+from langchain_core.tools import BaseTool, StructuredTool
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
+
+from patternbench.errors import InputError
+from patternbench.source import Source
+
+# LangChain fills these in itself, over whatever the model sent.
+RESERVED = {"self", "config", "callbacks", "run_manager", "model_config"}
+SECTION = re.compile(
+    r"^(?:(?:Args|Arguments|Parameters|Returns|Raises|Examples?):\s*$|:(?:param|returns?|raises)\b)",
+    re.MULTILINE,
+)
+
+
+class FunctionTool(StructuredTool):
+    def _to_args_and_kwargs(
+        self, tool_input: str | dict[str, Any], tool_call_id: str | None
+    ) -> tuple[tuple[str, ...], dict[str, Any]]:
+        # LangChain skips validation for a tool that takes no arguments.
+        if isinstance(tool_input, dict):
+            return (), dict(self.get_input_schema().model_validate(tool_input))
+        return super()._to_args_and_kwargs(tool_input, tool_call_id)
+
+
+def load_tools(source: Source) -> list[BaseTool]:
+    """The public functions that the file defines and its LangChain tools, in the file's order."""
+    public = {name: v for name, v in vars(source.module).items() if not name.startswith("_")}
+    ready = [value for value in public.values() if isinstance(value, BaseTool)]
+    # An alias is no second tool, nor is a function that the file has itself made into a tool.
+    seen = {id(getattr(tool, slot, None)) for tool in ready for slot in ("func", "coroutine")}
+    tools: dict[str, BaseTool] = {}
+    for name, value in public.items():
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, BaseTool):
+            tool = value
+        elif _defined_in(source, value):
+            tool = _convert(source, name, value)
+        else:
+            continue
+        if tool.name in tools:
+            raise InputError(f"{source.path}: two tools are named {tool.name!r}")
+        tools[tool.name] = tool
+    if not tools:
+        raise InputError(
+            f"{source.path}: no tools. Define a function with a docstring and type hints."
+        )
+    return list(tools.values())
+
+
+def _defined_in(source: Source, value: object) -> bool:
+    # Unwrapping sees through decorators such as `functools.cache`.
+    inner = inspect.unwrap(value) if callable(value) else None
+    return inspect.isfunction(inner) and inner.__module__ == source.module.__name__
+
+
+def _convert(source: Source, name: str, function: Callable[..., Any]) -> BaseTool:
+    inner = inspect.unwrap(function)
+    place = f"{source.path}, line {inner.__code__.co_firstlineno}: {name}() cannot be a tool"
+    hint = "If it is a helper, start its name with an underscore."
+    description, notes = _read_docstring(inspect.getdoc(function) or "")
+    if not description:
+        raise InputError(f"{place}: it has no docstring to tell the model what it does. {hint}")
+    if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+        raise InputError(f"{place}: it yields, and a tool must return its result. {hint}")
+    try:
+        schema = _arguments(name, function, notes)
+    except (ValueError, TypeError, NameError, AttributeError, SyntaxError) as error:
+        raise InputError(f"{place}: {error}. {hint}") from error
+    waits = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inner)
+    return FunctionTool(
+        name=name,
+        description=description,
+        args_schema=schema,
+        func=None if waits else function,
+        coroutine=function if waits else None,
+    )
+
+
+def _arguments(name: str, function: Callable[..., Any], notes: dict[str, str]) -> type[BaseModel]:
+    """A model of the function's arguments, which refuses any that it does not take."""
+    hints = get_type_hints(function, include_extras=True)
+    fields: dict[str, Any] = {}
+    for key, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise ValueError(f"a model passes each argument by name, which {key!r} does not allow")
+        if key in RESERVED or key.startswith("_"):
+            raise ValueError(f"the argument name {key!r} is reserved, so choose another")
+        if key not in hints:
+            raise ValueError(f"the argument {key!r} has no type hint")
+        kind = Annotated[hints[key], Field(description=notes[key])] if key in notes else hints[key]
+        fields[key] = (kind, ... if parameter.default is parameter.empty else parameter.default)
+    # Models often leave the quotes off an id made of digits.
+    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, protected_namespaces=())
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Field name .* shadows an attribute")
+            model: type[BaseModel] = create_model(name, __config__=config, **fields)
+        model.model_json_schema()
+    except PydanticUserError as error:
+        raise ValueError(
+            "an argument has a type that JSON cannot carry (use str, int, float, bool or list)"
+        ) from error
+    return model
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    """The description, and a note on each argument in Google's or Sphinx's style."""
+    description = SECTION.split(text, maxsplit=1)[0]
+    # `cleandoc` has removed the indent, so deeper lines continue the note above them.
+    notes = re.findall(r"^:param (?:.* )?(\w+):(.*(?:\n +.*)*)", text, re.MULTILINE)
+    if block := re.search(r"^(?:Args|Arguments|Parameters):\s*?\n((?:(?: .*)?\n?)*)", text, re.M):
+        entries = inspect.cleandoc("\n" + block[1])
+        notes += re.findall(r"^(\w+) ?(?:\(.*?\))?[:：](.*(?:\n +.*)*)", entries, re.MULTILINE)
+    return description.strip(), {key: " ".join(note.split()) for key, note in notes}
