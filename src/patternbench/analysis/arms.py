@@ -1,0 +1,90 @@
+"""Tell arms apart across runs, and give each the shortest label that does so."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import pandas as pd
+
+from patternbench.records.episode import Arm
+from patternbench.records.manifest import Manifest
+from patternbench.source import fingerprint
+
+BUILT_IN = (
+    *("direct", "react", "plan-execute", "rewoo", "reflexion", "retry", "vote"),
+    *("reflexion-oracle", "router", "sequential", "loop", "supervisor", "handoff"),
+)
+
+
+class PinnedArm(NamedTuple):
+    """An arm with its settings. Episodes pool only when these are equal."""
+
+    arm: Arm
+    settings: tuple[tuple[str, str], ...]
+
+
+def pin(arm: Arm, manifest: Manifest) -> PinnedArm:
+    model = manifest.models.get(arm.model)
+    settings = {
+        **manifest.options.model_dump(),
+        **{f"budget.{name}": value for name, value in manifest.budget.model_dump().items()},
+        "digest": model.digest.removeprefix("sha256:") if model else "unknown",
+        "code": fingerprint(sorted(manifest.patterns.get(arm.pattern, {}).values())),
+    }
+    return PinnedArm(arm, tuple((name, str(value)) for name, value in settings.items()))
+
+
+def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
+    """Each arm's label (`arm`), names and `variant`, by model and then by pattern."""
+    ordered = sorted(set(arms), key=_place)
+    varied = [name for name in ("model", "protocol") if _varies(ordered, name)]
+    variants = _variants(ordered)
+    described = {}
+    for pinned in ordered:
+        names, variant = pinned.arm._asdict(), variants[pinned]
+        label = " · ".join(names[name] for name in ["pattern", *varied])
+        label += f" ({variant})" if variant else ""
+        described[pinned] = {"arm": label, **names, "variant": variant}
+    # Shortened hashes, or a user's own names, could still collide.
+    taken: Counter[str] = Counter()
+    for row in described.values():
+        taken[row["arm"]] += 1
+        if taken[row["arm"]] > 1:
+            row["arm"] += f" #{taken[row['arm']]}"
+    return described
+
+
+def shared_names(arms: pd.DataFrame) -> str:
+    """What the labels leave out, because every arm has it."""
+    shared = [name for name in ("model", "protocol") if arms[name].nunique() == 1]
+    return ", ".join(f"{name} {arms[name].iloc[0]}" for name in shared)
+
+
+def _place(pinned: PinnedArm) -> tuple[str, int, PinnedArm]:
+    pattern = pinned.arm.pattern
+    rank = BUILT_IN.index(pattern) if pattern in BUILT_IN else len(BUILT_IN)
+    return pinned.arm.model, rank, pinned
+
+
+def _varies(arms: list[PinnedArm], name: str) -> bool:
+    return len({getattr(pinned.arm, name) for pinned in arms}) > 1
+
+
+def _variants(arms: list[PinnedArm]) -> dict[PinnedArm, str]:
+    """The settings that differ where a fair comparison would hold them equal."""
+
+    def scope(arm: Arm, name: str) -> tuple[str, str]:
+        return name, {"digest": arm.model, "code": arm.pattern}.get(name, "")
+
+    seen = defaultdict(set)
+    for arm, settings in arms:
+        for name, value in settings:
+            seen[scope(arm, name)].add(value)
+    return {
+        pinned: ", ".join(
+            f"{name} {value[:8] if name in ('digest', 'code') else value}"
+            for name, value in pinned.settings
+            if len(seen[scope(pinned.arm, name)]) > 1
+        )
+        for pinned in arms
+    }

@@ -1,0 +1,111 @@
+"""Merge stored runs into DataFrames in which every episode counts once."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from patternbench.analysis.arms import describe, pin
+from patternbench.analysis.scan import scan_episodes, scan_steps
+from patternbench.errors import InputError
+from patternbench.records.episode import Arm, EpisodeKey
+from patternbench.records.manifest import Manifest
+from patternbench.records.store import read_manifest
+from patternbench.source import fingerprint
+
+# Under another seed a model draws another sample, so that is one more repeat.
+IDENTITY = ["arm", "suite", "task", "task_hash", "seed", "repeat"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Runs:
+    """One or more runs. `paths` and `manifests` are in the order given."""
+
+    paths: list[Path]
+    manifests: list[Manifest]
+    # One row an arm: its label `arm`, pattern, model, protocol, variant, and episodes `missing`.
+    arms: pd.DataFrame
+    episodes: pd.DataFrame
+
+    @property
+    def missing(self) -> int:
+        """How many planned episodes have no verdict."""
+        return int(self.arms["missing"].sum())
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        """One row a call, without its text. `episode` is its row in `episodes`."""
+        owners = self.episodes[["run", "entry", "arm", *EpisodeKey._fields]]
+        owners = owners.reset_index(names="episode")
+        steps = [
+            owners[owners["run"] == str(path)].merge(scan_steps(path), on="entry")
+            for path in self.paths
+        ]
+        return pd.concat(steps, ignore_index=True).drop(columns=["run", "entry"])
+
+    def __repr__(self) -> str:
+        return f"<Runs: {len(self.episodes)} episodes of {len(self.arms)} arms>"
+
+
+def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
+    """Read run folders, given one by one or as a list."""
+    given = [Path(p) for run in runs for p in ([run] if isinstance(run, str | Path) else run)]
+    if not given:
+        raise InputError("name at least one run folder")
+    paths = list({path.resolve(): path for path in given}.values())
+    manifests = [read_manifest(path) for path in paths]
+    frames = [scan_episodes(path) for path in paths]
+    pinned = [
+        {arm: pin(arm, manifest) for arm in _arms(manifest, frame)}
+        for manifest, frame in zip(manifests, frames, strict=True)
+    ]
+    described = describe(arm for run in pinned for arm in run.values())
+
+    planned: set[tuple[object, ...]] = set()
+    for number, manifest in enumerate(manifests):
+        labels = {arm: described[pinned[number][arm]]["arm"] for arm in pinned[number]}
+        hashes = _task_hashes(manifest)
+        frame = frames[number].drop_duplicates(list(EpisodeKey._fields), keep="last")
+        frames[number] = frame.assign(
+            arm=[labels[Arm(*arm)] for arm in _rows(frame, Arm._fields)],
+            task_hash=[hashes.get(task, "") for task in _rows(frame, ["suite", "task"])],
+            seed=manifest.seed,
+            run=str(paths[number]),
+        ).astype({"arm": "str", "task_hash": "str", "run": "str"})
+        planned |= {
+            (labels[Arm(*arm)], suite, task, hashes.get((suite, task), ""), manifest.seed, repeat)
+            for suite, task, *arm, repeat in manifest.planned()
+        }
+
+    episodes = _count_once(pd.concat(frames, ignore_index=True))
+    planned.difference_update(_rows(episodes[episodes["correct"].notna()], IDENTITY))
+    missing = Counter(label for label, *_ in planned)
+    arms = pd.DataFrame(described.values(), columns=["arm", *Arm._fields, "variant"], dtype="str")
+    return Runs(paths, manifests, arms.assign(missing=[missing[a] for a in arms["arm"]]), episodes)
+
+
+def _rows(frame: pd.DataFrame, columns: Iterable[str]) -> Iterable[tuple[str, ...]]:
+    return zip(*(frame[column].tolist() for column in columns), strict=True)
+
+
+def _arms(manifest: Manifest, episodes: pd.DataFrame) -> set[Arm]:
+    recorded = {Arm(*arm) for arm in set(_rows(episodes, Arm._fields))}
+    return recorded | {arm for plan in manifest.plans for arm in plan.arms}
+
+
+def _task_hashes(manifest: Manifest) -> dict[tuple[str, ...], str]:
+    """A question asked with other tools, data or instructions is another task."""
+    return {
+        (name, task): fingerprint([suite.parts, own])
+        for name, suite in manifest.suites.items()
+        for task, own in suite.tasks.items()
+    }
+
+
+def _count_once(episodes: pd.DataFrame) -> pd.DataFrame:
+    """The run named last wins, unless only an earlier one has a verdict."""
+    ranked = episodes.sort_values("correct", key=lambda column: column.notna(), kind="stable")
+    return ranked.drop_duplicates(IDENTITY, keep="last").sort_index().reset_index(drop=True)

@@ -1,0 +1,1 @@
+"""Results for people: the table in the terminal, charts and `summary.json`."""

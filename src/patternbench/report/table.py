@@ -1,0 +1,92 @@
+"""The table of results, for a terminal or a pipe."""
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from patternbench.analysis.arms import shared_names
+from patternbench.analysis.load import Runs
+from patternbench.analysis.summary import ArmSummary, summarise
+from patternbench.report import text
+from patternbench.report.notes import notes
+
+HEADERS = (
+    *("episodes", "accuracy\n(95% CI)", "p50\ns", "p95\ns"),
+    *("model\ncalls", "tool\ncalls", "input\ntokens", "output\ntokens"),
+)
+NARROWEST_NAME = 14
+
+
+def print_results(runs: Runs, console: Console) -> None:
+    arms = summarise(runs)
+
+    def say(line: str, style: str = "") -> None:
+        console.print(Text(_encodable(text.plain(line), console), style))
+
+    if runs.episodes.empty:
+        say("No episodes yet.")
+    else:
+        shared = shared_names(runs.arms)
+        say(f"Results for {shared}" if shared else "Results", "bold")
+        console.print(_table(arms, console), crop=False)
+        say("p50 and p95 are latency; calls and tokens are means per episode.", "dim")
+        if failures := [(arm, found) for arm in arms if (found := _failures(arm))]:
+            say("")
+            say("Failures, besides wrong answers", "bold")
+            for arm, found in failures:
+                say(f"  {arm.label}: {found}")
+    if found_notes := notes(runs, arms):
+        say("")
+        for note in found_notes:
+            say(note)
+
+
+def _encodable(line: str, console: Console) -> str:
+    """A pipe on Windows may have no `≥`, and no Chinese."""
+    if not console.encoding.startswith("utf"):
+        line = line.replace("≥", ">=")
+    return line.encode(console.encoding, "backslashreplace").decode(console.encoding)
+
+
+def _table(arms: list[ArmSummary], console: Console) -> Table:
+    rows = [[_encodable(cell, console) for cell in _cells(arm)] for arm in arms]
+    names, *columns = zip(*rows, strict=True)
+    widths = [
+        max(map(cell_len, [*header.splitlines(), *column]))
+        for header, column in zip(HEADERS, columns, strict=True)
+    ]
+    # Only names give way: they fold, and then the table grows wider than the console.
+    longest = max(map(cell_len, ["arm", *names]))
+    gap = 2 if longest + sum(widths) + 2 * len(widths) <= console.width else 1
+    figures = sum(widths) + gap * len(widths)
+    name_width = min(longest, max(NARROWEST_NAME, console.width - figures))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, width=name_width + figures)
+    table.add_column("arm", width=name_width, overflow="fold")
+    for header, width in zip(HEADERS, widths, strict=True):
+        table.add_column(header, width=width + gap - 1, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _cells(arm: ArmSummary) -> list[str]:
+    episodes = f"{arm.graded:,}"
+    if not arm.complete:
+        episodes += f"/{max(arm.graded + arm.missing, arm.episodes):,}"
+    return [
+        text.name(arm),
+        episodes,
+        text.accuracy(arm),
+        *map(text.amount, (arm.latency_p50_s, arm.latency_p95_s)),
+        *map(text.amount, (arm.model_calls_mean, arm.tool_calls_mean)),
+        text.tokens(arm.input_tokens_mean, arm.input_tokens_lower_bound),
+        text.tokens(arm.output_tokens_mean, arm.output_tokens_lower_bound),
+    ]
+
+
+def _failures(arm: ArmSummary) -> str:
+    return ", ".join(
+        f"{n:,} {outcome}" for outcome, n in arm.outcomes.items() if outcome != "answered"
+    )
