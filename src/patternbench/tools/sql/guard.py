@@ -1,11 +1,12 @@
 """Let one reading statement through, and point the file names in it at their tables.
 
-Both work on DuckDB's own parse tree, so that strings and comments are never mistaken for code.
+Both rest on DuckDB's own parser, so that strings and comments are never mistaken for code.
 """
 
 import json
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import duckdb
@@ -20,9 +21,26 @@ TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "pragma_ta
 SYSTEM_FUNCTIONS = ("current_setting", "write_log", "json_serialize_")
 SYSTEM_VIEWS = ("duckdb_", "pg_", "pragma_")
 
+# How a file's name is written, by the kind of node.
+SPELLINGS = {
+    "BASE_TABLE": r"{}(?!\w)",
+    "COLUMN_REF": r"{}(?=\.)",
+    "TABLE_FUNCTION": r"read_csv(?:_auto)?\s*\(\s*{}\s*\)",
+}
+
 
 def vet(cursor: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str) -> str:
     """Return the SQL to run. `tables` maps each file's name to its table's."""
+    nodes = _parse(cursor, query)
+    if (edited := _with_tables(query, nodes, tables)) != query:
+        nodes = _parse(cursor, edited)
+    known = {name.lower() for name in tables.values()}
+    if any(_is_forbidden(node, known) for node in nodes):
+        raise QueryError(f"Only these tables can be read: {', '.join(tables.values())}.")
+    return edited
+
+
+def _parse(cursor: duckdb.DuckDBPyConnection, query: str) -> list[Node]:
     [(text,)] = cursor.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     tree = json.loads(text)
     if tree.get("error_type") == "parser":
@@ -31,18 +49,7 @@ def vet(cursor: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str) -
         raise QueryError("Only a SELECT query can be run. The tables are read-only.")
     if len(tree["statements"]) > 1:
         raise QueryError("Send one SELECT query at a time.")
-
-    sql = query.encode()  # The tree gives places in bytes.
-    known = {name.lower() for name in tables.values()}
-    # From the end, so that an edit moves no place that is still to come.
-    for place, node in sorted(dict(_references(tree)).items(), reverse=True):
-        if edited := _with_table(sql[place:], node, tables):
-            sql = sql[:place] + edited
-    for node in _walk(tree):
-        if _is_forbidden(node, known) and not _reads_table(query, node, tables):
-            names = ", ".join(tables.values())
-            raise QueryError(f"Only these tables can be read: {names}.")
-    return sql.decode()
+    return list(_walk(tree))
 
 
 def _walk(value: object) -> Iterator[Node]:
@@ -54,29 +61,22 @@ def _walk(value: object) -> Iterator[Node]:
             yield from _walk(child)
 
 
-def _references(tree: Node) -> Iterator[tuple[int, Node]]:
-    for node in _walk(tree):
-        if node.get("type") in ("BASE_TABLE", "TABLE_FUNCTION", "COLUMN_REF"):
-            yield node["query_location"], node
-
-
-def _with_table(rest: bytes, node: Node, tables: dict[str, str]) -> bytes | None:
-    """If `rest` starts with a reference to a file, the same text with its table instead."""
-    for file, table in tables.items():
-        name = rf"""(['"`]?)(?:\./)?{re.escape(file)}\1"""
-        pattern = {
-            "BASE_TABLE": rf"{name}(?!\w)",
-            "COLUMN_REF": rf"{name}(?=\.)",
-            "TABLE_FUNCTION": rf"read_csv(?:_auto)?\s*\(\s*{name}\s*\)",
-        }[node["type"]]
-        if match := re.match(pattern.encode(), rest, re.IGNORECASE):
-            return quote(table).encode() + rest[match.end() :]
-    return None
-
-
-def _reads_table(query: str, node: Node, tables: dict[str, str]) -> bool:
-    rest = query.encode()[node["query_location"] :]
-    return node["type"] != "FUNCTION" and _with_table(rest, node, tables) is not None
+def _with_tables(query: str, nodes: list[Node], tables: dict[str, str]) -> str:
+    sql = query.encode()  # DuckDB gives places in bytes.
+    places = {n["query_location"]: n["type"] for n in nodes if str(n.get("type")) in SPELLINGS}
+    # The tree gives no place for the table of a DESCRIBE.
+    for (start, _), (end, _) in pairwise(duckdb.tokenize(query)):
+        if sql[start:end].strip().lower() in (b"describe", b"desc", b"summarize"):
+            places[end] = "BASE_TABLE"
+    # From the end, so that an edit moves no place that is still to come.
+    for place in sorted(places, reverse=True):
+        for file, table in tables.items():
+            name = rf"""(['"`]?)(?:\./)?{re.escape(file)}\1"""
+            pattern = SPELLINGS[places[place]].format(name).encode()
+            if match := re.match(pattern, sql[place:], re.IGNORECASE):
+                sql = sql[:place] + quote(table).encode() + sql[place + match.end() :]
+                break
+    return sql.decode()
 
 
 def _is_forbidden(node: Node, known: set[str]) -> bool:
