@@ -4,9 +4,10 @@ from patternbench.analysis.load import Runs
 from patternbench.analysis.summary import ArmSummary
 
 
-def same_tasks(runs: Runs) -> bool:
-    """Whether every arm that has verdicts has them on the same tasks."""
+def same_tasks(runs: Runs, arms: list[ArmSummary]) -> bool:
+    """Whether those of `arms` that have verdicts have them on the same tasks."""
     graded = runs.episodes[runs.episodes["correct"].notna()]
+    graded = graded[graded["arm"].isin([arm.label for arm in arms])]
     arms_per_task = graded.groupby(["suite", "task", "task_hash"])["arm"].nunique()
     return bool((arms_per_task == graded["arm"].nunique()).all())
 
@@ -25,7 +26,7 @@ def notes(runs: Runs, arms: list[ArmSummary]) -> list[str]:
         )
     if any(arm.tokens_lower_bound for arm in arms):
         found.append("≥ The server gave no token count for some calls; the true mean is no lower.")
-    if not same_tasks(runs):
+    if not same_tasks(runs, arms):
         found.append("The arms have verdicts on different tasks, so they do not compare directly.")
     if any(arm.variant for arm in arms):
         found.append("Settings in brackets differ between runs, and such arms are not pooled.")

@@ -1,5 +1,7 @@
 """The table of results, for a terminal or a pipe."""
 
+from collections.abc import Iterator
+
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
@@ -30,7 +32,12 @@ def print_results(runs: Runs, console: Console) -> None:
     else:
         shared = shared_names(runs.arms)
         say(f"Results for {shared}" if shared else "Results", "bold")
-        console.print(_table(arms, console), crop=False)
+        several = runs.arms["model"].nunique() > 1
+        for model, table in _tables(arms, console):
+            if several:
+                say("")
+                say(model, "bold")
+            console.print(table, crop=False)
         say("p50 and p95 are latency; calls and tokens are means per episode.", "dim")
         if failures := [(arm, found) for arm in arms if (found := _failures(arm))]:
             say("")
@@ -50,7 +57,8 @@ def _encodable(line: str, console: Console) -> str:
     return line.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
-def _table(arms: list[ArmSummary], console: Console) -> Table:
+def _tables(arms: list[ArmSummary], console: Console) -> Iterator[tuple[str, Table]]:
+    """A table for each model, since model names are long. Their columns line up."""
     rows = [[_encodable(cell, console) for cell in _cells(arm)] for arm in arms]
     names, *columns = zip(*rows, strict=True)
     widths = [
@@ -62,13 +70,15 @@ def _table(arms: list[ArmSummary], console: Console) -> Table:
     gap = 2 if longest + sum(widths) + 2 * len(widths) <= console.width else 1
     figures = sum(widths) + gap * len(widths)
     name_width = min(longest, max(NARROWEST_NAME, console.width - figures))
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, width=name_width + figures)
-    table.add_column("arm", width=name_width, overflow="fold")
-    for header, width in zip(HEADERS, widths, strict=True):
-        table.add_column(header, width=width + gap - 1, justify="right", no_wrap=True)
-    for row in rows:
-        table.add_row(*map(Text, row))
-    return table
+    for model in dict.fromkeys(arm.model for arm in arms):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, width=name_width + figures)
+        table.add_column("arm", width=name_width, overflow="fold")
+        for header, width in zip(HEADERS, widths, strict=True):
+            table.add_column(header, width=width + gap - 1, justify="right", no_wrap=True)
+        for arm, row in zip(arms, rows, strict=True):
+            if arm.model == model:
+                table.add_row(*map(Text, row))
+        yield model, table
 
 
 def _cells(arm: ArmSummary) -> list[str]:
@@ -76,7 +86,7 @@ def _cells(arm: ArmSummary) -> list[str]:
     if not arm.complete:
         episodes += f"/{max(arm.graded + arm.missing, arm.episodes):,}"
     return [
-        text.name(arm),
+        text.name(arm).replace(f" · {text.plain(arm.model)}", "", 1),
         episodes,
         text.accuracy(arm),
         *map(text.amount, (arm.latency_p50_s, arm.latency_p95_s)),

@@ -20,15 +20,18 @@ def name(arm: ArmSummary) -> str:
     return plain(arm.label) + ("" if arm.complete else " *")
 
 
-def percent(share: float) -> str:
+def percent(share: float) -> int:
     """Whole points, where 0 and 100 mean exactly that."""
-    return str(round(100 * share) if share in (0, 1) else min(99, max(1, round(100 * share))))
+    points = math.floor(100 * share + 0.5)
+    return points if share in (0, 1) else min(99, max(1, points))
 
 
 def accuracy(arm: ArmSummary) -> str:
     if arm.accuracy is None or arm.ci_low is None or arm.ci_high is None:
         return NOTHING
-    return f"{percent(arm.accuracy)}% ({round(100 * arm.ci_low)}-{round(100 * arm.ci_high)})"
+    low, high = (math.floor(100 * end + 0.5) for end in (arm.ci_low, arm.ci_high))
+    shown = percent(arm.accuracy)
+    return f"{shown}% ({min(low, shown)}-{max(high, shown)})"
 
 
 def amount(value: float | None) -> str:

@@ -1,0 +1,115 @@
+"""The look that all charts share: colours, fonts and the frame."""
+
+import logging
+import textwrap
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import matplotlib.style
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from rich.cells import cell_len, chop_cells
+
+# Okabe and Ito's palette, then Paul Tol's: both were made for colour-blind readers.
+COLOURS = {
+    "direct": "#999999",
+    "react": "#0072B2",
+    "plan-execute": "#E69F00",
+    "rewoo": "#009E73",
+    "reflexion": "#D55E00",
+    "retry": "#CC79A7",
+    "vote": "#56B4E9",
+    "reflexion-oracle": "#882255",
+    "router": "#332288",
+    "sequential": "#DDCC77",
+    "loop": "#117733",
+    "supervisor": "#AA4499",
+    "handoff": "#999933",
+}
+OWN_COLOURS = ("#222222", "#44AA99", "#CC6677", "#663333", "#225555", "#6699CC", "#997700")
+INK, FAINT = "#222222", "#666666"
+BASE_FONT = "DejaVu Sans"
+
+
+def colour(pattern: str) -> str:
+    """It depends on the name alone, so a pattern looks the same in every report."""
+    return COLOURS.get(pattern) or OWN_COLOURS[zlib.crc32(pattern.encode()) % len(OWN_COLOURS)]
+
+
+@contextmanager
+def chart_style(names: str) -> Iterator[None]:
+    """Draw and save inside this. `names` is all the text from users that the charts will show."""
+    fonts, lacking = _fonts_for(names)
+    if lacking:
+        logging.getLogger(__name__).warning(
+            "No installed font has %s, so the charts show boxes there. For Chinese, install "
+            "Noto Sans CJK (on Debian or Ubuntu: apt install fonts-noto-cjk) and report again.",
+            "".join(sorted(lacking)[:10]),
+        )
+    settings = {
+        "font.family": fonts,
+        "font.size": 12,
+        "text.parse_math": False,
+        "text.color": INK,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.edgecolor": FAINT,
+        "axes.axisbelow": True,
+        "grid.color": "#E5E5E5",
+        "legend.frameon": False,
+        "svg.hashsalt": "patternbench",
+    }
+    with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def _fonts_for(text: str) -> tuple[list[str], set[str]]:
+    """The font families that draw `text`, and the characters that none has."""
+
+    def absent(path: str, chars: set[str]) -> set[str]:
+        font = font_manager.get_font(path)
+        return {char for char in chars if not font.get_char_index(ord(char))}
+
+    fonts, lacking = [BASE_FONT], absent(font_manager.findfont(BASE_FONT), set(text))
+    if not lacking:
+        return fonts, lacking
+    # Ask the system, because matplotlib's cache misses any font installed after it was built.
+    paths = font_manager.findSystemFonts()
+    for path in sorted(paths, key=lambda p: ("Sans" not in p, "Regular" not in p, p)):
+        # Bitmap and damaged fonts cannot be loaded, and macOS's last resort draws only boxes.
+        with suppress(RuntimeError, OSError):
+            if lacking and "LastResort" not in path and (left := absent(path, lacking)) != lacking:
+                font_manager.fontManager.addfont(path)
+                fonts.append(font_manager.get_font(path).family_name)
+                lacking = left
+    return fonts, lacking
+
+
+def wrap(label: str, width: int = 64) -> str:
+    """Break a long label into lines. A Chinese character takes two cells."""
+    return label if cell_len(label) <= width else "\n".join(chop_cells(label, width))
+
+
+def frame(title: str, caption: list[str], width: float, height: float) -> Axes:
+    """Axes of just this size in inches. Saving grows the picture to hold the text around them."""
+    figure = Figure(figsize=(width, height))
+    FigureCanvasAgg(figure)
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_title(title, loc="left", size=16, pad=14)
+    axes.annotate(
+        "\n".join(textwrap.fill(line, int(width * 14)) for line in caption),
+        (0, 0),
+        xytext=(0, -48),
+        xycoords="axes fraction",
+        textcoords="offset points",
+        va="top",
+        size=10,
+        color=FAINT,
+        linespacing=1.4,
+    )
+    return axes
