@@ -1,5 +1,6 @@
 """Find a suite by its built-in name or its folder."""
 
+import os
 from pathlib import Path
 
 from patternbench.catalog.builtin import builtin
@@ -25,10 +26,11 @@ def find_suite(spec: str) -> Suite:
 
 
 def _folder(spec: str) -> Path:
-    path = Path(spec).expanduser()
+    # Unlike pathlib's, these two do not raise for an unknown user or an overlong name.
+    path = Path(os.path.expanduser(spec))  # noqa: PTH111
     if path.name == "suite.toml":
         path = path.parent
-    if not spec or not path.is_dir():
+    if not spec or not os.path.isdir(path):  # noqa: PTH112
         raise InputError(
             f"No suite {spec!r}. Give a folder that holds a suite.toml, "
             f"or a built-in name: {', '.join(builtin_suites())}."
