@@ -63,7 +63,7 @@ class Server:
         entry = self._entry("tags", name)
         if entry is None:
             raise InputError(f"Ollama at {display_host(self.url)} has no model {name!r}")
-        shown = self.show(name)
+        shown = self.show(entry["name"])
         details = shown.get("details") or entry.get("details") or {}
         return ModelInfo(
             digest=entry["digest"],

@@ -4,6 +4,8 @@ import ipaddress
 import re
 from urllib.parse import urlsplit
 
+import httpx
+
 from patternbench.errors import InputError
 
 PORT = 11434
@@ -15,7 +17,7 @@ def normalise_host(text: str) -> str:
     address = text.strip().strip("\"'").strip()
     try:
         return _base_url(address)
-    except ValueError as error:
+    except (ValueError, httpx.InvalidURL) as error:
         raise InputError(
             f"host {display_host(address)!r}: {error}. Write it like box, box:{PORT} "
             "or https://box/ollama"
@@ -48,9 +50,11 @@ def _base_url(address: str) -> str:
             name = "127.0.0.1" if ip.version == 4 else "[::1]"
     elif name.startswith("[") or re.fullmatch(r"[\d.]+", name):
         raise ValueError("not an IP address")
-    else:
-        name.encode("idna")
-    return f"{scheme}://{login}{at}{name}:{port}{slash}{path}".rstrip("/")
+    url = f"{scheme}://{login}{at}{name}:{port}{slash}{path}".rstrip("/")
+    # What the client or the resolver would choke on later is refused now.
+    httpx.URL(url).raw_host.decode().encode("idna")
+    urlsplit(url)
+    return url
 
 
 def _ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
