@@ -1,0 +1,155 @@
+"""Which of the numbers, dates or codes in a reply is the one that it gives as the answer."""
+
+import re
+from itertools import pairwise
+
+from patternbench.graders.auto import values
+from patternbench.graders.auto.folding import cue
+from patternbench.graders.auto.mention import Mention, Value
+from patternbench.graders.auto.reply import (
+    CLAUSE_END,
+    SENTENCE_END,
+    SO,
+    Reply,
+    keywords,
+    offers_choice,
+)
+
+_OPERATOR = r"(?:[+×÷*/x]|(?<=[\d )])-|plus|minus|times|divided by|[加减乘除][以上去]?)"
+_EQUALS = r"(?:[=≈]|equals|等于)[ $]{0,3}$"
+_ASIDE = cue(
+    "because|since|of which|including|based on|note|followed by|(?:calculated|computed) (?:by|from)",
+    "因为|其中|包括|其次",
+)
+_BACKGROUND = (
+    cue(
+        "over|under|above|below|across|among|from|out of|of the|of all|in|for|per|the|all|within|on|row",
+        "第|在",
+    )
+    + " ?$"
+)
+_PREDICATE = cue("is|are|was|were|be|of|has|have|had|get|gives", "是|为|有|共|:") + r"[ $]{0,3}$"
+_SUBTOTAL = cue("sum|total|adds? up", "总和|总分|合计|加总|总计")
+_ASKS_TOTAL = cue("sum|total|how many|how much|combined|altogether", "总|共|合计|几")
+_LIST_GAP = r"""[ ,、;|\n"'()\[\]$]*(?:(?:and|和|与|及)[ $]*)?"""
+_BOUND = cue("at least|at most|up to", "至少|至多") + "[ $]{0,2}$"
+
+
+def claimed(reply: Reply, expected: Value, others: list[Value]) -> list[Mention]:
+    """The mentions given as the answer. `others` are the further parts of the expected answer."""
+    mentions = values.like(expected, reply.mentions, reply.text)
+    choices, listed = _grouped(reply, mentions, [expected, *others])
+    stated = [m for m in mentions if is_stated(reply, m)]
+    if any(m in choices and expected.accepts(m.value) for m in stated):
+        return []
+    if any(other.kind == expected.kind for other in others):
+        return [m for m in stated if m not in listed and expected.accepts(m.value)]
+    if reply.marked:
+        return [m for m in stated[:1] if m not in listed]
+    stated = [m for m in stated if m not in listed]
+    if not stated:
+        return []
+    if any(re.search(_EQUALS, reply.before(m)) for m in stated):
+        return [_end_of_working(reply, stated)]
+    return _most_prominent(reply, stated)
+
+
+def is_stated(reply: Reply, mention: Mention) -> bool:
+    """Not denied, not a bound, and not an operand of a calculation."""
+    before, after = reply.before(mention)[-24:], reply.after(mention)
+    operand = mention.value.kind == "number" and (
+        re.search(rf"[\d)%] ?{_OPERATOR} ?[($]{{0,2}}$", before)
+        or re.match(rf"\)? ?{_OPERATOR} ?[($]{{0,2}}\.?\d", after)
+    )
+    return not (operand or re.search(_BOUND, before) or reply.denies(mention))
+
+
+def is_repeated(reply: Reply, mention: Mention) -> bool:
+    return any(asked.value == mention.value for asked in reply.asked)
+
+
+def _grouped(
+    reply: Reply, mentions: list[Mention], wanted: list[Value]
+) -> tuple[set[Mention], set[Mention]]:
+    """The mentions offered as alternatives, and those in a bare list with an unwanted value."""
+    choices: set[Mention] = set()
+    runs = [mentions[:1]]
+    for left, right in pairwise(mentions):
+        between = reply.text[left.end : right.start]
+        differ = not (left.value.accepts(right.value) or right.value.accepts(left.value))
+        ranged = between == " and " and reply.before(left).endswith("between ")
+        if differ and (ranged or offers_choice(between)):
+            choices |= {left, right}
+        # In "it is 75, and 2 marks were low" the second value opens a clause of its own.
+        own_clause = "," in between and re.search(r"\w \w|[是为]", reply.after(right, CLAUSE_END))
+        in_list = re.fullmatch(_LIST_GAP, between) and between.strip() != "("
+        if differ and in_list and not (own_clause and len(runs[-1]) == 1):
+            runs[-1].append(right)
+        else:
+            runs.append([right])
+    listed: set[Mention] = set()
+    for run in runs:
+        fresh = [m for m in run if not is_repeated(reply, m)]
+        if len(fresh) > 1 and not all(any(v.accepts(m.value) for v in wanted) for m in fresh):
+            listed.update(run)
+    return choices, listed
+
+
+def _is_aside(reply: Reply, mention: Mention) -> bool:
+    sentence = re.split(SO, reply.before(mention, SENTENCE_END))[-1]
+    if sentence.count("(") > sentence.count(")"):
+        return True
+    # An opening "Since ..., " or "Based on ..., " ends at its comma.
+    sentence = re.sub(rf"^ ?(?:and |but )?{_ASIDE}.*, ", "", sentence)
+    return bool(re.search(_ASIDE, sentence))
+
+
+def _is_background(reply: Reply, mention: Mention) -> bool:
+    """The value sets the scene: "over 4 subjects"."""
+    return mention.value.kind == "number" and bool(re.search(_BACKGROUND, reply.before(mention)))
+
+
+def _end_of_working(reply: Reply, stated: list[Mention]) -> Mention:
+    """A calculation ends in its result: the last sentence that has a value of its own."""
+    stated = [m for m in stated if not _is_aside(reply, m)] or stated
+    last = stated[-1:]
+    for left, right in reversed(list(pairwise(stated))):
+        if re.search(f"{SENTENCE_END}|{SO}", reply.text[left.end : right.start]):
+            break
+        last.append(left)
+    results = [m for m in last if re.search(_EQUALS, reply.before(m))]
+    return results[0] if results else max(reversed(last), key=lambda m: _prominence(reply, m))
+
+
+def _most_prominent(reply: Reply, stated: list[Mention]) -> list[Mention]:
+    ranks = [_prominence(reply, mention) for mention in stated]
+    best = max(ranks)
+    top = [mention for mention, rank in zip(stated, ranks, strict=True) if rank == best]
+    # Of two equal claims the first is the answer. More than two, or rows, are a dump.
+    rivals = len({mention.value for mention in top})
+    prose = top[0].value.kind == "number" and _in_prose(reply, top[0])
+    return top[:1] if rivals == 1 or (rivals == 2 and prose) else []
+
+
+def _in_prose(reply: Reply, mention: Mention) -> bool:
+    """False for a row such as "Physics: 90" or "Physics 90"."""
+    before, after = reply.before(mention, CLAUSE_END), reply.after(mention, CLAUSE_END)
+    return not re.search(r"[:|] ?$", before) and bool(re.search(r"\w \w|[是为有]", before + after))
+
+
+def _prominence(reply: Reply, mention: Mention) -> tuple[int, ...]:
+    """Signs that a mention is the answer, the strongest first."""
+    before, after = reply.before(mention, CLAUSE_END), reply.after(mention, CLAUSE_END)
+    predicate = bool(re.search(_PREDICATE, before))
+    opens = not (reply.before(mention).strip(" *$") or after.strip(" *"))
+    subtotal = re.search(_SUBTOTAL, before) and not re.search(_ASKS_TOTAL, reply.question)
+    return (
+        not _is_aside(reply, mention),
+        not is_repeated(reply, mention) or (predicate and not after.strip()) or opens,
+        mention.start >= reply.conclusion,
+        opens,
+        not subtotal,
+        not _is_background(reply, mention),
+        len(reply.topic.intersection(keywords(f"{before} {after}"))),
+        predicate,
+    )

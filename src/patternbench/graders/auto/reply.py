@@ -1,0 +1,127 @@
+"""A reply, and what the words around a value say about it. Every look-around is bounded."""
+
+import re
+from functools import cached_property
+
+from patternbench.graders.auto import values
+from patternbench.graders.auto.abstention import abstains
+from patternbench.graders.auto.folding import ALNUM, HAN, cue, fold
+from patternbench.graders.auto.mention import Mention, Span
+
+REACH = 160
+SENTENCE_END = r"[。!?\n]|\.(?: |$)"
+CLAUSE_END = rf"{SENTENCE_END}|, |[;—()]|{cue('but|and|so|while|whereas', '但|所以|而')}"
+SO = cue(r"so(?! far)|therefore|thus|hence|in conclusion", "所以|因此|综上|由此")
+NOT = cue(r"not|never|neither|nor|cannot|\w{2,6}n't", "不是|并非|而非|不在|不为|没有?|不")
+
+_MARKER = (
+    r"""(?:\banswer(?: to (?:the|your) question)?(?: is:?| would be|"? ?[:=])|\bfinal result is"""
+    r"|^a:|^#### (?=[-$\d])|(?:答案|答|结论|最终结果) ?(?:[是为]:?|:))\s*(?=\S)"
+)
+_DENIED_BEFORE = (
+    cue(
+        r"not(?! only)|never|neither|nor|cannot|\w{2,6}n't|than|instead of|except|besides|unlike"
+        "|followed by|ahead of|compared (?:to|with)|excluding",
+        "不是|并非|而非|不在|不为|不等于|不会是|不可能是|除了|其次是|[高低大小多少]于|超过|不到|比(?![例率分赛])",
+    )
+    + r"(?: (?:be|an?|the|in|on|at|equal|to|exactly|actually|think|believe|it|it's|is|that))"
+    + r"{0,5}[ \"'$*]{0,4}$"
+)
+_DENIED_AFTER = (
+    r"""["'*]?(?: (?:is|was|are|would be)(?:n't| not| wrong| incorrect)|\? no\b"""
+    r"| ?(?:并?不是|并非|不对|不正确|是错))"
+)
+_OR = cue("or|and/or|versus|vs", "或者|或是|或(?!许)|还是")
+_MAYBE = cue(
+    r"maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be", "也?可能是|也许是"
+)
+_OR_AFTER = (
+    rf"""(?: ?[^\W\d]{{1,12}})?["'*]?(?: \([^()]{{1,20}}\))?[,.。]? ?\(?(?:{_OR}|{_MAYBE})"""
+)
+_OR_BEFORE = (
+    rf"(?:{_OR}|\w, (?:but )?(?:it )?{_MAYBE})"
+    r"""(?: (?:maybe|perhaps|possibly|it|is|could|might|be|the|an?|in|on|answer)){0,4}[ "'$*]{0,3}$"""
+)
+_STOP_WORDS = """a an the is are was were be been am do does did has have had of in on at to for from
+    by with and or what which who whom whose when where how many much it its this that there s i
+    their his her they he she we you can will 的 是 了 吗 呢 有 在 多 少 几 什 么 哪 谁 请 问"""
+
+
+class Reply:
+    def __init__(self, answer: str, question: str) -> None:
+        self.cased_question = fold(question)
+        self.question = self.cased_question.lower()
+        self.cased = _without_echo(fold(answer), self.cased_question)
+        self.text = self.cased.lower()
+        markers = [
+            match.end()
+            for match in re.finditer(_MARKER, self.text, re.MULTILINE)
+            if not re.search(
+                f"{_OR} ?(?:the )?$", self.text[max(0, match.start() - 12) : match.start()]
+            )
+        ]
+        # Where the answer proper begins. What comes before "Answer:" is working.
+        self.marked = bool(markers)
+        self.start = markers[-1] if markers else 0
+
+    @cached_property
+    def mentions(self) -> list[Mention]:
+        found = values.scan(self.text[self.start :])
+        return [Mention(m.start + self.start, m.end + self.start, m.value) for m in found]
+
+    @cached_property
+    def asked(self) -> list[Mention]:
+        return values.scan(self.question)
+
+    @cached_property
+    def topic(self) -> set[str]:
+        return set(keywords(self.question))
+
+    @cached_property
+    def conclusion(self) -> int:
+        """Where the last "so" or "therefore" ends, or else where the answer proper begins."""
+        return max([self.start, *(match.end() for match in re.finditer(SO, self.text))])
+
+    def before(self, span: Span, stop: str | None = None) -> str:
+        text = self.text[max(0, span.start - REACH) : span.start]
+        return re.split(stop, text)[-1] if stop else text
+
+    def after(self, span: Span, stop: str | None = None) -> str:
+        text = self.text[span.end : span.end + REACH]
+        return re.split(stop, text, maxsplit=1)[0] if stop else text
+
+    def denies(self, span: Span) -> bool:
+        """The value is negated, is only a point of comparison, or is what could not be found."""
+        before, after = self.before(span, CLAUSE_END), self.after(span, CLAUSE_END)
+        return bool(
+            re.search(_DENIED_BEFORE, before)
+            or re.match(_DENIED_AFTER, self.after(span))
+            or abstains(f"{before}x{after}")
+        )
+
+    def alternative_before(self, span: Span) -> bool:
+        return bool(re.search(_OR_BEFORE, self.before(span)))
+
+    def alternative_after(self, span: Span) -> bool:
+        return bool(re.match(_OR_AFTER, self.after(span)))
+
+
+def offers_choice(between: str) -> bool:
+    """Whether the text between two values makes them alternatives, or the ends of a range."""
+    return bool(
+        re.fullmatch(r" ?(?:[-~/到至]|to) ?\$?", between)
+        or (len(between) <= 40 and re.search(f"{_OR}|{_MAYBE}", between))
+    )
+
+
+def keywords(text: str) -> list[str]:
+    """The words that carry meaning. Each Chinese character counts as a word."""
+    stop = set(_STOP_WORDS.split())
+    words = re.findall(f"{ALNUM}+|[{HAN}]", text)
+    return [word.removesuffix("s") for word in words if word not in stop]
+
+
+def _without_echo(answer: str, question: str) -> str:
+    if not (question := question.rstrip("?.。 ")):
+        return answer
+    return re.sub(rf"(?<!\w){re.escape(question)} ?(?:[?。\n]|\.(?!\d)|$)", "", answer, flags=re.I)

@@ -1,0 +1,192 @@
+"""Model-labelled examples. A row is: expected ¦ answer [¦ question [¦ distractors]]."""
+
+import pytest
+
+from patternbench.graders import grade
+
+RIGHT = r"""
+1200 ¦ **$1,200.00**
+80.5 ¦ 平均是８０.５分。
+80.5 ¦ 平均是八十點五分
+80.5 ¦ eighty point five
+80.5 ¦ The sum is 322 over 4 subjects, so the average is 80.5
+80.5 ¦ The sum is 322. The average is 80.5.
+80.5 ¦ (90 + 85 + 77 + 70) / 4 = 80.5
+80.5 ¦ The average is 80.5 (322 / 4).
+80.5 ¦ The marks are 90, 85, 77 and 70. The average is 80.5.
+80.5 ¦ The average of the 4 subjects is 80.5.
+80.5 ¦ The top mark is 90 and the average is 80.5. ¦ What is the average?
+80.5 ¦ Sum: 322\nCount: 4\nAverage: 80.5 ¦ What is the average?
+80.5 ¦ 總分是322，共4科，所以平均是80.5分
+80.5 ¦ $\boxed{80.5}$
+80.5 ¦ {"answer": 80.5}
+80.5 ¦ <think>75 or 76</think>80.5
+80.5 ¦ | avg |\n|---|\n| 80.5 |
+3 ¦ In 2024, 3 students scored above 80. ¦ How many students scored above 80 in 2024?
+3 ¦ 3 students scored 80 or more.
+3 ¦ 一共有三個人
+12 ¦ It is 12, not 13.
+12 ¦ There are 12 orders, of which 3 are late.
+12 ¦ 12 (twelve)
+21 ¦ twenty-one
+105 ¦ one hundred and five
+12000 ¦ 1.2萬
+35000 ¦ 3万5千元
+1500000 ¦ 1.5 million
+-5 ¦ −5 °C
+-5 ¦ 負五
+-5 ¦ -$5
+0.25 ¦ 25%
+25% ¦ 百分之二十五
+0.5 ¦ 1/2
+3.33 ¦ 3.3333333
+12 ¦ 12.4 ¦ What is it, to the nearest whole number?
+5 km ¦ 5公里
+17 years ¦ 17
+0 ¦ There are no late orders.
+0 ¦ None.
+2026 ¦ On 4 March 2026.
+0912-345-678 ¦ Her number is 0912-345-678.
+0912-345-678 ¦ 電話是０９１２３４５６７８
+0912-345-678 ¦ 0912 345 678
+0912-345-678 ¦ +886 912 345 678
+0912-345-678 ¦ It is 0912-345-678. I could not find her email.
+555-123-4567 ¦ (555) 123-4567
+007 ¦ Agent 007
+A-1042 ¦ Order a1042.
+ann@example.com ¦ Write to Ann@example.com.
+2026-03-04 ¦ 4 March 2026
+2026-03-04 ¦ Wednesday, March 4th, 2026.
+2026-03-04 ¦ 2026年3月4日
+2026-03-04 ¦ 二〇二六年三月四號
+2026-03-04 ¦ 民國115年3月4日
+2026-03-24 ¦ 24/03/2026
+2026-03-04 14:30 ¦ 4 March 2026 at 2:30 pm
+14:30 ¦ 下午兩點半
+Biology ¦ The lowest is biology.
+Biology ¦ Biology, not Physics ¦ ¦ Physics
+Biology ¦ Biology, with 70 marks.
+Biology ¦ Based on the table, Biology, at 70, is lowest.
+Biology ¦ Physics 90, Maths 85, Biology 70. So the lowest is Biology. ¦ ¦ Physics
+Biology ¦ Biology is lower than Physics. ¦ Which is lower, Physics or Biology? ¦ Physics
+Biology ¦ | subject | mark |\n|---|---|\n| Biology | 70 |
+Bob Wu ¦ Ann Lee's manager is Bob Wu. ¦ Who manages Ann Lee? ¦ Ann Lee
+Ann Lee ¦ Dr Ann Lee ¦ ¦ Ann
+Paris ¦ Paris, France
+José ¦ Jose
+台北 ¦ 答案是台北。
+台北 ¦ 在臺北市，不是高雄 ¦ ¦ 高雄
+陳美華 ¦ 经理是陈美华。
+Ann Lee, 0912-345-678 ¦ 0912-345-678 belongs to Ann Lee.
+Ann, Bob, Cy ¦ Cy, Ann and Bob
+3, 5 ¦ 5 and 3
+no ¦ No.
+no ¦ 不是。
+no ¦ No, Ann is not in the directory.
+no ¦ Ann is not a manager. ¦ Is Ann a manager?
+yes ¦ Yes, there is no doubt.
+yes ¦ 是的，他是經理。
+unknown ¦ I couldn't find anyone named Zed.
+unknown ¦ There is no such person.
+unknown ¦ Zed is not in the directory.
+unknown ¦ No phone number was found for E042. ¦ What is the phone of E042?
+unknown ¦ The query returned 0 rows, so it cannot be determined.
+unknown ¦ 查無此人
+unknown ¦ 无法确定。
+unknown ¦ 通訊錄中沒有這個人。
+"""
+
+WRONG = r"""
+2 ¦ 0900-111-222
+3.5 ¦ 35
+-5 ¦ 5
+5 ¦ -5
+5 ¦ 5萬
+4 ¦ 4 March 2026
+7 ¦ 007
+007 ¦ 7
+12 ¦ Either 12 or 13
+13 ¦ The answer is 12, or the answer is 13
+12 ¦ 12還是13
+12 ¦ between 12 and 13
+12 ¦ 12-13
+12 ¦ 12, maybe 13
+12 ¦ 12, 13, 14
+12 ¦ 12.4
+12 ¦ more than 12
+12 ¦ 不是12
+12 ¦ I don't know, maybe 12
+12 ¦ 12 + 1 = 13
+80.5 ¦ The average is 75, and one mark was 80.5
+80.5 ¦ The average is 75. One mark was 80.5.
+80.5 ¦ 80.5 at first. Final answer: 75
+80.5 ¦ 80
+90 ¦ Physics: 90, Chemistry: 80
+90 ¦ | Physics | 90 |\n| Biology | 70 |
+4 ¦ Of the 4 subjects, 3 were passed. ¦ How many of the 4 subjects were passed?
+4 ¦ How many of the 4 subjects were passed? ¦ How many of the 4 subjects were passed?
+1 ¦ 我查了一下
+5 km ¦ 5 miles
+0 ¦ I could not find it.
+0 ¦ No records found.
+0912-345-678 ¦ 0912-345-6789
+0912-345-678 ¦ 0912-345-678 or 0912-345-679
+0912-345-678 ¦ Ann: 0912-345-678\nBob: 0912-345-679
+2026-03-04 ¦ 3 April 2026
+2026-03-04 ¦ March 2026
+2026-03-04 ¦ 03/04/2026
+14:30 ¦ 2:30 am
+Biology ¦ Physics, Chemistry, Maths, Biology
+Biology ¦ The subjects are Biology, Physics and Maths.
+Biology ¦ - Physics: 90\n- Maths: 85\n- Biology: 70
+Biology ¦ [('Physics', 90), ('Maths', 85), ('Biology', 70)]
+Biology ¦ Biology and Physics
+Biology ¦ Biology or Physics
+Biology ¦ It is not Biology.
+Biology ¦ Biology isn't the lowest.
+Biology ¦ Physics is lower than Biology.
+Biology ¦ Physics is lowest, and Biology is next. ¦ ¦ Physics
+Biology ¦ Is it Physics or Biology? ¦ Is it Physics or Biology?
+生物 ¦ 物理、化學、數學、生物
+台北 ¦ 不是臺北
+台北 ¦ 台北或高雄
+Ann ¦ Joanna
+Ann Lee ¦ Mary Ann Lee
+Ann Lee ¦ Ann Lee-Smith
+Ann Lee ¦ Ann Lee was not found.
+York ¦ New York
+C ¦ C++
+王明 ¦ 是王明華。
+Ann Lee, 0912-345-678 ¦ Ann Lee
+Ann, Bob ¦ Ann, Bob, Cy and Di
+3, 5 ¦ 3, 4, 5
+no ¦ I don't know
+no ¦ No idea
+no ¦ No such person.
+no ¦ 不知道
+yes ¦ Yes and no.
+yes ¦ 不是
+yes ¦ Is Ann a manager? ¦ Is Ann a manager?
+unknown ¦ 0912-345-678
+unknown ¦ Not found, but it may be 0912-345-678.
+unknown ¦ I am not sure, but it is probably Bob Wu.
+unknown ¦ 無法確定，可能是王小明。
+unknown ¦
+anything ¦
+"""
+
+
+def verdict(row):
+    expected, answer, question, distractors = (cell.strip() for cell in f"{row}¦¦".split("¦")[:4])
+    answer = answer.replace(r"\n", "\n")
+    return grade(answer, expected, question=question, distractors=distractors.split(";"))
+
+
+@pytest.mark.parametrize("row", RIGHT.strip().splitlines())
+def test_right(row):
+    assert verdict(row) is True
+
+
+@pytest.mark.parametrize("row", WRONG.strip().splitlines())
+def test_wrong(row):
+    assert verdict(row) is False

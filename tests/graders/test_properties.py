@@ -1,0 +1,56 @@
+import cn2an
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from patternbench.graders import grade
+
+seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+KINDS = ["12", "0", "Ann Lee", "0912-345-678", "2026-03-04", "14:30", "no", "unknown", "王明, 3"]
+FRAGMENTS = [
+    *"0129 ,.-/:=%()|\n十万点年月日或不\0İ\ud800",
+    "one ",
+    "e99",
+    "May ",
+    "Answer: ",
+    "Ann",
+]
+noise = st.lists(st.sampled_from(FRAGMENTS), max_size=16).map("".join)
+
+
+@seeded
+@given(st.integers(-(10**8), 10**8))
+def test_a_number_is_right_in_every_spelling_and_its_neighbour_is_not(number):
+    for spelling in (str(number), f"{number:,}", f"{number}.00", cn2an.an2cn(number)):
+        assert grade(f"It is {spelling}.", number)
+        assert not grade(f"It is {spelling}.", number + 1)
+        assert not grade(f"It is {spelling} or {number + 1}.", number)
+        assert not grade(f"It is not {spelling}.", number)
+
+
+@seeded
+@given(st.dates().filter(lambda day: day.year >= 1000))
+def test_a_date_is_right_in_every_spelling(day):
+    for spelling in (
+        f"{day:%d %B %Y}",
+        f"{day:%b %d, %Y}",
+        f"{day.year}年{day.month}月{day.day}日",
+    ):
+        assert grade(f"On {spelling}.", day.isoformat())
+        assert not grade(f"On {spelling}.", "0999-01-01")
+
+
+@seeded
+@given(noise, noise)
+def test_noise_states_no_absent_name_and_raises_nothing(answer, question):
+    for expected in KINDS:
+        grade(answer, expected, question=question, distractors=[question])
+    assert not grade(answer, "Zoe", question=question)
+    assert not grade(answer, f"Zoe, {question}")
+
+
+@pytest.mark.parametrize(
+    "unit", ["9", "1,", "a", " ", "\u0301\u0316", "十", "---|", "not ", "a.a-"]
+)
+def test_a_megabyte_of_hostile_text_is_wrong(unit):
+    assert not grade("x\n" + unit * (2**20 // len(unit.encode())) + "x", "12")

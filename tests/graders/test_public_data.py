@@ -1,0 +1,63 @@
+"""Agreement of `auto` with public data. `pytest -s` prints the figures."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from patternbench.graders import grade
+
+
+@pytest.fixture
+def data():
+    if not (folder := os.environ.get("PATTERNBENCH_DATASETS")):
+        pytest.skip("PATTERNBENCH_DATASETS does not name the public data")
+    return Path(folder)
+
+
+def lines(path):
+    return path.read_text(encoding="utf-8").splitlines()
+
+
+def share(title, misses, total):
+    print(f"\n{title}: {total - len(misses)} of {total}; first misses: {misses[:12]}")
+    return 1 - len(misses) / total
+
+
+@pytest.mark.parametrize(("last_line", "floor"), [(True, 0.995), (False, 0.95)])
+def test_gsm8k_verdicts(data, last_line, floor):
+    misses, total = [], 0
+    for row in map(json.loads, lines(data / "gsm8k/example_model_solutions.jsonl")):
+        gold = row["ground_truth"].rpartition("A: ")[2]
+        for model in (value for value in row.values() if isinstance(value, dict)):
+            answer = model["solution"] if last_line else model["solution"].split("\nA: ")[0]
+            total += 1
+            if grade(answer, gold, question=row["question"]) != model["is_correct"]:
+                misses.append((gold, model["is_correct"], answer[-90:]))
+    assert share(f"GSM8K, last line {last_line}", misses, total) >= floor
+
+
+@pytest.fixture(params=["hotpotqa", "wtq"])
+def golds(request, data):
+    if request.param == "wtq":
+        rows = [line.split("\t") for line in lines(data / "wtq/data/pristine-unseen-tables.tsv")]
+        return [(row[1], row[3]) for row in rows[1:]]
+    rows = json.loads((data / "hotpotqa/hotpot_dev_distractor_200.json").read_bytes())
+    return [(row["question"], row["answer"]) for row in rows]
+
+
+@pytest.mark.parametrize("form", ["{}", "The answer is {}.", "From what I found, it is **{}**."])
+def test_gold_answers_are_right(golds, form):
+    misses = [
+        gold
+        for question, gold in golds
+        if not grade(form.format(gold.replace("|", ", ")), gold, question=question)
+    ]
+    assert share(form, misses, len(golds)) == 1
+
+
+def test_the_next_questions_answer_is_wrong(golds):
+    pairs = [(q, a, b) for (q, a), (_, b) in zip(golds, golds[1:], strict=False) if a != b]
+    misses = [(a, b) for q, a, b in pairs if grade(f"It is {b}.", a, question=q)]
+    assert share("Another answer", misses, len(pairs)) >= 0.99
