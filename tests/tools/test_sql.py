@@ -181,6 +181,12 @@ database._query({SLOW!r})
     pytest.fail("the worker outlived the harness")
 
 
+def test_blank_rows_are_dropped_and_partial_ones_kept(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_bytes(b"\xef\xbb\xbfa,b\r\n1,2\r\n,\r\n\r\n,3\r\n")
+    assert Database([path]).tool().invoke("FROM a") == "a | b\n1 | 2\nNULL | 3"
+
+
 def test_awkward_names_and_values(tmp_path):
     path = tmp_path / "it's [a].csv"
     path.write_text("order,unit price,code,day\n1,2.5,007,01/02/2024\n")
@@ -194,6 +200,8 @@ def test_awkward_names_and_values(tmp_path):
     [
         ("a.csv", None, "No such file"),
         ("a.csv", b"", "empty"),
+        ("a.csv", b"Report,\na,b\n1,2\n", "line 1 must name every column"),
+        ("a.csv", b"a;b\n1;2\n", "commas"),
         ("a.txt", b"a\n1\n", "must be a .csv"),
         ("a.csv", b"a,b\n\xff\xfe,1\n", "UTF-8"),
         ("a.csv", b"a,b\n1,2\n3,4,5\n6,7\n", "line 3"),

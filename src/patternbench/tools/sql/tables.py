@@ -39,18 +39,7 @@ def read(database: duckdb.DuckDBPyConnection, path: Path, table: str) -> None:
     if path.suffix.lower() != ".csv" or not path.is_file():
         raise InputError(f"{path}: data must be a .csv file")
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = csv.reader(file)
-            header = next(rows, [])
-            if not header:
-                raise InputError(f"{path}: line 1 is empty; it must name the columns")
-            if len(header) == 1 and set(header[0]) & set(";\t"):
-                raise InputError(f"{path}: line 1: columns must be separated by commas")
-            # DuckDB would take a ragged row for another dialect, or skip the rows above it.
-            for row in rows:
-                if row and len(row) != len(header):
-                    cause = f"{len(row)} values, but the header on line 1 has {len(header)}"
-                    raise InputError(f"{path}: line {rows.line_num}: {cause}")
+        _check_shape(path)
         # Only ISO dates are dates: 01/02/2024 stays text rather than be guessed at.
         database.execute(
             f"""CREATE TABLE {quote(table)} AS FROM read_csv(
@@ -60,10 +49,27 @@ def read(database: duckdb.DuckDBPyConnection, path: Path, table: str) -> None:
                 timestampformat = '%Y-%m-%d %H:%M:%S')""",
             [glob.escape(str(path))],
         )
+        # Spreadsheets save a blank row as bare commas, and it must not be counted.
+        database.execute(f"DELETE FROM {quote(table)} WHERE COLUMNS(*) IS NULL")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text; save it as CSV UTF-8") from error
     except (duckdb.Error, csv.Error, OSError) as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from error
+
+
+def _check_shape(path: Path) -> None:
+    """Refuse, with its line, what DuckDB would misread or reject without saying why."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = csv.reader(file)
+        header = next(rows, [])
+        if not header or not all(name.strip() for name in header):
+            raise InputError(f"{path}: line 1 must name every column, but a name is empty")
+        if len(header) == 1 and set(header[0]) & set(";\t"):
+            raise InputError(f"{path}: line 1: columns must be separated by commas")
+        for row in rows:
+            if row and len(row) != len(header):
+                cause = f"expected {len(header)} values, as on line 1, but found {len(row)}"
+                raise InputError(f"{path}: line {rows.line_num}: {cause}")
 
 
 def describe(database: duckdb.DuckDBPyConnection, table: str) -> str:

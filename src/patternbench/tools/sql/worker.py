@@ -4,6 +4,7 @@ import faulthandler
 import json
 import os
 import queue
+import re
 import signal
 import sys
 import threading
@@ -14,7 +15,6 @@ import duckdb
 from patternbench.errors import InputError
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.guard import vet
-from patternbench.tools.sql.limits import QueryError
 from patternbench.tools.sql.render import narrow, render, shorten
 from patternbench.tools.sql.tables import describe, load
 
@@ -83,8 +83,8 @@ def run(database: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str)
 
 
 def summarise(error: Exception) -> str:
-    """Keep the cause and DuckDB's suggestions; drop its echo of the query."""
-    text = str(error) if isinstance(error, QueryError) else str(error).split("\n\nLINE ")[0]
+    """Keep the cause and near names; drop its echo of the query and lists of overloads."""
+    text = re.split(r"\nLINE \d+:|Candidate functions:", str(error))[0]
     return shorten(" ".join(text.split()), limits.ERROR_CHARS)
 
 
