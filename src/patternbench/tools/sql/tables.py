@@ -50,7 +50,9 @@ def read(database: duckdb.DuckDBPyConnection, path: Path, table: str) -> None:
             [glob.escape(str(path))],
         )
         # Spreadsheets save a blank row as bare commas, and it must not be counted.
-        database.execute(f"DELETE FROM {quote(table)} WHERE COLUMNS(*) IS NULL")
+        columns = database.execute(f"DESCRIBE {quote(table)}").fetchall()
+        blank = " AND ".join(f"{quote(column[0])} IS NULL" for column in columns)
+        database.execute(f"DELETE FROM {quote(table)} WHERE {blank}")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text; save it as CSV UTF-8") from error
     except (duckdb.Error, csv.Error, OSError) as error:
