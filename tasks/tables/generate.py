@@ -625,7 +625,7 @@ def absent_student(school: School, rng: Random) -> Case:
     "学生 {name} 的体重是多少公斤？",
 )
 def absent_column(school: School, rng: Random) -> Case:
-    return Case("unknown", name=rng.choice(NAMES))
+    return Case("unknown", "SELECT * FROM students WHERE name = '{name}'", name=rng.choice(NAMES))
 
 
 # The development split has templates of its own.

@@ -28,7 +28,9 @@ def test_sql_agrees_exactly_with_the_answers_computed_in_python(sql):
     for task in TASKS + DEV:
         results = [sql.invoke(call["arguments"]) for call in task["reference"]]
         if not results:
-            assert {"no-tool", "abstain"} & set(task["tags"]), task["id"]
+            assert "no-tool" in task["tags"], task["id"]
+        elif task["group"] == "absent-column":
+            assert results[-1].startswith("id | name | house | city | height\n"), task["id"]
         elif "abstain" in task["tags"]:
             assert results[-1] == "(no rows)", task["id"]
         elif "explore" in task["tags"]:
