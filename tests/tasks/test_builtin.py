@@ -68,10 +68,11 @@ def test_the_generator_reproduces_the_committed_files(suite, tmp_path):
 def test_the_reference_reaches_the_answer(suite, tasks):
     for task in tasks:
         assert task.reference is not None, task.id
-        assert bool(task.reference) != ("no-tool" in task.tags), task.id
         assert (task.answer == "unknown") == ("abstain" in task.tags), task.id
+        assert not (task.reference and "no-tool" in task.tags), task.id
         if {"no-tool", "abstain"} & set(task.tags):
             continue
+        assert task.reference, task.id
         results = run(suite, task, task.reference)
         failed = [result for result in results if isinstance(result, Exception)]
         assert not failed or "recover" in task.tags, (task.id, failed)

@@ -21,12 +21,14 @@ SECTION = re.compile(
 
 
 class FunctionTool(StructuredTool):
+    args_schema: type[BaseModel]
+
     def _to_args_and_kwargs(
         self, tool_input: str | dict[str, Any], tool_call_id: str | None
     ) -> tuple[tuple[str, ...], dict[str, Any]]:
         # LangChain skips validation for a tool that takes no arguments.
         if isinstance(tool_input, dict):
-            return (), dict(self.get_input_schema().model_validate(tool_input))
+            return (), dict(self.args_schema.model_validate(tool_input))
         return super()._to_args_and_kwargs(tool_input, tool_call_id)
 
 
