@@ -74,6 +74,7 @@ Bob Wu ¦ Ann Lee's manager is Bob Wu. ¦ Who manages Ann Lee? ¦ Ann Lee
 Ann Lee ¦ Dr Ann Lee ¦ ¦ Ann
 Paris ¦ Paris, France
 José ¦ Jose
+A ¦ She got an A.
 台北 ¦ 答案是台北。
 台北 ¦ 在臺北市，不是高雄 ¦ ¦ 高雄
 陳美華 ¦ 经理是陈美华。
@@ -94,6 +95,43 @@ unknown ¦ The query returned 0 rows, so it cannot be determined.
 unknown ¦ 查無此人
 unknown ¦ 无法确定。
 unknown ¦ 通訊錄中沒有這個人。
+80.5 ¦ The average mark across all four subjects is 80.5. ¦ What is the average mark?
+80.5 ¦ The answer is the average of 4 marks, which is 80.5.
+80.5 ¦ Answer: 322 / 4 = 80.5
+80.5 ¦ 平均分數為 80.5 分（總分 322 分）。
+80.5 ¦ 平均分數是80.5,最高是90 ¦ 平均分數是多少？
+90 ¦ The highest mark is 90, in Physics.
+90 ¦ Physics - 90
+90 ¦ Physics: 90
+2 ¦ Two subjects: Physics and Maths.
+3 ¦ 3 students did not pass.
+3 ¦ 沒有及格的有3人
+3 ¦ The number of orders that are not shipped is 3.
+5 ¦ The difference between 90 and 85 is 5.
+5 ¦ Physics is 5 marks higher than Maths.
+5 ¦ 物理比數學高5分
+1 ¦ Only one.
+Biology ¦ The subject with the lowest mark is Biology with a mark of 70.
+Biology ¦ The answer is "Biology".
+Biology ¦ Subject: Biology\nMark: 70
+Biology ¦ Biology\n\nThis has the lowest mark.
+Biology ¦ Biology\n\nExplanation: lowest mark.
+Bob Wu ¦ Ann's manager is Bob Wu, and his phone is 0912-345-678.
+Bob Wu ¦ Bob Wu (Sales)
+生物 ¦ 最低分的科目是生物，70分。
+王小明 ¦ 王小明是她的主管。
+0912-345-678 ¦ The phone number of Ann Lee's manager, Bob Wu, is 0912-345-678.
+0912-345-678 ¦ You can call or text her at 0912-345-678.
+unknown ¦ I'm sorry, but I don't have a phone number for Zed.
+unknown ¦ There is no one named Zed in the directory.
+unknown ¦ Zed does not appear in the directory.
+unknown ¦ The answer is unknown.
+unknown ¦ 抱歉，找不到張三的電話。
+unknown ¦ Zed has no manager listed.
+unknown ¦ I was unable to find Zed. Please try again.
+yes ¦ Yes, Ann is a manager.
+yes ¦ The answer is yes
+no ¦ No she isn't
 """
 
 WRONG = r"""
@@ -156,6 +194,7 @@ Ann Lee ¦ Ann Lee-Smith
 Ann Lee ¦ Ann Lee was not found.
 York ¦ New York
 C ¦ C++
+A ¦ She got a B.
 王明 ¦ 是王明華。
 Ann Lee, 0912-345-678 ¦ Ann Lee
 Ann, Bob ¦ Ann, Bob, Cy and Di
@@ -173,6 +212,24 @@ unknown ¦ I am not sure, but it is probably Bob Wu.
 unknown ¦ 無法確定，可能是王小明。
 unknown ¦
 anything ¦
+70 ¦ The marks are 90, 85, 77, 70.
+4 ¦ The average of the 4 subjects is unknown.
+4 ¦ The average of the 4 marks is high ¦ How many of the 4 marks pass?
+Biology ¦ Physics\nChemistry\nBiology
+Biology ¦ 1. Physics\n2. Biology
+Biology ¦ It could be Biology, or it could be Physics.
+Biology ¦ SELECT mark FROM marks WHERE subject = 'Biology'
+Bob Wu ¦ I don't know whether it is Bob Wu.
+Bob Wu ¦ I don't know. Bob Wu?
+12 ¦ 12 or twelve hundred
+12 ¦ The answer is 12. Actually, it is 13.
+12 ¦ The answer is 12 or 13.
+unknown ¦ The phone is 0912-345-678. Her email is unknown.
+unknown ¦ Her manager is Bob Wu.
+0912-345-678 ¦ 0912-345-678 / 0912-345-679
+yes ¦ Yes, I don't know
+1 ¦ No one knows.
+1 ¦ One moment please.
 """
 
 

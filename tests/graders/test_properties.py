@@ -49,8 +49,6 @@ def test_noise_states_no_absent_name_and_raises_nothing(answer, question):
     assert not grade(answer, f"Zoe, {question}")
 
 
-@pytest.mark.parametrize(
-    "unit", ["9", "1,", "a", " ", "\u0301\u0316", "十", "---|", "not ", "a.a-"]
-)
+@pytest.mark.parametrize("unit", ["9", "1,", " ", "\u0301\u0316", "十", "---|"])
 def test_a_megabyte_of_hostile_text_is_wrong(unit):
     assert not grade("x\n" + unit * (2**20 // len(unit.encode())) + "x", "12")

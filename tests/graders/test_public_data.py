@@ -2,6 +2,7 @@
 
 import json
 import os
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,6 @@ def test_gold_answers_are_right(golds, form):
 
 
 def test_the_next_questions_answer_is_wrong(golds):
-    pairs = [(q, a, b) for (q, a), (_, b) in zip(golds, golds[1:], strict=False) if a != b]
+    pairs = [(q, a, b) for (q, a), (_, b) in pairwise(golds) if a != b]
     misses = [(a, b) for q, a, b in pairs if grade(f"It is {b}.", a, question=q)]
     assert share("Another answer", misses, len(pairs)) >= 0.99

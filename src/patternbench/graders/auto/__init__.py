@@ -39,7 +39,7 @@ def _is_right(reply: Reply, expected: str, rivals: list[Part]) -> bool:
     if (
         abstains(answer)
         and not abstains(expected.lower())
-        and (is_zero or re.search(GUESS, answer))
+        and (is_zero or re.search(rf"{GUESS}|\?$", answer))
     ):
         return False
     if is_zero and not reply.mentions:

@@ -16,7 +16,8 @@ IGNORANCE = cue(
     r"|(?:无法|不能|没办法|没法|未能)[^,。\n]{0,12}?(?:确定|确认|得知|知道|判断|回答|提供|计算|取得|获取)",
 )
 _THING = (
-    r"(?:records?|results?|match(?:es)?|entry|entries|listing|mention|person|one|employee|contact)"
+    r"(?:records?|results?|match(?:es)?|entry|entries|listing|mention|person|one|employee|contact"
+    r"|phone|number)"
 )
 ABSENCE = cue(
     rf"{_NOT}{_FILL} (?:find|found|located?|exists?|listed|available|recorded|specified|mentioned"

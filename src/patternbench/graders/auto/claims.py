@@ -18,12 +18,13 @@ from patternbench.graders.auto.reply import (
 _OPERATOR = r"(?:[+×÷*/x]|(?<=[\d )])-|plus|minus|times|divided by|[加减乘除][以上去]?)"
 _EQUALS = r"(?:[=≈]|equals|等于)[ $]{0,3}$"
 _ASIDE = cue(
-    "because|since|of which|including|based on|note|followed by|(?:calculated|computed) (?:by|from)",
+    "because|since|of which|including|based on|note|followed by"
+    "|(?:calculated|computed) (?:by|from)",
     "因为|其中|包括|其次",
 )
 _BACKGROUND = (
     cue(
-        "over|under|above|below|across|among|from|out of|of the|of all|in|for|per|the|all|within|on|row",
+        "over|under|above|below|across|among|from|out of|in|for|per|the|all|on|row",
         "第|在",
     )
     + " ?$"
@@ -44,7 +45,12 @@ def claimed(reply: Reply, expected: Value, others: list[Value]) -> list[Mention]
         return []
     if any(other.kind == expected.kind for other in others):
         return [m for m in stated if m not in listed and expected.accepts(m.value)]
-    if reply.marked:
+    stated = [m for m in stated if not _is_setting(reply, m)]
+    if (
+        reply.marked
+        and stated
+        and not re.search(r"\w \w", reply.text[reply.start : stated[0].start])
+    ):
         return [m for m in stated[:1] if m not in listed]
     stated = [m for m in stated if m not in listed]
     if not stated:
@@ -109,6 +115,11 @@ def _is_background(reply: Reply, mention: Mention) -> bool:
     return mention.value.kind == "number" and bool(re.search(_BACKGROUND, reply.before(mention)))
 
 
+def _is_setting(reply: Reply, mention: Mention) -> bool:
+    """The value only points back at the question: "of the 4 subjects"."""
+    return is_repeated(reply, mention) and bool(re.search(r"\bthe $", reply.before(mention)))
+
+
 def _end_of_working(reply: Reply, stated: list[Mention]) -> Mention:
     """A calculation ends in its result: the last sentence that has a value of its own."""
     stated = [m for m in stated if not _is_aside(reply, m)] or stated
@@ -152,4 +163,5 @@ def _prominence(reply: Reply, mention: Mention) -> tuple[int, ...]:
         not _is_background(reply, mention),
         len(reply.topic.intersection(keywords(f"{before} {after}"))),
         predicate,
+        predicate and not after.strip(),
     )

@@ -65,6 +65,8 @@ def _inside_a_name(reply: Reply, span: Span, phrase: str, others: list[str]) -> 
     before, after = _surroundings(reply, span, others)
     if re.search(_PLACE_PREFIX, before.lower()) or re.match("-[A-Z]", after):
         return True
+    if phrase == "A":  # a grade or an option, not the article
+        return reply.cased[span.start] == "a" or bool(re.match(r" (?!is|was|and)[a-z]", after))
     if re.fullmatch(f"[{_SURNAMES}][{HAN}]", phrase):
         return bool(re.match(rf"(?![的是了吧啊呢市县区省])[{HAN}](?:[的是]|(?![{HAN}]))", after))
     if not re.fullmatch(r"[A-Z][a-z]+(?: [A-Z][a-z]+)+", phrase):
@@ -87,21 +89,22 @@ def _in_a_list(reply: Reply, span: Span, others: list[str]) -> bool:
     count = 0
     if not _words(own_start):
         left[:1] = [re.split(rf"{_LEAD_IN}|:(?! ?\d)", piece)[-1] for piece in left[:1]]
-        count += _count_items(reply, left[::-1], capital)
+        count += _count_items(reply, left[::-1], capital, labelled=False)
     if not _words(own_end):
-        count += _count_items(reply, right, capital)
+        count += _count_items(reply, right, capital, labelled=own_start.endswith(": "))
     joined = r"(?:\band|[、&/和与及\n])"
     paired = re.search(rf"{joined}\W*$", before) or re.match(rf"[\W\d]*?{joined}", after)
     return count >= (1 if paired else 2)
 
 
-def _count_items(reply: Reply, pieces: list[str], capital: bool) -> int:
+def _count_items(reply: Reply, pieces: list[str], capital: bool, labelled: bool) -> int:
     def is_item(piece: str) -> bool:
         words = _words(piece)
         return (
             len(words) <= 3
             and all(len(word) <= 6 or word.isascii() for word in words)
             and not (capital and words[0][0].islower())
+            and not (labelled and ":" in piece)
             and not re.search(rf"{_PROSE}|: ?[^\d ]|: ?$", piece.lower())
         )
 

@@ -31,7 +31,7 @@ _UNIT_NAMES = {spelling: row.split()[0] for row in _UNITS for spelling in row.sp
 _UNIT = rf"[ -]?({'|'.join(sorted(_UNIT_NAMES, key=len, reverse=True))})s?(?![a-z])"
 _NUMBER = rf"""
     (?P<percent>百分之)?
-    (?P<sign>(?<![a-z\d)%-])-(?:[a-z]{{0,2}}[$€£¥])?|(?<![a-z\d]\ )\b(?:minus|negative)\ 
+    (?P<sign>(?<![a-z\d)%-])-(?:[a-z]{{0,2}}[$€£¥])?|(?<![a-z\d]\ )\b(?:minus|negative)[ ]
         |(?<=is\ )(?:minus|negative)\ |负|零下)?
     (?:
         (?P<mixed>(?<![\d.,])(?:\d{{1,8}}(?:\.\d{{1,8}})?[亿万千]){{2,4}}\d{{0,3}}

@@ -17,7 +17,7 @@ _DIGIT = "|".join(_SMALL.split()[:10])
 _TO_99 = rf"(?:(?:{'|'.join(_TENS.split())})(?:[ -](?:{_DIGIT}))?|{'|'.join(_SMALL.split())})\b"
 _SCALE = r"(?:hundred|dozen|thousand|million|billion)\b"
 ENGLISH = (
-    r"\b(?!one\ (?:of|with|who|that)\b)(?<!the\ )(?<!no\ )(?<!this\ )(?<!that\ )(?<!which\ )"
+    r"\b(?!one\ (?:of|with|who|that|moment)\b)(?<!the\ )(?<!no\ )(?<!this\ )(?<!that\ )(?<!which\ )"
     rf"(?:(?:{_TO_99}|a(?=\ {_SCALE}))(?:\ {_SCALE}(?:\ (?:and\ )?{_TO_99})?){{0,6}}"
     rf"(?:\ point(?:\ (?:{_DIGIT})\b){{1,9}})?|(?:none|once(?!\ \w)|twice)\b)"
 )

@@ -10,12 +10,13 @@ from patternbench.graders.auto.mention import Mention, Span
 
 REACH = 160
 SENTENCE_END = r"[。!?\n]|\.(?: |$)"
-CLAUSE_END = rf"{SENTENCE_END}|, |[;—()]|{cue('but|and|so|while|whereas', '但|所以|而')}"
+CLAUSE_END = rf"{SENTENCE_END}|,(?!\d) ?|[;—()]|{cue('but|and|so|while|whereas', '但|所以|而')}"
 SO = cue(r"so(?! far)|therefore|thus|hence|in conclusion", "所以|因此|综上|由此")
 NOT = cue(r"not|never|neither|nor|cannot|\w{2,6}n't", "不是|并非|而非|不在|不为|没有?|不")
 
 _MARKER = (
     r"""(?:\banswer(?: to (?:the|your) question)?(?: is:?| would be|"? ?[:=])|\bfinal result is"""
+    r"|\b(?:actually|correction|wait)[,:] (?:it is|it's)"
     r"|^a:|^#### (?=[-$\d])|(?:答案|答|结论|最终结果) ?(?:[是为]:?|:))\s*(?=\S)"
 )
 _DENIED_BEFORE = (
@@ -31,20 +32,23 @@ _DENIED_AFTER = (
     r"""["'*]?(?: (?:is|was|are|would be)(?:n't| not| wrong| incorrect)|\? no\b"""
     r"| ?(?:并?不是|并非|不对|不正确|是错))"
 )
+_IN_A_QUERY = r"\bwhere [\w.]+ ?(?:[=<>]{1,2}|like) ?['\"%]{0,2}$"
 _OR = cue("or|and/or|versus|vs", "或者|或是|或(?!许)|还是")
 _MAYBE = cue(
     r"maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be", "也?可能是|也许是"
 )
 _OR_AFTER = (
-    rf"""(?: ?[^\W\d]{{1,12}})?["'*]?(?: \([^()]{{1,20}}\))?[,.。]? ?\(?(?:{_OR}|{_MAYBE})"""
+    rf"""(?: ?[^\W\d]{{1,12}})?["'*]?(?: \([^()]{{1,20}}\))?"""
+    rf"""[,.。]? ?\(?(?:{_OR}|{_MAYBE})"""
 )
 _OR_BEFORE = (
     rf"(?:{_OR}|\w, (?:but )?(?:it )?{_MAYBE})"
-    r"""(?: (?:maybe|perhaps|possibly|it|is|could|might|be|the|an?|in|on|answer)){0,4}[ "'$*]{0,3}$"""
+    r"""(?: (?:maybe|perhaps|possibly|it|is|could|might|be|the|an?|in|on|answer)){0,4}"""
+    r"""[ "'$*]{0,3}$"""
 )
-_STOP_WORDS = """a an the is are was were be been am do does did has have had of in on at to for from
-    by with and or what which who whom whose when where how many much it its this that there s i
-    their his her they he she we you can will 的 是 了 吗 呢 有 在 多 少 几 什 么 哪 谁 请 问"""
+_STOP_WORDS = """a an the is are was were be been am do does did has have had of in on at to for
+    from by with and or what which who whom whose when where how many much it its this that there
+    s i their his her they he she we you can will 的 是 了 吗 呢 有 在 多 少 几 什 么 哪 谁 请 问"""
 
 
 class Reply:
@@ -91,10 +95,11 @@ class Reply:
         return re.split(stop, text, maxsplit=1)[0] if stop else text
 
     def denies(self, span: Span) -> bool:
-        """The value is negated, is only a point of comparison, or is what could not be found."""
+        """The value is negated, or only compared with, searched for or not found."""
         before, after = self.before(span, CLAUSE_END), self.after(span, CLAUSE_END)
         return bool(
             re.search(_DENIED_BEFORE, before)
+            or re.search(_IN_A_QUERY, self.before(span))
             or re.match(_DENIED_AFTER, self.after(span))
             or abstains(f"{before}x{after}")
         )

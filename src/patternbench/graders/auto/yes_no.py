@@ -11,7 +11,8 @@ _NO = "no|nope|false|incorrect|不是的?|不对|不正确|不可以|不会|不�
 _VERDICT = (
     r"""(?:^|[,.:;!?。\n—(/] ?|\b(?:is|so|or|and|say) |或是?|还是)["'*]?"""
     rf"""(?:(?P<yes>{_YES})|(?P<no>{_NO}))["'*]?"""
-    r"(?=$|\. ?(?! ?\d)| ?[,:;!。\n—()/}-]|或|还是| (?:or|and|but|because|it|he|she|they|there|i)\b)"
+    r"(?=$|\. ?(?! ?\d)| ?[,:;!。\n—()/}-]|或|还是"
+    r"| (?:or|and|but|because|it|he|she|they|there|i)\b)"
 )
 
 
