@@ -2,8 +2,8 @@ import json
 
 import pandas as pd
 import pytest
-
 from made_runs import episode, lost, make_run, manifest_for, write_run
+
 from patternbench.analysis.load import load_runs
 from patternbench.errors import InputError
 from patternbench.records.manifest import Budget, ModelInfo, Options, SuiteInfo
@@ -143,3 +143,9 @@ def test_an_edited_task_is_another_task(tmp_path, suite):
     a = write_run(tmp_path / "a", [episode()])
     b = write_run(tmp_path / "b", [episode()], suites={"s": suite})
     assert load_runs(a, b).episodes["task_hash"].nunique() == 2
+
+
+def test_a_file_saved_again_by_another_program(tmp_path):
+    saved = line(input_tokens=100.0).replace(b"\n", b"\r\n") + line("t2")
+    runs = load_runs(append(write_run(tmp_path, []), b"\xef\xbb\xbf" + saved + b"\n  \n"))
+    assert runs.episodes["input_tokens"].tolist() == [100, 100]

@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from made_runs import episode, lost, manifest_for, write_run
 from scipy import stats
 
-from made_runs import episode, lost, manifest_for, write_run
 from patternbench.analysis.intervals import interval
 from patternbench.analysis.load import load_runs
 from patternbench.analysis.summary import frontier, summarise

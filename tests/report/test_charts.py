@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
+from made_runs import PATTERNS, episode, lost, make_run, manifest_for, write_run
 from matplotlib.text import Text
 
-from made_runs import PATTERNS, episode, lost, make_run, manifest_for, write_run
 from patternbench.analysis.arms import BUILT_IN
 from patternbench.analysis.load import load_runs
 from patternbench.analysis.summary import summarise

@@ -3,9 +3,9 @@ import subprocess
 import sys
 
 import pytest
+from made_runs import episode, lost, manifest_for, write_run
 from rich.console import Console
 
-from made_runs import episode, lost, manifest_for, write_run
 from patternbench.analysis.load import load_runs
 from patternbench.report.table import print_results
 

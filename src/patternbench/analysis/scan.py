@@ -1,4 +1,4 @@
-"""Read one run's `episodes.jsonl` through DuckDB, which streams it and leaves the traces on disk."""
+"""Read a run's `episodes.jsonl` through DuckDB, which streams it and leaves the traces on disk."""
 
 import glob
 import json
@@ -23,7 +23,7 @@ class Kind(NamedTuple):
 
 TEXT = Kind("VARCHAR", "str", '"')
 TEXTS = Kind("VARCHAR[]", "object", r"\[")
-COUNT = Kind("BIGINT", "Int64", r"\d{1,18}$")
+COUNT = Kind("BIGINT", "Int64", r"\d{1,18}(\.0+)?$")
 SECONDS = Kind("DOUBLE", "float64", r"\d")
 VERDICT = Kind("BOOLEAN", "boolean", "true|false")
 

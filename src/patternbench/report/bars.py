@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
-from matplotlib.patheffects import withStroke
 from matplotlib.ticker import PercentFormatter
 
 from patternbench.analysis.summary import ArmSummary
@@ -15,11 +14,12 @@ from patternbench.report.style import INK, colour, frame, wrap
 def accuracy(arms: list[ArmSummary], caption: list[str]) -> Axes:
     axes = _rows("Accuracy", "Share of tasks answered correctly, with 95% interval", arms, caption)
     _bars(axes, arms, [arm.accuracy for arm in arms], [text.accuracy(arm) for arm in arms])
-    halo = withStroke(linewidth=3.2, foreground="white")
     for row, arm in enumerate(arms):
         if arm.ci_low is not None and arm.ci_high is not None:
             ends = [arm.ci_low, arm.ci_high]
-            axes.plot(ends, [row, row], "|-", color=INK, clip_on=False, path_effects=[halo])
+            # A white line beneath keeps the interval visible on a dark bar.
+            axes.plot(ends, [row, row], "|-", color="white", linewidth=3, markeredgewidth=2.5)
+            axes.plot(ends, [row, row], "|-", color=INK, clip_on=False)
     axes.set_xlim(0, 1)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return axes
