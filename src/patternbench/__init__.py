@@ -9,13 +9,15 @@ if TYPE_CHECKING:
     from patternbench.episode.episode import Episode
     from patternbench.episode.failures import InvalidOutput
     from patternbench.graders import grade
+    from patternbench.records.example import Example
     from patternbench.runner import run
 
-__all__ = ["Episode", "InvalidOutput", "grade", "load_pattern", "load_runs", "run"]
+__all__ = ["Episode", "Example", "InvalidOutput", "grade", "load_pattern", "load_runs", "run"]
 
 # Imported on first use: LangGraph and pandas take seconds, and `--help` needs neither.
 _HOMES = {
     "Episode": "episode.episode",
+    "Example": "records.example",
     "InvalidOutput": "episode.failures",
     "grade": "graders",
     "load_pattern": "catalog.patterns",

@@ -4,6 +4,7 @@ import hashlib
 import json
 import sys
 import traceback
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -27,8 +28,8 @@ class Source:
 def load_source(path: Path) -> Source:
     """Execute the very bytes that are hashed, so that a stale `.pyc` can never run instead."""
     try:
-        # Git on Windows rewrites line ends, which must not count as a change.
-        code = path.read_bytes().replace(b"\r\n", b"\n")
+        # What Windows adds on saving must not count as a change.
+        code = path.read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     path = path.resolve()

@@ -17,6 +17,10 @@ Outcome = Literal[
     "server_error",
     "grader_error",
 ]
+ReplyError = Literal[
+    "context_overflow", "repetition", "bad_tool_call", "unavailable", "refused", "abandoned"
+]
+ToolError = Literal["unknown_tool", "bad_arguments", "tool_error", "abandoned"]
 
 
 class Arm(NamedTuple):
@@ -51,18 +55,9 @@ class Message(BaseModel):
     calls: list[Call] = []
 
 
-class ModelStep(BaseModel):
-    kind: Literal["model"] = "model"
-    role: str
-    turn: int = 1
-    attempt: int = 1
-    start_s: float = 0.0
-    duration_s: float = 0.0
-    # The prompt is the first `prompt_kept` messages of this role's last prompt, then `prompt`.
-    prompt_kept: int = 0
-    prompt: list[Message] = []
-    # Hash of the whole request: prompt, tool schemas, reply format, stops and temperature.
-    request: str = ""
+class Reply(BaseModel):
+    """What the server said to one request."""
+
     content: str = ""
     thinking: str = ""
     calls: list[Call] = []
@@ -72,22 +67,38 @@ class ModelStep(BaseModel):
     load_s: float | None = None
     prefill_s: float | None = None
     decode_s: float | None = None
-    # Why there was no usable reply.
-    error: str | None = None
+    # Why there was no reply. `content` then holds the server's words, if it had any.
+    error: ReplyError | None = None
 
 
-class ToolStep(BaseModel):
-    kind: Literal["tool"] = "tool"
-    role: str = "tool"
+class _Step(BaseModel):
+    kind: str
+    role: str
     turn: int = 1
     attempt: int = 1
     start_s: float = 0.0
     duration_s: float = 0.0
+
+
+class ModelStep(Reply, _Step):
+    kind: Literal["model"] = "model"
+    # Why the reply was of no use, as the model was told.
+    rejected: str | None = None
+    # Hash of the whole request: prompt, tool schemas, reply format, stops and temperature.
+    request: str = ""
+    # The prompt is the first `prompt_kept` messages of this role's last prompt, then `prompt`.
+    prompt_kept: int = 0
+    prompt: list[Message] = []
+
+
+class ToolStep(_Step):
+    kind: Literal["tool"] = "tool"
+    role: str = "tool"
     tool: str
     arguments: dict[str, Any] = {}
     # The observation, as the model saw it.
     content: str = ""
-    error: Literal["unknown_tool", "bad_arguments", "tool_error", "abandoned"] | None = None
+    error: ToolError | None = None
 
 
 Step = Annotated[ModelStep | ToolStep, Field(discriminator="kind")]

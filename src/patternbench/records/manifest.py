@@ -38,6 +38,7 @@ class Budget(BaseModel):
 
 class ModelInfo(BaseModel):
     digest: str
+    family: str | None = None
     quantization: str | None = None
     parameters: str | None = None
     capabilities: list[str] = []

@@ -54,7 +54,8 @@ def parse(kind: type[Stored], data: bytes, place: str) -> Stored:
 
 
 def _torn(line: bytes) -> bool:
-    if line.endswith(b"\n"):
+    # With a line break inside, this is many records run together: an error, and never to be cut.
+    if line.endswith(b"\n") or b"\r" in line:
         return False
     try:
         json.loads(line)
@@ -66,9 +67,8 @@ def _torn(line: bytes) -> bool:
 class RunWriter:
     """The only writer of a run. Get one from `open_run`."""
 
-    def __init__(self, run: Path, file: BinaryIO) -> None:
+    def __init__(self, run: Path) -> None:
         self.run = run
-        self._file = file
 
     def write_manifest(self, manifest: Manifest) -> None:
         draft = self.run / f"{MANIFEST}.tmp"
@@ -80,14 +80,15 @@ class RunWriter:
             draft.replace(self.run / MANIFEST)
 
     def append(self, record: EpisodeRecord) -> None:
-        with _disk_errors(self.run):
-            jsonlines.Writer(self._file, dumps=_encode, flush=True).write(record.model_dump())
-            os.fsync(self._file.fileno())
+        with _disk_errors(self.run), (self.run / EPISODES).open("ab") as file:
+            jsonlines.Writer(file, dumps=_encode, flush=True).write(record.model_dump())
+            os.fsync(file.fileno())
 
 
 def _encode(fields: object) -> bytes:
     # Half a surrogate pair from a model or a tool must not cost the episode.
-    return json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"), default=str)
+    return text.encode(errors="replace")
 
 
 @contextmanager
@@ -101,14 +102,9 @@ def open_run(run: Path) -> Iterator[RunWriter]:
             raise InputError(f"{run}: another process is writing this run") from error
         except OSError as error:
             raise InputError(f"{run}: cannot write a run here: {error.strerror}") from error
-        file = (run / EPISODES).open("a+b")
-        try:
-            with _disk_errors(run):
-                _end_last_line(file)
-            yield RunWriter(run, file)
-        finally:
-            with _disk_errors(run):
-                file.close()
+        with _disk_errors(run), (run / EPISODES).open("a+b") as file:
+            _end_last_line(file)
+        yield RunWriter(run)
 
 
 def _end_last_line(file: BinaryIO) -> None:
@@ -128,6 +124,5 @@ def _disk_errors(run: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise IncompleteError(
-            f"{run}: cannot write: {error.strerror}. Finished episodes are kept; "
-            "free some space, and the same command continues the run."
+            f"{run}: cannot write: {error.strerror}. Finished episodes are kept."
         ) from error

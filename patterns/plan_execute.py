@@ -1,0 +1,141 @@
+"""Plan-and-Execute: plan the steps, let a ReAct agent do the first, then revise or answer.
+
+After Wang et al., "Plan-and-Solve Prompting", ACL 2023, in the form of LangGraph's tutorial.
+
+Departures from the tutorial: the planner sees the tools, the executor sees the goal and the
+earlier results, and an empty plan goes straight to the replanner. An executor that goes in circles
+reports its last result, and the replanner carries on from there.
+"""
+
+import json
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from langchain_core.messages import HumanMessage
+from langgraph.graph import END, START, StateGraph
+from langgraph.runtime import Runtime
+from pydantic import BaseModel, ConfigDict, Field, RootModel
+
+from patternbench import Episode, load_pattern
+
+react = load_pattern("react")
+
+PLANNER = """\
+Plan how to answer the question. Write as few steps as will do. \
+Each step is one sentence, for an assistant who has these tools:
+{tools}
+
+{instructions}"""
+
+REPLANNER = """\
+An assistant is carrying out a plan to answer a question. It has these tools:
+{tools}
+
+If the results so far hold the answer, give it. If not, list only the steps that are still to do.
+{instructions}"""
+
+PATIENCE = 3
+
+Step = Annotated[str, Field(description="step")]
+
+
+class Plan(BaseModel):
+    steps: list[Step]
+
+
+class Revision(BaseModel):
+    steps: list[Step] = Field(min_length=1)
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    answer: str = Field(description="final answer")
+
+
+Decision = RootModel[Answer | Revision]
+
+
+@dataclass
+class State:
+    goal: str
+    steps: list[str] = field(default_factory=list)
+    done: list[tuple[str, str]] = field(default_factory=list)
+    answer: str | None = None
+
+
+async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+    episode = runtime.context
+    prompt = [("system", system(PLANNER, episode))]
+    for question, done, _ in worked_examples(episode):
+        prompt += [("user", question), ("assistant", as_json(steps=[step for step, _ in done]))]
+    reply = await episode.structured(Plan, [*prompt, ("user", state.goal)], role="planner")
+    return {"steps": reply.steps}
+
+
+async def execute(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+    step, *rest = state.steps
+    task = HumanMessage(f"{progress(state.goal, state.done, [])}\nDo only this step now: {step}")
+    result = await react.attempt([task], runtime.context, role="executor", patience=PATIENCE)
+    outcome = result.answer or f"Not finished. {result.trace[-1]}"
+    return {"steps": rest, "done": [*state.done, (step, outcome)]}
+
+
+async def replan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+    episode = runtime.context
+    prompt = [("system", system(REPLANNER, episode))]
+    for question, done, answer in worked_examples(episode):
+        if len(done) > 1:
+            rest = [step for step, _ in done[1:]]
+            halfway = progress(question, done[:1], rest)
+            prompt += [("user", halfway), ("assistant", as_json(steps=rest))]
+        prompt += [("user", progress(question, done, [])), ("assistant", as_json(answer=answer))]
+    prompt.append(("user", progress(state.goal, state.done, state.steps)))
+    decision = await episode.structured(Decision, prompt, role="replanner")
+    return dict(decision.root)
+
+
+builder = StateGraph(State, context_schema=Episode)
+builder.add_node(plan)
+builder.add_node(execute)
+builder.add_node(replan)
+builder.add_edge(START, "plan")
+builder.add_conditional_edges(
+    "plan", lambda state: "execute" if state.steps else "replan", ["execute", "replan"]
+)
+builder.add_edge("execute", "replan")
+builder.add_conditional_edges(
+    "replan", lambda state: "execute" if state.answer is None else END, ["execute", END]
+)
+graph = builder.compile()
+
+
+def system(template: str, episode: Episode) -> str:
+    return template.format(tools=episode.describe_tools(), instructions=episode.instructions)
+
+
+def progress(goal: str, done: list[tuple[str, str]], planned: list[str]) -> str:
+    lines = [goal]
+    lines += [f"Done: {step}\nResult: {result}" for step, result in done]
+    lines += [f"Planned: {step}" for step in planned]
+    return "\n".join(lines)
+
+
+def worked_examples(episode: Episode) -> list[tuple[str, list[tuple[str, str]], str]]:
+    return [
+        (
+            f"Question: {example.question}",
+            [(call.thought or f"Use {call.tool}.", call.result) for call in example.calls],
+            example.answer,
+        )
+        for example in episode.examples
+    ]
+
+
+def as_json(**fields: object) -> str:
+    return json.dumps(fields, ensure_ascii=False)
+
+
+async def solve(question: str, episode: Episode) -> str:
+    result = await graph.ainvoke(State(episode.in_context(question)), context=episode)
+    return str(result["answer"])

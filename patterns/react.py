@@ -1,0 +1,111 @@
+"""ReAct: think, call a tool, observe, and repeat until there is an answer.
+
+Yao et al., "ReAct: Synergizing Reasoning and Acting in Language Models", ICLR 2023.
+
+Departures: the episode's budget ends a run, in place of the paper's seven steps. Tools take typed
+arguments, and under the native protocol a thought is optional.
+"""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import Runnable
+from langgraph.graph import END, START, StateGraph
+from langgraph.runtime import Runtime
+
+from patternbench import Episode
+
+PROMPT = """\
+Answer the user's question. Get every fact from the tools, one step at a time, and never guess. \
+As soon as the tool results hold the answer, give it.
+{instructions}"""
+
+
+@dataclass
+class State:
+    messages: list[BaseMessage]
+    # Each call with its observation, as a line of text for patterns that build on this one.
+    trace: list[str] = field(default_factory=list)
+    answer: str | None = None
+
+
+@dataclass
+class Agent:
+    episode: Episode
+    model: Runnable[Any, AIMessage]
+    patience: int | None
+
+
+async def think(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
+    reply = await runtime.context.model.ainvoke(state.messages)
+    answer = None if reply.tool_calls else reply.text
+    return {"messages": [*state.messages, reply], "answer": answer}
+
+
+async def act(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
+    messages, trace = list(state.messages), list(state.trace)
+    assert isinstance(messages[-1], AIMessage)
+    for call in messages[-1].tool_calls:
+        observation = await runtime.context.episode.call_tool(call["name"], call["args"])
+        messages.append(ToolMessage(observation, tool_call_id=call["id"]))
+        trace.append(trace_line(call["name"], call["args"], observation))
+    return {"messages": messages, "trace": trace}
+
+
+def after_thought(state: State) -> str:
+    return "act" if state.answer is None else END
+
+
+def after_action(state: State, runtime: Runtime[Agent]) -> str:
+    patience = runtime.context.patience
+    stuck = patience is not None and max(Counter(state.trace).values()) >= patience
+    return END if stuck else "think"
+
+
+builder = StateGraph(State, context_schema=Agent)
+builder.add_node(think)
+builder.add_node(act)
+builder.add_edge(START, "think")
+builder.add_conditional_edges("think", after_thought, ["act", END])
+builder.add_conditional_edges("act", after_action, ["think", END])
+graph = builder.compile()
+
+
+def trace_line(tool: str, arguments: dict[str, Any], observation: str) -> str:
+    return f"{tool}({json.dumps(arguments, ensure_ascii=False)}) -> {observation}"
+
+
+def opening(episode: Episode) -> list[BaseMessage]:
+    """The fixed start of every prompt: the rules, then each example as a conversation."""
+    messages: list[BaseMessage] = [SystemMessage(PROMPT.format(instructions=episode.instructions))]
+    for example in episode.examples:
+        messages.append(HumanMessage(example.question))
+        for step in example.calls:
+            call = {"name": step.tool, "args": step.arguments, "id": "example"}
+            messages.append(AIMessage(step.thought, tool_calls=[call], name="example"))
+            messages.append(ToolMessage(step.result, tool_call_id="example"))
+        messages.append(AIMessage(example.answer))
+    return messages
+
+
+async def attempt(
+    messages: list[BaseMessage],
+    episode: Episode,
+    *,
+    role: str = "agent",
+    temperature: float | None = None,
+    patience: int | None = None,
+) -> State:
+    """Run the loop once. It gives up, with no answer, at `patience` equal calls and results."""
+    model = episode.model_as(role, temperature=temperature).bind_tools(episode.tools)
+    start = State([*opening(episode), *messages])
+    return State(**await graph.ainvoke(start, context=Agent(episode, model, patience)))
+
+
+async def solve(question: str, episode: Episode) -> str:
+    result = await attempt([*episode.history, HumanMessage(question)], episode)
+    assert result.answer is not None
+    return result.answer

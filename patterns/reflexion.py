@@ -1,0 +1,125 @@
+"""Reflexion: attempt with ReAct, judge the answer, reflect on a failure, and start again.
+
+Shinn et al., "Reflexion: Language Agents with Verbal Reinforcement Learning", NeurIPS 2023.
+
+Departures: the paper's evaluator for questions is the gold answer, which no deployed agent has, so
+here the model judges itself. Later attempts sample, or they would repeat the first. An attempt that
+goes in circles fails unjudged, like the paper's heuristic for ALFWorld.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+from langgraph.graph import END, START, StateGraph
+from langgraph.runtime import Runtime
+from pydantic import BaseModel, Field
+
+from patternbench import Episode, InvalidOutput, load_pattern
+
+react = load_pattern("react")
+
+JUDGE = """\
+Check an assistant's work. Its answer is correct if it answers the question and the tool results \
+support it. The assistant was told:
+{instructions}"""
+
+REFLECTOR = """\
+You tried to answer a question and failed. In at most two sentences, say what went wrong and what \
+you will do differently. Do not answer the question. Your tools are:
+{tools}"""
+
+MEMORY = 3
+PATIENCE = 3
+RETRY_TEMPERATURE = 0.7
+
+
+class Verdict(BaseModel):
+    reason: str = Field(description="one sentence")
+    correct: bool
+
+
+@dataclass
+class State:
+    question: str
+    attempts_left: int
+    reflections: list[str] = field(default_factory=list)
+    retrying: bool = False
+    # The latest attempt, written out for the judge and the reflector.
+    work: str = ""
+    finished: bool = False
+    accepted: bool = False
+    # From the latest attempt that finished.
+    answer: str | None = None
+
+
+async def act(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+    episode = runtime.context
+    notes = "".join(f"Note from a failed attempt: {note}\n" for note in state.reflections)
+    if state.retrying:
+        episode.next_attempt()
+    update = {"attempts_left": state.attempts_left - 1, "retrying": True, "finished": False}
+    try:
+        result = await react.attempt(
+            [*episode.history, HumanMessage(notes + state.question)],
+            episode,
+            role="actor",
+            temperature=RETRY_TEMPERATURE if state.retrying else None,
+            patience=PATIENCE,
+        )
+    except InvalidOutput as problem:
+        return update | {"work": f"{episode.in_context(state.question)}\nFailed: {problem}"}
+    work = write_up(episode.in_context(state.question), result.trace, result.answer)
+    if result.answer is None:
+        return update | {"work": work}
+    episode.propose(result.answer)
+    return update | {"work": work, "finished": True, "answer": result.answer}
+
+
+async def judge(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+    episode = runtime.context
+    if not state.finished or state.answer is None:
+        return {}
+    prompt = [("system", JUDGE.format(instructions=episode.instructions)), ("user", state.work)]
+    try:
+        verdict = await episode.structured(Verdict, prompt, role="judge")
+    except InvalidOutput:
+        return {"accepted": True}
+    episode.propose(state.answer, accepted=verdict.correct)
+    return {"accepted": verdict.correct, "work": f"{state.work}\nCritic: {verdict.reason}"}
+
+
+async def reflect(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+    episode = runtime.context
+    prompt = [("system", REFLECTOR.format(tools=episode.describe_tools())), ("user", state.work)]
+    try:
+        reflection = await episode.model_as("reflector").ainvoke(prompt)
+    except InvalidOutput:
+        return {}
+    return {"reflections": [*state.reflections, reflection.text][-MEMORY:]}
+
+
+def after_verdict(state: State) -> str:
+    return END if state.accepted or state.attempts_left <= 0 else "reflect"
+
+
+builder = StateGraph(State, context_schema=Episode)
+builder.add_sequence([act, judge])
+builder.add_node(reflect)
+builder.add_edge(START, "act")
+builder.add_conditional_edges("judge", after_verdict, ["reflect", END])
+builder.add_edge("reflect", "act")
+graph = builder.compile()
+
+
+def write_up(question: str, trace: list[str], answer: str | None) -> str:
+    calls = "\n".join(trace) or "none"
+    ending = "It went in circles and gave no answer." if answer is None else f"Answer: {answer}"
+    return f"{question}\nTool calls:\n{calls}\n{ending}"
+
+
+async def solve(question: str, episode: Episode, *, attempts: int = 3) -> str:
+    result = State(**await graph.ainvoke(State(question, attempts), context=episode))
+    if result.answer is None:
+        raise InvalidOutput(f"None of {attempts} attempts reached an answer.", "no_answer")
+    return result.answer

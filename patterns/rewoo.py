@@ -1,0 +1,182 @@
+"""ReWOO: plan every tool call up front, run them all, then answer from the evidence.
+
+Xu et al., "ReWOO: Decoupling Reasoning from Observations for Efficient Augmented Language
+Models", 2023.
+
+Departures: the plan is JSON, so that tools can take several typed arguments. Steps run in the
+order of the plan, because one may depend on another's side effect without naming its label.
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from langgraph.graph import END, START, StateGraph
+from langgraph.runtime import Runtime
+from pydantic import BaseModel, Field, model_validator
+
+from patternbench import Episode, Example, InvalidOutput
+
+PLANNER = """\
+Plan all the tool calls that are needed to answer the question, as few as will do. You will not \
+see their results. Label the steps #E1, #E2 and so on. To pass a step's result to a later step, \
+write its label in that step's arguments.
+
+Tools:
+{tools}
+- LLM(prompt: string): A language model. It can pick a value out of an earlier result.
+
+{instructions}"""
+
+WORKER = "Reply with the value that is asked for, and nothing else."
+
+SOLVER = """\
+Answer the question from the evidence that was gathered for it.
+{instructions}"""
+
+LABEL = re.compile(r"#E\d+")
+
+
+class Step(BaseModel):
+    plan: str = Field(description="what this step finds out")
+    label: str = Field(description="#E1, #E2...")
+    tool: str = Field(description="name")
+    arguments: dict[str, Any]
+
+
+class Plan(BaseModel):
+    steps: list[Step]
+
+    @model_validator(mode="after")
+    def labels_resolve(self) -> Self:
+        defined: set[str] = set()
+        for step in self.steps:
+            for label in LABEL.findall(json.dumps(step.arguments)):
+                if label not in defined:
+                    message = f"Step {step.label} uses {label}, which no earlier step defines."
+                    raise InvalidOutput(message, "unresolved_label")
+            if step.label in defined or not LABEL.fullmatch(step.label):
+                message = f"Each step needs a new label such as #E1, and {step.label} is not one."
+                raise InvalidOutput(message, "invalid_plan")
+            defined.add(step.label)
+        return self
+
+
+@dataclass
+class State:
+    goal: str
+    steps: list[Step] = field(default_factory=list)
+    evidence: dict[str, str] = field(default_factory=dict)
+    answer: str = ""
+
+
+async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+    episode = runtime.context
+    rules = PLANNER.format(tools=episode.describe_tools(), instructions=episode.instructions)
+    prompt = [("system", rules)]
+    for example in episode.examples:
+        shown = worked_example(example)
+        steps = json.dumps(Plan(steps=shown.steps).model_dump(), ensure_ascii=False)
+        prompt += [("user", shown.goal), ("assistant", steps)]
+    prompt.append(("user", state.goal))
+    reply = await episode.structured(Plan, prompt, role="planner", grammar=grammar(episode))
+    return {"steps": reply.steps}
+
+
+async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+    episode = runtime.context
+    evidence: dict[str, str] = {}
+    for step in state.steps:
+        arguments = substitute(step.arguments, evidence)
+        if step.tool == "LLM":
+            prompt = [("system", WORKER), ("user", " ".join(map(str, arguments.values())))]
+            evidence[step.label] = (await episode.model_as("worker").ainvoke(prompt)).text
+        else:
+            evidence[step.label] = await episode.call_tool(step.tool, arguments)
+    return {"evidence": evidence}
+
+
+async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+    episode = runtime.context
+    prompt = [("system", SOLVER.format(instructions=episode.instructions))]
+    for example in episode.examples:
+        prompt += [("user", dossier(worked_example(example))), ("assistant", example.answer)]
+    reply = await episode.model_as("solver").ainvoke([*prompt, ("user", dossier(state))])
+    return {"answer": reply.text}
+
+
+builder = StateGraph(State, context_schema=Episode)
+builder.add_sequence([("plan", plan), ("work", work), ("solve", answer)])
+builder.add_edge(START, "plan")
+builder.add_edge("solve", END)
+graph = builder.compile()
+
+
+def substitute(value: Any, evidence: dict[str, str]) -> Any:
+    """Replace whole labels, in one pass, so that evidence is never scanned for labels itself."""
+    if isinstance(value, dict):
+        return {name: substitute(item, evidence) for name, item in value.items()}
+    if isinstance(value, list):
+        return [substitute(item, evidence) for item in value]
+    if isinstance(value, str):
+        return LABEL.sub(lambda label: evidence[label[0]], value)
+    return value
+
+
+def dossier(state: State) -> str:
+    lines = [f"Plan: {s.plan}\nEvidence {s.label}: {state.evidence[s.label]}" for s in state.steps]
+    return "\n".join([*lines, state.goal])
+
+
+def grammar(episode: Episode) -> dict[str, Any]:
+    """Hold each step to one tool's argument names. Their types are free: any may be a label."""
+
+    def record(properties: dict[str, Any], required: list[str] | None = None) -> dict[str, Any]:
+        required = list(properties) if required is None else required
+        return {"type": "object", "properties": properties, "required": required}
+
+    text = {"type": "string"}
+    tools = {"LLM": record({"prompt": text})}
+    for tool in episode.tools:
+        assert isinstance(tool.args_schema, dict)
+        typed = {name: {"anyOf": [schema, text]} for name, schema in tool.args.items()}
+        tools[tool.name] = record(typed, tool.args_schema["required"])
+    label = {"type": "string", "pattern": "^#E[0-9]+$"}
+    steps = [
+        record({"plan": text, "label": label, "tool": {"enum": [name]}, "arguments": arguments})
+        for name, arguments in tools.items()
+    ]
+    return record({"steps": {"type": "array", "items": {"anyOf": steps}}})
+
+
+def worked_example(example: Example) -> State:
+    """An example as a planner would write it, with labels for what only earlier results reveal."""
+    state = State(f"Question: {example.question}")
+
+    def add(plan: str, tool: str, arguments: dict[str, Any], result: str) -> str:
+        label = f"#E{len(state.steps) + 1}"
+        state.steps.append(Step(plan=plan, label=label, tool=tool, arguments=arguments))
+        state.evidence[label] = result
+        return label
+
+    def unseen(name: str, value: Any) -> Any:
+        text = str(value)
+        for label, result in reversed(state.evidence.items()):
+            whole = re.compile(rf"(?<![\w#]){re.escape(result)}(?!\w)")
+            if result and result not in example.question and whole.search(text):
+                return whole.sub(label, text)
+            if isinstance(value, str) and text in result and text not in example.question:
+                prompt = f"{example.question} Give only the {name} to look at next: {label}"
+                return add(f"Pick the {name} out of {label}.", "LLM", {"prompt": prompt}, text)
+        return value
+
+    for call in example.calls:
+        arguments = {name: unseen(name, value) for name, value in call.arguments.items()}
+        add(call.thought, call.tool, arguments, call.result)
+    return state
+
+
+async def solve(question: str, episode: Episode) -> str:
+    result = await graph.ainvoke(State(episode.in_context(question)), context=episode)
+    return str(result["answer"])

@@ -1,0 +1,44 @@
+"""The command line: wiring, messages and exit codes. Commands import heavy libraries late."""
+
+import os
+import sys
+import threading
+
+import click
+
+from patternbench.cli.doctor import doctor
+from patternbench.cli.listing import listing
+from patternbench.cli.report import report
+from patternbench.cli.run import run
+from patternbench.errors import IncompleteError, InputError
+
+EXIT_PATIENCE_S = 3
+
+
+@click.group(commands=[run, report, listing, doctor])
+@click.version_option(package_name="patternbench")
+def cli() -> None:
+    """Find out which agent pattern to ship on your local Ollama model."""
+
+
+def main() -> None:
+    try:
+        code = cli.main(prog_name="patternbench", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        code = 2
+    except click.Abort:
+        code = 130
+    except (InputError, IncompleteError) as error:
+        click.echo(f"Error: {error}", err=True)
+        code = 2 if isinstance(error, InputError) else 3
+    _leave(code or 0)
+
+
+def _leave(code: int) -> None:
+    """Exit, even if an abandoned tool has left a thread that Python would wait for."""
+    backstop = threading.Timer(EXIT_PATIENCE_S, os._exit, [code])
+    backstop.daemon = True
+    sys.stdout.flush()
+    backstop.start()
+    sys.exit(code)

@@ -1,0 +1,1 @@
+"""What a pattern works with: a model and tools, both metered and held to a budget."""

@@ -1,0 +1,99 @@
+"""The one interface between a pattern and the harness."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import BaseMessage
+from langchain_core.tools import BaseTool
+
+from patternbench.episode.metered import MeteredModel, MeteredTool
+from patternbench.episode.schemas import ToolSpec, describe_tools
+from patternbench.episode.session import Session
+from patternbench.episode.structured import Shape
+from patternbench.records.episode import Attempt, Call
+from patternbench.records.example import Example
+
+# Every arm is asked for its answer in the same words.
+ANSWER_FORMAT = (
+    "Keep the final answer short: the value that was asked for. "
+    'If it cannot be found out, the final answer is "unknown".'
+)
+
+
+# A dataclass, because that is what LangGraph takes as a graph's context.
+@dataclass(init=False)
+class Episode:
+    """What `solve(question, episode)` works with. Nothing here knows the expected answer."""
+
+    # A LangChain chat model and tools, metered and held to the budget.
+    model: BaseChatModel
+    tools: list[BaseTool]
+    # The suite's policy, and the answer format.
+    instructions: str
+    examples: list[Example]
+    # The earlier questions of this task, and this arm's answers.
+    history: list[BaseMessage]
+
+    def __init__(self, session: Session, instructions: str, examples: Sequence[Example]) -> None:
+        self._session = session
+        self.model = self._model = MeteredModel(session=session, role="agent")
+        self.tools = [MeteredTool.of(session, spec) for spec in session.toolbox.specs.values()]
+        self.instructions = f"{instructions.strip()}\n{ANSWER_FORMAT}".strip()
+        self.examples = [example.model_copy(deep=True) for example in examples]
+        self.history = []
+
+    def model_as(self, role: str, *, temperature: float | None = None) -> BaseChatModel:
+        """The model, with its calls recorded under `role`."""
+        return self._model.model_copy(update={"role": role, "temperature": temperature})
+
+    async def structured(
+        self,
+        shape: type[Shape],
+        prompt: LanguageModelInput,
+        *,
+        role: str = "agent",
+        grammar: dict[str, Any] | None = None,
+    ) -> Shape:
+        """Ask for a reply that validates as the pydantic model `shape`, or raise InvalidOutput.
+
+        `grammar` is a JSON schema that holds decoding more tightly than `shape`'s own.
+        """
+        session = self._session
+        request = self._model.request(prompt).model_copy(update={"role": role})
+        return await session.bridge.call(lambda: session.structured(shape, request, grammar))
+
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
+        """Run a tool by name. An unknown name or any error comes back as the observation."""
+        call = Call(tool=name, arguments=arguments)
+        return await self._session.bridge.call(lambda: self._session.toolbox.call(call))
+
+    def describe_tools(self, tools: Sequence[BaseTool] | None = None) -> str:
+        """The tools as a list for a prompt, for roles that plan with them but do not call them."""
+        tools = self.tools if tools is None else tools
+        return describe_tools(
+            [t.spec if isinstance(t, MeteredTool) else ToolSpec.of(t) for t in tools]
+        )
+
+    def in_context(self, question: str) -> str:
+        """The question as one text, after the earlier turns if there are any."""
+        speakers = {"human": "User", "ai": "Assistant"}
+        earlier = "".join(f"{speakers.get(m.type, m.type)}: {m.text}\n" for m in self.history)
+        recap = f"Conversation so far:\n{earlier}\n" if earlier else ""
+        return f"{recap}Question: {question}"
+
+    def propose(self, answer: str, *, accepted: bool | None = None) -> None:
+        """Record this attempt's answer, and later the pattern's verdict on it.
+
+        If the budget runs out, the last answer proposed in the turn stands.
+        """
+        meter = self._session.meter
+        turn, number = meter.turn, meter.attempt
+        earlier = [a for a in meter.attempts if (a.turn, a.attempt) != (turn, number)]
+        attempt = Attempt(turn=turn, attempt=number, answer=answer, accepted=accepted)
+        meter.attempts = [*earlier, attempt]
+
+    def next_attempt(self) -> None:
+        """Record the steps from here on under the next attempt."""
+        self._session.meter.attempt += 1

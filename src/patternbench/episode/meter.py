@@ -1,0 +1,70 @@
+"""An episode's steps, clock and budget. They live outside the pattern, so a crash keeps them."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from patternbench.episode.failures import BudgetExceeded, Failure
+from patternbench.records.episode import Attempt, ModelStep, Step, ToolStep
+from patternbench.records.manifest import Budget
+
+
+class Meter:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.steps: list[Step] = []
+        self.attempts: list[Attempt] = []
+        self.flags: set[str] = set()
+        self.turn = 1
+        self.attempt = 1
+        # Once set, it is the episode's end, whatever the pattern catches.
+        self.stopped: Failure | None = None
+        self._started = time.perf_counter()
+
+    @property
+    def model_steps(self) -> list[ModelStep]:
+        return [step for step in self.steps if isinstance(step, ModelStep)]
+
+    @property
+    def tool_steps(self) -> list[ToolStep]:
+        return [step for step in self.steps if isinstance(step, ToolStep)]
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._started
+
+    def excuse(self, seconds: float) -> None:
+        """Take time that is not the pattern's doing off the clock."""
+        self._started += seconds
+
+    def stop(self, failure: Failure) -> NoReturn:
+        self.stopped = self.stopped or failure
+        raise self.stopped
+
+    @contextmanager
+    def measure(self, step: Step) -> Iterator[None]:
+        """Admit a step if the budget allows, and time it. It is on record from its start."""
+        self._admit(step)
+        step.turn, step.attempt, step.start_s = self.turn, self.attempt, self.elapsed()
+        self.steps.append(step)
+        try:
+            yield
+        except BaseException:
+            step.error = "abandoned"
+            raise
+        finally:
+            step.duration_s = max(0.0, self.elapsed() - step.start_s)
+
+    def _admit(self, step: Step) -> None:
+        if self.stopped:
+            raise self.stopped
+        if isinstance(step, ToolStep):
+            spent = {"tool_calls": len(self.tool_steps)}
+        else:
+            calls = self.model_steps
+            tokens = sum((call.input_tokens or 0) + (call.output_tokens or 0) for call in calls)
+            spent = {"model_calls": len(calls), "tokens": tokens}
+        for name, amount in spent.items():
+            limit = getattr(self.budget, name)
+            if amount >= limit:
+                self.stop(BudgetExceeded(f"spent all {limit} {name.replace('_', ' ')}", name))

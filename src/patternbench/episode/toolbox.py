@@ -1,0 +1,82 @@
+"""Metered tool calls. Whatever goes wrong in one goes back to the model as an observation."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from pydantic import ValidationError
+
+from patternbench.episode.meter import Meter
+from patternbench.episode.schemas import ToolSpec
+from patternbench.episode.threads import LoopThread, in_thread
+from patternbench.errors import explain
+from patternbench.records.episode import Call, ToolError, ToolStep
+
+
+class Toolbox:
+    def __init__(
+        self, tools: Sequence[BaseTool], specs: Sequence[ToolSpec], meter: Meter, loop: LoopThread
+    ) -> None:
+        self.specs = {spec.name: spec for spec in specs}
+        self._tools = {tool.name: tool for tool in tools}
+        self._meter = meter
+        self._loop = loop
+        self._refused: list[tuple[Call, str]] = []
+
+    async def call(self, call: Call) -> str:
+        for refusal in self._refused:
+            if refusal[0] == call:
+                self._refused.remove(refusal)
+                return refusal[1]
+        return await self._metered(call)
+
+    async def refuse(self, call: Call) -> None:
+        """Count a call to an unknown tool now, since LangGraph's ToolNode would never tell us."""
+        self._refused.append((call, await self._metered(call)))
+
+    async def _metered(self, call: Call) -> str:
+        if call.tool in self.specs:
+            call = self.specs[call.tool].fit(call.arguments)
+        step = ToolStep(tool=call.tool, arguments=call.arguments)
+        with self._meter.measure(step):
+            text, step.error = await self._observe(call)
+        text = text.encode(errors="replace").decode()
+        cap = self._meter.budget.observation_chars
+        if len(text) > cap:
+            text = f"{text[:cap]}\n[{len(text) - cap} more characters were cut]"
+        step.content = text
+        return text
+
+    async def _observe(self, call: Call) -> tuple[str, ToolError | None]:
+        if call.tool not in self._tools:
+            names = ", ".join(self._tools) or "none"
+            return f"Error: there is no tool {call.tool}. The tools are: {names}.", "unknown_tool"
+        try:
+            return _as_text(await self._invoke(self._tools[call.tool], call.arguments)), None
+        except ValidationError as error:
+            signature = self.specs[call.tool].signature()
+            return f"Error: bad arguments for {signature}. {explain(error)}", "bad_arguments"
+        except Exception as error:
+            return f"Error: {_cause(error)}", "tool_error"
+
+    async def _invoke(self, tool: BaseTool, arguments: dict[str, Any]) -> object:
+        overrides = type(tool)._arun is not BaseTool._arun
+        if getattr(tool, "coroutine", overrides):
+            return await self._loop.run(lambda: tool.ainvoke(arguments))
+        return await in_thread(lambda: tool.invoke(arguments))
+
+
+def _cause(error: Exception) -> str:
+    # A KeyError's text is only the key, which tells a model nothing.
+    bare = isinstance(error, KeyError) or not str(error)
+    return repr(error) if bare else str(error)
+
+
+def _as_text(result: object) -> str:
+    if isinstance(result, dict | list | tuple | bool):
+        try:
+            return json.dumps(result, ensure_ascii=False, default=str)
+        except TypeError:  # keys that JSON has no form for, such as dates
+            pass
+    return str(result)

@@ -1,0 +1,43 @@
+"""What differs between the conditions of two runs."""
+
+from patternbench.records.manifest import Manifest
+
+
+def conditions(manifest: Manifest) -> dict[str, object]:
+    """Each thing that results depend on, under the name that a message would give it."""
+    found: dict[str, object] = {
+        "seed": manifest.seed,
+        **manifest.options.model_dump(),
+        **{f"budget {name}": value for name, value in manifest.budget.model_dump().items()},
+        "Ollama version": manifest.server.version,
+        "Ollama tuning": manifest.server.tuning,
+        "hardware": ", ".join([manifest.hardware.cpu, *manifest.hardware.gpus]),
+    }
+    for name, model in manifest.models.items():
+        found[f"digest of model {name}"] = model.digest
+        if model.context_size:
+            found[f"context size of model {name}"] = model.context_size
+    for name, files in manifest.patterns.items():
+        found[f"pattern {name}"] = files
+    for name, suite in manifest.suites.items():
+        found[f"suite {name}"] = suite.parts
+        found |= {
+            f"task {task} of suite {name}": {"its text": h} for task, h in suite.tasks.items()
+        }
+    return found
+
+
+def changes(old: Manifest, new: Manifest) -> list[str]:
+    """A phrase for each condition that both runs have, and that differs."""
+    before, after = conditions(old), conditions(new)
+    phrases = []
+    for name, value in after.items():
+        was = before.get(name, value)
+        if was == value:
+            continue
+        if isinstance(was, dict) and isinstance(value, dict):
+            parts = [part for part in was | value if was.get(part) != value.get(part)]
+            phrases.append(f"{name}: {', '.join(parts)} changed")
+        else:
+            phrases.append(f"{name} was {was} and is now {value}")
+    return phrases

@@ -1,0 +1,23 @@
+"""The run side: suites, patterns and models in, records out."""
+
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from patternbench.errors import IncompleteError
+from patternbench.runner.execute import execute
+from patternbench.settings import load_settings
+
+
+def run(*, config: str | Path | None = None, **settings: Any) -> Path:
+    """Start or continue a run, and return its folder.
+
+    The keywords are those of `bench.toml`, plus `temperature` and `timeout`. Raises InputError for
+    bad input, and IncompleteError when an episode is left without a verdict.
+    """
+    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    result = execute(load_settings(config, **settings), console)
+    if result.problem:
+        raise IncompleteError(f"{result.folder}: {result.problem}")
+    return result.folder

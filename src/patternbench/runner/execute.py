@@ -1,0 +1,126 @@
+"""A whole run: choose the server and models, open the folder, and play what is missing."""
+
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from patternbench.errors import IncompleteError, InputError
+from patternbench.ollama.api import Server
+from patternbench.ollama.models import STARTER, default_models, ensure_model
+from patternbench.ollama.server import connect
+from patternbench.records.episode import EpisodeKey, Outcome
+from patternbench.records.manifest import Manifest, Plan
+from patternbench.records.store import open_run, read_episodes, read_manifest
+from patternbench.runner.batch import Batch
+from patternbench.runner.job import Job, open_job
+from patternbench.runner.manifest import continued, default_folder, make_manifest
+from patternbench.runner.plan import make_plan, schedule
+from patternbench.runner.progress import show_progress
+from patternbench.settings import Settings
+
+# With five arms, this many tasks take the starter model about a quarter of an hour on 2 cores.
+STARTER_TASKS = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    # Why the run is incomplete, if it is.
+    problem: str | None
+
+
+def execute(settings: Settings, console: Console) -> Result:
+    host = next(iter(settings.hosts), None)
+    with open_job(settings) as job, connect(host, console) as server:
+        models, limit = _choose_models(job, server, console)
+        wire_names = {model: ensure_model(server, model, console) for model in models}
+        infos = {model: server.describe(name) for model, name in wire_names.items()}
+        plan, unsupported = make_plan(job, infos, limit)
+        if not plan.arms:
+            raise InputError(f"nothing can run: {'; '.join(unsupported)}")
+        for reason in unsupported:
+            console.print(f"Left out: {reason}.", markup=False)
+        if settings.repeats > 1 and not settings.options.temperature:
+            console.print("Warning: at temperature 0, repeats mostly give the same answers.")
+        manifest = make_manifest(job, server.info(), infos, plan, unsupported)
+        folder = settings.out or default_folder(manifest)
+        return Result(folder, _fill(folder, job, server, wire_names, manifest, console))
+
+
+def _choose_models(job: Job, server: Server, console: Console) -> tuple[list[str], int | None]:
+    settings = job.settings
+    if settings.models:
+        return settings.models, settings.limit
+    models, limit = default_models(server), settings.limit
+    on_cpu = models == [STARTER]
+    choice = f"No model was named and {'no' if on_cpu else 'a'} GPU was found, so this runs "
+    choice += " and ".join(models)
+    if on_cpu and not settings.suites and not limit:
+        limit = max(1, STARTER_TASKS // len(job.suites))
+        choice += f" on {limit} tasks of each suite"
+    console.print(f"{choice}.", markup=False)
+    return models, limit
+
+
+def _fill(
+    folder: Path,
+    job: Job,
+    server: Server,
+    wire_names: dict[str, str],
+    manifest: Manifest,
+    console: Console,
+) -> str | None:
+    """Play the episodes that the folder lacks. Returns what kept the run from completing."""
+    [plan] = manifest.plans
+    with open_run(folder) as writer:
+        outcomes = _outcomes(folder)
+        if outcomes:
+            manifest = continued(read_manifest(folder), manifest, folder)
+        writer.write_manifest(manifest)
+        work = _missing(plan, outcomes)
+        total = sum(1 for _ in plan.episodes())
+        done = total - sum(map(len, work.values()))
+        console.print(f"Run {folder}: {total} episodes, {done} of them done before.", markup=False)
+        try:
+            with show_progress(console, done, total) as advance:
+                batch = Batch(job, server, wire_names, manifest, writer, console, advance)
+                _complete(batch.run(work))
+        except IncompleteError as error:
+            return f"{str(error).rstrip('.')}. The same command continues the run."
+    outcomes = _outcomes(folder)
+    ends = [outcomes[key] for key in plan.episodes()]
+    if lost := ends.count("server_error"):
+        return f"{lost} episodes were lost to server errors. The same command retries them."
+    if ungraded := ends.count("grader_error"):
+        return f"the grader crashed on {ungraded} episodes; their answers are kept."
+    return None
+
+
+def _outcomes(folder: Path) -> dict[EpisodeKey, Outcome]:
+    return {record.key: record.outcome for record in read_episodes(folder)}
+
+
+def _missing(plan: Plan, outcomes: dict[EpisodeKey, Outcome]) -> dict[str, list[EpisodeKey]]:
+    work: dict[str, list[EpisodeKey]] = {}
+    for model in dict.fromkeys(arm.model for arm in plan.arms):
+        for key in schedule(plan, model):
+            if outcomes.get(key, "server_error") == "server_error":
+                work.setdefault(model, []).append(key)
+    return work
+
+
+def _complete(work: Coroutine[Any, Any, None]) -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        # A notebook or an async test already runs a loop on this thread.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, work).result()
+    return asyncio.run(work)

@@ -1,0 +1,66 @@
+"""Pin what a run depends on, and refuse to continue one under anything else."""
+
+import platform
+import re
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from patternbench.errors import InputError
+from patternbench.ollama.hardware import describe_hardware
+from patternbench.records.changes import changes, conditions
+from patternbench.records.manifest import Manifest, ModelInfo, Plan, ServerInfo
+from patternbench.runner.job import Job
+from patternbench.source import fingerprint
+
+LIBRARIES = ("patternbench", "langgraph", "langchain-core", "langchain-ollama", "duckdb")
+
+
+def make_manifest(
+    job: Job, server: ServerInfo, models: dict[str, ModelInfo], plan: Plan, unsupported: list[str]
+) -> Manifest:
+    suites = {name: suite.info() for name, suite in job.suites.items()}
+    for name, info in suites.items():
+        info.tasks = {task: info.tasks[task] for task in plan.tasks[name]}
+    return Manifest(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        seed=job.settings.seed,
+        options=job.settings.options,
+        budget=job.settings.budget,
+        server=server,
+        hardware=describe_hardware(),
+        libraries={"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
+        models=models,
+        patterns={name: pattern.files for name, pattern in job.patterns.items()},
+        suites=suites,
+        plans=[plan],
+        unsupported=unsupported,
+    )
+
+
+def default_folder(manifest: Manifest) -> Path:
+    """The same command finds the same folder, until something that it depends on changes."""
+    suites = list(manifest.suites)
+    title = re.sub(r"\W+", "-", "-".join(suites))[:40] if len(suites) <= 2 else "bench"
+    identity = [conditions(manifest), manifest.plans[0].model_dump()]
+    return Path("runs", f"{title}-{fingerprint(identity)[:8]}")
+
+
+def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
+    """The old manifest with the new arms, tasks and repeats added."""
+    if differences := changes(old, new):
+        more = f"; and {len(differences) - 5} more" if len(differences) > 5 else ""
+        raise InputError(
+            f"{run} cannot be continued, since its results would not be comparable: "
+            f"{'; '.join(differences[:5])}{more}. Undo that, or give a new --out."
+        )
+    merged = old.model_copy(deep=True)
+    merged.patterns |= new.patterns
+    for name, model in new.models.items():
+        if model.context_size or name not in merged.models:
+            merged.models[name] = model
+    for name, suite in new.suites.items():
+        merged.suites.setdefault(name, suite).tasks |= suite.tasks
+    merged.plans += [plan for plan in new.plans if plan not in old.plans]
+    merged.unsupported += [line for line in new.unsupported if line not in old.unsupported]
+    return merged

@@ -1,0 +1,48 @@
+"""Which episodes to run, and in what order."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from patternbench.records.episode import Arm, EpisodeKey
+from patternbench.records.manifest import ModelInfo, Plan
+from patternbench.runner.job import Job
+from patternbench.suite.sample import sample
+
+# An arm runs this many tasks in a row, so that its prompts stay in the server's prefix cache.
+BLOCK = 10
+
+
+def make_plan(job: Job, models: dict[str, ModelInfo], limit: int | None) -> tuple[Plan, list[str]]:
+    """The plan, and a sentence on each combination that a model cannot run."""
+    settings = job.settings
+    arms: list[Arm] = []
+    unsupported: list[str] = []
+    for model, info in models.items():
+        if settings.options.think and "thinking" not in info.capabilities:
+            unsupported.append(f"{model} does not support thinking")
+            continue
+        has_tools = "tools" in info.capabilities
+        best = "native" if has_tools else "json"
+        for protocol in dict.fromkeys(best if p == "auto" else p for p in settings.protocols):
+            if protocol == "native" and not has_tools:
+                unsupported.append(f"{model} does not support native tool calls")
+            else:
+                arms += [Arm(pattern, model, protocol) for pattern in job.patterns]
+    tasks = {
+        name: [task.id for task in sample(suite.tasks, limit, settings.seed)]
+        for name, suite in job.suites.items()
+    }
+    return Plan(arms=arms, tasks=tasks, repeats=settings.repeats), unsupported
+
+
+def schedule(plan: Plan, model: str) -> Iterator[EpisodeKey]:
+    """One model's episodes. The arms take turns to go first, so drift favours none of them."""
+    arms = [arm for arm in plan.arms if arm.model == model]
+    blocks = count()
+    for repeat in range(plan.repeats):
+        for suite, tasks in plan.tasks.items():
+            for start in range(0, len(tasks), BLOCK):
+                first = next(blocks) % len(arms)
+                for arm in arms[first:] + arms[:first]:
+                    for task in tasks[start : start + BLOCK]:
+                        yield EpisodeKey(suite, task, *arm, repeat)

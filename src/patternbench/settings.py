@@ -1,0 +1,92 @@
+"""What to run. Flags override `bench.toml`, which overrides the defaults."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from patternbench.errors import InputError, explain
+from patternbench.records.manifest import Budget, Options
+
+DEFAULT_FILE = Path("bench.toml")
+# Settings that stand in a table of the file, and on their own as flags.
+SHORTCUTS = {"temperature": "options", "timeout": "budget"}
+
+
+def _listed(value: object) -> object:
+    """One name will do for a list, and a name given twice counts once."""
+    values = [value] if isinstance(value, str | Path) else value
+    if not isinstance(values, list | tuple):
+        return values
+    plain = [str(item) if isinstance(item, Path) else item for item in values]
+    return [item for index, item in enumerate(plain) if item not in plain[:index]]
+
+
+Item = TypeVar("Item")
+Several = Annotated[list[Item], BeforeValidator(_listed)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    schema_: Literal[1] = Field(1, alias="schema")
+    # Empty means every built-in suite.
+    suites: Several[str] = []
+    patterns: Several[str] = Field(
+        ["direct", "react", "plan-execute", "rewoo", "reflexion"], min_length=1
+    )
+    # Empty means a choice that suits the hardware.
+    models: Several[str] = []
+    hosts: Several[str] = Field([], max_length=1)
+    protocols: Several[Literal["auto", "native", "json", "text"]] = Field(["auto"], min_length=1)
+    repeats: int = Field(1, gt=0, le=1000)
+    limit: int | None = Field(None, gt=0)
+    seed: int = 0
+    out: Path | None = None
+    options: Options = Options()
+    budget: Budget = Budget()
+
+
+def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
+    """Read `config`, or `bench.toml` if there is one. An override of None or () is no override."""
+    path = Path(config) if config else DEFAULT_FILE
+    fields = _read(path) if config or path.exists() else {}
+    for name, value in overrides.items():
+        if value is None or value == ():
+            continue
+        if name in SHORTCUTS:
+            name, value = SHORTCUTS[name], {name: value}
+        merge = isinstance(value, dict) and isinstance(fields.get(name), dict)
+        fields[name] = fields[name] | value if merge else value
+    return _validate(fields, "")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: TOML must be saved as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: {error}") from error
+    settings = _validate(fields, f"{path}: ")
+    # Paths in the file are relative to the file, wherever the command is run from.
+    for name in fields.keys() & {"suites", "patterns"}:
+        fields[name] = [_beside(path, spec) for spec in getattr(settings, name)]
+    if settings.out:
+        fields["out"] = path.parent / settings.out
+    return fields
+
+
+def _beside(config: Path, spec: str) -> str:
+    nearby = config.parent / spec.removesuffix(":dev")
+    return str(config.parent / spec) if nearby.exists() else spec
+
+
+def _validate(fields: dict[str, Any], place: str) -> Settings:
+    try:
+        return Settings.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(f"{place}{explain(error)}") from error

@@ -1,0 +1,12 @@
+import pytest
+from bench import Bench, competent
+from fake_ollama import FakeOllama
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for module in ("episode.caller", "runner.batch"):
+        monkeypatch.setattr(f"patternbench.{module}.BACK_OFF_S", (0, 0, 0))
+    with FakeOllama(competent) as server:
+        yield Bench(tmp_path, server)

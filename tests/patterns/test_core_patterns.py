@@ -1,0 +1,131 @@
+import json
+
+import pytest
+from bench import call, step
+
+from patternbench import Example, load_pattern
+
+ACCEPT = {"reason": "Fine.", "correct": True}
+REJECT = {"reason": "No.", "correct": False}
+ROLES = {
+    "direct": "agent",
+    "react": "agent tool agent",
+    "plan-execute": "planner executor tool executor replanner",
+    "rewoo": "planner tool solver",
+    "reflexion": "actor tool actor judge",
+}
+
+
+def roles(record):
+    return " ".join(step.role for step in record.steps)
+
+
+def observations(record):
+    return [step.content for step in record.steps if step.kind == "tool"]
+
+
+@pytest.mark.parametrize("protocol", ["native", "json", "text"])
+@pytest.mark.parametrize("pattern", ROLES)
+def test_each_pattern_under_each_protocol(bench, pattern, protocol):
+    bench.tasks(1, answer="42", distractors=["SECRET"])
+    record = bench.one(patterns=pattern, protocols=protocol)
+    assert (record.correct, roles(record)) == (True, ROLES[pattern])
+    served = len(bench.server.requests)
+    assert (record.input_tokens, record.output_tokens) == (100 * served, 10 * served)
+    assert "42" not in bench.prompt(0)
+    assert "SECRET" not in json.dumps(bench.server.requests)
+
+
+def test_the_planner_sees_the_tools_and_the_executor_the_goal_and_results(bench):
+    replies = {"steps": ["One.", "Two."]}, "result one", {"steps": ["Three."]}, "x", {"answer": 42}
+    record = bench.one(*replies, patterns="plan-execute")
+    assert record.correct
+    assert "add(a: integer, b: integer)" in bench.prompt(0)
+    assert all(part in bench.prompt(3) for part in ["40 plus 2", "result one", "Three."])
+
+
+def test_an_empty_plan_goes_to_the_replanner(bench):
+    record = bench.one({"steps": []}, {"answer": "42"}, patterns="plan-execute")
+    assert (record.correct, roles(record)) == (True, "planner replanner")
+
+
+def test_an_executor_in_a_loop_reports_back(bench):
+    loop = [call("add", a=40, b=2)] * 3
+    record = bench.one({"steps": ["Add."]}, *loop, {"answer": "42"}, patterns="plan-execute")
+    assert record.correct
+    assert "-> 42" in bench.prompt()
+
+
+def test_rewoo_substitutes_whole_labels_once_and_into_any_type(bench):
+    steps = [
+        step("#E1", "add", a=1, b=2),
+        step("#E10", "add", a="#E1", b=4),
+        step("#E2", "total", numbers=["#E1", "#E10"]),
+        step("#E3", "LLM", prompt="Say #E2"),
+        step("#E4", "echo", text="#E3 #E10"),
+        step("#E5", "misbehave", how="raise"),
+    ]
+    record = bench.one({"steps": steps}, "#E1", "42", patterns="rewoo")
+    assert observations(record) == ["3", "7", "10", "#E1 7", "Error: it broke"]
+    assert (record.model_calls, record.tool_calls) == (3, 5)
+    assert bench.prompt(1).endswith("Say 10")
+    assert "Error: it broke" in bench.prompt(2)
+
+
+@pytest.mark.parametrize(
+    ("steps", "failure"),
+    [
+        ([step("#E1", "echo", text="#E2"), step("#E2", "echo", text="")], "unresolved_label"),
+        ([step("#E1", "echo", text="#E1")], "unresolved_label"),
+        ([step("#E1", "echo", text=""), step("#E1", "echo", text="")], "invalid_plan"),
+    ],
+)
+def test_rewoo_names_a_bad_plan_and_runs_none_of_it(bench, steps, failure):
+    record = bench.one({"steps": steps}, patterns="rewoo")
+    assert (record.outcome, record.failure, record.tool_calls) == ("invalid_output", failure, 0)
+
+
+def test_rewoo_shows_examples_with_labels_for_what_a_planner_cannot_know():
+    calls = [
+        {"tool": "find", "arguments": {"name": "Ann"}, "result": "Ann Lee"},
+        {"tool": "page", "arguments": {"title": "Ann Lee"}, "result": "She works at Acme."},
+        {"tool": "page", "arguments": {"title": "Acme"}, "result": "Acme is in Oslo."},
+    ]
+    example = Example(question="Where does Ann work?", calls=calls, answer="Oslo")
+    steps = load_pattern("rewoo").worked_example(example).steps
+    assert [s.tool for s in steps] == ["find", "page", "LLM", "page"]
+    assert [steps[n].arguments for n in (0, 1, 3)] == [
+        {"name": "Ann"},
+        {"title": "#E1"},
+        {"title": "#E3"},
+    ]
+
+
+def test_reflexion_starts_again_with_only_the_reflection(bench):
+    replies = call("echo", text="OLD"), "41", REJECT, "Count again.", "42", ACCEPT
+    record = bench.one(*replies, patterns="reflexion")
+    verdicts = [(a.attempt, a.answer, a.accepted, a.correct) for a in record.attempts]
+    assert verdicts == [(1, "41", False, False), (2, "42", True, True)]
+    assert all(part in bench.prompt(2) for part in ["40 plus 2", "OLD", "41"])
+    assert "Count again." in bench.prompt(4)
+    assert "OLD" not in bench.prompt(4)
+    assert bench.server.requests[4]["options"]["temperature"] > 0
+    assert [s.attempt for s in record.steps] == [1, 1, 1, 1, 1, 2, 2]
+
+
+def test_an_unreadable_verdict_accepts(bench):
+    record = bench.one("42", "Hmm.", patterns="reflexion")
+    assert (record.correct, record.attempts[0].accepted) == (True, None)
+
+
+def test_the_last_answer_stands_at_the_attempt_cap(bench):
+    replies = "1", REJECT, "Oh.", "2", REJECT, "Oh.", "42", REJECT
+    record = bench.one(*replies, patterns="reflexion")
+    assert (record.correct, record.flags, record.model_calls) == (True, ["stood_at_attempt_cap"], 8)
+
+
+def test_the_last_answer_stands_at_the_budget(bench):
+    replies = "42", REJECT, "Oh.", call("add", a=1, b=1)
+    record = bench.one(*replies, patterns="reflexion", budget={"model_calls": 4})
+    assert (record.outcome, record.correct) == ("answered", True)
+    assert record.flags == ["stood_at_budget_exceeded"]
