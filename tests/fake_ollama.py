@@ -119,7 +119,7 @@ class FakeOllama:
             "model": name,
             "size": 1000,
             "digest": hashlib.sha256(name.encode()).hexdigest(),
-            "details": {"parameter_size": "1B", "quantization_level": "Q8_0"},
+            "details": {"family": "llama", "parameter_size": "1B", "quantization_level": "Q8_0"},
         }
 
     def _process(self, name):

@@ -10,7 +10,7 @@ def test_a_model_is_described_under_any_of_its_spellings():
         server = Server(fake.url)
         info = server.describe("fake")
         assert info == server.describe("Fake:latest") == server.describe("library/fake")
-        assert (len(info.digest), info.quantization) == (64, "Q8_0")
+        assert (len(info.digest), info.family, info.quantization) == (64, "llama", "Q8_0")
         assert info.capabilities == ["completion", "tools"]
         with pytest.raises(InputError, match="no model 'fake:7b'"):
             server.describe("fake:7b")

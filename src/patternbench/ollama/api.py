@@ -67,6 +67,7 @@ class Server:
         details = shown.get("details") or entry.get("details") or {}
         return ModelInfo(
             digest=entry["digest"],
+            family=details.get("family") or None,
             quantization=details.get("quantization_level") or None,
             parameters=details.get("parameter_size") or None,
             capabilities=shown.get("capabilities") or [],
