@@ -16,7 +16,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
-from patternbench import Episode, load_pattern
+from patternbench import Episode, InvalidOutput, load_pattern
 
 react = load_pattern("react")
 
@@ -33,8 +33,6 @@ An assistant is carrying out a plan to answer a question. It has these tools:
 
 If the results so far hold the answer, give it. If not, list only the steps that are still to do.
 {instructions}"""
-
-PATIENCE = 3
 
 Step = Annotated[str, Field(description="step")]
 
@@ -76,8 +74,11 @@ async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 async def execute(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     step, *rest = state.steps
     task = HumanMessage(f"{progress(state.goal, state.done, [])}\nDo only this step now: {step}")
-    result = await react.attempt([task], runtime.context, role="executor", patience=PATIENCE)
-    outcome = result.answer or f"Not finished. {result.trace[-1]}"
+    try:
+        result = await react.attempt([task], runtime.context, role="executor")
+        outcome = result.answer or f"Not finished. {result.trace[-1]}"
+    except InvalidOutput:
+        outcome = "Failed."
     return {"steps": rest, "done": [*state.done, (step, outcome)]}
 
 

@@ -2,8 +2,8 @@
 
 Yao et al., "ReAct: Synergizing Reasoning and Acting in Language Models", ICLR 2023.
 
-Departures: the episode's budget ends a run, in place of the paper's seven steps. Tools take typed
-arguments, and under the native protocol a thought is optional.
+Departures: in place of the paper's seven steps, a run ends when the budget is spent or when it goes
+in circles. Tools take typed arguments, and under the native protocol a thought is optional.
 """
 
 import json
@@ -16,12 +16,15 @@ from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
-from patternbench import Episode
+from patternbench import Episode, InvalidOutput
 
 PROMPT = """\
 Answer the user's question. Get every fact from the tools, one step at a time, and never guess. \
 As soon as the tool results hold the answer, give it.
 {instructions}"""
+
+# The same call with the same result this often is a loop.
+PATIENCE = 3
 
 
 @dataclass
@@ -29,6 +32,8 @@ class State:
     messages: list[BaseMessage]
     # Each call with its observation, as a line of text for patterns that build on this one.
     trace: list[str] = field(default_factory=list)
+    # How many rounds of calls each line has stood in.
+    rounds: Counter[str] = field(default_factory=Counter)
     answer: str | None = None
 
 
@@ -36,7 +41,6 @@ class State:
 class Agent:
     episode: Episode
     model: Runnable[Any, AIMessage]
-    patience: int | None
 
 
 async def think(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
@@ -46,23 +50,22 @@ async def think(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
 
 
 async def act(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
-    messages, trace = list(state.messages), list(state.trace)
+    messages, lines = list(state.messages), []
     assert isinstance(messages[-1], AIMessage)
     for call in messages[-1].tool_calls:
         observation = await runtime.context.episode.call_tool(call["name"], call["args"])
         messages.append(ToolMessage(observation, tool_call_id=call["id"]))
-        trace.append(trace_line(call["name"], call["args"], observation))
-    return {"messages": messages, "trace": trace}
+        lines.append(trace_line(call["name"], call["args"], observation))
+    rounds = state.rounds + Counter(set(lines))
+    return {"messages": messages, "trace": state.trace + lines, "rounds": rounds}
 
 
 def after_thought(state: State) -> str:
     return "act" if state.answer is None else END
 
 
-def after_action(state: State, runtime: Runtime[Agent]) -> str:
-    patience = runtime.context.patience
-    stuck = patience is not None and max(Counter(state.trace).values()) >= patience
-    return END if stuck else "think"
+def after_action(state: State) -> str:
+    return END if max(state.rounds.values()) >= PATIENCE else "think"
 
 
 builder = StateGraph(State, context_schema=Agent)
@@ -97,15 +100,15 @@ async def attempt(
     *,
     role: str = "agent",
     temperature: float | None = None,
-    patience: int | None = None,
 ) -> State:
-    """Run the loop once. It gives up, with no answer, at `patience` equal calls and results."""
+    """Run the loop once. The answer is None if it went in circles."""
     model = episode.model_as(role, temperature=temperature).bind_tools(episode.tools)
     start = State([*opening(episode), *messages])
-    return State(**await graph.ainvoke(start, context=Agent(episode, model, patience)))
+    return State(**await graph.ainvoke(start, context=Agent(episode, model)))
 
 
 async def solve(question: str, episode: Episode) -> str:
     result = await attempt([*episode.history, HumanMessage(question)], episode)
-    assert result.answer is not None
+    if result.answer is None:
+        raise InvalidOutput(f"The same call got the same result {PATIENCE} times.", "loop")
     return result.answer

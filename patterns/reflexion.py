@@ -30,7 +30,6 @@ you will do differently. Do not answer the question. Your tools are:
 {tools}"""
 
 MEMORY = 3
-PATIENCE = 3
 RETRY_TEMPERATURE = 0.7
 
 
@@ -65,7 +64,6 @@ async def act(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
             episode,
             role="actor",
             temperature=RETRY_TEMPERATURE if state.retrying else None,
-            patience=PATIENCE,
         )
     except InvalidOutput as problem:
         return update | {"work": f"{episode.in_context(state.question)}\nFailed: {problem}"}

@@ -90,8 +90,7 @@ async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     for step in state.steps:
         arguments = substitute(step.arguments, evidence)
         if step.tool == "LLM":
-            prompt = [("system", WORKER), ("user", " ".join(map(str, arguments.values())))]
-            evidence[step.label] = (await episode.model_as("worker").ainvoke(prompt)).text
+            evidence[step.label] = await ask_model(episode, " ".join(map(str, arguments.values())))
         else:
             evidence[step.label] = await episode.call_tool(step.tool, arguments)
     return {"evidence": evidence}
@@ -111,6 +110,14 @@ builder.add_sequence([("plan", plan), ("work", work), ("solve", answer)])
 builder.add_edge(START, "plan")
 builder.add_edge("solve", END)
 graph = builder.compile()
+
+
+async def ask_model(episode: Episode, prompt: str) -> str:
+    try:
+        reply = await episode.model_as("worker").ainvoke([("system", WORKER), ("user", prompt)])
+    except InvalidOutput:
+        return "Error: the model gave no usable reply."
+    return reply.text
 
 
 def substitute(value: Any, evidence: dict[str, str]) -> Any:

@@ -37,6 +37,9 @@ def load_source(path: Path) -> Source:
     module.__file__ = str(path)
     # Dataclasses, pydantic and LangGraph resolve type hints through sys.modules.
     sys.modules[module.__name__] = module
+    # As for a script, modules beside the file can be imported, but they shadow no installed one.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
     try:
         exec(compile(code, path, "exec"), module.__dict__)
     except InputError:

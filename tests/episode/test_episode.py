@@ -55,7 +55,7 @@ def test_a_long_observation_is_cut(bench):
     [({"model_calls": 3}, 3, 3), ({"tool_calls": 1}, 2, 1), ({"tokens": 200}, 2, 2)],
 )
 def test_a_spent_budget_ends_the_episode_with_its_cost(bench, budget, model_calls, tool_calls):
-    record = bench.one(call("add", a=1, b=1), budget=budget)
+    record = bench.one(*(call("add", a=n, b=1) for n in range(9)), budget=budget)
     assert (record.outcome, [record.failure]) == ("budget_exceeded", list(budget))
     assert (record.model_calls, record.tool_calls) == (model_calls, tool_calls)
     assert (record.answer, record.correct, record.output_tokens) == (None, False, 10 * model_calls)
@@ -156,3 +156,64 @@ def test_a_grader_crash_loses_no_answer(bench, monkeypatch):
     record = bench.one()
     assert (record.outcome, record.answer, record.correct) == ("grader_error", "42", None)
     assert "grader crashed" in bench.result.problem
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        "model.with_structured_output(Sum).invoke(question)['value']",
+        "model.with_structured_output(Sum, include_raw=True).invoke(question)['parsed']['value']",
+        "json.loads(model.bind(format='json').invoke(question).text)['value']",
+    ],
+)
+def test_other_ways_to_ask_for_json(bench, ask):
+    pattern = bench.pattern(f"""
+        import json
+        from typing_extensions import TypedDict
+
+        class Sum(TypedDict):
+            value: int
+
+        async def solve(question, episode):
+            model = episode.model
+            return {ask}
+    """)
+    assert bench.one("Forty-two.", {"value": 42}, patterns=pattern).answer == "42"
+    assert bench.server.requests[0]["format"]["type"] == "object"
+
+
+def test_bound_settings_are_sent_or_refused(bench):
+    pattern = bench.pattern("""
+        async def solve(question, episode):
+            await episode.model.bind(temperature=0.9).ainvoke(question)
+            await episode.model.bind(num_ctx=99).ainvoke(question)
+    """)
+    assert "but not num_ctx" in bench.one("42", patterns=pattern).error
+    assert [body["options"]["temperature"] for body in bench.server.requests] == [0.9]
+
+
+def test_a_forced_tool_choice_is_repaired(bench):
+    pattern = bench.pattern("""
+        async def solve(question, episode):
+            model = episode.model.bind_tools(episode.tools, tool_choice="add")
+            return (await model.ainvoke(question)).tool_calls[0]["args"]["a"]
+    """)
+    assert bench.one("No need.", call("add", a=42, b=0), patterns=pattern).answer == "42"
+
+
+def test_a_pattern_finds_the_files_beside_it(bench):
+    folder = bench.folder / "agents"
+    folder.mkdir()
+    (folder / "my_constants.py").write_text("ANSWER = '42'")
+    (folder / "base.py").write_text("from my_constants import ANSWER")
+    (folder / "top.py").write_text(
+        "from patternbench import load_pattern\n"
+        "base = load_pattern('base.py')\n"
+        "async def solve(question, episode): return base.ANSWER"
+    )
+    assert bench.one(patterns=folder / "top.py").correct
+
+
+def test_half_a_surrogate_pair_is_not_the_servers_fault(bench):
+    broken = {"thought": "\ud83d", "tool": "echo", "arguments": {"text": "\ud83d"}}
+    assert bench.one(broken, {"answer": "42"}, protocols="json").correct

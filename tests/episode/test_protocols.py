@@ -34,6 +34,7 @@ def decode(protocol, text):
         '**Thought:** Look.\n**Action:** `find`\n**Action Input:** {"name": "Ann"}',
         'Action：find\r\nAction Input：```json\n{"name": "Ann"}\n```',
         'Action: find({"name": "Ann"})',
+        "Thought: To get the final answer: look.\nAction: find\nAction Input: Ann",
         "Thought 1: Look.\nAction 1: find[Ann]",
         'Action: find\nAction Input: "Ann"',
         'action: find Action Input: {"name": "Ann"}',
@@ -63,13 +64,14 @@ def test_text_answers_as_models_write_them(text):
     ("protocol", "text"),
     [
         ("text", "Thought: It may be 42."),
+        ("text", 'Action: find(name="Ann")'),
         ("text", 'Action: find\nAction Input: {"name": "An'),
         ("json", '{"thought": "It may be 42."}'),
         ("json", '{"tool": "find", "arguments": {"name": "Ann"}'),
         ("json", '{"tool": "find", "arguments": "Ann"}'),
         ("json", '{"answer": ' + "[" * 100_000),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_neither_call_nor_answer_is_invalid(protocol, text):
     with pytest.raises(InvalidOutput):

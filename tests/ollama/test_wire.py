@@ -191,3 +191,15 @@ def test_neither_a_proxy_nor_langsmith_sees_anything(bench, monkeypatch):
                 return f"{reply.text} {enabled}"
         """)
         assert bench.run(competent, patterns=pattern)[0].answer == "42 False"
+
+
+def test_a_stall_is_not_scored_when_the_server_no_longer_answers_at_all(bench, monkeypatch):
+    monkeypatch.setattr("patternbench.runner.batch.PROBE_TIMEOUT_S", 0.1)
+
+    def hang(*request):
+        bench.server.answer = hang
+        bench.server.closing.wait()
+        return reply("42")
+
+    [record] = bench.run(hang, timeout=1)
+    assert (record.outcome, record.failure, record.correct) == ("server_error", "stalled", None)

@@ -129,3 +129,13 @@ def test_the_last_answer_stands_at_the_budget(bench):
     record = bench.one(*replies, patterns="reflexion", budget={"model_calls": 4})
     assert (record.outcome, record.correct) == ("answered", True)
     assert record.flags == ["stood_at_budget_exceeded"]
+
+
+def test_react_names_a_loop(bench):
+    record = bench.one(call("add", a=1, b=1))
+    assert (record.outcome, record.failure, record.model_calls) == ("invalid_output", "loop", 3)
+
+
+def test_a_failed_worker_is_evidence(bench):
+    plan = {"steps": [step("#E1", "LLM", prompt="Guess.")]}
+    assert bench.one(plan, "", "", "42", patterns="rewoo").correct

@@ -179,3 +179,22 @@ def test_the_python_api(bench):
     bench.server.chat = script((404, "gone"))
     with pytest.raises(IncompleteError, match="lost to server errors"):
         patternbench.run(**settings, patterns="direct")
+
+
+def test_episodes_that_always_fail_do_not_hold_up_the_rest(bench):
+    bench.tasks(4)
+
+    def no_grammar(body):
+        return (500, "runner died") if body.get("format") else competent(body)
+
+    for _ in range(2):
+        records = bench.run(no_grammar, patterns=["rewoo", "react"])
+    assert [r.correct for r in records if r.pattern == "react"] == [True] * 4
+
+
+def test_a_strangers_manifest_is_not_overwritten(bench):
+    bench.out.mkdir()
+    (bench.out / "manifest.json").write_text('{"mine": 1}')
+    with pytest.raises(InputError, match=r"manifest\.json"):
+        bench.run()
+    assert (bench.out / "manifest.json").read_text() == '{"mine": 1}'

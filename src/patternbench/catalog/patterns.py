@@ -31,7 +31,12 @@ def builtin_patterns() -> dict[str, Path]:
 
 def load_pattern(pattern: str | Path) -> ModuleType:
     """Load a pattern to build on, at the top of your own file, so that the run hashes it too."""
-    source = load_source(_locate(str(pattern)))
+    caller = Path(inspect.stack(0)[1].filename)
+    return _load(_locate(str(pattern), caller.parent))
+
+
+def _load(path: Path) -> ModuleType:
+    source = load_source(path)
     loaded = _loading.get()
     if loaded is not None:
         loaded.append(source)
@@ -42,7 +47,7 @@ def find_pattern(spec: str) -> Pattern:
     loaded: list[Source] = []
     token = _loading.set(loaded)
     try:
-        solve = getattr(load_pattern(spec), "solve", None)
+        solve = getattr(_load(_locate(spec, Path())), "solve", None)
     finally:
         _loading.reset(token)
     path = loaded[-1].path
@@ -61,9 +66,9 @@ def _takes_two_arguments(solve: Callable[..., object]) -> bool:
     return True
 
 
-def _locate(spec: str) -> Path:
+def _locate(spec: str, folder: Path) -> Path:
     if spec.endswith(".py"):
-        return Path(spec).expanduser()
+        return folder / Path(spec).expanduser()
     known = builtin_patterns()
     if spec not in known:
         raise InputError(f"unknown pattern {spec!r}: give a .py file, or one of {', '.join(known)}")

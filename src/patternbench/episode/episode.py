@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -11,7 +12,7 @@ from langchain_core.tools import BaseTool
 from patternbench.episode.metered import MeteredModel, MeteredTool
 from patternbench.episode.schemas import ToolSpec, describe_tools
 from patternbench.episode.session import Session
-from patternbench.episode.structured import Shape
+from patternbench.episode.structured import Shape, read_shape, schema_of
 from patternbench.records.episode import Attempt, Call
 from patternbench.records.example import Example
 
@@ -61,8 +62,11 @@ class Episode:
         `grammar` is a JSON schema that holds decoding more tightly than `shape`'s own.
         """
         session = self._session
-        request = self._model.request(prompt).model_copy(update={"role": role})
-        return await session.bridge.call(lambda: session.structured(shape, request, grammar))
+        request = self._model.request(prompt, format=schema_of(shape))
+        request.role = role
+        read = partial(read_shape, shape)
+        value, _ = await session.bridge.call(lambda: session.structured(request, read, grammar))
+        return value
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
         """Run a tool by name. An unknown name or any error comes back as the observation."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Literal
 from uuid import uuid4
 
@@ -12,11 +13,13 @@ from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel, Field, InstanceOf
 
 from patternbench.episode.backend import Request
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.session import Session
+from patternbench.episode.structured import read_object, read_shape, schema_of
 from patternbench.records.episode import Call, Message, Reply
 
 ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
@@ -62,6 +65,7 @@ class MeteredModel(BaseChatModel):
     role: str
     temperature: float | None = None
     specs: Sequence[ToolSpec] = ()
+    must_call: bool = False
 
     @property
     def _llm_type(self) -> str:
@@ -74,28 +78,49 @@ class MeteredModel(BaseChatModel):
         tool_choice: str | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        """`tool_choice` is accepted and has no effect, as on Ollama itself."""
         specs = [t.spec if isinstance(t, MeteredTool) else ToolSpec.of(t) for t in tools]
-        return self.model_copy(update={"specs": specs})
+        # Ollama ignores `tool_choice`, so a reply without the call gets a repair instead.
+        specs = [spec for spec in specs if spec.name == tool_choice] or specs
+        must_call = bool(tool_choice) and tool_choice not in ("auto", "none")
+        bound = self.model_copy(update={"specs": specs, "must_call": must_call})
+        return bound.bind(**kwargs) if kwargs else bound
 
     def with_structured_output(
         self, schema: dict[str, Any] | type, *, include_raw: bool = False, **kwargs: Any
     ) -> Runnable[LanguageModelInput, dict[str, Any] | BaseModel]:
-        if include_raw or not (isinstance(schema, type) and issubclass(schema, BaseModel)):
-            return super().with_structured_output(schema, include_raw=include_raw)
-        shape = schema
+        shape = schema if isinstance(schema, type) and issubclass(schema, BaseModel) else None
+        read: Callable[[str], Any] = partial(read_shape, shape) if shape else read_object
+        if shape:
+            schema = schema_of(shape)
+        elif not isinstance(schema, dict):
+            schema = convert_to_json_schema(schema)
 
-        def ask(prompt: LanguageModelInput) -> dict[str, Any] | BaseModel:
-            request = self.request(prompt)
-            work = self.session.bridge.submit(lambda: self.session.structured(shape, request))
-            return work.result()
+        def ask(prompt: LanguageModelInput) -> Any:
+            request = self.request(prompt, format=schema)
+            work = self.session.bridge.submit(lambda: self.session.structured(request, read))
+            parsed, reply = work.result()
+            raw = {"raw": AIMessage(reply.content), "parsed": parsed, "parsing_error": None}
+            return raw if include_raw else parsed
 
         return RunnableLambda(ask)
 
-    def request(self, prompt: LanguageModelInput, stop: list[str] | None = None) -> Request:
-        messages = [self._plain(m) for m in self._convert_input(prompt).to_messages()]
+    def request(self, prompt: LanguageModelInput, **bound: Any) -> Request:
+        """`bound` is what a pattern may set for one call. Nothing else is silently dropped."""
+        for hint in ("strict", "parallel_tool_calls"):
+            bound.pop(hint, None)
+        if refused := bound.keys() - {"stop", "temperature", "format"}:
+            raise TypeError(
+                f"episode.model takes stop, temperature and format, but not {', '.join(refused)}"
+            )
+        shape = {"type": "object"} if bound.get("format") == "json" else bound.get("format")
+        if shape and self.specs:
+            raise TypeError("Ollama makes no tool calls when a format is set")
         return Request(
-            role=self.role, messages=messages, stop=stop or [], temperature=self.temperature
+            role=self.role,
+            messages=[self._plain(m) for m in self._convert_input(prompt).to_messages()],
+            format=shape,
+            stop=bound.get("stop") or [],
+            temperature=bound.get("temperature", self.temperature),
         )
 
     def _plain(self, message: BaseMessage) -> Message:
@@ -105,11 +130,9 @@ class MeteredModel(BaseChatModel):
         silent = calls and message.name == "example" and not self.session.protocol.thinks_aloud
         return Message(role=role, content="" if silent else str(message.text), calls=calls)
 
-    def _submit(
-        self, messages: list[BaseMessage], stop: list[str] | None
-    ) -> Future[tuple[Message, Reply]]:
-        request = self.request(messages, stop)
-        return self.session.bridge.submit(lambda: self.session.chat(request, self.specs))
+    def _submit(self, messages: list[BaseMessage], **bound: Any) -> Future[tuple[Message, Reply]]:
+        request, session = self.request(messages, **bound), self.session
+        return session.bridge.submit(lambda: session.chat(request, self.specs, self.must_call))
 
     def _generate(
         self,
@@ -118,7 +141,7 @@ class MeteredModel(BaseChatModel):
         run_manager: object = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return _result(*self._submit(messages, stop).result())
+        return _result(*self._submit(messages, stop=stop, **kwargs).result())
 
     async def _agenerate(
         self,
@@ -127,7 +150,7 @@ class MeteredModel(BaseChatModel):
         run_manager: object = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return _result(*await asyncio.wrap_future(self._submit(messages, stop)))
+        return _result(*await asyncio.wrap_future(self._submit(messages, stop=stop, **kwargs)))
 
 
 def _result(message: Message, reply: Reply) -> ChatResult:

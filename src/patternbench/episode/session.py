@@ -1,15 +1,17 @@
 """The harness's side of one episode: everything behind `Episode`, out of a pattern's way."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from patternbench.episode.backend import Request
-from patternbench.episode.caller import Caller
+from patternbench.episode.caller import Caller, Parsed
+from patternbench.episode.failures import InvalidOutput
 from patternbench.episode.meter import Meter
 from patternbench.episode.protocols.base import Protocol, with_system
 from patternbench.episode.schemas import ToolSpec
-from patternbench.episode.structured import Shape, describe_shape, read_shape, schema_of
+from patternbench.episode.structured import describe_shape, read_object
 from patternbench.episode.threads import Bridge
 from patternbench.episode.toolbox import Toolbox
 from patternbench.records.episode import Message, Reply
@@ -23,11 +25,23 @@ class Session:
     protocol: Protocol
     bridge: Bridge = field(default_factory=Bridge)
 
-    async def chat(self, request: Request, tools: Sequence[ToolSpec]) -> tuple[Message, Reply]:
+    async def chat(
+        self, request: Request, tools: Sequence[ToolSpec], must_call: bool = False
+    ) -> tuple[Message, Reply]:
+        if request.format and not tools:
+            text, reply = await self.structured(
+                request, lambda text: json.dumps(read_object(text), ensure_ascii=False)
+            )
+            return Message(role="assistant", content=text), reply
+
         def parse(reply: Reply) -> Message:
-            if tools:
-                return self.protocol.decode(reply, tools)
-            return Message(role="assistant", content=reply.content.strip())
+            if not tools:
+                return Message(role="assistant", content=reply.content.strip())
+            message = self.protocol.decode(reply, tools)
+            if must_call and not message.calls:
+                names = ", ".join(tool.name for tool in tools)
+                raise InvalidOutput(f"Reply by calling one of these tools: {names}.", "no_call")
+            return message
 
         message, reply = await self.caller.ask(self.protocol.encode(request, tools), parse)
         known = {tool.name for tool in tools} | self.toolbox.specs.keys()
@@ -37,10 +51,13 @@ class Session:
         return message, reply
 
     async def structured(
-        self, shape: type[Shape], request: Request, grammar: dict[str, Any] | None = None
-    ) -> Shape:
+        self,
+        request: Request,
+        read: Callable[[str], Parsed],
+        grammar: dict[str, Any] | None = None,
+    ) -> tuple[Parsed, Reply]:
+        """Ask for JSON in the shape of `request.format`, or of a tighter `grammar`."""
         request = self.protocol.encode(request, [])
-        request.messages = with_system(request.messages, describe_shape(schema_of(shape)))
-        request.format = grammar or schema_of(shape)
-        value, _ = await self.caller.ask(request, lambda reply: read_shape(shape, reply.content))
-        return value
+        request.messages = with_system(request.messages, describe_shape(request.format or {}))
+        request.format = grammar or request.format
+        return await self.caller.ask(request, lambda reply: read(reply.content))

@@ -19,7 +19,9 @@ def read_object(text: str) -> dict[str, Any]:
     start = re.search(r'\{\s*["}]', text)
     try:
         if start:
-            return dict(json.JSONDecoder(strict=False).raw_decode(text, start.start())[0])
+            found, _ = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+            # Half a surrogate pair is valid JSON, but could not be sent back to the server.
+            return dict(json.loads(json.dumps(found, ensure_ascii=False).encode(errors="replace")))
     except (ValueError, RecursionError):
         pass
     raise InvalidOutput("Your reply was not one valid JSON object.", "not_json")
@@ -42,10 +44,18 @@ def schema_of(shape: type[BaseModel]) -> dict[str, Any]:
 
 def describe_shape(schema: dict[str, Any]) -> str:
     """The model never sees `format`, so the prompt sketches it."""
-    return f"Reply with one JSON object: {_sketch(schema)}"
+    return f"Reply with one JSON object: {_sketch(schema)}\n{schema.get('description', '')}".strip()
 
 
 def _sketch(schema: dict[str, Any]) -> str:
+    outline, note = _outline(schema), schema.get("description")
+    if outline is None:
+        kind = schema.get("type", "value")
+        return f"<{note or kind}>" if kind == "string" or not note else f"<{kind}: {note}>"
+    return f"{outline} ({note})" if note and "properties" not in schema else outline
+
+
+def _outline(schema: dict[str, Any]) -> str | None:
     if "anyOf" in schema:
         return " or ".join(_sketch(choice) for choice in schema["anyOf"])
     if "properties" in schema:
@@ -57,4 +67,4 @@ def _sketch(schema: dict[str, Any]) -> str:
         return " or ".join(json.dumps(value, ensure_ascii=False) for value in schema["enum"])
     if schema.get("type") == "boolean":
         return "true or false"
-    return f"<{schema.get('description') or schema.get('type', 'value')}>"
+    return None

@@ -9,6 +9,7 @@ def conditions(manifest: Manifest) -> dict[str, object]:
         "seed": manifest.seed,
         **manifest.options.model_dump(),
         **{f"budget {name}": value for name, value in manifest.budget.model_dump().items()},
+        "patternbench version": manifest.libraries.get("patternbench"),
         "Ollama version": manifest.server.version,
         "Ollama tuning": manifest.server.tuning,
         "hardware": ", ".join([manifest.hardware.cpu, *manifest.hardware.gpus]),

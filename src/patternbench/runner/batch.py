@@ -13,12 +13,13 @@ from patternbench.ollama.chat import OllamaChat, thinking
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.records.manifest import Manifest
 from patternbench.records.store import RunWriter
-from patternbench.runner.health import Health
+from patternbench.runner.health import Health, blame_server, stalled
 from patternbench.runner.job import Job
 from patternbench.runner.manifest import continued
 from patternbench.runner.player import Player
 
 LOAD_TIMEOUT_S = 600
+PROBE_TIMEOUT_S = 60
 
 
 @dataclass
@@ -54,6 +55,8 @@ class Batch:
                 if not warm:
                     await self._warm_up(model, chat)
                 record = await player.play(key, tasks[key.suite, key.task], chat)
+                if stalled(record) and not await _answers(chat):
+                    record = blame_server(record)
                 self.writer.append(record)
                 self.on_episode(record)
                 warm = record.outcome != "server_error"
@@ -88,3 +91,12 @@ class Batch:
                 "so latency includes work on the CPU.",
                 markup=False,
             )
+
+
+async def _answers(chat: OllamaChat) -> bool:
+    """Tell a slow reply from a hung server. It also keeps the dropped call off the next clock."""
+    try:
+        async with asyncio.timeout(PROBE_TIMEOUT_S):
+            return (await chat.warm_up()).error != "unavailable"
+    except TimeoutError:
+        return False

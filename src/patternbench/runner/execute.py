@@ -15,7 +15,7 @@ from patternbench.ollama.models import STARTER, default_models, ensure_model
 from patternbench.ollama.server import connect
 from patternbench.records.episode import EpisodeKey, Outcome
 from patternbench.records.manifest import Manifest, Plan
-from patternbench.records.store import open_run, read_episodes, read_manifest
+from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
 from patternbench.runner.batch import Batch
 from patternbench.runner.job import Job, open_job
 from patternbench.runner.manifest import continued, default_folder, make_manifest
@@ -81,6 +81,8 @@ def _fill(
         outcomes = _outcomes(folder)
         if outcomes:
             manifest = continued(read_manifest(folder), manifest, folder)
+        elif (folder / MANIFEST).exists():
+            read_manifest(folder)  # An empty run starts afresh, but a stranger's file is refused.
         writer.write_manifest(manifest)
         work = _missing(plan, outcomes)
         total = sum(1 for _ in plan.episodes())
@@ -111,16 +113,20 @@ def _missing(plan: Plan, outcomes: dict[EpisodeKey, Outcome]) -> dict[str, list[
         for key in schedule(plan, model):
             if outcomes.get(key, "server_error") == "server_error":
                 work.setdefault(model, []).append(key)
-    return work
+    # Retries go last, so that episodes which always fail cannot hold up the rest.
+    return {model: sorted(keys, key=outcomes.__contains__) for model, keys in work.items()}
 
 
 def _complete(work: Coroutine[Any, Any, None]) -> None:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        # A notebook or an async test already runs a loop on this thread.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, work).result()
-    return asyncio.run(work)
+    """Run on a thread, since a notebook or an async test already has a loop on this one."""
+    with (
+        asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        loop = runner.get_loop()
+        task = loop.create_task(work)
+        try:
+            pool.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
+            pool.submit(runner.close).result()

@@ -5,6 +5,18 @@ from patternbench.records.episode import EpisodeRecord, ModelStep
 PATIENCE = 3
 
 
+def stalled(record: EpisodeRecord) -> bool:
+    """Whether the deadline passed while the episode was waiting for the server."""
+    calls = [step for step in record.steps if isinstance(step, ModelStep)]
+    return record.outcome == "timeout" and bool(calls) and calls[-1].error == "abandoned"
+
+
+def blame_server(record: EpisodeRecord) -> EpisodeRecord:
+    """A time-out as a server error, so that it is retried and not scored."""
+    update = {"outcome": "server_error", "failure": "stalled", "correct": None}
+    return record.model_copy(update=update)
+
+
 class Health:
     """Counts the episodes in a row that the server let down."""
 
@@ -12,20 +24,19 @@ class Health:
         self._streak: list[EpisodeRecord] = []
 
     def observe(self, record: EpisodeRecord) -> None:
-        calls = [step for step in record.steps if isinstance(step, ModelStep)]
-        stalled = record.outcome == "timeout" and bool(calls) and calls[-1].error == "abandoned"
-        if stalled or record.outcome == "server_error":
+        if stalled(record) and record.model_calls > 1:
             # A slow model still answers some calls. One that is hung answers none.
-            alive = stalled and len(calls) > 1
-            self._streak = [record] if alive else [*self._streak, record]
-        elif calls:
+            self._streak = [record]
+        elif stalled(record) or record.failure in ("unavailable", "stalled"):
+            self._streak.append(record)
+        elif record.model_calls:
             self._streak = []
 
     def complaint(self) -> str | None:
         if len(self._streak) < PATIENCE:
             return None
         last = self._streak[-1]
-        if last.outcome == "server_error":
+        if last.failure == "unavailable":
             return f"the server failed {PATIENCE} episodes in a row: {last.error!r}"
         return (
             f"{PATIENCE} episodes in a row timed out with no reply from the server. "
@@ -33,6 +44,4 @@ class Health:
         )
 
     def not_their_fault(self) -> list[EpisodeRecord]:
-        """The streak's time-outs as server errors, so that they are retried and not scored."""
-        update = {"outcome": "server_error", "failure": "stalled", "correct": None}
-        return [r.model_copy(update=update) for r in self._streak if r.outcome == "timeout"]
+        return [blame_server(record) for record in self._streak if record.outcome == "timeout"]

@@ -64,10 +64,15 @@ class TextProtocol(PromptedProtocol):
 
 def _sections(text: str) -> list[tuple[str, str]]:
     """Each label with its text. JSON arguments run to their own end, whatever they quote."""
+    labels = [((found[1] or found[2]).lower(), found) for found in LABEL.finditer(text)]
+    action = next((found.start() for name, found in labels if name == "action"), 0)
     sections, label, start = [], "thought", 0
-    for found in LABEL.finditer(text):
+    for name, found in labels:
+        mid_line = found.start() > 0 and text[found.start() - 1] != "\n"
+        if name == "final answer" and mid_line and found.start() < action:
+            continue  # A thought that only speaks of the final answer.
         sections.append((label, text[start : found.start()].strip()))
-        label, start = (found[1] or found[2]).lower(), found.end()
+        label, start = name, found.end()
         if label == "action input" and text[start:].lstrip().startswith("{"):
             break
     return [*sections, (label, text[start:].strip())]
@@ -95,7 +100,7 @@ def _arguments(given: str, tool: ToolSpec | None) -> dict[str, Any]:
         return {}
     # A bare value will do for a tool that needs only one.
     needed = tool.parameters["required"] or list(tool.arguments)
-    if len(needed) > 1:
+    if len(needed) > 1 or ("=" in given and given.partition("=")[0].strip() in tool.arguments):
         raise InvalidOutput(f"Action Input must be JSON for {tool.signature()}.", "not_json")
     quoted = len(given) > 1 and given[0] == given[-1] and given[0] in "\"'"
     return {needed[0]: given[1:-1] if quoted else given}
