@@ -40,6 +40,8 @@ class Settings(BaseModel):
     models: Several[str] = []
     hosts: Several[str] = Field([], max_length=1)
     protocols: Several[Literal["auto", "native", "json", "text"]] = Field(["auto"], min_length=1)
+    # Only tasks that have all of these.
+    tags: Several[str] = []
     repeats: int = Field(1, gt=0, le=1000)
     limit: int | None = Field(None, gt=0)
     seed: int = 0

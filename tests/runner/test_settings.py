@@ -1,7 +1,9 @@
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
+from patternbench.catalog.suites import builtin_suites
 from patternbench.errors import InputError
 from patternbench.settings import Settings, load_settings
 
@@ -57,3 +59,21 @@ def test_two_patterns_cannot_share_a_name(bench):
     mine = bench.pattern("async def solve(question, episode): ...", "react")
     with pytest.raises(InputError, match="both be recorded as 'react'"):
         bench.run(patterns=["react", mine])
+
+
+def test_tags_choose_tasks(bench):
+    bench.tasks(2, tags=["easy", "en"])
+    assert len(bench.run(tags=["en", "easy"])) == 2
+    with pytest.raises(InputError, match="no task has all of these tags: easy, zh"):
+        bench.run(tags=["easy", "zh"])
+
+
+@pytest.mark.parametrize(("gpus", "models", "episodes"), [([], 1, 6), (["H100"], 2, None)])
+def test_with_no_model_named_the_hardware_decides(bench, monkeypatch, gpus, models, episodes):
+    monkeypatch.setattr("patternbench.ollama.hardware.gpus", lambda: gpus)
+    execute = import_module("patternbench.runner.execute")
+    monkeypatch.setattr(execute, "ensure_model", lambda *_: "fake")
+    records = bench.run(models=None, suites=None, patterns="direct", limit=1 if gpus else None)
+    assert len({record.model for record in records}) == models
+    assert len(records) == (episodes or 2 * len(builtin_suites()))
+    assert records[0].model in bench.console.export_text()

@@ -21,6 +21,9 @@ from patternbench.errors import IncompleteError
     type=click.Choice(["auto", "native", "json", "text"]),
     help="How the model asks for a tool.",
 )
+@click.option(
+    "--tag", "tags", multiple=True, help="Only tasks with this tag, and any others given."
+)
 @click.option("--repeats", type=int, help="Episodes of each arm on each task.")
 @click.option("--limit", type=int, help="Tasks from each suite, spread over its templates.")
 @click.option("--seed", type=int, help="For the sample of tasks, and for the model.")

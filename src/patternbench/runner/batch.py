@@ -47,7 +47,7 @@ class Batch:
         options = self.job.settings.options
         think = thinking(options, self.manifest.models[model])
         chat = OllamaChat(self.server.url, self.wire_names[model], options, think)
-        tasks = {(name, t.id): t for name, suite in self.job.suites.items() for t in suite.tasks}
+        tasks = {(name, t.id): t for name, chosen in self.job.tasks.items() for t in chosen}
         health = Health()
         warm = False
         try:

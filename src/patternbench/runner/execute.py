@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,9 @@ from patternbench.runner.plan import make_plan, schedule
 from patternbench.runner.progress import show_progress
 from patternbench.settings import Settings
 
-# With five arms, this many tasks take the starter model about a quarter of an hour on 2 cores.
-STARTER_TASKS = 10
+# With five arms, this sample takes the starter model about a quarter of an hour on 2 cores.
+STARTER_SUITES = ("directory", "tables")
+STARTER_TASKS = 3
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,10 @@ class Result:
 def execute(settings: Settings, console: Console) -> Result:
     host = next(iter(settings.hosts), None)
     with open_job(settings) as job, connect(host, console) as server:
-        models, limit = _choose_models(job, server, console)
-        wire_names = {model: ensure_model(server, model, console) for model in models}
+        job = job if settings.models else _with_default_models(job, server, console)
+        wire_names = {model: ensure_model(server, model, console) for model in job.settings.models}
         infos = {model: server.describe(name) for model, name in wire_names.items()}
-        plan, unsupported = make_plan(job, infos, limit)
+        plan, unsupported = make_plan(job, infos)
         if not plan.arms:
             raise InputError(f"nothing can run: {'; '.join(unsupported)}")
         for reason in unsupported:
@@ -52,19 +53,17 @@ def execute(settings: Settings, console: Console) -> Result:
         return Result(folder, _fill(folder, job, server, wire_names, manifest, console))
 
 
-def _choose_models(job: Job, server: Server, console: Console) -> tuple[list[str], int | None]:
-    settings = job.settings
-    if settings.models:
-        return settings.models, settings.limit
-    models, limit = default_models(server), settings.limit
+def _with_default_models(job: Job, server: Server, console: Console) -> Job:
+    settings, models = job.settings, default_models(server)
     on_cpu = models == [STARTER]
     choice = f"No model was named and {'no' if on_cpu else 'a'} GPU was found, so this runs "
     choice += " and ".join(models)
-    if on_cpu and not settings.suites and not limit:
-        limit = max(1, STARTER_TASKS // len(job.suites))
-        choice += f" on {limit} tasks of each suite"
+    if on_cpu and not (settings.suites or settings.limit or settings.tags):
+        settings = settings.model_copy(update={"tags": ["easy"], "limit": STARTER_TASKS})
+        job = replace(job, suites={name: job.suites[name] for name in STARTER_SUITES})
+        choice += f" on {STARTER_TASKS} easy tasks each from {' and '.join(STARTER_SUITES)}"
     console.print(f"{choice}.", markup=False)
-    return models, limit
+    return replace(job, settings=settings.model_copy(update={"models": models}))
 
 
 def _fill(

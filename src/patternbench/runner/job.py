@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from patternbench.catalog.patterns import Pattern, find_pattern
 from patternbench.catalog.suites import builtin_suites, find_suite
 from patternbench.errors import InputError
 from patternbench.settings import Settings
+from patternbench.suite.sample import sample
 from patternbench.suite.suite import Suite
+from patternbench.suite.task import Task
 
 Named = TypeVar("Named", Suite, Pattern)
 
@@ -19,6 +22,16 @@ class Job:
     settings: Settings
     suites: dict[str, Suite]
     patterns: dict[str, Pattern]
+
+    @cached_property
+    def tasks(self) -> dict[str, list[Task]]:
+        """The tasks to run from each suite that has any, in their seeded order."""
+        tags, limit, seed = set(self.settings.tags), self.settings.limit, self.settings.seed
+        chosen = {
+            name: sample((task for task in suite.tasks if tags <= set(task.tags)), limit, seed)
+            for name, suite in self.suites.items()
+        }
+        return {name: tasks for name, tasks in chosen.items() if tasks}
 
 
 @contextmanager
@@ -30,7 +43,10 @@ def open_job(settings: Settings) -> Iterator[Job]:
         for spec in specs:
             suites.append(find_suite(spec))
             stack.callback(suites[-1].close)
-        yield Job(settings, _by_name(suites, specs), _by_name(patterns, settings.patterns))
+        job = Job(settings, _by_name(suites, specs), _by_name(patterns, settings.patterns))
+        if not job.tasks:
+            raise InputError(f"no task has all of these tags: {', '.join(settings.tags)}")
+        yield job
 
 
 def _by_name(items: list[Named], specs: Sequence[str]) -> dict[str, Named]:

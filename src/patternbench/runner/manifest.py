@@ -19,7 +19,7 @@ LIBRARIES = ("patternbench", "langgraph", "langchain-core", "langchain-ollama", 
 def make_manifest(
     job: Job, server: ServerInfo, models: dict[str, ModelInfo], plan: Plan, unsupported: list[str]
 ) -> Manifest:
-    suites = {name: suite.info() for name, suite in job.suites.items()}
+    suites = {name: job.suites[name].info() for name in plan.tasks}
     for name, info in suites.items():
         info.tasks = {task: info.tasks[task] for task in plan.tasks[name]}
     return Manifest(

@@ -6,13 +6,12 @@ from itertools import count
 from patternbench.records.episode import Arm, EpisodeKey
 from patternbench.records.manifest import ModelInfo, Plan
 from patternbench.runner.job import Job
-from patternbench.suite.sample import sample
 
 # An arm runs this many tasks in a row, so that its prompts stay in the server's prefix cache.
 BLOCK = 10
 
 
-def make_plan(job: Job, models: dict[str, ModelInfo], limit: int | None) -> tuple[Plan, list[str]]:
+def make_plan(job: Job, models: dict[str, ModelInfo]) -> tuple[Plan, list[str]]:
     """The plan, and a sentence on each combination that a model cannot run."""
     settings = job.settings
     arms: list[Arm] = []
@@ -28,10 +27,7 @@ def make_plan(job: Job, models: dict[str, ModelInfo], limit: int | None) -> tupl
                 unsupported.append(f"{model} does not support native tool calls")
             else:
                 arms += [Arm(pattern, model, protocol) for pattern in job.patterns]
-    tasks = {
-        name: [task.id for task in sample(suite.tasks, limit, settings.seed)]
-        for name, suite in job.suites.items()
-    }
+    tasks = {name: [task.id for task in chosen] for name, chosen in job.tasks.items()}
     return Plan(arms=arms, tasks=tasks, repeats=settings.repeats), unsupported
 
 
