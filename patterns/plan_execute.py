@@ -3,8 +3,9 @@
 After Wang et al., "Plan-and-Solve Prompting", ACL 2023, in the form of LangGraph's tutorial.
 
 Departures from the tutorial: the planner sees the tools, the executor sees the goal and the
-earlier results, and an empty plan goes straight to the replanner. An executor that goes in circles
-reports its last result, and the replanner carries on from there.
+earlier results, and an empty plan goes straight to the replanner. An executor that strays past a
+few calls reports what it saw, and the replanner carries on from there. As in ReAct, a run ends when
+it goes in circles.
 """
 
 import json
@@ -33,6 +34,9 @@ An assistant is carrying out a plan to answer a question. It has these tools:
 
 If the results so far hold the answer, give it. If not, list only the steps that are still to do.
 {instructions}"""
+
+# Small models go on past their step, and never hand back to the replanner.
+CALLS_PER_STEP = 3
 
 Step = Annotated[str, Field(description="step")]
 
@@ -75,10 +79,14 @@ async def execute(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     step, *rest = state.steps
     task = HumanMessage(f"{progress(state.goal, state.done, [])}\nDo only this step now: {step}")
     try:
-        result = await react.attempt([task], runtime.context, role="executor")
-        outcome = result.answer or f"Not finished. {result.trace[-1]}"
+        result = await react.attempt(
+            [task], runtime.context, role="executor", max_calls=CALLS_PER_STEP
+        )
+        outcome = result.answer or "\n".join(result.trace)
     except InvalidOutput:
         outcome = "Failed."
+    if state.done.count((step, outcome)) + 1 >= react.PATIENCE:
+        raise InvalidOutput(f"The same step got the same result {react.PATIENCE} times.", "loop")
     return {"steps": rest, "done": [*state.done, (step, outcome)]}
 
 

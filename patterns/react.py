@@ -7,6 +7,7 @@ in circles. Tools take typed arguments, and under the native protocol a thought 
 """
 
 import json
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,6 +42,7 @@ class State:
 class Agent:
     episode: Episode
     model: Runnable[Any, AIMessage]
+    max_calls: float
 
 
 async def think(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
@@ -64,8 +66,9 @@ def after_thought(state: State) -> str:
     return "act" if state.answer is None else END
 
 
-def after_action(state: State) -> str:
-    return END if max(state.rounds.values()) >= PATIENCE else "think"
+def after_action(state: State, runtime: Runtime[Agent]) -> str:
+    circling = max(state.rounds.values()) >= PATIENCE
+    return END if circling or len(state.trace) >= runtime.context.max_calls else "think"
 
 
 builder = StateGraph(State, context_schema=Agent)
@@ -100,11 +103,12 @@ async def attempt(
     *,
     role: str = "agent",
     temperature: float | None = None,
+    max_calls: float = math.inf,
 ) -> State:
-    """Run the loop once. The answer is None if it went in circles."""
+    """Run the loop once. The answer is None if it went in circles or made `max_calls` calls."""
     model = episode.model_as(role, temperature=temperature).bind_tools(episode.tools)
     start = State([*opening(episode), *messages])
-    return State(**await graph.ainvoke(start, context=Agent(episode, model)))
+    return State(**await graph.ainvoke(start, context=Agent(episode, model, max_calls)))
 
 
 async def solve(question: str, episode: Episode) -> str:

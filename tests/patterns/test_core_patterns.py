@@ -56,6 +56,18 @@ def test_an_executor_in_a_loop_reports_back(bench):
     assert "-> 42" in bench.prompt()
 
 
+def test_an_executor_that_strays_reports_all_that_it_saw(bench):
+    astray = [call("add", a=number, b=2) for number in (40, 50, 60)]
+    record = bench.one({"steps": ["Add."]}, *astray, {"answer": "42"}, patterns="plan-execute")
+    assert record.correct
+    assert all(f"-> {result}" in bench.prompt() for result in (42, 52, 62))
+
+
+def test_a_plan_that_goes_in_circles_ends(bench):
+    record = bench.one(*[{"steps": ["Add."]}, "Done."] * 3, patterns="plan-execute")
+    assert (record.outcome, record.failure, record.model_calls) == ("invalid_output", "loop", 6)
+
+
 def test_rewoo_substitutes_whole_labels_once_and_into_any_type(bench):
     steps = [
         step("#E1", "add", a=1, b=2),
