@@ -1,0 +1,66 @@
+"""What users stored with a release opens whole. The samples beside this file are never edited."""
+
+import json
+import tomllib
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from patternbench import load_runs
+from patternbench.catalog.suites import find_suite
+from patternbench.records.store import read_episodes, read_manifest
+from patternbench.settings import load_settings
+
+VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
+
+
+def holds(loaded, stored):
+    """Whether all that was stored is there, beside any fields that were added since."""
+    if isinstance(stored, dict):
+        return all(key in loaded and holds(loaded[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(loaded) == len(stored) and all(map(holds, loaded, stored))
+    return loaded == stored
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
+def sample(request):
+    return request.param
+
+
+@pytest.fixture
+def runs(sample):
+    found = [path.parent for path in sample.glob("*/manifest.json")]
+    assert found
+    return found
+
+
+def test_a_run_opens_whole(runs):
+    for run in runs:
+        stored = json.loads((run / "manifest.json").read_bytes())
+        assert holds(read_manifest(run).model_dump(mode="json"), stored)
+        episodes = lines(run / "episodes.jsonl")
+        assert holds([record.model_dump(mode="json") for record in read_episodes(run)], episodes)
+        assert load_runs(run).episodes["correct"].tolist() == [e["correct"] for e in episodes]
+
+
+def test_a_suite_opens_whole_and_keeps_its_hashes(sample):
+    with closing(find_suite(str(sample / "suite"))) as suite:
+        assert [task.answer for task in suite.tasks] == ["2.00", "120"]
+        assert holds(suite.tasks[0].model_dump(), lines(sample / "suite/tasks.jsonl")[0])
+        assert [tool.name for tool in suite.tools] == ["quote", "sql"]
+        # A hash that moved would cut a user's suite off from their runs and baselines.
+        assert suite.info().model_dump() == json.loads((sample / "suite.json").read_bytes())
+
+
+def test_settings_open_whole(sample):
+    stored = tomllib.loads((sample / "bench.toml").read_text(encoding="utf-8"))
+    stored |= {"suites": [str(sample / "suite")], "out": str(sample / stored["out"])}
+    assert holds(
+        load_settings(sample / "bench.toml").model_dump(mode="json", by_alias=True), stored
+    )
