@@ -40,6 +40,10 @@ class Settings(BaseModel):
     models: Several[str] = []
     hosts: Several[str] = Field([], max_length=1)
     protocols: Several[Literal["auto", "native", "json", "text"]] = Field(["auto"], min_length=1)
+    # More tools for every suite of the run: Python files, data files and MCP servers.
+    tools: Several[Path] = []
+    data: Several[Path] = []
+    mcp: Several[str] = []
     # Only tasks that have all of these.
     tags: Several[str] = []
     repeats: int = Field(1, gt=0, le=1000)
@@ -77,6 +81,8 @@ def _read(path: Path) -> dict[str, Any]:
     # Paths in the file are relative to the file, wherever the command is run from.
     for name in fields.keys() & {"suites", "patterns"}:
         fields[name] = [_beside(path, spec) for spec in getattr(settings, name)]
+    for name in fields.keys() & {"tools", "data"}:
+        fields[name] = [path.parent / file.expanduser() for file in getattr(settings, name)]
     if settings.out:
         fields["out"] = path.parent / settings.out
     return fields

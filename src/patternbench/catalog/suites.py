@@ -1,38 +1,38 @@
-"""Find a suite by its built-in name or its folder."""
+"""Find a suite by its built-in name, its folder or its file of questions."""
 
 import os
 from pathlib import Path
 
 from patternbench.catalog.builtin import builtin
 from patternbench.errors import InputError
-from patternbench.suite.folder import load_suite
+from patternbench.suite.load import load_folder, load_questions
 from patternbench.suite.suite import Suite
+from patternbench.suite.toolkit import Supplies
 
 
 def builtin_suites() -> list[str]:
     return sorted(path.parent.name for path in builtin("tasks").glob("*/suite.toml"))
 
 
-def find_suite(spec: str) -> Suite:
-    """Load `NAME`, `FOLDER`, or the development split of either: `NAME:dev`.
+def find_suite(spec: str, extra: Supplies | None = None) -> Suite:
+    """Load `FILE`, `NAME`, `FOLDER`, or the development split of the last two: `NAME:dev`.
 
     A built-in name wins over a folder of that name, which `./NAME` selects.
     """
-    target = spec.removesuffix(":dev")
+    target, extra = spec.removesuffix(":dev"), extra or Supplies()
     dev = target != spec
-    folder = builtin("tasks") / target if target in builtin_suites() else _folder(target)
-    name = folder.resolve().name
-    return load_suite(folder, f"{name}:dev" if dev else name, dev)
-
-
-def _folder(spec: str) -> Path:
-    # Unlike pathlib's, these two do not raise for an unknown user or an overlong name.
-    path = Path(os.path.expanduser(spec))  # noqa: PTH111
-    if path.name == "suite.toml":
+    # Unlike pathlib's, os.path's functions do not raise for an unknown user or an overlong name.
+    path = Path(os.path.expanduser(target))  # noqa: PTH111
+    if target in builtin_suites():
+        path = builtin("tasks") / target
+    elif path.name == "suite.toml":
         path = path.parent
-    if not spec or not os.path.isdir(path):  # noqa: PTH112
+    if os.path.isfile(path) and not dev:  # noqa: PTH113
+        return load_questions(path, extra)
+    if not target or not os.path.isdir(path):  # noqa: PTH112
         raise InputError(
-            f"No suite {spec!r}. Give a folder that holds a suite.toml, "
+            f"No suite {spec!r}. Give a file of questions, a folder that holds a suite.toml, "
             f"or a built-in name: {', '.join(builtin_suites())}."
         )
-    return path
+    name = path.resolve().name
+    return load_folder(path, f"{name}:dev" if dev else name, dev, extra)

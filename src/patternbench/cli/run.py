@@ -9,7 +9,7 @@ from patternbench.errors import IncompleteError
 
 
 @click.command()
-@click.option("-s", "--suite", "suites", multiple=True, help="A built-in suite, or a folder.")
+@click.option("-s", "--suite", "suites", multiple=True, help="A built-in name, a folder or a file.")
 @click.option("-p", "--pattern", "patterns", multiple=True, help="A built-in name, or a .py file.")
 @click.option("-m", "--model", "models", multiple=True, help="An Ollama name, or hf:ORG/NAME.")
 @click.option("--host", "hosts", multiple=True, metavar="URL", help="The Ollama server.")
@@ -21,6 +21,9 @@ from patternbench.errors import IncompleteError
     type=click.Choice(["auto", "native", "json", "text"]),
     help="How the model asks for a tool.",
 )
+@click.option("--tools", multiple=True, metavar="FILE.py", help="Functions to offer as tools.")
+@click.option("--data", multiple=True, metavar="FILE", help="Tables for the SQL tool.")
+@click.option("--mcp", multiple=True, metavar="COMMAND_OR_URL", help="An MCP server's tools.")
 @click.option(
     "--tag", "tags", multiple=True, help="Only tasks with this tag, and any others given."
 )

@@ -13,6 +13,7 @@ from patternbench.settings import Settings
 from patternbench.suite.sample import sample
 from patternbench.suite.suite import Suite
 from patternbench.suite.task import Task
+from patternbench.suite.toolkit import Supplies
 
 Named = TypeVar("Named", Suite, Pattern)
 
@@ -39,9 +40,12 @@ def open_job(settings: Settings) -> Iterator[Job]:
     with ExitStack() as stack:
         patterns = [find_pattern(spec) for spec in settings.patterns]
         specs = settings.suites or builtin_suites()
+        extra = Supplies(settings.tools, settings.data, settings.mcp)
+        if not settings.suites and (settings.tools or settings.data or settings.mcp):
+            raise InputError("tools and data need questions to serve: name their file with -s")
         suites = []
         for spec in specs:
-            suites.append(find_suite(spec))
+            suites.append(find_suite(spec, extra))
             stack.callback(suites[-1].close)
         job = Job(settings, _by_name(suites, specs), _by_name(patterns, settings.patterns))
         if not job.tasks:

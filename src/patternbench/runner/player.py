@@ -1,6 +1,7 @@
 """Play one episode: a pattern on a task, under the meter and the deadline."""
 
 import asyncio
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +30,7 @@ from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.runner.job import Job
 from patternbench.runner.scoring import Ending, make_record
 from patternbench.source import describe_crash
-from patternbench.suite.task import Task
+from patternbench.suite.task import Task, Workspace
 
 
 class Player:
@@ -41,8 +42,13 @@ class Player:
         self._tools = LoopThread()
 
     async def play(self, key: EpisodeKey, task: Task, backend: Backend) -> EpisodeRecord:
+        with closing(self._job.suites[key.suite].workspace(task)) as workspace:
+            return await self._play(key, task, workspace, backend)
+
+    async def _play(
+        self, key: EpisodeKey, task: Task, workspace: Workspace, backend: Backend
+    ) -> EpisodeRecord:
         suite, settings = self._job.suites[key.suite], self._job.settings
-        workspace = suite.workspace(task)
         specs = [ToolSpec.of(tool) for tool in workspace.tools]
         await self._patterns.ready()
         await self._tools.ready()

@@ -1,6 +1,5 @@
 """A loaded suite."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from langchain_core.tools import BaseTool
@@ -9,6 +8,7 @@ from patternbench.records.example import Example
 from patternbench.records.manifest import SuiteInfo
 from patternbench.source import fingerprint
 from patternbench.suite.task import Task, Workspace
+from patternbench.suite.toolkit import Toolkit
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,11 @@ class Suite:
     instructions: str
     examples: list[Example]
     tasks: list[Task]
-    tools: list[BaseTool]
-    # The hash of each tool and data file, by its name.
-    files: dict[str, str]
-    # Ends whatever the tools hold open.
-    close: Callable[[], None]
+    toolkit: Toolkit
+
+    @property
+    def tools(self) -> list[BaseTool]:
+        return self.toolkit.tools
 
     def info(self) -> SuiteInfo:
         """What results depend on. Defaults are left out, so a new field changes no old hash."""
@@ -31,7 +31,7 @@ class Suite:
             parts={
                 "instructions": fingerprint(self.instructions),
                 "examples": fingerprint(examples),
-                **self.files,
+                **self.toolkit.files,
             },
             tasks={
                 task.id: fingerprint(task.model_dump(mode="json", exclude_defaults=True))
@@ -41,4 +41,8 @@ class Suite:
 
     def workspace(self, task: Task) -> Workspace:
         """The tools for one episode of `task`."""
-        return Workspace(list(self.tools))
+        return self.toolkit.workspace(task)
+
+    def close(self) -> None:
+        """End whatever the tools hold open."""
+        self.toolkit.close()

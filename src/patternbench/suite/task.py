@@ -28,6 +28,13 @@ class Task(BaseModel):
     group: str | None = None
     # The shortest sequence of tool calls that reaches the answer.
     reference: list[Call] | None = None
+    # Making one of these calls fails the task. Arguments that are left out match any value.
+    forbidden: list[Call] = []
+    # The arguments of this task's `World`, and what its `state()` must return at the end.
+    setup: dict[str, Any] = {}
+    state: dict[str, Any] | None = None
+    # Files that are tables for this task alone, relative to the file of tasks.
+    data: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -36,3 +43,4 @@ class Workspace:
 
     tools: list[BaseTool]
     state: Callable[[], dict[str, Any]] = dict
+    close: Callable[[], None] = lambda: None

@@ -46,16 +46,12 @@ def load_tools(source: Source) -> list[BaseTool]:
         if isinstance(value, BaseTool):
             tool = value
         elif _defined_in(source, value):
-            tool = _convert(source, name, value)
+            tool = as_tool(source, name, value)
         else:
             continue
         if tool.name in tools:
             raise InputError(f"{source.path}: two tools are named {tool.name!r}")
         tools[tool.name] = tool
-    if not tools:
-        raise InputError(
-            f"{source.path}: no tools. Define a function with a docstring and type hints."
-        )
     return list(tools.values())
 
 
@@ -65,7 +61,7 @@ def _defined_in(source: Source, value: object) -> bool:
     return inspect.isfunction(inner) and inner.__module__ == source.module.__name__
 
 
-def _convert(source: Source, name: str, function: Callable[..., Any]) -> BaseTool:
+def as_tool(source: Source, name: str, function: Callable[..., Any]) -> FunctionTool:
     inner = inspect.unwrap(function)
     place = f"{source.path}, line {inner.__code__.co_firstlineno}: {name}() cannot be a tool"
     hint = "If it is a helper, start its name with an underscore."

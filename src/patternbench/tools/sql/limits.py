@@ -1,5 +1,10 @@
 """What one query may cost."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
+from patternbench.errors import InputError
+
 SECONDS = 5.0
 MEMORY_MB = 512  # Beyond what the tables take.
 QUERY_CHARS = 10_000
@@ -15,3 +20,11 @@ TOO_BIG = "The query needed too much memory and was stopped. Write a simpler one
 
 class QueryError(Exception):
     """A query failed. The message is written for the model."""
+
+
+def check_size(files: Sequence[Path]) -> None:
+    size = 0
+    for path in files:
+        size += path.stat().st_size
+        if size > DATA_MB * 2**20:
+            raise InputError(f"{path}: the data files together exceed {DATA_MB} MB")

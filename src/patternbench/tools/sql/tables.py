@@ -21,11 +21,7 @@ TYPE_NAMES = {"VARCHAR": "TEXT", "BIGINT": "INT"}
 def load(database: duckdb.DuckDBPyConnection, files: Sequence[Path]) -> dict[str, str]:
     """Make a table of each file. Returns the table's name by the file's."""
     tables: dict[str, str] = {}
-    size = 0
-    for path in files:
-        size += path.stat().st_size
-        if size > limits.DATA_MB * 2**20:
-            raise InputError(f"{path}: the data files together exceed {limits.DATA_MB} MB")
+    limits.check_size(files)
     for path in files:
         table = re.sub(r"\W+", "_", path.stem)
         if table.lower() in map(str.lower, tables.values()):

@@ -2,15 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from patternbench.errors import InputError, explain
-from patternbench.graders import check_grader
-from patternbench.records.episode import Call
 from patternbench.source import fingerprint
 from patternbench.suite.task import Task
 
@@ -29,7 +27,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error
 
 
-def read_tasks(path: Path, tools: Collection[str]) -> list[Task]:
+def read_tasks(path: Path, check: Callable[[Task], None]) -> list[Task]:
     """Every task of the file, or an InputError that names the first bad line."""
     tasks = []
     lines: dict[str, int] = {}
@@ -39,7 +37,7 @@ def read_tasks(path: Path, tools: Collection[str]) -> list[Task]:
             continue
         try:
             task = _parse(line)
-            check_task(task, tools)
+            check(task)
             if lines.setdefault(task.id, number) != number:
                 raise InputError(f"the id {task.id!r} is already used on line {lines[task.id]}")
         except InputError as error:
@@ -48,30 +46,6 @@ def read_tasks(path: Path, tools: Collection[str]) -> list[Task]:
     if not tasks:
         raise InputError(f"{path}: no tasks")
     return tasks
-
-
-def check_task(task: Task, tools: Collection[str]) -> None:
-    texts = {
-        "id": [task.id],
-        "question": [task.question],
-        "answer": [task.answer],
-        "follow_ups": task.follow_ups,
-        "distractors": task.distractors,
-    }
-    for field, values in texts.items():
-        if not all(value.strip() for value in values):
-            raise InputError(f"{field}: must not be blank")
-    if task.answer in task.distractors:
-        raise InputError("distractors: includes the answer, so no reply could be right")
-    check_grader(task.grader, task.answer)
-    check_calls(task.reference or [], tools)
-
-
-def check_calls(calls: Iterable[Call], tools: Collection[str]) -> None:
-    for call in calls:
-        if call.tool not in tools:
-            known = ", ".join(tools) or "none"
-            raise InputError(f"unknown tool {call.tool!r}. The suite's tools: {known}")
 
 
 def _parse(line: str) -> Task:
