@@ -1,0 +1,153 @@
+"""A calculator for model-written input. It works in fractions, so 0.1 + 0.2 is 0.3."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable
+from decimal import ROUND_HALF_UP, Context, Decimal, DecimalException, Underflow, localcontext
+from fractions import Fraction
+from typing import Any, TypeGuard
+
+from simpleeval import InvalidExpression, SimpleEval  # type: ignore[import-untyped]
+
+from patternbench.tools.notation import as_python
+
+MAX_CHARS = 1000
+MAX_DIGITS = 100
+# A fraction that outgrows this is rounded to the working precision.
+EXACT_BITS = 4000
+WORKING_DIGITS = 150
+SHOWN_DIGITS = 12
+OUT_OF_RANGE = f"Numbers must lie between 1e-{MAX_DIGITS} and 1e{MAX_DIGITS} in size, or be 0."
+
+
+def calculator(expression: str) -> str:
+    """Work out one arithmetic expression, such as (12 + 3.5) * 4 / 2."""
+    if len(expression) > MAX_CHARS:
+        raise ValueError(f"The expression is longer than {MAX_CHARS} characters.")
+    try:
+        with localcontext(Context(WORKING_DIGITS, ROUND_HALF_UP, -999, 999)) as context:
+            context.traps[Underflow] = True
+            return _show(_checked(_evaluate(as_python(expression))))
+    except ZeroDivisionError as error:
+        raise ValueError("Division by zero.") from error
+    except DecimalException as error:
+        raise ValueError(f"There is no real result in range. {OUT_OF_RANGE}") from error
+    except (SyntaxError, TypeError, InvalidExpression, RecursionError, MemoryError) as error:
+        raise ValueError(
+            "Write one expression with only numbers, + - * / ^ ( ) and the functions "
+            "sqrt, round, floor, ceil, abs, min, max and sum, as in (12 + 3.5) * 4."
+        ) from error
+
+
+def _evaluate(text: str) -> object:
+    tree = ast.parse(text, mode="eval").body
+    for node in ast.walk(tree):
+        # On a desk calculator 200 + 10% is 220, and in a spreadsheet 200.1.
+        if _is_sum(node) and _is_percent(node.right) and not _is_share(node.left):
+            raise ValueError("Say what the percentage is of, as in 200 + 10% * 200.")
+    evaluator = SimpleEval(
+        operators={kind: _bounded(function) for kind, function in OPERATORS.items()},
+        functions={name: _bounded(function) for name, function in FUNCTIONS.items()},
+        names={"pi": Fraction(math.pi)},
+    )
+    kept = (ast.BinOp, ast.UnaryOp, ast.Call, ast.Name)
+    evaluator.nodes = {kind: evaluator.nodes[kind] for kind in kept} | {
+        # From the digits as typed, which a float has already lost.
+        ast.Constant: lambda node: _checked(+Decimal(ast.get_source_segment(text, node) or "")),
+        ast.Tuple: lambda node: tuple(evaluator.eval(text, item) for item in node.elts),
+    }
+    return evaluator.eval(text, tree)
+
+
+def _is_percent(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", "") == "percent"
+
+
+def _is_sum(node: ast.AST) -> TypeGuard[ast.BinOp]:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
+
+
+def _is_share(node: ast.AST) -> bool:
+    if _is_sum(node):
+        return _is_share(node.left) and _is_share(node.right)
+    return _is_percent(node) or (isinstance(node, ast.Constant) and node.value == 1)
+
+
+def _bounded(function: Callable[..., object]) -> Callable[..., Fraction]:
+    return lambda *values: _checked(function(*values))
+
+
+def _checked(result: object) -> Fraction:
+    """Every intermediate value passes through here, which bounds time and memory."""
+    if not isinstance(result, Fraction | Decimal | int):
+        raise TypeError
+    value = Fraction(result)
+    if value and not Fraction(1, 10**MAX_DIGITS) <= abs(value) <= 10**MAX_DIGITS:
+        raise ValueError(OUT_OF_RANGE)
+    return value if value.denominator.bit_length() < EXACT_BITS else Fraction(_decimal(value))
+
+
+def _decimal(value: Fraction) -> Decimal:
+    if not isinstance(value, Fraction):
+        raise TypeError
+    return Decimal(value.numerator) / value.denominator
+
+
+def _settled(value: Decimal) -> Fraction:
+    """Without the last, doubtful digits, so that 27^(1/3) is 3."""
+    return Fraction(Context(WORKING_DIGITS - 20).plus(value))
+
+
+def _power(base: Fraction, exponent: Fraction) -> Fraction:
+    start, times = _decimal(base), _decimal(exponent)
+    size = max(base.numerator.bit_length(), base.denominator.bit_length())
+    if exponent.denominator == 1 and size * abs(exponent) < EXACT_BITS:
+        return base**exponent.numerator
+    if not base and exponent < 0:
+        raise ZeroDivisionError
+    return _settled(start**times)
+
+
+def _round(value: Fraction, places: Fraction = Fraction(0)) -> Fraction:
+    """Halves go away from zero, as at school."""
+    step = _checked(_power(Fraction(10), Fraction(-int(places))))
+    return int(_decimal(value / step).to_integral_value()) * step
+
+
+def _over_all(function: Callable[[Any], object]) -> Callable[..., object]:
+    """Takes both max(1, 2) and max([1, 2])."""
+    return lambda first, *rest: function(
+        map(_checked, first if isinstance(first, tuple) and not rest else (first, *rest))
+    )
+
+
+def _show(value: Fraction) -> str:
+    digits = max(SHOWN_DIGITS, len(str(abs(int(value)))) + 4)
+    return format(Context(digits, ROUND_HALF_UP).normalize(_decimal(value)), "f")
+
+
+OPERATORS: dict[type, Callable[..., object]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: _power,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+}
+FUNCTIONS: dict[str, Callable[..., object]] = {
+    "percent": lambda value: value / 100,
+    "sqrt": lambda value: _power(value, Fraction(1, 2)),
+    "pow": _power,
+    "round": _round,
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "int": math.trunc,
+    "abs": abs,
+    "min": _over_all(min),
+    "max": _over_all(max),
+    "sum": _over_all(sum),
+}
