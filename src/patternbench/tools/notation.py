@@ -1,4 +1,4 @@
-"""Rewrite arithmetic, as models write it, in Python's notation. What has two readings is refused."""
+"""Rewrite arithmetic as models write it in Python's notation, and refuse what is ambiguous."""
 
 import re
 

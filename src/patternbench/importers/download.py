@@ -1,0 +1,101 @@
+"""Find and read the files of a download."""
+
+import glob
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import duckdb
+from pydantic import BaseModel, StringConstraints, ValidationError
+
+from patternbench.errors import InputError, explain
+
+MAX_BYTES = 256 * 2**20
+ARCHIVES = {".zip", ".gz", ".tgz", ".bz2", ".tar"}
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Row = TypeVar("Row", bound=BaseModel)
+
+
+def locate(path: Path, patterns: Sequence[str]) -> Path:
+    """`path` if it is a file, or else the one file under it that the first fitting pattern names."""
+    if path.is_dir():
+        for pattern in patterns:
+            if len(found := sorted(path.rglob(pattern))) > 1:
+                raise InputError(f"{path}: holds both {found[0]} and {found[1]}. Name one.")
+            if found:
+                return found[0]
+        raise InputError(f"{path}: holds no {' or '.join(patterns)}. Name the file to import.")
+    if path.suffix.lower() in ARCHIVES:
+        raise InputError(f"{path}: an archive. Unpack it, and name the folder.")
+    return path
+
+
+def read_text(path: Path) -> str:
+    _check_size(path)
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text. Use the file as it was published.") from error
+
+
+def read_records(path: Path, model: type[Row]) -> list[Row]:
+    """The records of a JSON array, of JSON Lines, or of Hugging Face's Parquet."""
+    records = _parquet(path) if path.suffix.lower() == ".parquet" else _json(path)
+    return [validate(model, record, f"{path}, {place}") for place, record in records]
+
+
+def validate(model: type[Row], record: object, place: str) -> Row:
+    try:
+        # Half of a surrogate pair would fail only when the suite is written.
+        return model.model_validate_json(json.dumps(record, default=str))
+    except ValidationError as error:
+        raise InputError(f"{place}: not a {model.__name__} question: {explain(error)}") from error
+
+
+def _json(path: Path) -> Iterator[tuple[str, Any]]:
+    text = read_text(path)
+    if text.lstrip().startswith("["):
+        for number, record in enumerate(_parse(text, path, 1), 1):
+            yield f"record {number}", record
+        return
+    # Not `splitlines`, which also breaks at characters that JSON allows inside a string.
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            yield f"line {number}", _parse(line, path, number)
+
+
+def _parse(text: str, path: Path, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not JSON "
+            f"({error.msg}). Is it the right file, and downloaded in full?"
+        ) from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}, line {first_line}: not readable: {error}") from error
+
+
+def _parquet(path: Path) -> Iterator[tuple[str, Any]]:
+    _check_size(path)
+    try:
+        with duckdb.connect() as database:
+            table = database.read_parquet(glob.escape(str(path.absolute())))
+            columns, rows = table.columns, table.fetchall()
+    except duckdb.Error as error:
+        raise InputError(f"{path}: {str(error).splitlines()[0]}") from error
+    for number, row in enumerate(rows, 1):
+        yield f"row {number}", dict(zip(columns, row, strict=True))
+
+
+def _check_size(path: Path) -> None:
+    try:
+        size = path.stat().st_size
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if size > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
