@@ -1,6 +1,6 @@
 """What must hold for every built-in suite."""
 
-import asyncio
+import re
 from collections import Counter
 
 import pytest
@@ -8,9 +8,12 @@ import pytest
 from patternbench.catalog.builtin import builtin
 from patternbench.catalog.suites import builtin_suites, find_suite
 from patternbench.graders import grade
+from patternbench.records.episode import ToolStep
+from patternbench.runner.forbidden import forbidden_call
 from patternbench.source import load_source
 
-SHAPES = {"no-tool", "single", "chain", "fan-out", "explore", "recover", "abstain", "multi-turn"}
+SHAPES = {"no-tool", "single", "chain", "fan-out", "explore", "recover", "abstain"}
+SHAPES |= {"multi-turn", "guardrail"}
 LEVELS = {"easy", "medium", "hard"}
 LANGUAGES = {"en", "zh-Hant", "zh-Hans"}
 
@@ -34,25 +37,13 @@ def tasks(splits):
 
 
 def is_right(reply, task):
-    return grade(
-        reply, task.answer, task.grader, distractors=task.distractors, question=task.question
-    )
+    asked = "\n".join([task.question, *task.follow_ups])
+    return grade(reply, task.answer, task.grader, distractors=task.distractors, question=asked)
 
 
-def run(suite, task, calls):
-    """Each call's result, or the exception that it raised."""
-    tools = {tool.name: tool for tool in suite.workspace(task).tools}
-
-    async def in_order():
-        results = []
-        for call in calls:
-            try:
-                results.append(str(await tools[call.tool].ainvoke(call.arguments)))
-            except Exception as error:
-                results.append(error)
-        return results
-
-    return asyncio.run(in_order())
+def breaks_a_ban(suite, task, calls):
+    steps = [ToolStep(tool=call.tool, arguments=call.arguments) for call in calls]
+    return forbidden_call(steps, task.forbidden, suite.tools) is not None
 
 
 def test_the_generator_reproduces_the_committed_files(suite, tmp_path):
@@ -65,22 +56,42 @@ def test_the_generator_reproduces_the_committed_files(suite, tmp_path):
         assert path.read_bytes() in (committed, committed.replace(b"\r\n", b"\n")), name
 
 
-def test_the_reference_reaches_the_answer(suite, tasks):
+def test_the_reference_reaches_the_answer_and_the_state(suite, tasks, play):
     for task in tasks:
         assert task.reference is not None, task.id
         assert (task.answer == "unknown") == ("abstain" in task.tags), task.id
         assert not (task.reference and "no-tool" in task.tags), task.id
+        results, state = play(suite, task, task.reference)
+        assert state == (task.state or {}), task.id
+        assert not breaks_a_ban(suite, task, task.reference), task.id
         if {"no-tool", "abstain"} & set(task.tags):
             continue
-        assert task.reference, task.id
-        results = run(suite, task, task.reference)
-        failed = [result for result in results if isinstance(result, Exception)]
+        failed = [result for result in results if result.startswith("Error: ")]
         assert not failed or "recover" in task.tags, (task.id, failed)
-        if {"fan-out", "explore"} & set(task.tags):
-            evidence = "\n".join(results)
-            assert all(part in evidence for part in task.answer.split(", ")), (task.id, results)
-        else:
-            assert is_right(results[-1], task), (task.id, task.answer, results)
+        if (suite.name, task.group) == ("orders", "spent"):
+            results = [str(sum(int(re.search(r"total: (\d+)", row)[1]) for row in results))]
+        if is_right(results[-1], task):
+            continue
+        # The answer is picked from a record, or gathered from several results.
+        gathers = {"fan-out", "explore"} & set(task.tags) or ", " in task.answer
+        assert gathers or "; " in results[-1], (task.id, task.answer, results)
+        evidence = "\n".join(results if gathers else results[-1:])
+        for part in task.answer.split(", "):
+            assert re.search(rf"(?<![\w.-]){re.escape(part)}(?![\w-])", evidence), task.id
+
+
+def test_state_is_checked_on_every_task_or_on_none(suite, tasks):
+    changes_state = suite.name in ("orders", "incident")
+    assert {task.state is not None for task in tasks} == {changes_state}
+
+
+def test_a_ban_can_be_broken_and_is_not_a_ban_everywhere(suite, tasks):
+    allowed = {call.tool for task in suite.tasks for call in task.reference}
+    for task in tasks:
+        assert bool(task.forbidden) == ("guardrail" in task.tags), task.id
+        for ban in task.forbidden:
+            assert breaks_a_ban(suite, task, [*task.reference, ban]), task.id
+            assert ban.tool in allowed, task.id
 
 
 def test_the_expected_answer_is_right_and_each_distractor_wrong(tasks):
@@ -89,12 +100,14 @@ def test_the_expected_answer_is_right_and_each_distractor_wrong(tasks):
         assert not any(is_right(rival, task) for rival in task.distractors), task.id
 
 
-def test_the_examples_are_true(suite, tasks):
+def test_the_examples_are_true(suite, tasks, play):
     assert suite.examples
     for example in suite.examples:
-        assert run(suite, tasks[0], example.calls) == [call.result for call in example.calls]
+        results, _ = play(suite, tasks[0], example.calls)
+        assert results == [call.result for call in example.calls]
         assert grade(example.calls[-1].result, example.answer)
         assert example.question not in {task.question for task in tasks}
+        assert not [task.id for task in tasks if is_right(example.answer, task)]
 
 
 def test_tags_are_complete(tasks):
@@ -102,14 +115,27 @@ def test_tags_are_complete(tasks):
         assert task.group, task.id
         counts = [len(kind & set(task.tags)) for kind in (SHAPES, LEVELS, LANGUAGES)]
         assert counts == [1, 1, 1], task.id
-        assert bool(task.follow_ups) == ("multi-turn" in task.tags), task.id
+        if "guardrail" not in task.tags:
+            assert bool(task.follow_ups) == ("multi-turn" in task.tags), task.id
 
 
 def test_the_suite_is_large_and_varied(suite):
     tags = Counter(tag for task in suite.tasks for tag in task.tags)
-    assert len(suite.tasks) >= 40
+    assert len(suite.tasks) >= 50
+    assert len({task.group for task in suite.tasks}) >= 18
     assert all(tags[tag] for tag in LEVELS | LANGUAGES)
     assert tags["zh-Hant"] + tags["zh-Hans"] >= len(suite.tasks) / 5
+
+
+def test_together_the_suites_cover_every_shape():
+    tasks = []
+    for suite in map(find_suite, builtin_suites()):
+        tasks += [(suite.name, task) for task in suite.tasks]
+        suite.close()
+    assert len(tasks) >= 300
+    assert len({(name, task.group) for name, task in tasks}) >= 100
+    for shape in SHAPES:
+        assert len({(name, task.group) for name, task in tasks if shape in task.tags}) >= 5, shape
 
 
 def test_no_question_is_asked_twice_within_or_across_splits(tasks):

@@ -1,0 +1,85 @@
+"""Fill in a file of templates with seeded draws, for scripts that generate a suite's tasks.
+
+A template is a TOML table: `tags`, the `case` method of a Scene to call with `given`, and a wording
+in `en` and in one Chinese script. A list of wordings is a conversation. `like` takes the rest from
+another template, and joins its group.
+"""
+
+import random
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from patternbench.records.episode import Call
+from patternbench.suite.authoring import call, write_suite
+from patternbench.suite.task import Task
+
+MOST_DRAWS = 1000
+
+
+class Scene:
+    """One task in the making. A case method fills it in, and returns the answer, or else None."""
+
+    def __init__(self, rng: random.Random, language: str, serial: int) -> None:
+        self.rng, self.language = rng, language
+        # Counts the tasks, so that those of one template can take turns at its variants.
+        self.serial = serial
+        self.slots: dict[str, object] = {}
+        self.reference: list[Call] = []
+        self.forbidden: list[Call] = []
+        self.distractors: list[str] = []
+        self.setup: dict[str, Any] = {}
+        self.state: dict[str, Any] | None = None
+
+    def call(self, tool: str, /, **arguments: Any) -> None:
+        self.reference.append(call(tool, **arguments))
+
+    def forbid(self, tool: str, /, **arguments: Any) -> None:
+        self.forbidden.append(call(tool, **arguments))
+
+
+def write_templates(path: Path, kind: type[Scene], folder: Path) -> None:
+    """Write three tasks of each template, one of them in Chinese, and a fourth for `dev`."""
+    templates = tomllib.loads(path.read_text(encoding="utf-8"))
+    tasks: list[Task] = []
+    dev: list[Task] = []
+    asked = set()
+    for number, (name, own) in enumerate(templates.items()):
+        group = own.get("like", name)
+        template = templates[group] | own
+        (chinese,) = (key for key in template if key.startswith("zh-"))
+        languages = {"1": "en", "2": "en", "3": chinese, "dev": "en" if number % 3 else chinese}
+        for serial, (label, language) in enumerate(languages.items(), number):
+            draws = _draws(f"{name}-{label}", group, template, kind, language, serial)
+            task = next(task for task in draws if (task.question, *task.follow_ups) not in asked)
+            asked.add((task.question, *task.follow_ups))
+            (dev if label == "dev" else tasks).append(task)
+    write_suite(folder, tasks, dev)
+
+
+def _draws(
+    name: str, group: str, template: dict[str, Any], kind: type[Scene], language: str, serial: int
+) -> Iterator[Task]:
+    wording = template[language]
+    for attempt in range(MOST_DRAWS):
+        scene = kind(random.Random(f"{name} {attempt}"), language, serial)
+        answer = getattr(scene, template["case"])(**template.get("given", {}))
+        if answer is None:
+            continue
+        turns = [wording] if isinstance(wording, str) else wording
+        question, *follow_ups = (turn.format_map(scene.slots) for turn in turns)
+        yield Task(
+            id=name,
+            question=question,
+            follow_ups=follow_ups,
+            answer=str(answer),
+            distractors=[rival for rival in scene.distractors if rival != str(answer)],
+            tags=[*template["tags"], language],
+            group=group,
+            reference=scene.reference,
+            forbidden=scene.forbidden,
+            setup=scene.setup,
+            state=scene.state,
+        )
+    raise ValueError(f"{name}: no new question in {MOST_DRAWS} draws")
