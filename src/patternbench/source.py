@@ -4,12 +4,12 @@ import hashlib
 import json
 import sys
 import traceback
-from codecs import BOM_UTF8
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
 from patternbench.errors import InputError
+from patternbench.siblings import find_siblings, import_from, read_code
 
 
 def fingerprint(value: object) -> str:
@@ -27,19 +27,14 @@ class Source:
 
 def load_source(path: Path) -> Source:
     """Execute the very bytes that are hashed, so that a stale `.pyc` can never run instead."""
-    try:
-        # What Windows adds on saving must not count as a change.
-        code = path.read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+    code = read_code(path)
     path = path.resolve()
     module = ModuleType(f"patternbench_file_{fingerprint(str(path))}")
     module.__file__ = str(path)
     # Dataclasses, pydantic and LangGraph resolve type hints through sys.modules.
     sys.modules[module.__name__] = module
-    # As for a script, modules beside the file can be imported, but they shadow no installed one.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    siblings = find_siblings(path, code)
+    import_from(path.parent, siblings)
     try:
         exec(compile(code, path, "exec"), module.__dict__)
     except InputError:
@@ -48,7 +43,8 @@ def load_source(path: Path) -> Source:
         raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
     except (Exception, SystemExit) as error:
         raise InputError(describe_crash(error, path)) from error
-    return Source(path, module, fingerprint(code))
+    hashes = [fingerprint(siblings[name]) for name in sorted(siblings)]
+    return Source(path, module, fingerprint(code + "".join(hashes).encode()))
 
 
 def describe_crash(error: BaseException, path: Path) -> str:

@@ -99,7 +99,6 @@ def test_awkward_argument_names_reach_the_function(load, name):
 @pytest.mark.parametrize(
     ("code", "message"),
     [
-        ("x = 1", "no tools"),
         ("\ndef f(x: int): ...", r"line 2: f\(\) cannot be a tool: it has no docstring"),
         ('def f(x):\n    "Doc."', "'x' has no type hint"),
         ('def f(*x: int):\n    "Doc."', "by name"),

@@ -2,6 +2,9 @@
 
 from patternbench.records.episode import Outcome
 
+# The name of a server error that came from a tool's server, and not from Ollama.
+TOOL_LOST = "tool_lost"
+
 
 class Failure(Exception):
     """`name` tells failures of one outcome apart, such as which budget was spent."""

@@ -1,17 +1,20 @@
-"""Metered tool calls. Whatever goes wrong in one goes back to the model as an observation."""
+"""Metered tool calls. What goes wrong in one goes back to the model as an observation."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.tools import BaseTool
+from langsmith import tracing_context
 from pydantic import ValidationError
 
+from patternbench.episode.failures import TOOL_LOST, ServerError
 from patternbench.episode.meter import Meter
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.threads import LoopThread, in_thread
 from patternbench.errors import explain
 from patternbench.records.episode import Call, ToolError, ToolStep
+from patternbench.tools.lost import ToolLost
 
 
 class Toolbox:
@@ -54,6 +57,8 @@ class Toolbox:
             return f"Error: there is no tool {call.tool}. The tools are: {names}.", "unknown_tool"
         try:
             return _as_text(await self._invoke(self._tools[call.tool], call.arguments)), None
+        except ToolLost as error:
+            self._meter.stop(ServerError(str(error), TOOL_LOST))
         except ValidationError as error:
             signature = self.specs[call.tool].signature()
             return f"Error: bad arguments for {signature}. {explain(error)}", "bad_arguments"
@@ -64,7 +69,13 @@ class Toolbox:
         overrides = type(tool)._arun is not BaseTool._arun
         if getattr(tool, "coroutine", overrides):
             return await self._loop.run(lambda: tool.ainvoke(arguments))
-        return await in_thread(lambda: tool.invoke(arguments))
+        return await in_thread(lambda: _untraced(tool, arguments))
+
+
+def _untraced(tool: BaseTool, arguments: dict[str, Any]) -> object:
+    # A new thread does not inherit the episode's ban on uploading traces.
+    with tracing_context(enabled=False):
+        return tool.invoke(arguments)
 
 
 def _cause(error: Exception) -> str:

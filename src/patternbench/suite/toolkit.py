@@ -1,7 +1,7 @@
 """Gather a suite's tools from Python files, data files and MCP servers."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +46,7 @@ class Toolkit:
         self.files: dict[str, str] = {}
         self._data = _distinct(supplies.data)
         self._world: World | None = None
+        self._revivers: list[Callable[[], None]] = []
         with ExitStack() as opened:
             for path in _distinct(supplies.tools):
                 self._add_file(path)
@@ -77,6 +78,8 @@ class Toolkit:
 
     def workspace(self, task: Task) -> Workspace:
         """The tools for one episode of `task`, with fresh state."""
+        for revive in self._revivers:
+            revive()
         own, state = self._world.start(task.setup) if self._world else ({}, dict)
         tools = {tool.name: tool for tool in self.tools} | own
         if not task.data:
@@ -103,7 +106,9 @@ class Toolkit:
         server = McpServer(spec)
         opened.callback(server.close)
         self._add(server.tools, f"the MCP server {server.name!r}")
-        self.pin(f"mcp/{server.name}", server.hash)
+        self._revivers.append(server.revive)
+        # By number, since a command or an address may hold a secret or a home folder.
+        self.pin(f"MCP server {len(self._revivers)}", server.hash)
 
     def _add(self, tools: Iterable[BaseTool], origin: str) -> None:
         for tool in tools:

@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Callable
 from typing import Annotated, Any, get_type_hints
 
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool, BaseToolkit, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
 from patternbench.errors import InputError
-from patternbench.source import Source
+from patternbench.source import Source, describe_crash
 
 # LangChain fills these in itself, over whatever the model sent.
 RESERVED = {"self", "config", "callbacks", "run_manager", "model_config"}
@@ -34,17 +35,17 @@ class FunctionTool(StructuredTool):
 
 def load_tools(source: Source) -> list[BaseTool]:
     """The public functions that the file defines and its LangChain tools, in the file's order."""
-    public = {name: v for name, v in vars(source.module).items() if not name.startswith("_")}
-    ready = [value for value in public.values() if isinstance(value, BaseTool)]
+    public = _public(source)
+    ready = [value for _, value in public if isinstance(value, BaseTool)]
     # An alias is no second tool, nor is a function that the file has itself made into a tool.
     seen = {id(getattr(tool, slot, None)) for tool in ready for slot in ("func", "coroutine")}
     tools: dict[str, BaseTool] = {}
-    for name, value in public.items():
+    for name, value in public:
         if id(value) in seen:
             continue
         seen.add(id(value))
         if isinstance(value, BaseTool):
-            tool = value
+            tool = _describable(source, value)
         elif _defined_in(source, value):
             tool = as_tool(source, name, value)
         else:
@@ -53,6 +54,36 @@ def load_tools(source: Source) -> list[BaseTool]:
             raise InputError(f"{source.path}: two tools are named {tool.name!r}")
         tools[tool.name] = tool
     return list(tools.values())
+
+
+def _public(source: Source) -> list[tuple[str, object]]:
+    """The file's public values, with lists of tools and toolkits unpacked."""
+    public: list[tuple[str, object]] = []
+    for name, value in vars(source.module).items():
+        if isinstance(value, list | tuple) and not name.startswith("_"):
+            public += [(item.name, item) for item in value if isinstance(item, BaseTool)]
+        elif not name.startswith("_"):
+            public.append((name, value))
+    named = {value.name for _, value in public if isinstance(value, BaseTool)}
+    for kit in [value for _, value in public if isinstance(value, BaseToolkit)]:
+        try:
+            tools = kit.get_tools()
+        except Exception as error:
+            raise InputError(describe_crash(error, source.path)) from error
+        # A file that has picked tools from a toolkit has left the others out on purpose.
+        if named.isdisjoint(tool.name for tool in tools):
+            public += [(tool.name, tool) for tool in tools]
+    return public
+
+
+def _describable(source: Source, tool: BaseTool) -> BaseTool:
+    try:
+        convert_to_openai_tool(tool)
+    except (ValueError, PydanticUserError) as error:
+        raise InputError(
+            f"{source.path}: the tool {tool.name!r} has an argument that JSON cannot carry"
+        ) from error
+    return tool
 
 
 def _defined_in(source: Source, value: object) -> bool:
