@@ -26,6 +26,7 @@ def importing(benchmark: str, path: Path, out: Path | None) -> None:
     # A bare name could be taken for a built-in suite.
     folder = shlex.quote(str(out) if len(out.parts) > 1 else f"./{out}")
     click.echo(
-        f"Wrote {len(tasks):,} tasks to {out}. Its suite.toml has the credit and the licence.\n"
+        f"Wrote {len(tasks):,} task{'s' * (len(tasks) != 1)} to {out}. "
+        "Its suite.toml has the credit and the licence.\n"
         f"Try a few:\n  patternbench run -s {folder} --limit 5"
     )

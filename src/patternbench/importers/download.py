@@ -19,7 +19,7 @@ Row = TypeVar("Row", bound=BaseModel)
 
 
 def locate(path: Path, patterns: Sequence[str]) -> Path:
-    """`path` if it is a file, or else the one file under it that the first fitting pattern names."""
+    """`path` if it is a file, or else the one file under it that fits the earliest pattern."""
     if path.is_dir():
         for pattern in patterns:
             if len(found := sorted(path.rglob(pattern))) > 1:

@@ -18,6 +18,7 @@ MAX_DIGITS = 100
 EXACT_BITS = 4000
 WORKING_DIGITS = 150
 SHOWN_DIGITS = 12
+PI = Fraction("3.14159265358979323846264338327950288419716939937510")
 OUT_OF_RANGE = f"Numbers must lie between 1e-{MAX_DIGITS} and 1e{MAX_DIGITS} in size, or be 0."
 
 
@@ -49,7 +50,7 @@ def _evaluate(text: str) -> object:
     evaluator = SimpleEval(
         operators={kind: _bounded(function) for kind, function in OPERATORS.items()},
         functions={name: _bounded(function) for name, function in FUNCTIONS.items()},
-        names={"pi": Fraction(math.pi)},
+        names={"pi": PI},
     )
     kept = (ast.BinOp, ast.UnaryOp, ast.Call, ast.Name)
     evaluator.nodes = {kind: evaluator.nodes[kind] for kind in kept} | {

@@ -45,6 +45,8 @@ def _ungrouped(text: str) -> str:
 
 
 def _percentages(text: str) -> str:
+    if re.search(r"/ *[\d.]+ ?% *of", text):
+        raise ValueError("Put brackets around the divisor, as in 30 / (15% of 80).")
     text = re.sub(rf"({NUMBER})(?: ?% *of\b)", r"percent(\1)*", text)
     text = re.sub(rf"({NUMBER})(?:%(?=\s*[-+])| ?%(?=\s*(?:[*/),x]|$)))", r"percent(\1)", text)
     # A remainder is 7%2 or 7 % 2. Any other % may be meant as a percentage.
