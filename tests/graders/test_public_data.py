@@ -1,4 +1,4 @@
-"""Agreement of `auto` with public data. `pytest -s` prints the figures."""
+"""Agreement of the graders with public data. `pytest -s` prints the figures."""
 
 import json
 import os
@@ -37,6 +37,30 @@ def test_gsm8k_verdicts(data, last_line, floor):
             if grade(answer, gold, question=row["question"]) != model["is_correct"]:
                 misses.append((gold, model["is_correct"], answer[-90:]))
     assert share(f"GSM8K, last line {last_line}", misses, total) >= floor
+
+
+@pytest.mark.parametrize("with_question", [True, False])
+def test_number_agrees_with_every_gsm8k_verdict(data, with_question):
+    verdicts = [
+        grade(model["solution"], row["ground_truth"].rpartition("A: ")[2], "number", question=asked)
+        == model["is_correct"]
+        for row in map(json.loads, lines(data / "gsm8k/example_model_solutions.jsonl"))
+        for asked in [row["question"] if with_question else ""]
+        for model in row.values()
+        if isinstance(model, dict)
+    ]
+    assert verdicts == [True] * 1200
+
+
+def test_list_on_wikitablequestions(data):
+    rows = [line.split("\t") for line in lines(data / "wtq/data/pristine-unseen-tables.tsv")[1:]]
+    misses = []
+    for _, question, _, gold in rows:
+        items = ", ".join(reversed(gold.split("|")))
+        answers = [f"I found these: {items}.", f"{items}, Zanzibar"]
+        if [grade(a, gold, "list", question=question) for a in answers] != [True, False]:
+            misses.append(gold)
+    assert share("list, reversed and with one more item", misses, len(rows)) == 1
 
 
 @pytest.fixture(params=["hotpotqa", "wtq"])

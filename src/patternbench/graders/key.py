@@ -2,10 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from patternbench.errors import InputError
 
 Judge = Callable[[str], bool]
+
+
+class GraderError(Exception):
+    """The grader gave no verdict: it crashed, hung, or returned something else."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,8 @@ class Key:
     expected: str
     distractors: tuple[str, ...]
     question: str
+    # What the path of a grader's file is relative to.
+    folder: Path
 
     def refuse_argument(self) -> None:
         if self.argument:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_serializer
 
 SCHEMA = 1
 
@@ -129,7 +129,11 @@ class EpisodeRecord(BaseModel):
 
     question: str = ""
     follow_ups: list[str] = []
+    # Hash of the task's `setup` and the names of its own data; None if it has neither.
+    setup_hash: str | None = None
     expected: str = ""
+    grader: str | None = None
+    distractors: list[str] = []
     group: str | None = None
     tags: list[str] = []
     reference_calls: int | None = None
@@ -141,6 +145,10 @@ class EpisodeRecord(BaseModel):
     flags: list[str] = []
     answer: str | None = None
     correct: bool | None
+    # Correct with no leniency: the answer is the expected one and nothing more.
+    strict: bool | None = None
+    # What the tools' `state()` returned at the end.
+    state: dict[str, Any] | None = None
 
     latency_s: float
     model_calls: int
@@ -150,6 +158,11 @@ class EpisodeRecord(BaseModel):
 
     attempts: list[Attempt] = []
     steps: list[Step] = []
+
+    @field_serializer("strict")
+    def _within_correct(self, strict: bool | None) -> bool | None:
+        """Whoever withdraws a verdict withdraws the strict one too."""
+        return None if strict is None else self.correct and strict
 
     @property
     def key(self) -> EpisodeKey:

@@ -86,6 +86,19 @@ class Plan(BaseModel):
                         yield EpisodeKey(suite, task, *arm, repeat)
 
 
+class Rescoring(BaseModel):
+    """One `rescore`. All else that the manifest says of the episodes is from their first run."""
+
+    created: str
+    # The name of the folder that was graded again.
+    source: str
+    patternbench: str
+    # The grader that replaced each task's own.
+    grader: str | None = None
+    # By suite, the tasks that it no longer asks in the same way. They kept their expected answer.
+    outdated: dict[str, list[str]] = {}
+
+
 class Manifest(BaseModel):
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
@@ -104,6 +117,7 @@ class Manifest(BaseModel):
     plans: list[Plan]
     # Arms that were asked for and cannot run, with the reason. They have no episodes.
     unsupported: list[str] = []
+    rescored: list[Rescoring] = []
 
     def planned(self) -> set[EpisodeKey]:
         return {key for plan in self.plans for key in plan.episodes()}

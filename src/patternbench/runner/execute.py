@@ -98,7 +98,11 @@ def _fill(
     if lost := ends.count("server_error"):
         return f"{lost} episodes were lost to server errors. The same command retries them."
     if ungraded := ends.count("grader_error"):
-        return f"the grader crashed on {ungraded} episodes; their answers are kept."
+        cause = next(r.error for r in read_episodes(folder) if r.outcome == "grader_error")
+        return (
+            f"{ungraded} episodes could not be graded ({cause!r}). Their answers are kept: "
+            f"mend the grader, then run `patternbench rescore {folder} -s SUITE`."
+        )
     return None
 
 

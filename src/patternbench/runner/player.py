@@ -24,11 +24,12 @@ from patternbench.episode.meter import Meter
 from patternbench.episode.protocols import PROTOCOLS
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.session import Session
-from patternbench.episode.threads import LoopThread
+from patternbench.episode.threads import LoopThread, in_thread
 from patternbench.episode.toolbox import Toolbox
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.runner.job import Job
-from patternbench.runner.scoring import Ending, make_record
+from patternbench.runner.scoring import Ending, check_conduct, give_verdict, make_record
+from patternbench.runner.state import read_state
 from patternbench.source import describe_crash
 from patternbench.suite.task import Task, Workspace
 
@@ -75,7 +76,13 @@ class Player:
             await session.bridge.close()
         latency = meter.elapsed()
         ending = _ending(answer, failure_of_meter or failure, meter, task)
-        return make_record(key, task, meter, ending, latency)
+        record = make_record(key, task, meter, ending, latency)
+        record.state, unread = await read_state(workspace)
+        check_conduct(record, task, workspace.tools, unread)
+        toolkit = suite.toolkit
+        # On a thread, so that a slow grader cannot hold up an interrupt.
+        await in_thread(lambda: give_verdict(record, task, toolkit.folder, toolkit.files))
+        return record
 
     def close(self) -> None:
         self._patterns.close()

@@ -1,12 +1,24 @@
-"""Grade an episode that has ended, and derive its record from its steps."""
+"""Derive an episode's record from its steps, and judge what it did and what it answered."""
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
+
+from langchain_core.tools import BaseTool
 
 from patternbench.episode.failures import Failure
 from patternbench.episode.meter import Meter
-from patternbench.graders import grade
+from patternbench.graders import GraderError, grade, is_bare
+from patternbench.graders.function import grader_files, recorded_name
 from patternbench.records.episode import EpisodeKey, EpisodeRecord, total
+from patternbench.runner.forbidden import forbidden_call
+from patternbench.runner.state import difference
+from patternbench.source import fingerprint
 from patternbench.suite.task import Task
+
+STATE_UNREAD = "state_unread"
 
 
 class Ending(NamedTuple):
@@ -18,15 +30,13 @@ class Ending(NamedTuple):
 def make_record(
     key: EpisodeKey, task: Task, meter: Meter, ending: Ending, latency: float
 ) -> EpisodeRecord:
+    """The episode, as yet without a verdict."""
     calls, failure = meter.model_steps, ending.failure
     record = EpisodeRecord(
         **key._asdict(),
         question=task.question,
         follow_ups=task.follow_ups,
-        expected=task.answer,
-        group=task.group,
-        tags=task.tags,
-        reference_calls=None if task.reference is None else len(task.reference),
+        setup_hash=setup_hash(task),
         outcome=failure.outcome if failure else "answered",
         failure=failure.name if failure else None,
         error=str(failure) if failure else None,
@@ -41,23 +51,73 @@ def make_record(
         attempts=meter.attempts,
         steps=meter.steps,
     )
-    if record.outcome != "server_error":
-        score(record, task)
+    label(record, task)
     return record
 
 
-def score(record: EpisodeRecord, task: Task) -> None:
-    def right(answer: str | None) -> bool:
-        asked = "\n".join([task.question, *task.follow_ups])
-        return answer is not None and grade(
-            answer, task.answer, task.grader, distractors=task.distractors, question=asked
-        )
+def label(record: EpisodeRecord, task: Task) -> None:
+    record.group, record.tags = task.group, task.tags
+    record.reference_calls = None if task.reference is None else len(task.reference)
 
-    try:
-        for attempt in record.attempts:
-            if attempt.turn == 1 + len(task.follow_ups):
-                attempt.correct = right(attempt.answer)
-        record.correct = right(record.answer)
-    except Exception as error:
-        record.outcome, record.correct = "grader_error", None
-        record.error = f"{type(error).__name__}: {error}"
+
+def setup_hash(task: Task) -> str | None:
+    return fingerprint([task.setup, task.data]) if task.setup or task.data else None
+
+
+def is_right(answer: str, task: Task, folder: Path) -> bool:
+    """The grader's verdict on the text alone. `folder` holds the file of tasks."""
+    asked = "\n".join([task.question, *task.follow_ups])
+    rivals = task.distractors
+    return grade(
+        answer, task.answer, task.grader, distractors=rivals, question=asked, folder=folder
+    )
+
+
+def check_conduct(
+    record: EpisodeRecord, task: Task, tools: Sequence[BaseTool], unread: str | None = None
+) -> None:
+    """Set `failure` for an answer reached by wrong deeds. `unread` is why there is no state."""
+    if record.answer is None:
+        return  # It has failed already, and keeps that cause.
+    record.failure = record.error = None
+    if made := forbidden_call(record.steps, task.forbidden, tools):
+        record.failure, record.error = "forbidden_call", made
+    elif task.state is not None and record.state is None:
+        record.failure, record.error = STATE_UNREAD, unread or "no final state was recorded"
+    elif task.state is not None and (differs := difference(record.state, task.state)):
+        record.failure, record.error = "wrong_state", differs
+
+
+def give_verdict(record: EpisodeRecord, task: Task, folder: Path, parts: Mapping[str, str]) -> None:
+    """Grade the answer and the attempts. `parts` are the hashes that the manifest holds."""
+
+    @cache
+    def right(answer: str) -> bool:
+        if not grader_files(task.grader, folder).items() <= parts.items():
+            raise GraderError("the grader's file was changed during the run")
+        return is_right(answer, task, folder)
+
+    record.expected, record.distractors = task.answer, task.distractors
+    record.grader = recorded_name(task.grader)
+    for attempt in record.attempts:
+        attempt.correct = None
+    if record.answer is None:
+        unknown = record.outcome in ("server_error", "grader_error")
+        record.correct = record.strict = None if unknown else False
+    elif record.failure == STATE_UNREAD:
+        record.outcome, record.correct, record.strict = "grader_error", None, None
+    else:
+        try:
+            record.correct = not record.failure and right(record.answer)
+            record.strict = record.correct and is_bare(record.answer, task.answer, task.grader)
+        except Exception as error:
+            record.outcome, record.correct, record.strict = "grader_error", None, None
+            record.error = str(error) if isinstance(error, GraderError) else repr(error)
+        else:
+            record.outcome, record.error = "answered", record.error if record.failure else None
+    if record.correct is not None:
+        # The episode's verdict stands even if the grader fails on an answer that was replaced.
+        with suppress(Exception):
+            for attempt in record.attempts:
+                if attempt.turn == 1 + len(task.follow_ups):
+                    attempt.correct = right(attempt.answer)

@@ -1,9 +1,10 @@
 """What makes a task or an example unfit to run. All is checked before any model is called."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from patternbench.errors import InputError
-from patternbench.graders import check_grader
+from patternbench.graders import check_grader, function
 from patternbench.records.episode import Call
 from patternbench.records.example import Example
 from patternbench.suite.task import Task
@@ -23,7 +24,10 @@ def check_task(task: Task, toolkit: Toolkit) -> None:
             raise InputError(f"{field}: must not be blank")
     if task.answer in task.distractors:
         raise InputError("distractors: includes the answer, so no reply could be right")
-    check_grader(task.grader, task.answer)
+    if function.parse(task.grader):
+        _admit_function(task.grader, toolkit)
+    else:
+        check_grader(task.grader, task.answer)
     toolkit.admit(task)
     _check_calls([*(task.reference or []), *task.forbidden], toolkit)
     for ban in task.forbidden:
@@ -37,6 +41,13 @@ def check_example(example: Example, toolkit: Toolkit) -> None:
     if not (example.question.strip() and example.answer.strip()):
         raise InputError("the question and the answer must not be blank")
     _check_calls(example.calls, toolkit)
+
+
+@lru_cache(maxsize=32)  # once for a suite, not for each of its tasks
+def _admit_function(grader: str, toolkit: Toolkit) -> None:
+    check_grader(grader, "any answer", toolkit.folder)
+    for name, digest in function.grader_files(grader, toolkit.folder).items():
+        toolkit.pin(name, digest)
 
 
 def _check_calls(calls: Iterable[Call], toolkit: Toolkit) -> None:

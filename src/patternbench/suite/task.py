@@ -20,6 +20,7 @@ class Task(BaseModel):
     # Later turns of a conversation. `answer` is expected after the last.
     follow_ups: list[str] = []
     answer: str
+    # A built-in grader, or `FILE.py:FUNC` relative to the file of tasks.
     grader: str = "auto"
     # Rival values: an answer that also states one of these is wrong.
     distractors: list[str] = []

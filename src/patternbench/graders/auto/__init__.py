@@ -20,8 +20,12 @@ def build(key: Key) -> Judge:
     expected = fold(key.expected)
     if not expected:
         raise key.nothing_to_compare()
-    rivals = [parts.read(fold(distractor)) for distractor in key.distractors]
+    rivals = read_rivals(key)
     return lambda answer: _is_right(Reply(answer, key.question), expected, rivals)
+
+
+def read_rivals(key: Key) -> list[Part]:
+    return [parts.read(fold(distractor)) for distractor in key.distractors]
 
 
 def _is_right(reply: Reply, expected: str, rivals: list[Part]) -> bool:
@@ -31,9 +35,13 @@ def _is_right(reply: Reply, expected: str, rivals: list[Part]) -> bool:
         return yes_no.verdict(reply) is verdict
     if reply.text.strip() == expected.lower():
         return True
+    return states(reply, expected, parts.split(expected, reply.question), rivals)
+
+
+def states(reply: Reply, expected: str, wanted: list[Part], rivals: list[Part]) -> bool:
+    """Whether the reply states `wanted`, the parts of the folded `expected`, and no rival."""
     if len(reply.mentions) >= values.MOST_MENTIONS:
         return False
-    wanted = parts.split(expected, reply.question)
     is_zero = [p.value.amount if isinstance(p.value, Number) else None for p in wanted] == [0]
     answer = reply.text[reply.start :]
     if (

@@ -15,7 +15,7 @@ _TITLES = r"""mr|mrs|ms|miss|dr|prof|professor|sir|president|manager|director|em
 _PLACE_PREFIX = r"(?:\b(?:new|north|south|east|west) |[a-z]-|新)$"
 _SURNAMES = "王李张刘陈杨黄赵吴周徐孙马朱胡郭何林罗郑梁谢宋唐许韩冯邓曹彭曾萧蔡潘董袁叶苏吕洪邱廖赖"
 _SEPARATOR = rf"[,、;|\n/&]|{cue('and', '以及|和|与|及')}"
-_LEAD_IN = cue("is|are|was|were|includes?", "是|为|有|包括")
+LEAD_IN = cue("is|are|was|were|includes?", "是|为|有|包括")
 _PROSE = cue(
     r"is|are|was|were|has|have|had|with|at|in|of|by|as|to|for|it|not|who|which|yes|sure|ok|okay|so"
     r"|however|therefore|thanks|i|the|\w+ly|\w+est|\w+ed|\w+ing\b \w+",
@@ -88,7 +88,7 @@ def _in_a_list(reply: Reply, span: Span, others: list[str]) -> bool:
     capital = reply.cased[span.start].isupper()
     count = 0
     if not _words(own_start):
-        left[:1] = [re.split(rf"{_LEAD_IN}|:(?! ?\d)", piece)[-1] for piece in left[:1]]
+        left[:1] = [re.split(rf"{LEAD_IN}|:(?! ?\d)", piece)[-1] for piece in left[:1]]
         count += _count_items(reply, left[::-1], capital, labelled=False)
     if not _words(own_end):
         count += _count_items(reply, right, capital, labelled=own_start.endswith(": "))

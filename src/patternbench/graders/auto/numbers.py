@@ -53,6 +53,8 @@ class Number:
     unit: str = ""
     # The question asks for a rounded result, so even a whole number may be given more precisely.
     rounded: bool = False
+    # How far off an answer may be. With None, it has to round to the amount.
+    tolerance: Decimal | None = None
     kind = "number"
 
     def accepts(self, given: Value) -> bool:
@@ -61,12 +63,15 @@ class Number:
         if self.unit and given.unit and self.unit != given.unit:
             return False
         if given.unit == "%" and not self.unit and abs(self.amount) < 1:
-            return self._rounds_from(given.amount / 100) or self._rounds_from(given.amount)
+            return self._is_near(given.amount / 100) or self._is_near(given.amount)
         if self.unit == "%" and not given.unit and abs(given.amount) < 1:
-            return self._rounds_from(given.amount * 100) or self._rounds_from(given.amount)
-        return self._rounds_from(given.amount)
+            return self._is_near(given.amount * 100) or self._is_near(given.amount)
+        return self._is_near(given.amount)
 
-    def _rounds_from(self, amount: Decimal) -> bool:
+    def _is_near(self, amount: Decimal) -> bool:
+        if self.tolerance is not None:
+            noise = abs(self.amount) * Decimal("1e-15") if amount != int(amount) else 0
+            return abs(amount - self.amount) <= self.tolerance + noise
         places = max(0, -int(self.amount.as_tuple().exponent))
         if places or self.rounded:
             return abs(amount - self.amount) <= Decimal("0.5").scaleb(-places)
