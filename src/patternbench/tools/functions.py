@@ -56,9 +56,9 @@ def load_tools(source: Source) -> list[BaseTool]:
     return list(tools.values())
 
 
-def _public(source: Source) -> list[tuple[str, object]]:
+def _public(source: Source) -> list[tuple[str, Any]]:
     """The file's public values, with lists of tools and toolkits unpacked."""
-    public: list[tuple[str, object]] = []
+    public: list[tuple[str, Any]] = []
     for name, value in vars(source.module).items():
         if isinstance(value, list | tuple) and not name.startswith("_"):
             public += [(item.name, item) for item in value if isinstance(item, BaseTool)]

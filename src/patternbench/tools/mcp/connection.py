@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import math
+from concurrent.futures import Future
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import anyio
@@ -54,9 +54,9 @@ class Connection:
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         faults, task = self._transport.faults, asyncio.current_task()
+        future: Future[types.CallToolResult]
         try:
-            call = partial(self._client.session.call_tool, tool, arguments)
-            future = self._portal.start_task_soon(call)
+            future = self._portal.start_task_soon(self._client.call_tool, tool, arguments)
         except RuntimeError as error:
             raise ToolLost("the MCP server has gone") from error
         try:

@@ -65,13 +65,13 @@ class Command:
         server = StdioServerParameters(
             command=program, args=arguments, env=dict(os.environ), encoding_error_handler="replace"
         )
-        with TemporaryFile("a+") as log:
+        with TemporaryFile("a+", errors="replace") as log:
             try:
                 async with stdio_client(server, errlog=log) as streams:
                     yield streams
             finally:
-                log.buffer.seek(max(0, log.buffer.seek(0, os.SEEK_END) - LOG_BYTES))
-                tail = log.buffer.read().decode(errors="replace").strip()
+                log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_BYTES))
+                tail = log.read().strip()
                 self.clue = tail and f"Its last output:\n{tail}"
 
 
@@ -86,6 +86,7 @@ class Address:
         self.faults = 0
         self._headers = {"Authorization": f"Bearer {_token(url.fragment)}"} if url.fragment else {}
         self._url = url.copy_with(fragment=None)
+        self._sse = url.path.rstrip("/").endswith("/sse")
 
     def scripts(self) -> list[str]:
         return []
@@ -93,7 +94,7 @@ class Address:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
         self.clue = ""
-        if self._url.path.rstrip("/").endswith("/sse"):
+        if self._sse:
             async with sse_client(str(self._url), httpx_client_factory=self._client) as streams:
                 yield streams
         else:
@@ -117,8 +118,9 @@ class Address:
     async def _note(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self.faults += response.is_server_error or response.status_code in FAULTS
+            self.clue = ""
         # The SDK's errors leave the status out. Streamable HTTP lets a server refuse other methods.
-        if response.is_error and (response.request.method == "POST" or not self.clue):
+        if response.is_error and (response.request.method == "POST" or self._sse):
             self.clue = f"It answered HTTP {response.status_code}."
             if response.status_code in (401, 403):
                 self.clue += " To send a token, end the URL in #token-env=VARIABLE."
