@@ -200,19 +200,24 @@ def test_awkward_names_and_values(tmp_path):
     [
         ("a.csv", None, "No such file"),
         ("a.csv", b"", "empty"),
-        ("a.csv", b"Report,\na,b\n1,2\n", "line 1 must name every column"),
-        ("a.csv", b"a;b\n1;2\n", "commas"),
-        ("a.txt", b"a\n1\n", "must be a .csv"),
-        ("a.csv", b"a,b\n\xff\xfe,1\n", "UTF-8"),
-        ("a.csv", b"a,b\n1,2\n3,4,5\n6,7\n", "line 3"),
+        ("a.xls", b"a\n1\n", "save data as"),
+        ("a.csv", b"a,b\n1,2\n3,4,5\n6,7\n", "row 3"),
         ("Marks.csv", b"a\n1\n", "another file"),
     ],
 )
 def test_bad_files_are_named(tmp_path, marks, name, content, message):
     if content is not None:
         (tmp_path / name).write_bytes(content)
-    with pytest.raises(InputError, match=f"{name}: .*{message}"):
+    with pytest.raises(InputError, match=f"{name}.*{message}"):
         Database([marks, tmp_path / name])
+
+
+def test_the_user_hears_once_how_a_file_was_read(tmp_path, caplog):
+    path = tmp_path / "a.csv"
+    path.write_text("Report\na,b\n1,2\n")
+    for _ in range(2):
+        Database([path]).close()
+    assert caplog.messages == [f"{path}: row 2 is read as the header."]
 
 
 def test_a_restarted_worker_refuses_a_file_that_changed(tmp_path, monkeypatch):

@@ -1,7 +1,9 @@
 """A tool that lets a model query data files with SQL, and do nothing else."""
 
+import logging
 import threading
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +18,7 @@ __all__ = ["Database"]
 
 
 class Database:
-    """One table for each file, held in the memory of a worker process. Queries take turns."""
+    """The files' tables, held in the memory of a worker process. Queries take turns."""
 
     def __init__(self, files: Sequence[Path]) -> None:
         self._files = [path.absolute() for path in files]
@@ -24,6 +26,8 @@ class Database:
         self._turn = threading.Lock()
         self._closed = False
         self._worker = Worker(self._files)
+        for note in self._worker.notes:
+            _warn_once(note)
 
     def tool(self) -> "BaseTool":
         """The `sql` tool, with its worker ready."""
@@ -67,6 +71,12 @@ class Database:
             if _version(path) != version:
                 raise InputError(f"{path.name}: the file changed during the run")
         self._worker = Worker(self._files)
+
+
+@cache
+def _warn_once(note: str) -> None:
+    """A task's own tables are loaded again for each of its episodes."""
+    logging.getLogger(__name__).warning(note)
 
 
 def _version(path: Path) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from typing import Any
 import duckdb
 
 from patternbench.tools.sql.limits import QueryError
-from patternbench.tools.sql.tables import quote
+from patternbench.tools.sql.quoting import quote
 
 Node = dict[str, Any]
 

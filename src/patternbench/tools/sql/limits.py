@@ -1,4 +1,4 @@
-"""What one query may cost."""
+"""What the tables, and one query, may cost."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +13,8 @@ CELL_CHARS = 500
 OUTPUT_CHARS = 2_000
 ERROR_CHARS = 300
 DATA_MB = 500  # All files together.
+PARQUET_MB = 2_000  # Unpacked.
+COLUMNS = 1_000
 
 TOO_SLOW = "The query took too long and was stopped. Write a simpler one."
 TOO_BIG = "The query needed too much memory and was stopped. Write a simpler one."

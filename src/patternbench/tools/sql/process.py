@@ -45,6 +45,8 @@ class Worker:
             self.kill()
             raise InputError(greeting["error"])
         self.schema = greeting["result"]
+        # What the user should know about how the files were read.
+        self.notes = greeting["notes"].splitlines()
         self._memory_limit = self._memory() + limits.MEMORY_MB * 2**20
 
     @property

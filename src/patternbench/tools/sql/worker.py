@@ -1,7 +1,9 @@
 """The process that holds the tables and runs the model's SQL. One JSON line in, one out."""
 
 import faulthandler
+import io
 import json
+import logging
 import os
 import queue
 import re
@@ -16,7 +18,7 @@ from patternbench.errors import InputError
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.guard import vet
 from patternbench.tools.sql.render import narrow, render, shorten
-from patternbench.tools.sql.tables import describe, load
+from patternbench.tools.sql.tables import Tables
 
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "threads": 1,  # Makes the order of rows, and of additions, the same every time.
@@ -41,19 +43,21 @@ def main() -> None:
     threading.Thread(target=listen, args=(queries,), daemon=True).start()
     database = duckdb.connect(config=SETTINGS)
     database.execute("SET GLOBAL TimeZone = 'UTC'")
+    notes = io.StringIO()
+    logging.basicConfig(stream=notes, format="%(message)s")
     try:
-        tables = load(database, [Path(name) for name in sys.argv[1:]])
+        tables = Tables(database, [Path(name) for name in sys.argv[1:]])
     except InputError as error:
         reply(error=str(error))
         return
     database.execute("SET enable_external_access = false; SET lock_configuration = true")
-    reply(result="\n".join(describe(database, table) for table in tables.values()))
+    reply(result=tables.describe(), notes=notes.getvalue())
     while True:
         query = queries.get()
         # Ends a runaway query even if the harness is gone and DuckDB holds the interpreter lock.
         faulthandler.dump_traceback_later(2 * limits.SECONDS, exit=True)
         try:
-            reply(result=run(database, tables, query))
+            reply(result=run(database, tables.names, query))
         except (duckdb.OutOfMemoryException, MemoryError):
             reply(error=limits.TOO_BIG)
         except Exception as error:

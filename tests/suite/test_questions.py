@@ -1,0 +1,173 @@
+import csv
+import io
+import json
+import random
+from datetime import date, time
+
+import openpyxl
+import pytest
+
+from patternbench.errors import InputError
+from patternbench.graders import check_grader
+from patternbench.suite import questions
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="q.csv", encoding="utf-8"):
+        if isinstance(content, openpyxl.Workbook):
+            content.save(tmp_path / (name := "q.xlsx"))
+        else:
+            (tmp_path / name).write_bytes(content.encode(encoding))
+        return questions.read_tasks(tmp_path / name, lambda t: check_grader(t.grader, t.answer))
+
+    return read
+
+
+def pairs(tasks):
+    return [(task.question, task.answer) for task in tasks]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "question"),
+    [
+        *((name, "誰是 José？") for name in ("utf-8", "utf-8-sig", "utf-16")),
+        *(("cp950", text) for text in ("台灣的首都是哪裡？", "高雄", "許功蓋", "一～三月")),
+        *(("gbk", text) for text in ("中国的首都是哪里？", "深圳", "张伟")),
+        *(("cp1252", text) for text in ("Größe?", "What’s €5?", "Brébeuf (données)")),
+    ],
+)
+@pytest.mark.parametrize("filler", [0, 300])
+def test_short_text_in_every_encoding(read, encoding, question, filler):
+    rest = "".join(f"{n}/01/2012,{n * 37}\r\n" for n in range(filler))
+    tasks = read(f"question,answer\r\n{question},007\r\n{rest}", encoding=encoding)
+    assert pairs(tasks)[0] == (question, "007")
+
+
+def test_a_guessed_encoding_and_unused_columns_are_reported(read, caplog):
+    read("問題,答案,備註\n誰最高？,陳怡君,好\n", encoding="cp950")
+    assert "read as Big5" in caplog.text
+    assert "columns not used: '備註'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("q.csv", "Quiz, week 1;;\n\n Prompt ;EXPECTED;notes\n;;\nWho, me?;007;x\n;;later\n"),
+        ("q.CSV", 'sep=,\r答案, 问题\r007, "Who, me?"\r'),
+        ("q.tsv", "題目\t標準答案\t\nWho, me?\t007\t\n題目\t標準答案\t\n"),
+        ("q.csv", 'Question (text),Expected answer,output\n"Who, me?",007,old,\n'),
+        ("q.json", '[\n{"Question": "Who, me?",\n"answer": "007", "tags": null, "notes": 1}]'),
+        ("q.json", '{"title": "Quiz", "items": [{"input": "Who, me?", "target": ["007"]}]}'),
+        ("q.jsonl", '\n{"問題": "Who, me?", "答案": "007", "id": ""}\r\n'),
+    ],
+)
+def test_every_form_gives_the_same_task(read, name, text):
+    assert read(text, name) == read('{"question": "Who, me?", "answer": "007"}', "clean.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("answer", "cell", "distractors"),
+    [
+        ("Rome", "Lyon, Nice", ["Lyon", "Nice"]),
+        ("1,100", "1,200, 1,300,7", ["1,200", "1,300", "7"]),
+        ("Paris, Texas", "Paris, France", ["Paris, France"]),
+        ("台北", "台中、高雄", ["台中", "高雄"]),
+        ("1", "[1.50, 2]", ["1.50", "2"]),
+    ],
+)
+def test_lists_in_cells(read, answer, cell, distractors):
+    head = "id,question,answer,distractors,tags,group,grader\n"
+    [task] = read(f'{head}01,q,"{answer}","{cell}",easy; zh,g,exact')
+    assert (task.id, task.tags, task.group, task.grader) == ("01", ["easy", "zh"], "g", "exact")
+    assert task.distractors == distractors
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (["80,5", "1.200", "1.234,50 €", "12,5%"], ["80.5", "1200", "1234.50 €", "12.5%"]),
+        (["80.5", "1,200", "1.200"], ["80.5", "1,200", "1.200"]),
+        (["31/01/2024", "01/02/2024"], ["2024-01-31", "2024-02-01"]),
+        (["1/31/2024", "1/2/2024"], ["2024-01-31", "2024-01-02"]),
+        (["3.4.2024"], ["2024-04-03"]),
+    ],
+)
+def test_one_answer_settles_the_locale_of_the_rest(read, typed, meant):
+    rows = "".join(f"q{n};{answer}\n" for n, answer in enumerate(typed))
+    assert [task.answer for task in read("question;answer\n" + rows)] == meant
+
+
+def test_workbook_cells_read_as_they_look(read):
+    cells = [
+        (12.0, "General", "12"),
+        (0.1 + 0.2, "General", "0.3"),
+        (1.234, "General", "1.234"),
+        (7, "000", "007"),
+        (912345678, "0000\\-000\\-000", "0912-345-678"),
+        (0.25, "0%", "25%"),
+        (241 / 3, "0.00", "80.33"),
+        (2.5, "0", "2.5"),
+        (date(2024, 2, 1), "dd/mm/yyyy", "2024-02-01"),
+        (time(14, 30), "h:mm", "14:30"),
+        ("007", "@", "007"),
+    ]
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Quiz")
+    sheet["B3"], sheet["C3"] = "問題", "答案"
+    for row, (value, style, _) in enumerate(cells, 4):
+        sheet.cell(row, 2, f"q{row}")
+        sheet.cell(row, 3, value).number_format = style
+    assert [task.answer for task in read(book)] == [shown for *_, shown in cells]
+    for value, cause in [(None, "row 5: answer: missing"), ("=1+1", "cell C5: the formula")]:
+        sheet["C5"] = value
+        with pytest.raises(InputError, match=f"sheet 'Quiz', {cause}"):
+            read(book)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("q.csv", 'Quiz\n\nid,q,a\n1,"x\ny",1\n1,z,2\n', "row 5: the id '1' .* on row 4"),
+        ("q.csv", "q,a\nx,1\nx,2\n", "row 3: the same question"),
+        ("q.csv", "q,a\nx,\n", "row 2: answer: missing"),
+        ("q.csv", "q,a,grader\nx,1,vibes\n", "row 2: unknown grader"),
+        ("q.csv", "q,a\nx,#DIV/0!\n", "row 2: answer: holds the error"),
+        ("q.csv", "q,a,tags\nx,1,\nWho, me?,2,\n", "row 3: 4 values"),
+        ("q.csv", 'q,a\nx,1\n"y,2\nz,3\n', 'row 3: a value that starts with "'),
+        ("q.csv", "q;a\nx;1,200\n", "row 2: the answer 1,200 could be 1.200 or 1200"),
+        ("q.csv", "q,a\nx,01/02/2024\n", "row 2: .*could be 2024-01-02 or 2024-02-01"),
+        ("q.csv", "q,answer,expected answer\nx,1,2\n", "row 1: .*could both be the answer"),
+        ("q.csv", "Frage,Antwort\nx,1\n", "no row names the columns.*'Frage'"),
+        ("q.csv", "", "no tasks"),
+        ("q.xlsx", "q,a\nx,1\n", "not a readable workbook"),
+        ("q.xls", "", "save questions as"),
+        ("q.json", '[{"q": "x", "a": 1},\n{"q": "y"}]', "task 2: answer: missing"),
+        ("q.json", '[{"q": "x", "a": 1},\n]', "line 2: not JSON"),
+        ("q.jsonl", '{"q": "x", "a": 1, "distracters": []}', "line 1: distracters: unknown key"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(read, name, text, message):
+    with pytest.raises(InputError, match=f"{name}[,:] {message}"):
+        read(text, name)
+
+
+@pytest.mark.parametrize(("limit", "message"), [("MAX_TASKS", "2 tasks"), ("MAX_BYTES", "larger")])
+def test_limits(read, monkeypatch, limit, message):
+    monkeypatch.setattr(questions, limit, 2)
+    with pytest.raises(InputError, match=message):
+        read("q,a\nx,1\ny,2\nz,3\n")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_text_survives_any_separator(read, seed):
+    rng = random.Random(seed)
+    rows = [
+        tuple(f"x{n}" + "".join(rng.choices('a台é,;\t|"\n\\ \u2028', k=8)) + "y" for _ in "qa")
+        for n in range(rng.randint(1, 6))
+    ]
+    text = io.StringIO()
+    csv.writer(text, delimiter=rng.choice(",;\t")).writerows([("question", "answer"), *rows])
+    assert pairs(read(text.getvalue(), encoding=rng.choice(["utf-8", "utf-16"]))) == rows
+    assert pairs(read(json.dumps([{"q": q, "a": a} for q, a in rows]), "q.json")) == rows
