@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -191,9 +192,12 @@ def test_written_tasks_read_back_unchanged(load, tmp_path):
 
 def test_the_suite_in_the_manual_works(load):
     manual = (Path(__file__).parents[2] / "docs" / "suites.md").read_text(encoding="utf-8")
-    code = dict(re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL))
+    code = defaultdict(str)
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", manual, re.DOTALL):
+        code[language] += text
     files = {"suite.toml": code["toml"], "tasks.jsonl": code["json"], "tools.py": code["python"]}
-    suite = load(files | {"stock.csv": "item,count\nnut,4\n"})
-    [step] = suite.examples[0].calls
-    assert suite.tools[0].invoke(step.arguments) == step.result
-    assert suite.tools[0].invoke({"item": "nut", "count": 10}) == suite.tasks[0].answer
+    suite = load(files)
+    [step], task = suite.examples[0].calls, suite.tasks[0]
+    tool = next(tool for tool in suite.workspace(task).tools if tool.name == step.tool)
+    assert str(tool.invoke(step.arguments)) == step.result
+    assert str(tool.invoke({"item": "nut"})) == task.answer

@@ -151,6 +151,15 @@ def test_each_visible_sheet_is_a_table(tmp_path, database):
     ]
 
 
+def test_text_cells_never_change_the_meaning_of_number_cells(tmp_path, database):
+    book = openpyxl.Workbook()
+    for row in (["a", "b", "c", "d"], [1.234, 2.5, "12.000", 1.234], ["2,5", "12.000", "5", "7"]):
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    Tables(database, [tmp_path / "t.xlsx"])
+    assert rows(database) == [("1.234", "2.5", "12.000", 1.234), ("2,5", "12.000", "5", 7)]
+
+
 def test_sqlite_keeps_every_value(tmp_path, database):
     with closing(sqlite3.connect(tmp_path / "shop #1.db")) as source, source:
         source.execute("CREATE TABLE t (n INT, mixed INT, x REAL, code TEXT, day TEXT)")

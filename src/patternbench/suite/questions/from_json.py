@@ -88,8 +88,8 @@ def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
     elif isinstance(parts, list):
         raise InputError('answer: give one text, as in "Ann, Bo" when all its parts are needed')
     for field in LISTS:
-        if isinstance(fields.get(field), str):
-            fields[field] = split(field, fields[field], str(fields.get("answer")))
+        if isinstance(text := fields.get(field), str):
+            fields[field] = split(field, text, str(fields.get("answer")))
     # Exports write an empty cell as null or "".
     return {
         field: value

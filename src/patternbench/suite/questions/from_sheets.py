@@ -58,7 +58,7 @@ def _entries(sheet: Sheet, header: Row, prefix: str) -> Iterator[Entry]:
         log.warning(f"{sheet.place}: columns not used: {', '.join(map(repr, unused[:10]))}")
     rows: dict[int, dict[str, Any]] = {}
     for number, cells in sheet.below(header):
-        fields = {field: cells[at] for field, at in columns.items() if cells[at]}
+        fields: dict[str, Any] = {field: cells[at] for field, at in columns.items() if cells[at]}
         # People number their rows, or fill a grader down, further than they have questions.
         if "question" not in fields and "answer" not in fields:
             continue

@@ -1,10 +1,10 @@
-"""Choose the type of each staged column. A type must fit every value, in one way only."""
+"""The ways in which all the values of a staged column can be read."""
 
 from dataclasses import dataclass
 
 import duckdb
 
-from patternbench.sheets.notation import COMMA, POINT, Notation, settle
+from patternbench.sheets.notation import COMMA, POINT, Notation
 from patternbench.tools.sql.quoting import literal
 from patternbench.tools.sql.staging import STAGED
 
@@ -77,49 +77,3 @@ class Column:
             if self.first(f"{moment} ISNULL") is None:
                 readings[order] = f"{moment}::{'TIMESTAMP' if timed else 'DATE'}"
         return readings
-
-
-def choose(
-    columns: list[Column], separator: str, exact: set[str]
-) -> tuple[dict[str, str], dict[str, str]]:
-    """Each column's expression, and a remark on those that stay text and might not have.
-
-    A column that can be read in only one way settles the others of its file. `exact` names
-    those with a workbook's number cells, which need no settling.
-    """
-    readings = {column: column.readings() for column in columns}
-    proven = {
-        way
-        for column, ways in readings.items()
-        for way in ways
-        if len(ways) == 1 and column.name not in exact
-    }
-    orders = proven & {"day first", "month first"}
-    notation = settle({way for way in proven if isinstance(way, Notation)}, separator)
-    expressions, remarks = {}, {}
-    for column, ways in readings.items():
-        settled = {POINT if column.name in exact else notation, *orders}
-        options = [ways[way] for way in ways if way in settled] or list(ways.values())
-        doubt = column.first(f"{options[0]} != {options[1]}") if len(options) > 1 else None
-        expressions[column.name] = options[0] if options and not doubt else column.name
-        if doubt and POINT in ways:
-            remarks[column.name] = f"the mark in {literal(doubt)} may be decimal or thousands"
-        elif doubt:
-            remarks[column.name] = f"{literal(doubt)} may be day first or month first"
-        elif not ways and (stray := _stray(column)):
-            remarks[column.name] = f"numbers, and others such as {literal(stray)}"
-    return expressions, remarks
-
-
-def _stray(column: Column) -> str | None:
-    """A value that keeps a column of mostly numbers from being one."""
-    number = column.matches(f"{POINT.pattern}|{COMMA.pattern}")
-    [(share,)] = column.database.execute(
-        f"SELECT avg({number}::INT) FROM (FROM {STAGED} LIMIT 1000)"
-    ).fetchall()
-    if not share or share < 0.5:
-        return None
-    stray = column.first(f"NOT {number}")
-    if stray is None:  # Both notations are in use.
-        stray = column.first(f"NOT {column.matches(POINT.pattern)}")
-    return " ".join(stray.split())[:20] if stray and not stray.isdigit() else None

@@ -10,23 +10,25 @@ from patternbench.errors import InputError
 from patternbench.sheets.header import column_names, find_header
 from patternbench.sheets.sheet import Number, Row, Sheet
 from patternbench.tools.sql import limits
-from patternbench.tools.sql.columns import Column, choose
+from patternbench.tools.sql.columns import Column
+from patternbench.tools.sql.inference import Cells, choose
 from patternbench.tools.sql.quoting import literal
 from patternbench.tools.sql.staging import keep, stage
 
 log = logging.getLogger(__name__)
 
+DOTTED = re.compile(r"[-+−]?[1-9]\d{0,2}\.\d{3}")
 TOTAL = re.compile(r"((grand )?totals?|sum|[總总合][計计])\s*[:：]?", re.IGNORECASE)
 
 
 def load_sheet(database: duckdb.DuckDBPyConnection, sheet: Sheet, table: str) -> dict[str, str]:
     """Returns remarks for the model by column, with that on the whole table under ''."""
     header = find_header(sheet)
-    rows, width, exact = sheet.below(header), len(header.cells), set[str]()
+    rows, width, kinds = sheet.below(header), len(header.cells), Cells()
     if not sheet.separator:
         held = list(rows)
         width = max([width, *(len(row.cells) for row in held)])
-        rows = (_values(row, width, exact) for row in held)
+        rows = (_values(row, width, kinds) for row in held)
     if width > limits.COLUMNS:
         raise InputError(f"{sheet.place}: more than the limit of {limits.COLUMNS:,} columns")
     last = header
@@ -44,9 +46,9 @@ def load_sheet(database: duckdb.DuckDBPyConnection, sheet: Sheet, table: str) ->
         for column in [Column(database, f"c{at}")]
         if titles[at] or column.first() is not None
     }
-    expressions, doubts = choose(list(names), sheet.separator, exact)
-    keep(database, table, {name: expressions[column.name] for column, name in names.items()})
-    remarks = {name: doubts[column.name] for column, name in names.items() if column.name in doubts}
+    expressions, doubts = choose(list(names), sheet.separator, kinds)
+    keep(database, table, {name: expressions[column] for column, name in names.items()})
+    remarks = {names[column]: doubt for column, doubt in doubts.items()}
     for name, remark in remarks.items():
         log.warning(f"{sheet.place}: the column {name!r} is kept as text: {remark}.")
     filled = [cell for cell in last.cells if cell]
@@ -58,11 +60,13 @@ def load_sheet(database: duckdb.DuckDBPyConnection, sheet: Sheet, table: str) ->
     return remarks
 
 
-def _values(row: Row, width: int, exact: set[str]) -> Row:
-    """A workbook's row with its numbers as stored. Adds the columns that have one to `exact`."""
+def _values(row: Row, width: int, kinds: Cells) -> Row:
+    """A workbook's row with its numbers as stored. Notes its kinds of cell in `kinds`."""
     cells = row.cells + [""] * (width - len(row.cells))
     for at, cell in enumerate(cells):
         if isinstance(cell, Number):
             cells[at] = cell.plain
-            exact.add(f"c{at}")
+            kinds.numeric.add(f"c{at}")
+        elif DOTTED.fullmatch(cell):
+            kinds.dotted.setdefault(f"c{at}", cell)
     return Row(row.number, cells)
