@@ -1,5 +1,7 @@
 """`patternbench run`"""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +47,8 @@ def run(with_report: bool, **flags: Any) -> None:
     from patternbench.runner.execute import execute
 
     try:
-        result = execute(settings, Console(stderr=True, highlight=False, soft_wrap=True))
+        with redirect_stdout(sys.stderr):  # What a user's tool prints is no result.
+            result = execute(settings, Console(stderr=True, highlight=False, soft_wrap=True))
     except KeyboardInterrupt:
         click.echo("\nInterrupted. The same command continues the run.", err=True, nl=False)
         raise

@@ -21,6 +21,7 @@ from patternbench.runner.job import Job, open_job
 from patternbench.runner.manifest import continued, default_folder, make_manifest
 from patternbench.runner.plan import make_plan, schedule
 from patternbench.runner.progress import show_progress
+from patternbench.runner.tool_warnings import broken_tools
 from patternbench.settings import Settings
 
 # With five arms, this sample takes the starter model about a quarter of an hour on 2 cores.
@@ -93,6 +94,8 @@ def _fill(
                 _complete(batch.run(work))
         except IncompleteError as error:
             return f"{str(error).rstrip('.')}. The same command continues the run."
+    for warning in broken_tools(read_episodes(folder)):
+        console.print(warning, markup=False)
     outcomes = _outcomes(folder)
     ends = [outcomes[key] for key in plan.episodes()]
     if lost := ends.count("server_error"):
