@@ -59,7 +59,7 @@ def test_a_guessed_encoding_and_unused_columns_are_reported(read, caplog):
         ("q.csv", 'Question (text),Expected answer,output\n"Who, me?",007,old,\n'),
         ("q.json", '[\n{"Question": "Who, me?",\n"answer": "007", "tags": null, "notes": 1}]'),
         ("q.json", '{"title": "Quiz", "items": [{"input": "Who, me?", "target": ["007"]}]}'),
-        ("q.jsonl", '\n{"問題": "Who, me?", "答案": "007", "id": ""}\r\n'),
+        ("q.jsonl", '\n{"問題": "Who, me?", "答案": "007", "id": "", "reference": "p. 4"}\r\n'),
     ],
 )
 def test_every_form_gives_the_same_task(read, name, text):

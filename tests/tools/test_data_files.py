@@ -109,6 +109,13 @@ def test_everyday_layouts(load, database, text):
     assert rows(database) == [("x", 1, 2)]
 
 
+def test_short_rows_are_filled_and_reported_once(load, database, caplog):
+    load("a,b\n1,2\n3\n4\n5,6\n")
+    assert rows(database) == [(1, 2), (3, None), (4, None), (5, 6)]
+    [message] = caplog.messages
+    assert "row 3: too few values" in message
+
+
 def test_awkward_headers(load):
     assert load(',Pts,pts,"Best\nlap",2019\n1,2,3,4,5\n') == (
         't(column1 INT, Pts INT, pts_2 INT, "Best lap" INT, "2019" INT)'

@@ -1,11 +1,14 @@
 """A grid of text, whichever kind of file it came from."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
 from patternbench.errors import InputError
+
+log = logging.getLogger(__name__)
 
 # The header is looked for in this many rows.
 TOP_ROWS = 50
@@ -46,8 +49,13 @@ class Sheet:
         width = len(header.cells)
         # Some programs end every row but the header with a separator.
         allowed = max(width, min((len(row.cells) for row in body), default=0))
+        # A workbook's cells cannot shift, and unnamed columns at the end need no values.
+        needed = max(at for at, name in enumerate(header.cells, 1) if name) * bool(self.separator)
         for row in chain(body, self.rest):
             cells = row.cells
+            if len(cells) < needed:
+                log.warning(f"{self.place}, row {row.number}: too few values; the rest are empty.")
+                needed = 0  # Once is enough.
             if len(cells) < width:
                 cells += [""] * (width - len(cells))
             elif len(cells) > width and self.separator:

@@ -77,7 +77,9 @@ def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
     keys = {field: names[at] for field, at in match_fields(names).items()}
     fields = {field: _as_text(item[key]) for field, key in keys.items()}
     for key in item.keys() - keys.values():
-        if key in Task.model_fields:
+        if key == "reference" and isinstance(item[key], str):
+            ignored.add(key)  # A citation, and not a list of calls.
+        elif key in Task.model_fields:
             fields[key] = item[key]
         elif meant := _misspelt(key):
             raise InputError(f"{key}: unknown key. Write {meant!r}, or a name less like it.")
