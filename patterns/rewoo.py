@@ -25,7 +25,7 @@ write its label in that step's arguments.
 
 Tools:
 {tools}
-- LLM(prompt: string): A language model. It can pick a value out of an earlier result.
+- LLM(prompt: string): Picks a value out of an earlier result. It cannot look anything up.
 
 {instructions}"""
 

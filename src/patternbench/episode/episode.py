@@ -18,8 +18,8 @@ from patternbench.records.example import Example
 
 # Every arm is asked for its answer in the same words.
 ANSWER_FORMAT = (
-    "Keep the final answer short: the value that was asked for. "
-    'If it cannot be found out, the final answer is "unknown".'
+    "Keep your final answer short, such as a name or a number. "
+    'If it cannot be found out, answer "unknown".'
 )
 
 
