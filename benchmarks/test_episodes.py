@@ -21,7 +21,7 @@ def test_one_episode(benchmark, tmp_path, pattern):
             player, chat = Player(job), OllamaChat(server.url, "fake", settings.options, False)
             [task] = job.suites["sums"].tasks
             key = EpisodeKey("sums", task.id, pattern, "fake", "native", 0)
-            record = benchmark(lambda: loop.run(player.play(key, task, chat)))
+            record = benchmark(lambda: loop.run(player.play(key, chat)))
             loop.run(chat.close())
             player.close()
     assert record.correct

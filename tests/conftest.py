@@ -6,7 +6,7 @@ from fake_ollama import FakeOllama
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for module in ("episode.caller", "runner.batch"):
+    for module in ("episode.caller", "runner.station"):
         monkeypatch.setattr(f"patternbench.{module}.BACK_OFF_S", (0, 0, 0))
     with FakeOllama(competent) as server:
         yield Bench(tmp_path, server)

@@ -2,6 +2,7 @@
 
 import random
 
+from patternbench.analysis.slices import SHAPES
 from patternbench.records.episode import Arm, EpisodeRecord, ModelStep, ToolStep
 from patternbench.records.manifest import (
     Budget,
@@ -84,6 +85,8 @@ def made_episodes(patterns=PATTERNS, models=("m",), tasks=20, repeats=1, groups=
                         repeat=repeat,
                         group=f"g{task % groups}" if groups else None,
                         question=f"What is the mark of student {task}?",
+                        tags=[SHAPES[task % len(SHAPES)]],
+                        reference_calls=2,
                         outcome="budget_exceeded" if failed else "answered",
                         correct=not failed and rng.random() < (skill if most else 0.1),
                         latency_s=sum(step.duration_s for step in steps),
@@ -102,9 +105,11 @@ def _steps(rng, tool_calls, pace):
             steps.append(ToolStep(tool="sql", content="subject,mark\n" * 30, duration_s=0.01))
         steps.append(
             ModelStep(
-                role="agent",
+                role="agent" if call else "planner",
                 content="Let me look that up. " * 10,
-                duration_s=pace * rng.lognormvariate(0, 0.4),
+                duration_s=(seconds := pace * rng.lognormvariate(0, 0.4)),
+                prefill_s=0.3 * seconds,
+                decode_s=0.65 * seconds,
                 input_tokens=rng.randint(200, 400) + 150 * call,
                 output_tokens=rng.randint(20, 120),
             )

@@ -11,7 +11,11 @@ from patternbench.records.manifest import Budget, Options
 
 DEFAULT_FILE = Path("bench.toml")
 # Settings that stand in a table of the file, and on their own as flags.
-SHORTCUTS = {"temperature": "options", "timeout": "budget"}
+SHORTCUTS = {
+    "temperature": "options",
+    "timeout": "budget",
+    **dict.fromkeys(["min_accuracy", "max_latency", "max_tokens"], "limits"),
+}
 
 
 def _listed(value: object) -> object:
@@ -27,9 +31,44 @@ Item = TypeVar("Item")
 Several = Annotated[list[Item], BeforeValidator(_listed)]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+
+class Limits(Table):
+    """What an arm must meet to be recommended."""
+
+    min_accuracy: float | None = Field(None, ge=0, le=1)
+    # Median seconds, and mean tokens, per episode.
+    max_latency: float | None = Field(None, gt=0)
+    max_tokens: float | None = Field(None, gt=0)
+
+
+class Price(Table):
+    # Per million tokens.
+    input: float | None = Field(None, ge=0)
+    output: float | None = Field(None, ge=0)
+    gpu_hour: float | None = Field(None, ge=0)
+
+    def charge(self, inputs: float, outputs: float, seconds: float) -> float | None:
+        used = [
+            (self.input, inputs / 1e6),
+            (self.output, outputs / 1e6),
+            (self.gpu_hour, seconds / 3600),
+        ]
+        charges = [price * amount for price, amount in used if price is not None]
+        return sum(charges) if charges else None
+
+
+class Prices(Price):
+    currency: str = "USD"
+    models: dict[str, Price] = {}
+
+    def of(self, model: str) -> Price:
+        return self.models.get(model, self)
+
+
+class Settings(Table):
     schema_: Literal[1] = Field(1, alias="schema")
     # Empty means every built-in suite.
     suites: Several[str] = []
@@ -52,6 +91,8 @@ class Settings(BaseModel):
     out: Path | None = None
     options: Options = Options()
     budget: Budget = Budget()
+    limits: Limits = Limits()
+    prices: Prices = Prices()
 
 
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:

@@ -194,7 +194,7 @@ def test_neither_a_proxy_nor_langsmith_sees_anything(bench, monkeypatch):
 
 
 def test_a_stall_is_not_scored_when_the_server_no_longer_answers_at_all(bench, monkeypatch):
-    monkeypatch.setattr("patternbench.runner.batch.PROBE_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("patternbench.runner.station.PROBE_TIMEOUT_S", 0.1)
 
     def hang(*request):
         bench.server.answer = hang

@@ -1,43 +1,19 @@
-import json
-from itertools import combinations
-from xml.etree import ElementTree
-
+import numpy as np
 import pytest
-from click.testing import CliRunner
-from made_runs import PATTERNS, episode, lost, make_run, manifest_for, write_run
+from made_runs import PATTERNS, episode, make_run, write_run
 from matplotlib.text import Text
 
 from patternbench.analysis.arms import BUILT_IN
+from patternbench.analysis.findings import Findings
 from patternbench.analysis.load import load_runs
-from patternbench.analysis.summary import summarise
-from patternbench.cli.report import report
-from patternbench.errors import IncompleteError, InputError
-from patternbench.report import style
-from patternbench.report.charts import draw_charts
-from patternbench.report.write import write_report
+from patternbench.report.charts import draw_charts, style
 
 MODELS = [f"hf:HuggingFaceTB/SmolLM{n}-1.7B-Instruct" for n in range(6)]
 
 
 def charts(run):
-    runs = load_runs(run)
     with style.chart_style(""):
-        return dict(draw_charts(runs, summarise(runs)))
-
-
-def test_report_writes_charts_and_summary(tmp_path, monkeypatch, caplog):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(style.font_manager, "findSystemFonts", list)
-    episodes = [episode(pattern="模式 $a^$ <b>\x1b"), lost(pattern="rewoo")]
-    result = CliRunner().invoke(report, [str(write_run(tmp_path / "週一", episodes))])
-    assert result.exit_code == 0, result.exception
-    out = tmp_path / "reports" / "週一"
-    assert [path.read_bytes()[1:4] for path in out.glob("*.png")] == [b"PNG"] * 6
-    assert [ElementTree.parse(p).getroot().tag[-3:] for p in out.glob("*.svg")] == ["svg"] * 6
-    arms = json.loads((out / "summary.json").read_bytes())["arms"]
-    assert [(arm["accuracy"], arm["pass_hat_k"]) for arm in arms] == [(None, {}), (1, {"1": 1})]
-    [message] = caplog.messages
-    assert "Noto Sans CJK" in message
+        return dict(draw_charts(Findings(load_runs(run))))
 
 
 @pytest.mark.parametrize("shape", ["one", "five", "thirty", "thirty at one spot"])
@@ -53,14 +29,20 @@ def test_labels_do_not_overlap(tmp_path, shape):
         axes.figure.draw_without_rendering()
         key = axes.get_legend()
         texts = [*axes.texts, *(key.texts if key else []), axes.xaxis.label]
-        if "-vs-" not in name:
+        if not axes.get_ylabel():
             texts += axes.get_yticklabels()
-        boxes = [(text.get_text(), Text.get_window_extent(text)) for text in texts]
-        assert not [(a, b) for (a, x), (b, y) in combinations(boxes, 2) if x.overlaps(y)], name
+        if axes.xaxis.get_tick_params().get("labeltop"):
+            texts += axes.get_xticklabels()
+        left, low, right, high = np.array([Text.get_window_extent(t).extents for t in texts]).T
+        meets = (left[:, None] < right) & (low[:, None] < high)
+        assert [(texts[a], texts[b]) for a, b in np.argwhere(np.triu(meets & meets.T, 1))] == [], (
+            name
+        )
 
 
 def frontier_of(run):
-    lines = charts(run)["accuracy-vs-tokens"].lines
+    drawn = draw_charts(Findings(load_runs(run)))
+    lines = next(axes for stem, axes in drawn if stem == "accuracy-vs-tokens").lines
     return [
         xy for line in lines if line.get_gid() == "frontier" for xy in line.get_xydata().tolist()
     ]
@@ -85,11 +67,3 @@ def test_each_built_in_pattern_has_a_colour_of_its_own():
     colours = {style.colour(pattern) for pattern in BUILT_IN}
     assert len(colours) == len(BUILT_IN)
     assert colours.isdisjoint(style.OWN_COLOURS)
-
-
-def test_nothing_to_report_or_nowhere_to_put_it(tmp_path):
-    empty = write_run(tmp_path / "a", [], manifest_for([episode()]))
-    with pytest.raises(IncompleteError, match="no episodes"):
-        write_report(load_runs(empty), tmp_path / "out")
-    with pytest.raises(InputError, match="cannot write the report"):
-        write_report(load_runs(write_run(tmp_path / "b", [episode()])), empty / "manifest.json")

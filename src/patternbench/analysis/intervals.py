@@ -4,19 +4,26 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+# The columns that name a task.
+TASK = ["suite", "task", "task_hash"]
+
 
 def task_scores(episodes: pd.DataFrame) -> pd.DataFrame:
     """One row a task, for one arm: verdicts `n`, `right`, their ratio `score`, and `cluster`."""
     graded = episodes[episodes["correct"].notna()]
     tasks = (
-        graded.groupby(["suite", "task", "task_hash"])
+        graded.groupby(TASK)
         .agg(n=("correct", "size"), right=("correct", "sum"), group=("group", "first"))
         .reset_index()
         .astype({"n": int, "right": int})
     )
-    # A task with no group stands alone, but for other versions of itself.
+    return tasks.assign(score=tasks["right"] / tasks["n"], cluster=cluster_of(tasks))
+
+
+def cluster_of(tasks: pd.DataFrame) -> pd.Series:
+    """Number the groups. A task with none stands alone, but for other versions of itself."""
     template = [tasks["suite"], tasks["group"].isna(), tasks["group"].fillna(tasks["task"])]
-    return tasks.assign(score=tasks["right"] / tasks["n"], cluster=tasks.groupby(template).ngroup())
+    return tasks.groupby(template).ngroup()
 
 
 def interval(tasks: pd.DataFrame) -> tuple[float, float]:

@@ -1,19 +1,21 @@
 """Merge stored runs into DataFrames in which every episode counts once."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import permutations
 from pathlib import Path
 
 import pandas as pd
 
 from patternbench.analysis.arms import describe, pin
+from patternbench.analysis.intervals import TASK
 from patternbench.analysis.scan import scan_episodes, scan_steps
 from patternbench.errors import InputError
-from patternbench.records.episode import Arm, EpisodeKey
+from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord
 from patternbench.records.manifest import Manifest
-from patternbench.records.store import read_manifest
+from patternbench.records.store import read_entries, read_manifest
 from patternbench.source import fingerprint
 
 # Under another seed a model draws another sample, so that is one more repeat.
@@ -34,6 +36,18 @@ class Runs:
     def missing(self) -> int:
         """How many planned episodes have no verdict."""
         return int(self.arms["missing"].sum())
+
+    @property
+    def tasks(self) -> int:
+        return self.episodes.groupby(TASK).ngroups
+
+    def records(self, episodes: pd.DataFrame | None = None) -> Iterator[tuple[int, EpisodeRecord]]:
+        """Stream the whole records of `episodes`, or of all, each with its row."""
+        episodes = self.episodes if episodes is None else episodes
+        for run, own in episodes.groupby("run", sort=False):
+            rows = dict(zip(own["entry"].tolist(), own.index.tolist(), strict=True))
+            for entry, record in read_entries(Path(str(run)), rows):
+                yield rows[entry], record
 
     @cached_property
     def steps(self) -> pd.DataFrame:
@@ -57,6 +71,7 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
         raise InputError("name at least one run folder")
     paths = list({path.resolve(): path for path in given}.values())
     manifests = [read_manifest(path) for path in paths]
+    _refuse_regraded(paths, manifests)
     frames = [scan_episodes(path) for path in paths]
     pinned = [
         {arm: pin(arm, manifest) for arm in _arms(manifest, frame)}
@@ -85,6 +100,14 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     missing = Counter(label for label, *_ in planned)
     arms = pd.DataFrame(described.values(), columns=["arm", *Arm._fields, "variant"], dtype="str")
     return Runs(paths, manifests, arms.assign(missing=[missing[a] for a in arms["arm"]]), episodes)
+
+
+def _refuse_regraded(paths: list[Path], manifests: list[Manifest]) -> None:
+    """Graded in two ways, the same episodes would count twice."""
+    for (path, regraded), (other, source) in permutations(zip(paths, manifests, strict=True), 2):
+        same = (regraded.created, regraded.plans[:1]) == (source.created, source.plans[:1])
+        if regraded.rescored and same:
+            raise InputError(f"{path} holds the episodes of {other}, graded again: name only one")
 
 
 def _rows(frame: pd.DataFrame, columns: Iterable[str]) -> Iterable[tuple[str, ...]]:

@@ -37,7 +37,8 @@ FIELDS = {
     **dict.fromkeys(["outcome", "failure", "error"], TEXT),
     "flags": TEXTS,
     "answer": TEXT,
-    "correct": VERDICT,
+    **dict.fromkeys(["correct", "strict"], VERDICT),
+    "concurrency": COUNT,
     "latency_s": SECONDS,
     **dict.fromkeys(["model_calls", "tool_calls", "input_tokens", "output_tokens"], COUNT),
 }

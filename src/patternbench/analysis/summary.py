@@ -7,8 +7,9 @@ from statistics import fmean
 
 import pandas as pd
 
-from patternbench.analysis.intervals import interval, task_scores
+from patternbench.analysis.intervals import TASK, interval, task_scores
 from patternbench.analysis.load import Runs
+from patternbench.settings import Price, Prices
 
 
 @dataclass(frozen=True)
@@ -28,15 +29,27 @@ class ArmSummary:
     accuracy: float | None
     ci_low: float | None
     ci_high: float | None
+    # Were every episode that ended without a verdict wrong.
+    accuracy_at_worst: float | None
+    strict_accuracy: float | None
+    pass_at_k: dict[int, float]
     pass_hat_k: dict[int, float]
     latency_p50_s: float | None
     latency_p95_s: float | None
     model_calls_mean: float | None
     tool_calls_mean: float | None
+    # Both over the episodes whose task has a reference.
+    reference_calls_mean: float | None
+    excess_calls_mean: float | None
     input_tokens_mean: float | None
     output_tokens_mean: float | None
+    input_tokens_per_correct: float | None
+    output_tokens_per_correct: float | None
     input_tokens_lower_bound: bool
     output_tokens_lower_bound: bool
+    money_mean: float | None
+    money_per_correct: float | None
+    money_lower_bound: bool
     outcomes: dict[str, int]
 
     @property
@@ -54,19 +67,32 @@ class ArmSummary:
         return self.input_tokens_lower_bound or self.output_tokens_lower_bound
 
 
-def summarise(runs: Runs) -> list[ArmSummary]:
-    rows = runs.episodes.groupby("arm").indices
+def summarise(runs: Runs, prices: Prices | None = None) -> list[ArmSummary]:
+    rows, prices = runs.episodes.groupby("arm").indices, prices or Prices()
     return [
-        _summarise(arm, runs.episodes.iloc[rows.get(arm["arm"], [])])
+        _summarise(arm, runs.episodes.iloc[rows.get(arm["arm"], [])], prices.of(arm["model"]))
         for _, arm in runs.arms.iterrows()
     ]
 
 
-def _summarise(arm: pd.Series, episodes: pd.DataFrame) -> ArmSummary:
+def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSummary:
     tasks = task_scores(episodes)
     low, high = interval(tasks) if len(tasks) else (None, None)
     # An episode that the server cut short would pass for a quick and cheap one.
     ran = episodes[episodes["outcome"] != "server_error"]
+    (inputs, input_bound), (outputs, output_bound) = _tokens(ran, "input"), _tokens(ran, "output")
+    money = price.charge(inputs or 0, outputs or 0, _mean(ran["latency_s"]) or 0)
+    money_bound = (input_bound and bool(price.input)) or (output_bound and bool(price.output))
+    if ran.empty or (money_bound and not money):
+        money = None
+    right = _mean(ran["correct"])
+    counts = list(zip(tasks["right"].tolist(), tasks["n"].tolist(), strict=True))
+    tries = range(1, min((n for _, n in counts), default=0) + 1)
+    graded = episodes[episodes["correct"].notna()]
+
+    def per_correct(mean: float | None) -> float | None:
+        return mean / right if right and mean is not None else None
+
     return ArmSummary(
         label=arm["arm"],
         pattern=arm["pattern"],
@@ -74,38 +100,53 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame) -> ArmSummary:
         protocol=arm["protocol"],
         variant=arm["variant"],
         episodes=len(episodes),
-        graded=int(tasks["n"].sum()),
+        graded=len(graded),
         tasks=len(tasks),
         missing=int(arm["missing"]),
         accuracy=_mean(tasks["score"]),
         ci_low=low,
         ci_high=high,
-        pass_hat_k=_pass_hat_k(tasks),
+        accuracy_at_worst=_over_tasks(episodes, episodes["correct"].fillna(False)),
+        strict_accuracy=None if graded["strict"].hasnans else _over_tasks(graded, graded["strict"]),
+        pass_at_k={k: 1 - fmean(comb(n - c, k) / comb(n, k) for c, n in counts) for k in tries},
+        pass_hat_k={k: fmean(comb(c, k) / comb(n, k) for c, n in counts) for k in tries},
         latency_p50_s=_quantile(ran["latency_s"], 0.5),
         latency_p95_s=_quantile(ran["latency_s"], 0.95),
         model_calls_mean=_mean(ran["model_calls"]),
         tool_calls_mean=_mean(ran["tool_calls"]),
-        input_tokens_mean=_mean(ran["input_tokens_known"]),
-        output_tokens_mean=_mean(ran["output_tokens_known"]),
-        input_tokens_lower_bound=bool(ran["input_tokens"].isna().any()),
-        output_tokens_lower_bound=bool(ran["output_tokens"].isna().any()),
+        reference_calls_mean=_mean(ran["reference_calls"]),
+        excess_calls_mean=_mean((ran["tool_calls"] - ran["reference_calls"]).clip(lower=0)),
+        input_tokens_mean=inputs,
+        output_tokens_mean=outputs,
+        input_tokens_per_correct=per_correct(inputs),
+        output_tokens_per_correct=per_correct(outputs),
+        input_tokens_lower_bound=input_bound,
+        output_tokens_lower_bound=output_bound,
+        money_mean=money,
+        money_per_correct=per_correct(money),
+        money_lower_bound=money_bound,
         outcomes={str(name): int(n) for name, n in episodes["outcome"].value_counts().items()},
     )
 
 
+def _tokens(episodes: pd.DataFrame, side: str) -> tuple[float | None, bool]:
+    """The mean of the counts that are known, and whether that is only a lower bound."""
+    undercounted = any("undercounted" in flags for flags in episodes["flags"])
+    bound = undercounted or episodes[f"{side}_tokens"].hasnans
+    mean = _mean(episodes[f"{side}_tokens_known"])
+    return None if bound and not mean else mean, bound
+
+
+def _over_tasks(episodes: pd.DataFrame, verdicts: pd.Series) -> float | None:
+    return _mean(verdicts.groupby([episodes[name] for name in TASK]).mean())
+
+
 def _mean(values: pd.Series) -> float | None:
-    return float(values.mean()) if len(values) else None
+    return float(values.mean()) if values.count() else None
 
 
 def _quantile(values: pd.Series, share: float) -> float | None:
     return float(values.quantile(share)) if len(values) else None
-
-
-def _pass_hat_k(tasks: pd.DataFrame) -> dict[int, float]:
-    """The chance that k tries at a task all succeed, for each k that every task has."""
-    counts = list(zip(tasks["right"].tolist(), tasks["n"].tolist(), strict=True))
-    most = min((n for _, n in counts), default=0)
-    return {k: fmean(comb(c, k) / comb(n, k) for c, n in counts) for k in range(1, most + 1)}
 
 
 def frontier(points: Sequence[tuple[float, float]]) -> list[int]:

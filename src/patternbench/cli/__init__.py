@@ -10,15 +10,18 @@ from patternbench.cli.doctor import doctor
 from patternbench.cli.importing import importing
 from patternbench.cli.init import init
 from patternbench.cli.listing import listing
-from patternbench.cli.report import report
+from patternbench.cli.report import recommend, report
 from patternbench.cli.rescore import rescore
 from patternbench.cli.run import run
+from patternbench.cli.traces import ask, show
 from patternbench.errors import IncompleteError, InputError
 
 EXIT_PATIENCE_S = 3
 
 
-@click.group(commands=[run, report, rescore, init, importing, listing, doctor])
+@click.group(
+    commands=[run, report, recommend, show, ask, rescore, init, importing, listing, doctor]
+)
 @click.version_option(package_name="patternbench")
 def cli() -> None:
     """Find out which agent pattern to ship on your local Ollama model."""

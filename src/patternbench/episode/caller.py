@@ -46,8 +46,8 @@ class Caller:
         seed = int(fingerprint([self._seed, len(self._meter.model_steps)]), 16) % 2**31
         with self._meter.measure(step):
             reply = await self._send(request, seed)
-        for field in Reply.model_fields:
-            setattr(step, field, getattr(reply, field))
+            for field in Reply.model_fields:
+                setattr(step, field, getattr(reply, field))
         if step.done_reason == "length":
             self._meter.flags.add("cut_off")
         if request.format and step.thinking:

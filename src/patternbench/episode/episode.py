@@ -95,8 +95,11 @@ class Episode:
         meter = self._session.meter
         turn, number = meter.turn, meter.attempt
         earlier = [a for a in meter.attempts if (a.turn, a.attempt) != (turn, number)]
-        attempt = Attempt(turn=turn, attempt=number, answer=answer, accepted=accepted)
-        meter.attempts = [*earlier, attempt]
+        spent = {"tokens": meter.tokens(), "elapsed_s": meter.elapsed()}
+        new = Attempt(turn=turn, attempt=number, answer=answer).model_copy(update=spent)
+        # A verdict that comes later does not move the moment from which the answer stood.
+        same = (a for a in meter.attempts if a not in earlier and a.answer == answer)
+        meter.attempts = [*earlier, next(same, new).model_copy(update={"accepted": accepted})]
 
     def next_attempt(self) -> None:
         """Record the steps from here on under the next attempt."""

@@ -1,18 +1,19 @@
 """An episode's steps, clock and budget. They live outside the pattern, so a crash keeps them."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 from patternbench.episode.failures import BudgetExceeded, Failure
-from patternbench.records.episode import Attempt, ModelStep, Step, ToolStep
+from patternbench.records.episode import Attempt, ModelStep, Step, ToolStep, total
 from patternbench.records.manifest import Budget
 
 
 class Meter:
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, on_step: Callable[[Step], None] | None = None) -> None:
         self.budget = budget
+        self._on_step = on_step
         self.steps: list[Step] = []
         self.attempts: list[Attempt] = []
         self.flags: set[str] = set()
@@ -20,6 +21,9 @@ class Meter:
         self.attempt = 1
         # Once set, it is the episode's end, whatever the pattern catches.
         self.stopped: Failure | None = None
+        self.start()
+
+    def start(self) -> None:
         self._started = time.perf_counter()
 
     @property
@@ -29,6 +33,10 @@ class Meter:
     @property
     def tool_steps(self) -> list[ToolStep]:
         return [step for step in self.steps if isinstance(step, ToolStep)]
+
+    def tokens(self) -> int | None:
+        counts = (n for step in self.model_steps for n in (step.input_tokens, step.output_tokens))
+        return total(counts)
 
     def elapsed(self) -> float:
         return time.perf_counter() - self._started
@@ -54,6 +62,8 @@ class Meter:
             raise
         finally:
             step.duration_s = max(0.0, self.elapsed() - step.start_s)
+            if self._on_step:
+                self._on_step(step)
 
     def _admit(self, step: Step) -> None:
         if self.stopped:

@@ -3,13 +3,28 @@
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
 # How long a loop may take to answer before it counts as stuck.
 PATIENCE_S = 0.5
+
+
+def run_to_end(work: Coroutine[Any, Any, None]) -> None:
+    """Run on a thread, since a notebook or an async test already has a loop on this one."""
+    with (
+        asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        loop = runner.get_loop()
+        task = loop.create_task(work)
+        try:
+            pool.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
+            pool.submit(runner.close).result()
 
 
 async def in_thread(function: Callable[[], Result]) -> Result:

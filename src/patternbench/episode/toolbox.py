@@ -44,12 +44,8 @@ class Toolbox:
         step = ToolStep(tool=call.tool, arguments=call.arguments)
         with self._meter.measure(step):
             text, step.error = await self._observe(call)
-        text = text.encode(errors="replace").decode()
-        cap = self._meter.budget.observation_chars
-        if len(text) > cap:
-            text = f"{text[:cap]}\n[{len(text) - cap} more characters were cut]"
-        step.content = text
-        return text
+            step.content = _capped(text, self._meter.budget.observation_chars)
+        return step.content
 
     async def _observe(self, call: Call) -> tuple[str, ToolError | None]:
         if call.tool not in self._tools:
@@ -70,6 +66,13 @@ class Toolbox:
         if getattr(tool, "coroutine", overrides):
             return await self._loop.run(lambda: tool.ainvoke(arguments))
         return await in_thread(lambda: _untraced(tool, arguments))
+
+
+def _capped(text: str, cap: int) -> str:
+    text = text.encode(errors="replace").decode()
+    return (
+        f"{text[:cap]}\n[{len(text) - cap} more characters were cut]" if len(text) > cap else text
+    )
 
 
 def _untraced(tool: BaseTool, arguments: dict[str, Any]) -> object:

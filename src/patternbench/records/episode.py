@@ -1,6 +1,7 @@
 """One line of `episodes.jsonl`."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer
@@ -46,6 +47,13 @@ class Call(BaseModel):
     tool: str
     arguments: dict[str, Any] = {}
 
+    def __str__(self) -> str:
+        shown = (
+            f"{name}={json.dumps(value, ensure_ascii=False, default=str)}"
+            for name, value in self.arguments.items()
+        )
+        return f"{self.tool}({', '.join(shown)})"
+
 
 class Message(BaseModel):
     """One message of a prompt, as the server got it."""
@@ -53,6 +61,9 @@ class Message(BaseModel):
     role: Literal["system", "user", "assistant", "tool"]
     content: str
     calls: list[Call] = []
+
+    def __str__(self) -> str:
+        return "\n".join([f"[{self.role}] {self.content}", *map(str, self.calls)])
 
 
 class Reply(BaseModel):
@@ -90,6 +101,12 @@ class ModelStep(Reply, _Step):
     prompt_kept: int = 0
     prompt: list[Message] = []
 
+    @property
+    def waiting_s(self) -> float:
+        """The time that the server did not spend on this call: its queue, and the network."""
+        worked = [self.load_s, self.prefill_s, self.decode_s]
+        return max(0, self.duration_s - sum(filter(None, worked))) if any(worked) else 0
+
 
 class ToolStep(_Step):
     kind: Literal["tool"] = "tool"
@@ -104,6 +121,15 @@ class ToolStep(_Step):
 Step = Annotated[ModelStep | ToolStep, Field(discriminator="kind")]
 
 
+def prompts(steps: Iterable[Step]) -> Iterator[list[Message]]:
+    """The whole prompt of each model step."""
+    last: dict[str, list[Message]] = {}
+    for step in steps:
+        if isinstance(step, ModelStep):
+            last[step.role] = last.get(step.role, [])[: step.prompt_kept] + step.prompt
+            yield last[step.role]
+
+
 class Attempt(BaseModel):
     """An answer that a pattern completed and might yet replace."""
 
@@ -114,6 +140,9 @@ class Attempt(BaseModel):
     accepted: bool | None = None
     # The grader's verdict on the text, for attempts of the last turn. Patterns never see it.
     correct: bool | None = None
+    # What the episode had spent when the answer was proposed.
+    tokens: int | None = None
+    elapsed_s: float | None = None
 
 
 class EpisodeRecord(BaseModel):
@@ -150,6 +179,8 @@ class EpisodeRecord(BaseModel):
     # What the tools' `state()` returned at the end.
     state: dict[str, Any] | None = None
 
+    # How many episodes the server was given at once.
+    concurrency: int = 1
     latency_s: float
     model_calls: int
     tool_calls: int

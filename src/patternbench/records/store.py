@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -30,13 +30,21 @@ def read_manifest(run: Path) -> Manifest:
 
 def read_episodes(run: Path) -> Iterator[EpisodeRecord]:
     """Every line in order, replaced ones too. A last line torn by a crash is passed over."""
+    return (record for _, record in read_entries(run))
+
+
+def read_entries(
+    run: Path, wanted: Container[int] | None = None
+) -> Iterator[tuple[int, EpisodeRecord]]:
+    """As `read_episodes`, with each record's place among them, counted from 1."""
     path = run / EPISODES
     if not path.exists():
         return
     with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if line.strip() and not _torn(line):
-                yield parse(EpisodeRecord, line, f"{path}, line {number}")
+        lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+        for entry, (number, line) in enumerate(lines, 1):
+            if (wanted is None or entry in wanted) and not _torn(line):
+                yield entry, parse(EpisodeRecord, line, f"{path}, line {number}")
 
 
 def parse(kind: type[Stored], data: bytes, place: str) -> Stored:

@@ -1,1 +1,1 @@
-"""Results for people: the table in the terminal, charts and `summary.json`."""
+"""Results for people: sentences, tables, charts, traces, and the files that hold them."""

@@ -1,36 +1,99 @@
 """What a reader must know before trusting the figures."""
 
+from collections.abc import Iterator
+from statistics import median
+
+from patternbench.analysis.findings import Findings
+from patternbench.analysis.intervals import TASK
 from patternbench.analysis.load import Runs
 from patternbench.analysis.summary import ArmSummary
+from patternbench.report import text
+
+# A comparison that can see no smaller gap than this decides little.
+COARSE_GAP = 0.2
 
 
 def same_tasks(runs: Runs, arms: list[ArmSummary]) -> bool:
     """Whether those of `arms` that have verdicts have them on the same tasks."""
-    graded = runs.episodes[runs.episodes["correct"].notna()]
+    graded = runs.episodes.loc[runs.episodes["correct"].notna(), ["arm", *TASK]]
     graded = graded[graded["arm"].isin([arm.label for arm in arms])]
-    arms_per_task = graded.groupby(["suite", "task", "task_hash"])["arm"].nunique()
-    return bool((arms_per_task == graded["arm"].nunique()).all())
+    return bool((graded.groupby(TASK)["arm"].nunique() == graded["arm"].nunique()).all())
 
 
-def notes(runs: Runs, arms: list[ArmSummary]) -> list[str]:
-    found = []
+def notes(findings: Findings) -> list[str]:
+    runs, arms = findings.runs, findings.arms
+    unsupported = (reason for manifest in runs.manifests for reason in manifest.unsupported)
+    return [
+        *_missing(runs, arms),
+        *_evidence(findings),
+        *_conditions(runs, arms),
+        *(f"Unsupported: {reason}" for reason in dict.fromkeys(unsupported)),
+    ]
+
+
+def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
     if runs.missing:
-        found.append(
-            f"* Incomplete: no verdict yet for {runs.missing:,} of the planned episodes. "
-            "The same `run` command continues the run."
+        ungraded = sum(arm.outcomes.get("grader_error", 0) for arm in arms)
+        yield (
+            f"* Incomplete: no verdict yet for {runs.missing:,} of the planned episodes."
+            + " The same `run` command continues the run." * (runs.missing > ungraded)
+            + " `rescore` grades stored answers again." * (ungraded > 0)
         )
-    if ungraded := sum(arm.episodes - arm.graded for arm in arms):
-        found.append(
-            f"* Left out of accuracy: {ungraded:,} with a server or grader error. "
+    if short := [arm for arm in arms if arm.graded < arm.episodes]:
+        worst = [f"{arm.label} {text.share(arm.accuracy_at_worst)}" for arm in short]
+        yield (
+            f"* Left out of accuracy: {sum(arm.episodes - arm.graded for arm in short):,} with a "
+            f"server or grader error. Were they wrong, it would be: {text.listed(worst, 6)}. "
             "Server errors are left out of latency, calls and tokens too."
         )
     if any(arm.tokens_lower_bound for arm in arms):
-        found.append("≥ The server gave no token count for some calls; the true mean is no lower.")
+        yield "≥ Some calls have no full token count, so the true mean may be higher."
     if not same_tasks(runs, arms):
-        found.append("The arms have verdicts on different tasks, so they do not compare directly.")
+        yield (
+            "The arms have verdicts on different tasks, so their totals do not compare directly. "
+            "Each pair is compared on the tasks that it shares."
+        )
+
+
+def _evidence(findings: Findings) -> Iterator[str]:
+    gaps = [found.detectable_gap for found in findings.comparisons]
+    if gaps and not any(gaps):
+        groups = text.counted(
+            max(found.groups for found in findings.comparisons), "independent task"
+        )
+        yield f"Too few tasks: on {groups}, no comparison can be resolved."
+    elif gaps and (gap := median(gap or 1 for gap in gaps)) > COARSE_GAP:
+        yield f"Few tasks: a typical comparison here detects no gap under {text.points(gap)}."
+    scored = [arm for arm in findings.arms if arm.accuracy and arm.strict_accuracy is not None]
+    if scored:
+        lenient = max(scored, key=lambda arm: (arm.accuracy, arm.strict_accuracy))
+        strict = max(scored, key=lambda arm: (arm.strict_accuracy, arm.accuracy))
+        if strict.strict_accuracy != lenient.strict_accuracy:
+            yield (
+                f"The ranking rests on lenient grading: graded strictly, {strict.label} "
+                f"({text.share(strict.strict_accuracy)}) passes {lenient.label} "
+                f"({text.share(lenient.strict_accuracy)})."
+            )
+    if cut := sum("cut_off" in flags for flags in findings.runs.episodes["flags"]):
+        yield (
+            f"A reply was cut off at `num_predict` in {text.counted(cut, 'episode')}. "
+            "If the model was not just repeating itself, raise it."
+        )
+
+
+def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
     if any(arm.variant for arm in arms):
-        found.append("Settings in brackets differ between runs, and such arms are not pooled.")
+        yield "Settings in brackets differ between runs, and such arms are not pooled."
     if any(manifest.hardware != runs.manifests[0].hardware for manifest in runs.manifests):
-        found.append("The runs come from different machines, so latencies may not compare.")
-    unsupported = (reason for manifest in runs.manifests for reason in manifest.unsupported)
-    return found + [f"Unsupported: {reason}" for reason in dict.fromkeys(unsupported)]
+        yield "The runs come from different machines, so latencies may not compare."
+    shares = {(n, m.gpu_share) for manifest in runs.manifests for n, m in manifest.models.items()}
+    for name, share in sorted((name, share) for name, share in shares if share and share < 1):
+        yield (
+            f"CPU spill: only {text.share(share)} of {name} was in GPU memory, "
+            "so its latency includes work on the CPU."
+        )
+    if crowded := int((runs.episodes["concurrency"] > 1).sum()):
+        yield (
+            f"Contended latency: {text.counted(crowded, 'episode')} shared a server with others, "
+            "so an episode alone would be quicker."
+        )

@@ -1,7 +1,9 @@
-"""Numbers and names as the table and the charts both show them."""
+"""Numbers and names as every table, chart and sentence shows them."""
 
 import math
+import re
 import unicodedata
+from collections.abc import Sequence
 
 from patternbench.analysis.summary import ArmSummary
 
@@ -10,10 +12,17 @@ NOTHING = "-"
 
 def plain(text: str) -> str:
     """Spell out control characters, so that a name can drive no terminal and break no SVG."""
+    if text.isprintable():
+        return text
     return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs", "Cn") else char
         for char in text
     )
+
+
+def block(text: str) -> str:
+    """As `plain`, for text of several lines. A joiner is part of a word, or of an emoji."""
+    return re.sub(r"[^\n\t\u200c\u200d]+", lambda run: plain(run[0]), text.replace("\r\n", "\n"))
 
 
 def name(arm: ArmSummary) -> str:
@@ -34,6 +43,32 @@ def accuracy(arm: ArmSummary) -> str:
     return f"{shown}% ({min(low, shown)}-{max(high, shown)})"
 
 
+def share(value: float | None) -> str:
+    return NOTHING if value is None else f"{percent(value)}%"
+
+
+def points(gap: float) -> str:
+    """A bound on a gap in accuracy, which rounding must not shrink."""
+    return counted(math.ceil(round(100 * gap, 6)), "point")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def money(value: float | None, lower_bound: bool) -> str:
+    if value is None:
+        return "unknown" if lower_bound else NOTHING
+    digits = max(2, 2 - math.floor(math.log10(value))) if value else 2
+    return f"{'≥' * lower_bound}{value:,.{digits}f}"
+
+
 def amount(value: float | None) -> str:
     """Seconds or calls, to two significant digits or more."""
     if value is None:
@@ -45,5 +80,11 @@ def amount(value: float | None) -> str:
 
 def tokens(value: float | None, lower_bound: bool) -> str:
     if value is None:
-        return NOTHING
+        return "unknown" if lower_bound else NOTHING
     return f"≥{math.floor(value):,}" if lower_bound else f"{value:,.0f}"
+
+
+def roughly(number: int) -> int:
+    """Up to two significant digits."""
+    unit: int = 10 ** max(0, len(str(number)) - 2)
+    return -(-number // unit) * unit

@@ -1,43 +1,46 @@
 """Write a report's files."""
 
-import json
+import gc
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 
-from patternbench.analysis.load import Runs
-from patternbench.analysis.summary import summarise
+from patternbench.analysis.findings import Findings
 from patternbench.errors import IncompleteError, InputError
-from patternbench.report import text
-from patternbench.report.charts import draw_charts
-from patternbench.report.style import chart_style
+from patternbench.report import exports
+from patternbench.report.charts import STEMS, draw_charts, users_text
+from patternbench.report.charts.style import chart_style, save
+from patternbench.report.documents import write_documents
+
+FORMATS = ("png", "svg")
 
 
-def write_report(runs: Runs, out: Path) -> list[Path]:
-    """Write `summary.json` and each chart as PNG and SVG, and return their paths."""
+def write_report(findings: Findings, out: Path) -> list[Path]:
+    runs = findings.runs
     if runs.episodes.empty:
         raise IncompleteError(f"{', '.join(map(str, runs.paths))}: no episodes to report yet")
     try:
         out.mkdir(parents=True, exist_ok=True)
-        return list(_write(runs, out))
+        return list(_write(findings, out))
     except OSError as error:
         raise InputError(f"{out}: cannot write the report here: {error.strerror}") from error
 
 
-def _write(runs: Runs, out: Path) -> Iterator[Path]:
-    arms = summarise(runs)
-    summary = {"arms": [asdict(arm) for arm in arms]}
-    path = out / "summary.json"
-    path.write_text(json.dumps(summary, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-    yield path
+def _write(findings: Findings, out: Path) -> Iterator[Path]:
+    summary, episodes = out / "summary.json", out / "episodes.csv"
+    summary.write_text(exports.to_json(exports.summary(findings)), encoding="utf-8")
+    exports.write_episodes(findings, episodes)
+    yield from (summary, episodes)
 
-    with chart_style(text.plain("".join(arm.label + arm.model for arm in arms))):
-        for stem, axes in draw_charts(runs, arms):
-            figure = axes.get_figure(root=True)
-            assert figure is not None
-            for path in (out / f"{stem}.png", out / f"{stem}.svg"):
-                # With no date in them, the same runs give the same files.
-                figure.savefig(
-                    path, dpi=160, bbox_inches="tight", pad_inches=0.25, metadata={"Date": None}
-                )
-                yield path
+    titles = {}
+    with chart_style(users_text(findings)):
+        for stem, axes in draw_charts(findings):
+            titles[stem] = axes.get_title("left")
+            for kind in FORMATS:
+                save(axes, out / f"{stem}.{kind}")
+                yield out / f"{stem}.{kind}"
+            gc.collect()  # A figure is a cycle of references, and its pixels are large.
+    # A chart of an earlier report would pass for one of this.
+    for stem in set(STEMS) - set(titles):
+        for kind in FORMATS:
+            (out / f"{stem}.{kind}").unlink(missing_ok=True)
+    yield from write_documents(findings, titles, out)

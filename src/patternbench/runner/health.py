@@ -13,7 +13,7 @@ def stalled(record: EpisodeRecord) -> bool:
 
 def blame_server(record: EpisodeRecord) -> EpisodeRecord:
     """A time-out as a server error, so that it is retried and not scored."""
-    update = {"outcome": "server_error", "failure": "stalled", "correct": None}
+    update = {"outcome": "server_error", "failure": "stalled", "correct": None, "strict": None}
     return record.model_copy(update=update)
 
 

@@ -1,7 +1,7 @@
 """Load and check the suites and patterns of a run, before any server is touched."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -10,6 +10,7 @@ from patternbench.catalog.patterns import Pattern, find_pattern
 from patternbench.catalog.suites import builtin_suites, find_suite
 from patternbench.errors import InputError
 from patternbench.settings import Settings
+from patternbench.suite.load import tools_alone
 from patternbench.suite.sample import sample
 from patternbench.suite.suite import Suite
 from patternbench.suite.task import Task
@@ -34,6 +35,13 @@ class Job:
         }
         return {name: tasks for name, tasks in chosen.items() if tasks}
 
+    def task(self, suite: str, task: str) -> Task:
+        return self._by_id[suite][task]
+
+    @cached_property
+    def _by_id(self) -> dict[str, dict[str, Task]]:
+        return {name: {t.id: t for t in suite.tasks} for name, suite in self.suites.items()}
+
 
 @contextmanager
 def open_job(settings: Settings) -> Iterator[Job]:
@@ -41,7 +49,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
         patterns = [find_pattern(spec) for spec in settings.patterns]
         specs = settings.suites or builtin_suites()
         extra = Supplies(settings.tools, settings.data, settings.mcp)
-        if not settings.suites and (settings.tools or settings.data or settings.mcp):
+        if extra and not settings.suites:
             raise InputError("tools and data need questions to serve: name their file with -s")
         suites = []
         for spec in specs:
@@ -51,6 +59,18 @@ def open_job(settings: Settings) -> Iterator[Job]:
         if not job.tasks:
             raise InputError(f"no task has all of these tags: {', '.join(settings.tags)}")
         yield job
+
+
+@contextmanager
+def open_lone_job(settings: Settings) -> Iterator[Job]:
+    """For questions that come from a person: the tools of one suite, or of none."""
+    extra = Supplies(settings.tools, settings.data, settings.mcp)
+    if len(settings.suites) > 1 or not (settings.suites or extra):
+        raise InputError("name one suite with -s, or give tools with --tools, --data or --mcp")
+    patterns = _by_name([find_pattern(spec) for spec in settings.patterns], settings.patterns)
+    suite = find_suite(settings.suites[0], extra) if settings.suites else tools_alone(extra)
+    with closing(suite):
+        yield Job(settings, {suite.name: suite}, patterns)
 
 
 def _by_name(items: list[Named], specs: Sequence[str]) -> dict[str, Named]:

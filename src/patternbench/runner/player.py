@@ -42,19 +42,30 @@ class Player:
         self._patterns = LoopThread()
         self._tools = LoopThread()
 
-    async def play(self, key: EpisodeKey, task: Task, backend: Backend) -> EpisodeRecord:
-        with closing(self._job.suites[key.suite].workspace(task)) as workspace:
-            return await self._play(key, task, workspace, backend)
-
-    async def _play(
-        self, key: EpisodeKey, task: Task, workspace: Workspace, backend: Backend
+    async def play(
+        self, key: EpisodeKey, backend: Backend, meter: Meter | None = None
     ) -> EpisodeRecord:
+        suite, task = self._job.suites[key.suite], self._job.task(key.suite, key.task)
+        with closing(suite.workspace(task)) as workspace:
+            meter = meter or Meter(self._job.settings.budget)
+            record = await self.perform(key, task, workspace, backend, meter)
+            record.state, unread = await read_state(workspace)
+            check_conduct(record, task, workspace.tools, unread)
+        toolkit = suite.toolkit
+        # On a thread, so that a slow grader cannot hold up an interrupt.
+        await in_thread(lambda: give_verdict(record, task, toolkit.folder, toolkit.files))
+        return record
+
+    async def perform(
+        self, key: EpisodeKey, task: Task, workspace: Workspace, backend: Backend, meter: Meter
+    ) -> EpisodeRecord:
+        """The episode, as yet without a verdict."""
         suite, settings = self._job.suites[key.suite], self._job.settings
         specs = [ToolSpec.of(tool) for tool in workspace.tools]
         await self._patterns.ready()
         await self._tools.ready()
 
-        meter = Meter(settings.budget)
+        meter.start()
         session = Session(
             meter,
             Caller(backend, meter, seed=[settings.seed, key.suite, key.task, key.repeat]),
@@ -76,13 +87,7 @@ class Player:
             await session.bridge.close()
         latency = meter.elapsed()
         ending = _ending(answer, failure_of_meter or failure, meter, task)
-        record = make_record(key, task, meter, ending, latency)
-        record.state, unread = await read_state(workspace)
-        check_conduct(record, task, workspace.tools, unread)
-        toolkit = suite.toolkit
-        # On a thread, so that a slow grader cannot hold up an interrupt.
-        await in_thread(lambda: give_verdict(record, task, toolkit.folder, toolkit.files))
-        return record
+        return make_record(key, task, meter, ending, latency)
 
     def close(self) -> None:
         self._patterns.close()

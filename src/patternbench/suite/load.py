@@ -46,6 +46,10 @@ def load_questions(path: Path, supplies: Supplies) -> Suite:
     return _assemble(path.stem, Header(), path, supplies, path.parent)
 
 
+def tools_alone(supplies: Supplies) -> Suite:
+    return Suite("tools", "", "", examples=[], tasks=[], toolkit=Toolkit(supplies, Path()))
+
+
 def _assemble(name: str, header: Header, tasks: Path, supplies: Supplies, folder: Path) -> Suite:
     toolkit = Toolkit(supplies, tasks.parent)
     with ExitStack() as on_failure:

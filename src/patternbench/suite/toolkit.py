@@ -28,6 +28,9 @@ class Supplies:
     data: Sequence[Path] = ()
     mcp: Sequence[str] = ()
 
+    def __bool__(self) -> bool:
+        return bool(self.tools or self.data or self.mcp)
+
     def __add__(self, other: "Supplies") -> "Supplies":
         return Supplies(
             [*self.tools, *other.tools], [*self.data, *other.data], [*self.mcp, *other.mcp]

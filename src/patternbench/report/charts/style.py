@@ -6,6 +6,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import matplotlib.style
 from matplotlib import font_manager
@@ -31,6 +32,11 @@ COLOURS = {
     "handoff": "#999933",
 }
 OWN_COLOURS = ("#222222", "#44AA99", "#CC6677", "#663333", "#225555", "#6699CC", "#997700")
+# For the parts of a bar, which must not pass for patterns: Tol's light palette.
+PART_COLOURS = (
+    *("#77AADD", "#EE8866", "#EEDD88", "#44BB99"),
+    *("#FFAABB", "#DDDDDD", "#99DDFF", "#BBCC33"),
+)
 INK, FAINT = "#222222", "#666666"
 BASE_FONT = "DejaVu Sans"
 
@@ -90,9 +96,30 @@ def _fonts_for(text: str) -> tuple[list[str], set[str]]:
     return fonts, lacking
 
 
+def save(axes: Axes, path: Path) -> None:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    # With no date in them, the same runs give the same files.
+    figure.savefig(path, dpi=160, bbox_inches="tight", pad_inches=0.25, metadata={"Date": None})
+
+
 def wrap(label: str, width: int = 64) -> str:
     """Break a long label into lines. A Chinese character takes two cells."""
     return label if cell_len(label) <= width else "\n".join(chop_cells(label, width))
+
+
+def rows(
+    title: str, caption: list[str], labels: list[str], width: float = 7, pitch: float = 0.55
+) -> Axes:
+    """A frame with a row for each label, from the top down."""
+    labels = [wrap(label) for label in labels]
+    lines = max(label.count("\n") + 1 for label in labels)
+    pitch = max(pitch if len(labels) <= 10 else 0.3, 0.22 * lines + 0.08)
+    axes = frame(title, caption, width, pitch * (len(labels) + 0.4))
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.3, -0.7)
+    axes.tick_params(axis="y", length=0, pad=8)
+    return axes
 
 
 def frame(title: str, caption: list[str], width: float, height: float) -> Axes:
@@ -102,7 +129,7 @@ def frame(title: str, caption: list[str], width: float, height: float) -> Axes:
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_title(title, loc="left", size=16, pad=14)
     axes.annotate(
-        "\n".join(textwrap.fill(line, int(width * 14)) for line in caption),
+        "\n".join(textwrap.fill(line, int(max(width, 6) * 14)) for line in caption),
         (0, 0),
         xytext=(0, -48),
         xycoords="axes fraction",

@@ -1,6 +1,7 @@
-"""The table of results, for a terminal or a pipe."""
+"""Results and advice, for a terminal or a pipe."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from rich import box
 from rich.cells import cell_len
@@ -9,10 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from patternbench.analysis.arms import shared_names
-from patternbench.analysis.load import Runs
-from patternbench.analysis.summary import ArmSummary, summarise
+from patternbench.analysis.findings import Findings
+from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
+from patternbench.report.advice import advise
 from patternbench.report.notes import notes
+from patternbench.report.tables import episodes
 
 HEADERS = (
     *("episodes", "accuracy\n(95% CI)", "p50\ns", "p95\ns"),
@@ -21,12 +24,8 @@ HEADERS = (
 NARROWEST_NAME = 14
 
 
-def print_results(runs: Runs, console: Console) -> None:
-    arms = summarise(runs)
-
-    def say(line: str, style: str = "") -> None:
-        console.print(Text(_encodable(text.plain(line), console), style))
-
+def print_results(findings: Findings, console: Console) -> None:
+    runs, arms, say = findings.runs, findings.arms, partial(_say, console)
     if runs.episodes.empty:
         say("No episodes yet.")
     else:
@@ -44,13 +43,26 @@ def print_results(runs: Runs, console: Console) -> None:
             say("Failures, besides wrong answers", "bold")
             for arm, found in failures:
                 say(f"  {arm.label}: {found}")
-    if found_notes := notes(runs, arms):
+    if found_notes := notes(findings):
         say("")
         for note in found_notes:
             say(note)
 
 
-def _encodable(line: str, console: Console) -> str:
+def print_advice(findings: Findings, console: Console) -> None:
+    headline, *rest = advise(findings)
+    _say(console, headline, "bold")
+    for sentence in rest:
+        _say(console, sentence)
+
+
+def _say(console: Console, line: str, style: str = "") -> None:
+    # A pipe gets whole lines, which a script can search.
+    shown = Text(encodable(text.plain(line), console), style)
+    console.print(shown, soft_wrap=not console.is_terminal)
+
+
+def encodable(line: str, console: Console) -> str:
     """A pipe on Windows may have no `≥`, and no Chinese."""
     if not console.encoding.startswith("utf"):
         line = line.replace("≥", ">=")
@@ -59,7 +71,7 @@ def _encodable(line: str, console: Console) -> str:
 
 def _tables(arms: list[ArmSummary], console: Console) -> Iterator[tuple[str, Table]]:
     """A table for each model, since model names are long. Their columns line up."""
-    rows = [[_encodable(cell, console) for cell in _cells(arm)] for arm in arms]
+    rows = [[encodable(cell, console) for cell in _cells(arm)] for arm in arms]
     names, *columns = zip(*rows, strict=True)
     widths = [
         max(map(cell_len, [*header.splitlines(), *column]))
@@ -82,12 +94,9 @@ def _tables(arms: list[ArmSummary], console: Console) -> Iterator[tuple[str, Tab
 
 
 def _cells(arm: ArmSummary) -> list[str]:
-    episodes = f"{arm.graded:,}"
-    if not arm.complete:
-        episodes += f"/{max(arm.graded + arm.missing, arm.episodes):,}"
     return [
         text.name(arm).replace(f" · {text.plain(arm.model)}", "", 1),
-        episodes,
+        episodes(arm),
         text.accuracy(arm),
         *map(text.amount, (arm.latency_p50_s, arm.latency_p95_s)),
         *map(text.amount, (arm.model_calls_mean, arm.tool_calls_mean)),

@@ -12,7 +12,7 @@ from rich.cells import cell_len
 
 from patternbench.analysis.summary import ArmSummary, frontier
 from patternbench.report import text
-from patternbench.report.style import FAINT, colour, frame, wrap
+from patternbench.report.charts.style import FAINT, colour, frame, wrap
 
 # Past these, points get numbers and a key in place of their names.
 MOST_NAMES, LONGEST_NAME = 8, 28

@@ -6,13 +6,14 @@ import pytest
 from made_runs import episode, lost, manifest_for, write_run
 from rich.console import Console
 
+from patternbench.analysis.findings import Findings
 from patternbench.analysis.load import load_runs
-from patternbench.report.table import print_results
+from patternbench.report.terminal import print_results
 
 
 def printed(run, width=80, encoding="utf-8"):
     file = io.TextIOWrapper(io.BytesIO(), encoding)
-    print_results(load_runs(run), Console(file=file, width=width))
+    print_results(Findings(load_runs(run)), Console(file=file, width=width))
     file.seek(0)
     return file.read()
 
@@ -37,7 +38,14 @@ def test_several_long_models_fit_80_columns(tmp_path):
 def test_failures_and_notes(tmp_path):
     episodes = [episode(outcome="timeout", correct=False, input_tokens=None), lost("t1")]
     shown = printed(write_run(tmp_path, episodes, unsupported=["vote changes state"]), 200)
-    for part in ("1/2", "1 timeout", "1 server_error", "≥0", "Incomplete", "vote changes state"):
+    for part in (
+        "1/2",
+        "1 timeout",
+        "1 server_error",
+        "unknown",
+        "Incomplete",
+        "vote changes state",
+    ):
         assert part in shown
 
 
@@ -52,10 +60,10 @@ def test_names_stay_text(tmp_path):
 
 
 def test_a_pipe_that_is_not_utf8(tmp_path):
-    run = write_run(tmp_path, [episode(pattern="模式", input_tokens=None)])
-    assert ">=0" in printed(run, encoding="cp1252")
+    run = write_run(tmp_path, [episode(pattern="模式", flags=["undercounted"])])
+    assert ">=100" in printed(run, encoding="cp1252")
 
 
 def test_the_table_does_without_matplotlib():
-    code = "import sys, patternbench.report.table; print('matplotlib' in sys.modules)"
+    code = "import sys, patternbench.report.terminal; print('matplotlib' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -1,0 +1,146 @@
+"""Which arm to ship, and how sure that is."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from patternbench.analysis.comparisons import Comparison
+from patternbench.analysis.footing import on_shared_tasks, with_losses_at_worst
+from patternbench.analysis.load import Runs
+from patternbench.analysis.summary import ArmSummary, summarise
+from patternbench.settings import Limits, Prices
+
+CONTROL = "direct"
+
+Verdict = Literal["clear", "not_enough_evidence", "only_choice", "no_arm_meets_limits", "no_data"]
+Standing = Literal["as_good", "unresolved", "beaten"]
+
+
+@dataclass(frozen=True)
+class Rival:
+    """An arm within the limits that is not shown to be less accurate than the best."""
+
+    arm: ArmSummary
+    could_be_worse_by: float
+    # Its cost as a share of the best arm's; None when its own is not known in full.
+    cost_ratio: float | None
+    more_tasks: int | None
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    verdict: Verdict
+    limits: Limits
+    best: ArmSummary | None = None
+    unresolved: list[Rival] = field(default_factory=list)
+    cheaper: list[Rival] = field(default_factory=list)
+    cost: Literal["tokens", "money"] = "tokens"
+    # How the no-tools control stands against the agents.
+    direct: Standing | None = None
+    # The largest, among the best arm's comparisons with arms within the limits.
+    detectable_gap: float | None = None
+    # Labels, each with its reason.
+    outside_limits: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    tasks_left_out: int = 0
+    episodes_without_verdict: int = 0
+
+
+class Evidence:
+    def __init__(self, comparisons: list[Comparison]) -> None:
+        self._pairs = {frozenset([found.a, found.b]): found for found in comparisons}
+
+    def between(self, one: ArmSummary, other: ArmSummary) -> Comparison:
+        return self._pairs[frozenset([one.label, other.label])]
+
+    def compared(self, one: ArmSummary, other: ArmSummary) -> bool:
+        return frozenset([one.label, other.label]) in self._pairs
+
+    def beats(self, one: ArmSummary, other: ArmSummary) -> bool:
+        found = self.between(one, other) if self.compared(one, other) else None
+        return found is not None and found.resolved and found.lead(one.label)[0] > 0
+
+
+def recommend(
+    runs: Runs, comparisons: list[Comparison], limits: Limits, prices: Prices
+) -> Recommendation:
+    judged = set(runs.episodes.loc[runs.episodes["correct"].notna(), "arm"])
+    left_out = {label: "it has no verdicts" for label in runs.arms["arm"] if label not in judged}
+    shared = on_shared_tasks(runs, [label for label in runs.arms["arm"] if label not in left_out])
+    for label in runs.arms["arm"][~runs.arms["arm"].isin(shared.arms["arm"])]:
+        left_out.setdefault(label, "it ran too few of the same tasks")
+    arms, evidence = summarise(with_losses_at_worst(shared), prices), Evidence(comparisons)
+    outside = {arm.label: reason for arm in arms if (reason := breach(arm, limits))}
+    found = Recommendation(
+        "no_arm_meets_limits" if arms else "no_data",
+        limits,
+        direct=_direct(arms, evidence),
+        outside_limits=outside,
+        left_out=left_out,
+        tasks_left_out=runs.tasks - shared.tasks,
+        episodes_without_verdict=runs.missing,
+    )
+    within = [arm for arm in arms if arm.label not in outside]
+    return _choose(found, within, evidence) if within else found
+
+
+def _choose(found: Recommendation, arms: list[ArmSummary], evidence: Evidence) -> Recommendation:
+    priced = all(arm.money_mean is not None for arm in arms)
+
+    def cost(arm: ArmSummary) -> tuple[bool, float]:
+        if priced:
+            return arm.money_lower_bound, arm.money_mean or 0
+        return arm.tokens_lower_bound, arm.tokens_mean or 0
+
+    def rank(arm: ArmSummary) -> tuple[bool, float, tuple[bool, float]]:
+        return any(evidence.beats(other, arm) for other in arms), -_accuracy(arm), cost(arm)
+
+    def rival(arm: ArmSummary) -> Rival:
+        (unknown, own), (_, its) = cost(arm), cost(best)
+        ratio = own / its if its and not unknown else None
+        if not evidence.compared(best, arm):
+            return Rival(arm, 1, ratio, None)
+        pair = evidence.between(best, arm)
+        return Rival(arm, max(0, pair.lead(best.label)[1]), ratio, pair.more_tasks)
+
+    best, *others = sorted(arms, key=rank)
+    unresolved = [rival(arm) for arm in others if not evidence.beats(best, arm)]
+    cheaper = [r for r in unresolved if r.cost_ratio is not None and r.cost_ratio < 1]
+    gaps = [evidence.between(best, a).detectable_gap for a in others if evidence.compared(best, a)]
+    return replace(
+        found,
+        verdict="not_enough_evidence" if unresolved else "clear" if others else "only_choice",
+        best=best,
+        unresolved=unresolved,
+        cheaper=sorted(cheaper, key=lambda other: cost(other.arm)),
+        cost="money" if priced else "tokens",
+        detectable_gap=None if None in gaps else max(filter(None, gaps), default=None),
+    )
+
+
+def _direct(arms: list[ArmSummary], evidence: Evidence) -> Standing | None:
+    agents = [arm for arm in arms if arm.pattern != CONTROL]
+    control = max((arm for arm in arms if arm.pattern == CONTROL), key=_accuracy, default=None)
+    if not agents or control is None:
+        return None
+    if any(evidence.beats(agent, control) for agent in agents):
+        return "beaten"
+    return "as_good" if _accuracy(control) >= max(map(_accuracy, agents)) else "unresolved"
+
+
+def _accuracy(arm: ArmSummary) -> float:
+    # Equal scores must tie, in whatever order their fractions were added up.
+    return round(arm.accuracy or 0, 9)
+
+
+def breach(arm: ArmSummary, limits: Limits) -> str | None:
+    """Why the arm is outside the limits, if it is."""
+    latency, tokens = arm.latency_p50_s or 0, arm.tokens_mean or 0
+    if limits.min_accuracy is not None and _accuracy(arm) < limits.min_accuracy:
+        return f"its accuracy is {_accuracy(arm):.1%}"
+    if limits.max_latency is not None and latency > limits.max_latency:
+        return f"its median latency is {latency:,.2f} s"
+    if limits.max_tokens is not None and tokens > limits.max_tokens:
+        return f"it uses {'at least ' * arm.tokens_lower_bound}{tokens:,.0f} tokens an episode"
+    if limits.max_tokens is not None and arm.tokens_lower_bound:
+        return "its tokens are not all known"
+    return None

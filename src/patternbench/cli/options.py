@@ -1,0 +1,53 @@
+"""Flags that several commands share. Each sets the key of `bench.toml` that it is named for."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+
+def _all_of(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _several(*names: str, **details: Any) -> Callable[[Command], Command]:
+    return click.option(*names, multiple=True, **details)
+
+
+runs = click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=Path)
+config = click.option("--config", metavar="FILE", help="Settings.  [default: bench.toml]")
+supplies = _all_of(
+    _several("--tools", metavar="FILE.py", help="Functions to offer as tools."),
+    _several("--data", metavar="FILE", help="Tables for the SQL tool."),
+    _several("--mcp", metavar="COMMAND_OR_URL", help="An MCP server's tools."),
+)
+agent = _all_of(
+    _several("-s", "--suite", "suites", help="A built-in name, a folder or a file."),
+    _several("-p", "--pattern", "patterns", help="A built-in name, or a .py file."),
+    _several("-m", "--model", "models", help="An Ollama name, or hf:ORG/NAME."),
+    _several("--host", "hosts", metavar="URL", help="The Ollama server."),
+    _several(
+        "--protocol",
+        "protocols",
+        type=click.Choice(["auto", "native", "json", "text"]),
+        help="How the model asks for a tool.",
+    ),
+    supplies,
+    click.option("--seed", type=int, help="For the sample of tasks, and for the model."),
+    click.option("--temperature", type=float, help="The sampling temperature."),
+    click.option("--timeout", type=float, metavar="SECONDS", help="For each episode."),
+    config,
+)
+limits = _all_of(
+    click.option("--min-accuracy", type=float, metavar="A", help="A share, from 0 to 1."),
+    click.option("--max-latency", type=float, metavar="S", help="Median seconds per episode."),
+    click.option("--max-tokens", type=float, metavar="N", help="Mean tokens per episode."),
+)

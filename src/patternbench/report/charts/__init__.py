@@ -1,0 +1,88 @@
+"""Which charts a report has, and what stands under each."""
+
+from collections.abc import Iterator
+
+from matplotlib.axes import Axes
+
+from patternbench.analysis.arms import shared_names
+from patternbench.analysis.findings import Findings
+from patternbench.report import text
+from patternbench.report.charts import bars, budget, grids, tradeoff
+from patternbench.report.notes import same_tasks
+
+# Every chart that a report may have. One with nothing to show is left out.
+STEMS = (
+    *("accuracy", "accuracy-vs-tokens", "accuracy-vs-latency", "shapes", "suites", "pairs"),
+    *("latency", "latency-distribution", "latency-split", "tokens", "tokens-by-role"),
+    *("tool-calls", "budget-tokens", "budget-seconds", "failures"),
+)
+
+
+def users_text(findings: Findings) -> str:
+    """All the names that the charts will show."""
+    tables = findings.shapes.tasks, findings.suites.tasks, findings.breakdown.tokens_by_role
+    names = [arm.label + arm.model for arm in findings.arms]
+    return text.plain("".join([*names, *(str(name) for table in tables for name in table)]))
+
+
+def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
+    """Each chart with its file's stem. A chart travels alone, so it carries its own caveats."""
+    runs, arms, found = findings.runs, findings.arms, findings.breakdown
+    # An arm that merely lost a few episodes is kept off the frontier, and does not spoil it.
+    comparable = same_tasks(runs, [arm for arm in arms if arm.complete])
+    caption = _caption(findings, comparable)
+    bounded = any(arm.tokens_lower_bound for arm in arms)
+    counted = caption + ["≥ A lower bound: some calls have no full token count."] * bounded
+
+    yield "accuracy", bars.accuracy(arms, caption)
+    yield "accuracy-vs-tokens", tradeoff.against_tokens(arms, caption, comparable)
+    yield "accuracy-vs-latency", tradeoff.against_latency(arms, caption, comparable)
+    if not findings.shapes.tasks.empty:
+        yield "shapes", grids.slices("Accuracy by kind of task", arms, caption, findings.shapes)
+    if len(findings.suites.tasks.columns) > 1:
+        yield "suites", grids.slices("Accuracy by suite", arms, caption, findings.suites)
+    if findings.comparisons:
+        yield "pairs", grids.pairs(arms, caption, findings.comparisons)
+
+    yield "latency", bars.latency(arms, caption)
+    yield "latency-distribution", bars.latency_spread(arms, caption, runs.episodes)
+    totals = found.seconds.sum(axis=1, min_count=1)
+    seconds = [f"{text.amount(total)} s" if total == total else "no data" for total in totals]
+    measure = "Mean seconds per episode"
+    yield (
+        "latency-split",
+        bars.parts("Where the time goes", measure, arms, caption, found.seconds, seconds),
+    )
+    yield "tokens", bars.tokens(arms, counted)
+    if not found.tokens_by_role.empty:
+        tokens = [text.tokens(arm.tokens_mean, arm.tokens_lower_bound) for arm in arms]
+        measure = "Mean tokens per episode, input and output"
+        yield (
+            "tokens-by-role",
+            bars.parts("Tokens by role", measure, arms, counted, found.tokens_by_role, tokens),
+        )
+    yield "tool-calls", bars.tool_calls(arms, caption)
+
+    if not found.under_tokens.empty:
+        unknown = ["An episode whose tokens are unknown fits under no cap."] * bounded
+        yield (
+            "budget-tokens",
+            budget.under_caps("tokens", arms, unknown + caption, found.under_tokens),
+        )
+    if not found.under_seconds.empty:
+        yield "budget-seconds", budget.under_caps("seconds", arms, caption, found.under_seconds)
+    if not found.causes.empty:
+        yield "failures", grids.causes(arms, caption, found.causes)
+
+
+def _caption(findings: Findings, comparable: bool) -> list[str]:
+    arms = findings.arms
+    fewest, most = min(arm.tasks for arm in arms), max(arm.tasks for arm in arms)
+    tasks = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    facts = [f"Tasks per arm: {tasks}", text.plain(shared_names(findings.runs.arms))]
+    caption = ["; ".join(filter(None, facts)) + "."]
+    if not all(arm.complete for arm in arms):
+        caption.append("* Incomplete: some episodes have no verdict.")
+    if not comparable:
+        caption.append("The arms ran different tasks, so they do not compare directly.")
+    return caption

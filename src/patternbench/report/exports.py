@@ -1,0 +1,87 @@
+"""Results for programs and spreadsheets."""
+
+import csv
+import json
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from patternbench.analysis.findings import Findings
+from patternbench.records.episode import SCHEMA
+from patternbench.report import text
+from patternbench.report.advice import advise
+from patternbench.report.notes import notes
+
+COLUMNS = [
+    *("arm", "suite", "task", "pattern", "model", "protocol", "repeat", "seed", "group", "tags"),
+    *("question", "expected", "answer", "correct", "strict", "outcome", "cause", "error", "flags"),
+    *("latency_s", "model_calls", "tool_calls", "reference_calls", "input_tokens", "output_tokens"),
+]
+# What a spreadsheet would run, or would turn into another value, as it does with 007.
+NOT_TEXT = re.compile(r"(?!-?(0|[1-9]\d{0,14})(\.\d+)?\Z)(\s*[-=+@＝＋－＠]|\d+\Z)")
+ROWS_AT_ONCE = 5000
+
+
+def recommendation(findings: Findings) -> dict[str, Any]:
+    return {"text": advise(findings), **asdict(findings.recommendation)} | {
+        "limits": findings.limits.model_dump()
+    }
+
+
+def summary(findings: Findings) -> dict[str, Any]:
+    found = findings.breakdown
+    tables = {
+        "accuracy_by_shape": findings.shapes.accuracy,
+        "accuracy_by_suite": findings.suites.accuracy,
+        "accuracy_under_tokens": found.under_tokens,
+        "accuracy_under_seconds": found.under_seconds,
+        "seconds_by_phase": found.seconds,
+        "tokens_by_role": found.tokens_by_role,
+        "failures": found.causes,
+        "judge": found.judge,
+    }
+    return {
+        "schema": SCHEMA,
+        "recommendation": recommendation(findings),
+        "warnings": notes(findings),
+        "currency": findings.prices.currency,
+        "arms": [
+            asdict(arm) | {name: _row(table, arm.label) for name, table in tables.items()}
+            for arm in findings.arms
+        ],
+        "comparisons": [asdict(comparison) for comparison in findings.comparisons],
+    }
+
+
+def _row(table: pd.DataFrame, label: str) -> dict[str, float]:
+    rows = table[table.index == label].to_dict("records")
+    return {
+        f"{name:.10g}" if isinstance(name, float) else str(name): value
+        for row in rows
+        for name, value in row.items()
+        if pd.notna(value)
+    }
+
+
+def to_json(fields: object) -> str:
+    return json.dumps(fields, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def write_episodes(findings: Findings, path: Path) -> None:
+    episodes = findings.runs.episodes.assign(cause=findings.breakdown.episode_causes)[COLUMNS]
+    # Without the byte-order mark, Excel reads Chinese as nonsense.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(COLUMNS)
+        for start in range(0, len(episodes), ROWS_AT_ONCE):
+            rows = episodes.iloc[start : start + ROWS_AT_ONCE].to_numpy(object, na_value=None)
+            writer.writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return "'" * bool(NOT_TEXT.match(value)) + text.block(value)
+    return _cell(", ".join(value)) if hasattr(value, "__iter__") else value

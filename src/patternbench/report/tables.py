@@ -1,0 +1,151 @@
+"""The tables of the page and of `report.md`, as text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from patternbench.analysis.comparisons import Comparison
+from patternbench.analysis.findings import Findings
+from patternbench.analysis.summary import ArmSummary
+from patternbench.report import text
+
+MOST_PAIRS = 45
+MOST_TRIES = 5
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[str]
+    rows: list[list[str]]
+    note: str = ""
+    # How many columns hold words. The rest hold figures.
+    words: int = 1
+
+
+def tables(findings: Findings) -> dict[str, Table]:
+    """Those that have something to show."""
+    return {name: table for name, table in _tables(findings) if table.rows}
+
+
+def _tables(findings: Findings) -> Iterator[tuple[str, Table]]:
+    yield "results", _results(findings.arms)
+    yield "repeats", _repeats(findings.arms)
+    yield "pairs", _pairs(findings)
+    yield "cost", _cost(findings.arms, text.plain(findings.prices.currency))
+    yield "failures", _failures(findings)
+    yield "judge", _judge(findings)
+    yield "conditions", _conditions(findings)
+
+
+def episodes(arm: ArmSummary) -> str:
+    planned = f"/{max(arm.graded + arm.missing, arm.episodes):,}"
+    return f"{arm.graded:,}{planned * (not arm.complete)}"
+
+
+def _results(arms: list[ArmSummary]) -> Table:
+    headers = ["arm", "episodes", "accuracy (95% CI)", "strict", "p50 s", "p95 s"]
+    rows = [
+        [
+            *(text.name(arm), episodes(arm), text.accuracy(arm), text.share(arm.strict_accuracy)),
+            *map(text.amount, (arm.latency_p50_s, arm.latency_p95_s)),
+            *map(text.amount, (arm.model_calls_mean, arm.tool_calls_mean)),
+            text.tokens(arm.tokens_mean, arm.tokens_lower_bound),
+        ]
+        for arm in arms
+    ]
+    note = "Strict: the answer alone, with nothing around it. Calls and tokens: means per episode."
+    return Table([*headers, "model calls", "tool calls", "tokens"], rows, note)
+
+
+def _repeats(arms: list[ArmSummary]) -> Table:
+    most = max(len(arm.pass_hat_k) for arm in arms)
+    tries = sorted({*range(2, min(most, MOST_TRIES)), most} - {0, 1})
+    rows = [
+        [text.name(arm), *(text.share(by.get(k)) for by in chances for k in tries)]
+        for arm in arms
+        if tries and (chances := (arm.pass_at_k, arm.pass_hat_k))
+    ]
+    note = "The chance that any of k tries is right (pass@k), and that all are (pass^k)."
+    return Table(["arm", *(f"pass{sign}{k}" for sign in "@^" for k in tries)], rows, note)
+
+
+def _pairs(findings: Findings) -> Table:
+    found, best = findings.comparisons, findings.recommendation.best
+    note = "Gaps are in points. p is two-sided, after Holm's correction over all pairs."
+    if len(found) > MOST_PAIRS:
+        found = [pair for pair in found if best and best.label in (pair.a, pair.b)]
+        note += " These are the leading arm's pairs; summary.json has them all."
+    headers = ["ahead", "behind", "finding", "tasks", "won-lost", "gap (95% CI)", "p"]
+    return Table([*headers, "detectable gap", "more tasks"], list(map(_pair, found)), note, 3)
+
+
+def _pair(found: Comparison) -> list[str]:
+    ahead, behind = (found.a, found.b) if found.difference >= 0 else (found.b, found.a)
+    won, lost = (found.wins, found.losses)[:: 1 if ahead == found.a else -1]
+    (gap, high), (_, low) = found.lead(ahead), found.lead(behind)
+    return [
+        *map(text.plain, (ahead, behind)),
+        "resolved" if found.resolved else "unresolved",
+        f"{found.tasks:,}",
+        f"{won:,}-{lost:,}",
+        f"{100 * gap:z.1f} ({-100 * low:z.0f} to {100 * high:z.0f})",
+        "<0.001" if found.p_adjusted < 0.001 else f"{found.p_adjusted:.3f}",
+        text.points(found.detectable_gap) if found.detectable_gap else "none",
+        f"{text.roughly(found.more_tasks):,}" if found.more_tasks else text.NOTHING,
+    ]
+
+
+def _cost(arms: list[ArmSummary], currency: str) -> Table:
+    priced = any(arm.money_mean is not None for arm in arms)
+    units = ["input tokens", "output tokens", *[currency] * priced]
+
+    def cells(arm: ArmSummary, per: str) -> list[str]:
+        return [
+            text.tokens(getattr(arm, f"input_tokens_{per}"), arm.input_tokens_lower_bound),
+            text.tokens(getattr(arm, f"output_tokens_{per}"), arm.output_tokens_lower_bound),
+            text.money(getattr(arm, f"money_{per}"), arm.money_lower_bound),
+        ][: len(units)]
+
+    headers = [f"{unit} per {what}" for what in ("episode", "right answer") for unit in units]
+    rows = [[text.name(arm), *cells(arm, "mean"), *cells(arm, "per_correct")] for arm in arms]
+    return Table(["arm", *headers], rows, "The cost of a right answer includes the failures.")
+
+
+def _failures(findings: Findings) -> Table:
+    rows = []
+    for arm, (_, counts) in zip(findings.arms, findings.breakdown.causes.iterrows(), strict=True):
+        common = counts[counts > 0].sort_values(ascending=False, kind="stable")
+        if len(common):
+            rows.append([text.name(arm), ", ".join(f"{c}: {n:,}" for c, n in common.items())])
+    return Table(["arm", "episodes that failed, by cause"], rows, words=2)
+
+
+def _judge(findings: Findings) -> Table:
+    rows = [
+        [
+            text.plain(str(label)),
+            f"{seen.right_rejected:,} of {seen.right_rejected + seen.right_accepted:,}",
+            f"{seen.wrong_accepted:,} of {seen.wrong_accepted + seen.wrong_rejected:,}",
+        ]
+        for label, seen in findings.breakdown.judge.iterrows()
+    ]
+    note = "Each attempt that a pattern judged for itself, against the grader's verdict."
+    return Table(["arm", "right answers rejected", "wrong answers accepted"], rows, note)
+
+
+def _conditions(findings: Findings) -> Table:
+    rows = []
+    for path, manifest in zip(findings.runs.paths, findings.runs.manifests, strict=True):
+        machine = manifest.hardware
+        models = [
+            f"{name} ({model.quantization}, {model.digest.removeprefix('sha256:')[:12]})"
+            for name, model in manifest.models.items()
+        ]
+        settings = {"seed": manifest.seed} | dict(manifest.options) | dict(manifest.budget)
+        cells = [
+            f"{path.resolve().name}, {manifest.created[:10]}",
+            f"{', '.join(models)} on Ollama {manifest.server.version}",
+            ", ".join([f"{machine.cpu} ({machine.cores} cores)", *machine.gpus]),
+            ", ".join(f"{name} {value}" for name, value in settings.items()),
+        ]
+        rows.append(list(map(text.plain, cells)))
+    return Table(["run", "models", "harness's machine", "settings"], rows, words=4)

@@ -1,0 +1,50 @@
+"""Put one question to each arm, with no grading and no record."""
+
+from contextlib import aclosing, closing
+from typing import Protocol
+
+from rich.console import Console
+
+from patternbench.episode.meter import Meter
+from patternbench.episode.threads import run_to_end
+from patternbench.errors import IncompleteError, InputError
+from patternbench.records.episode import EpisodeKey, EpisodeRecord, Step
+from patternbench.runner.job import open_lone_job
+from patternbench.runner.player import Player
+from patternbench.runner.stage import Stage, open_stage
+from patternbench.runner.station import Station
+from patternbench.settings import Settings
+from patternbench.suite.task import Task
+
+
+class Watcher(Protocol):
+    def begin(self, label: str) -> None: ...
+    def step(self, step: Step) -> None: ...
+    def end(self, record: EpisodeRecord) -> None: ...
+
+
+def ask_each(question: str, settings: Settings, console: Console, watcher: Watcher) -> None:
+    if not question.strip():
+        raise InputError("the question is empty")
+    with open_lone_job(settings) as job, open_stage(job, console) as stage:
+        run_to_end(_ask(question, stage, watcher))
+
+
+async def _ask(question: str, stage: Stage, watcher: Watcher) -> None:
+    [suite], [plan] = stage.job.suites.values(), stage.manifest.plans
+    # One of the suite's own questions comes with its state, its data and its later turns.
+    own = (task for task in suite.tasks if question.strip() in (task.question, task.id))
+    task = next(own, Task(id="ask", question=question, answer=""))
+    with closing(Player(stage.job)) as player:
+        for model in dict.fromkeys(arm.model for arm in plan.arms):
+            async with aclosing(Station(stage.host, model, stage.manifest)) as station:
+                await station.warm_up()
+                for arm in (arm for arm in plan.arms if arm.model == model):
+                    watcher.begin(" · ".join(arm))
+                    key = EpisodeKey(suite.name, task.id, *arm, 0)
+                    with closing(suite.workspace(task)) as workspace:
+                        meter = Meter(stage.manifest.budget, watcher.step)
+                        record = await player.perform(key, task, workspace, station.chat, meter)
+                    if record.outcome == "server_error":
+                        raise IncompleteError(f"the server failed: {record.error!r}")
+                    watcher.end(record)

@@ -1,0 +1,147 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+from made_runs import episode, lost, manifest_for, write_run
+
+from patternbench.analysis.findings import Findings
+from patternbench.analysis.load import load_runs
+from patternbench.cli.report import recommend
+from patternbench.records.manifest import Options
+from patternbench.report.advice import advise
+from patternbench.settings import Limits, Price, Prices
+
+
+def arm(pattern, right, tasks=60, **fields):
+    """It gets the first `right` tasks right."""
+    return [episode(f"t{n}", pattern=pattern, correct=n < right, **fields) for n in range(tasks)]
+
+
+@pytest.fixture
+def study(tmp_path):
+    def build(*arms, prices=None, **limits):
+        run = write_run(tmp_path / "run", [record for one in arms for record in one])
+        return Findings(load_runs(run), Limits(**limits), prices or Prices())
+
+    return build
+
+
+def said(findings):
+    return " ".join(advise(findings))
+
+
+def test_a_clear_winner(study):
+    found = study(arm("react", 50), arm("rewoo", 30, input_tokens=10), arm("direct", 5))
+    assert (found.recommendation.verdict, found.recommendation.direct) == ("clear", "beaten")
+    assert advise(found)[0] == "Choose react: it is more accurate than every other arm."
+    assert found.recommendation.cheaper == []
+
+
+def test_a_cheaper_arm_that_is_not_shown_to_be_worse(study):
+    found = study(arm("react", 50), arm("rewoo", 47, input_tokens=12))
+    [rival] = found.recommendation.cheaper
+    assert (rival.arm.label, rival.cost_ratio) == ("rewoo", pytest.approx(0.2))
+    assert 3 / 60 < rival.could_be_worse_by < 0.15
+    for part in ("Not enough evidence", "20% of the tokens", "up to 12 points", "more tasks"):
+        assert part in said(found)
+
+
+def test_a_tie_goes_to_the_cheaper(study):
+    found = study(arm("react", 40), arm("rewoo", 40, input_tokens=12))
+    assert found.recommendation.best.label == "rewoo"
+
+
+def test_too_few_groups(study):
+    found = study(arm("react", 60, group="one"), arm("rewoo", 0, group="one"))
+    assert found.recommendation.verdict == "not_enough_evidence"
+    assert "too few independent tasks" in said(found)
+
+
+@pytest.mark.parametrize(
+    ("limits", "best"),
+    [
+        ({"max_latency": 5}, "rewoo"),
+        ({"max_tokens": 500}, "rewoo"),
+        ({"min_accuracy": 0.5, "max_latency": 2}, "rewoo"),
+        ({"min_accuracy": 0.51, "max_latency": 2}, None),
+    ],
+)
+def test_limits(study, limits, best):
+    found = study(arm("react", 55, latency_s=9, input_tokens=900), arm("rewoo", 30), **limits)
+    assert getattr(found.recommendation.best, "label", None) == best
+    assert ("No arm meets your limits" in said(found)) == (best is None)
+
+
+@pytest.mark.parametrize(("right", "standing"), [(40, "as_good"), (38, "unresolved")])
+def test_direct_may_be_enough(study, right, standing):
+    found = study(arm("react", 40), arm("direct", right))
+    assert found.recommendation.direct == standing
+    assert "no tools" in said(found)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"input_tokens": None}, {"input_tokens": 5, "flags": ["undercounted"]}]
+)
+def test_unknown_tokens_are_neither_cheaper_nor_within_a_cap(study, fields):
+    found = study(arm("react", 50), arm("rewoo", 50, **fields))
+    assert (found.recommendation.best.label, found.recommendation.cheaper) == ("react", [])
+    capped = Findings(found.runs, Limits(max_tokens=50))
+    assert capped.recommendation.verdict == "no_arm_meets_limits"
+
+
+def test_lost_episodes_never_help(study):
+    lucky = arm("rewoo", 30, tasks=30) + [lost(f"t{n}", pattern="rewoo") for n in range(30, 60)]
+    weak = [episode(f"t{n}", correct=n >= 15) for n in range(60)]
+    found = study(lucky, weak)
+    [pair] = found.comparisons
+    assert (pair.tasks, pair.left_out, pair.difference) == (30, 30, -0.5)
+    assert pair.p_adjusted < 0.001
+    assert not pair.resolved
+    assert pair.ci_high > 0.25
+    assert found.recommendation.best.label == "react"
+    assert "provisional" in said(found)
+
+
+def test_arms_are_ranked_on_shared_tasks(tmp_path):
+    everything = write_run(tmp_path / "a", arm("react", 30))
+    easy_only = write_run(tmp_path / "b", arm("rewoo", 20, tasks=25))
+    found = Findings(load_runs(everything, easy_only))
+    assert (found.recommendation.best.label, found.recommendation.best.accuracy) == ("react", 1)
+    assert "leaves out 35 tasks" in said(found)
+
+
+def test_an_arm_that_has_barely_begun_does_not_shrink_the_comparison(study):
+    found = study(arm("react", 50), arm("rewoo", 20), arm("reflexion", 2, tasks=2)).recommendation
+    assert (found.verdict, found.best.tasks, list(found.left_out)) == ("clear", 60, ["reflexion"])
+
+
+def test_other_settings_make_another_arm(tmp_path):
+    cold = write_run(tmp_path / "a", arm("react", 55))
+    warm = write_run(tmp_path / "b", arm("react", 20), options=Options(temperature=1))
+    assert Findings(load_runs(cold, warm)).recommendation.best.label == "react (temperature 0.0)"
+
+
+def test_money(study):
+    prices = Prices(input=2, output=10, models={"big": Price(gpu_hour=1.8)})
+    found = study(arm("react", 30), arm("rewoo", 31, model="big"), prices=prices)
+    assert [(a.money_mean, a.money_per_correct) for a in found.arms] == [
+        pytest.approx((0.001, 0.001 * 60 / 31)),
+        pytest.approx((0.0003, 0.0006)),
+    ]
+    assert (found.arms[1].input_tokens_per_correct, found.arms[1].output_tokens_mean) == (200, 10)
+    assert "30% of the money" in said(found)
+
+
+def test_the_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_run(tmp_path / "run", arm("react", 55, latency_s=9) + arm("rewoo", 30))
+    (tmp_path / "bench.toml").write_text("[limits]\nmax_latency = 5\n")
+    assert CliRunner().invoke(recommend, ["run"]).output.startswith("rewoo is the only arm within")
+    found = json.loads(CliRunner().invoke(recommend, ["run", "--json", "--max-latency=9"]).output)
+    assert (found["verdict"], found["best"]["pattern"]) == ("clear", "react")
+
+
+def test_nothing_to_go_on(tmp_path):
+    for name, episodes in (("empty", []), ("lost", [lost()])):
+        found = Findings(load_runs(write_run(tmp_path / name, episodes, manifest_for([episode()]))))
+        assert found.recommendation.verdict == "no_data"

@@ -1,0 +1,134 @@
+"""One report of awkward text, read by a browser, a Markdown renderer and a CSV reader."""
+
+import csv
+import json
+import os
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from click.testing import CliRunner
+from made_runs import episode, lost, made_episodes, write_run
+from markdown_it import MarkdownIt
+
+from patternbench.analysis.findings import Findings
+from patternbench.analysis.load import load_runs
+from patternbench.cli.report import report
+from patternbench.errors import IncompleteError, InputError
+from patternbench.records.episode import ModelStep, ToolStep
+from patternbench.report import gallery
+from patternbench.report.charts import STEMS, style
+from patternbench.report.write import write_report
+
+MARKUP = "</script><img src=x onerror=\"document.title='broken'\"> **$a^$** {{7*7}} [x](y) |"
+NAME = "模式 $a^$ <b>|*x*"
+BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    steps = [ModelStep(role=NAME, content=MARKUP), ToolStep(tool="sql", content="\x1b[2J台北")]
+    odd = {"question": MARKUP, "expected": "007", "tags": [NAME], "suite": "週一"}
+    episodes = [
+        *made_episodes(patterns=["react", "rewoo"], tasks=3),
+        episode("=1+1", pattern=NAME, answer="=cmd()", correct=False, steps=steps, **odd),
+        episode("=1+1", answer="-5", **odd),
+        lost("=1+1", pattern="rewoo", **odd),
+    ]
+    write_run(folder / "run", episodes)
+    result = CliRunner().invoke(report, [str(folder / "run"), "--out", str(folder / "out")])
+    assert result.exit_code == 0, result.exception
+    return folder / "out"
+
+
+def test_every_chart_comes_as_png_and_svg(out):
+    for stem in STEMS:
+        assert (out / f"{stem}.png").read_bytes()[1:4] == b"PNG"
+        assert ElementTree.parse(out / f"{stem}.svg").getroot().tag.endswith("svg")
+
+
+def test_summary(out):
+    summary = json.loads((out / "summary.json").read_bytes())
+    assert [arm["pattern"] for arm in summary["arms"]] == ["react", "rewoo", NAME]
+    assert summary["arms"][2]["failures"]["wrong answer"] == 1
+    assert {"a", "b", "difference", "p_value", "p_adjusted"} <= summary["comparisons"][0].keys()
+
+
+def test_a_spreadsheet_runs_nothing(out):
+    with (out / "episodes.csv").open(encoding="utf-8-sig", newline="") as file:
+        *_, wrong, right, gone = csv.DictReader(file)
+    assert (wrong["task"], wrong["answer"], wrong["expected"]) == ("'=1+1", "'=cmd()", "'007")
+    assert (wrong["question"], wrong["tags"], right["answer"]) == (MARKUP, NAME, "-5")
+    assert (gone["correct"], gone["input_tokens"], right["input_tokens"]) == ("", "", "100")
+
+
+def test_markdown_shows_names_as_they_are(out):
+    page = MarkdownIt("commonmark").enable("table").render((out / "report.md").read_text("utf-8"))
+    assert "<td>模式 $a^$ &lt;b&gt;|*x* *</td>" in page
+    assert "<b>" not in page
+    assert "<em>" not in page
+
+
+@pytest.mark.skipif(not BROWSER and not os.environ.get("CI"), reason="needs Chromium on PATH")
+def test_the_page_in_a_browser(out, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    alone = shutil.copy(out / "index.html", tmp_path)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER).new_page(offline=True)
+        trouble, fetched = [], []
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("request", lambda request: fetched.append(request.url))
+        page.goto(f"file://{alone}")
+        assert page.locator("h2").first.inner_text().startswith("Not enough evidence")
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert len(widths) == len(STEMS) - 1
+        assert all(widths)
+
+        rows = page.locator("#episodes tr")
+        assert rows.count() == 9
+        page.select_option("[name=suite]", "週一")
+        assert rows.count() == 3
+        page.select_option("[name=verdict]", "any failure")
+        assert rows.count() == 2
+        page.fill("[name=search]", "CMD(")
+        rows.click()
+        assert page.inner_text("#asked h3") == MARKUP
+        boxes = [column.bounding_box() for column in page.locator("#columns article").all()]
+        assert len({box["x"] for box in boxes}) == 3
+        assert len({box["y"] for box in boxes}) == 1
+        steps = page.locator(".step p").all_inner_texts()
+        assert steps == [MARKUP, "sql()\n→ \\x1b[2J台北"]
+        assert (page.title(), trouble) == ("patternbench report", [])
+        assert [url for url in fetched if not url.startswith("data:")] == [f"file://{alone}"]
+
+
+def test_the_page_holds_a_bounded_number_of_whole_tasks(tmp_path, monkeypatch):
+    monkeypatch.setattr(gallery, "MOST_TRACES", 5)
+    huge = [ToolStep(tool="sql", content="x" * 5000)] * 300
+    episodes = [
+        episode(f"t{n}", pattern=pattern, correct=pattern == "react" or n not in (4, 7), steps=huge)
+        for n in range(9)
+        for pattern in ("react", "rewoo")
+    ]
+    tasks = gallery.gallery(Findings(load_runs(write_run(tmp_path, episodes))))
+    assert [(task["id"], len(task["episodes"])) for task in tasks] == [("t4", 2), ("t7", 2)]
+    assert len(json.dumps(tasks)) < 4 * 25_000
+
+
+def test_one_message_names_a_missing_font(monkeypatch, caplog):
+    monkeypatch.setattr(style.font_manager, "findSystemFonts", list)
+    with style.chart_style("模式"):
+        [message] = caplog.messages
+    assert "Noto Sans CJK" in message
+
+
+def test_nothing_to_report_or_nowhere_to_put_it(tmp_path):
+    run = write_run(tmp_path / "a", [episode()])
+    with pytest.raises(InputError, match="cannot write the report"):
+        write_report(Findings(load_runs(run)), run / "manifest.json")
+    (run / "episodes.jsonl").write_text("")
+    with pytest.raises(IncompleteError, match="no episodes"):
+        write_report(Findings(load_runs(run)), tmp_path / "out")
