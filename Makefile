@@ -1,8 +1,9 @@
 PYTHON ?= python3
 UV ?= $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
+REGRESS := tests/regress
 
-.PHONY: bench test test-live lint perf setup setup-dev
+.PHONY: bench test test-live regress regress-record lint perf setup setup-dev
 
 bench: setup  ## Compare the patterns and write a report. Takes MODELS="a b" and ARGS="...".
 	$(BIN)/patternbench run --report $(addprefix -m ,$(MODELS)) $(ARGS)
@@ -13,11 +14,22 @@ test: setup-dev  ## Needs no model or server.
 test-live: setup-dev  ## Every pattern and protocol on a real Ollama and a small model.
 	$(BIN)/pytest -q -m live tests/live $(ARGS)
 
+regress: setup  ## Replay a recorded run of the starter model, and gate it. Needs no model.
+	$(BIN)/patternbench run --config $(REGRESS)/bench.toml --replay $(REGRESS)/run --out runs/regress
+	$(BIN)/patternbench gate runs/regress --config $(REGRESS)/bench.toml --baseline $(REGRESS)/baseline.json
+
+regress-record: setup  ## Record that run afresh, after a change to a prompt, a tool or a task.
+	$(BIN)/patternbench run --config $(REGRESS)/bench.toml --out runs/recording
+	$(BIN)/patternbench baseline runs/recording --out $(REGRESS)/baseline.json
+	mkdir -p $(REGRESS)/run
+	mv runs/recording/manifest.json runs/recording/episodes.jsonl $(REGRESS)/run/
+
 lint: setup-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tests/actionlint.py examples/*.yml
 
 perf: setup-dev
 	$(BIN)/pytest -q benchmarks --benchmark-columns=median,iqr,rounds $(ARGS)

@@ -68,6 +68,21 @@ class Prices(Price):
         return self.models.get(model, self)
 
 
+class Rules(Table):
+    """What the gate holds a run to, besides no drop in accuracy."""
+
+    # Pass only if a larger drop is ruled out.
+    margin: float | None = Field(None, gt=0, lt=1)
+    # The patterns that the rules below bind. Empty means all.
+    patterns: Several[str] = []
+    min_accuracy: float | None = Field(None, ge=0, le=1)
+    must_pass: Several[str] = []
+    # As shares of the baseline's figure: 0.2 allows a fifth more.
+    max_token_growth: float | None = Field(None, ge=0)
+    max_tool_call_growth: float | None = Field(None, ge=0)
+    max_latency_growth: float | None = Field(None, ge=0)
+
+
 class Settings(Table):
     schema_: Literal[1] = Field(1, alias="schema")
     # Empty means every built-in suite.
@@ -89,10 +104,13 @@ class Settings(Table):
     limit: int | None = Field(None, gt=0)
     seed: int = 0
     out: Path | None = None
+    # A run whose recorded replies stand in for the model.
+    replay: Path | None = None
     options: Options = Options()
     budget: Budget = Budget()
     limits: Limits = Limits()
     prices: Prices = Prices()
+    gate: Rules = Rules()
 
 
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
@@ -124,8 +142,8 @@ def _read(path: Path) -> dict[str, Any]:
         fields[name] = [_beside(path, spec) for spec in getattr(settings, name)]
     for name in fields.keys() & {"tools", "data"}:
         fields[name] = [path.parent / file.expanduser() for file in getattr(settings, name)]
-    if settings.out:
-        fields["out"] = path.parent / settings.out
+    for name in fields.keys() & {"out", "replay"}:
+        fields[name] = path.parent / getattr(settings, name)
     return fields
 
 

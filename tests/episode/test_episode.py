@@ -155,7 +155,7 @@ def test_a_grader_crash_loses_no_answer(bench, monkeypatch):
     monkeypatch.setattr("patternbench.runner.scoring.grade", lambda *a, **k: 1 / 0)
     record = bench.one()
     assert (record.outcome, record.answer, record.correct) == ("grader_error", "42", None)
-    assert "grader crashed" in bench.result.problem
+    assert "rescore" in bench.result.problem
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -71,8 +70,7 @@ def test_tags_choose_tasks(bench):
 @pytest.mark.parametrize(("gpus", "models", "episodes"), [([], 1, 6), (["H100"], 2, None)])
 def test_with_no_model_named_the_hardware_decides(bench, monkeypatch, gpus, models, episodes):
     monkeypatch.setattr("patternbench.ollama.hardware.gpus", lambda: gpus)
-    execute = import_module("patternbench.runner.execute")
-    monkeypatch.setattr(execute, "ensure_model", lambda *_: "fake")
+    monkeypatch.setattr("patternbench.runner.stage.ensure_model", lambda *_: "fake")
     records = bench.run(models=None, suites=None, patterns="direct", limit=1 if gpus else None)
     assert len({record.model for record in records}) == models
     assert len(records) == (episodes or 2 * len(builtin_suites()))

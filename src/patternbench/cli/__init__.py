@@ -7,6 +7,7 @@ import threading
 import click
 
 from patternbench.cli.doctor import doctor
+from patternbench.cli.gate import baseline, gate
 from patternbench.cli.importing import importing
 from patternbench.cli.init import init
 from patternbench.cli.listing import listing
@@ -15,13 +16,16 @@ from patternbench.cli.rescore import rescore
 from patternbench.cli.run import run
 from patternbench.cli.traces import ask, show
 from patternbench.errors import IncompleteError, InputError
+from patternbench.report.text import block
 
+COMMANDS = [
+    *(run, ask, rescore, report, recommend, show, baseline, gate),
+    *(init, importing, listing, doctor),
+]
 EXIT_PATIENCE_S = 3
 
 
-@click.group(
-    commands=[run, report, recommend, show, ask, rescore, init, importing, listing, doctor]
-)
+@click.group(commands=COMMANDS)
 @click.version_option(package_name="patternbench")
 def cli() -> None:
     """Find out which agent pattern to ship on your local Ollama model."""
@@ -36,7 +40,7 @@ def main() -> None:
     except click.Abort:
         code = 130
     except (InputError, IncompleteError) as error:
-        click.echo(f"Error: {error}", err=True)
+        click.echo(f"Error: {block(str(error))}", err=True)
         code = 2 if isinstance(error, InputError) else 3
     _leave(code or 0)
 

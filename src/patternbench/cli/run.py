@@ -19,6 +19,7 @@ from patternbench.errors import IncompleteError
 )
 @click.option("--repeats", type=int, help="Episodes of each arm on each task.")
 @click.option("--limit", type=int, help="Tasks from each suite, spread over its templates.")
+@click.option("--replay", metavar="RUN", help="Take the model's replies from this run.")
 @options.limits
 @click.option("--report", "with_report", is_flag=True, help="Then write a report to reports/.")
 def run(with_report: bool, **flags: Any) -> None:

@@ -1,9 +1,9 @@
 """What differs between the conditions of two runs."""
 
-from patternbench.records.manifest import Manifest
+from patternbench.records.manifest import Conditions
 
 
-def conditions(manifest: Manifest) -> dict[str, object]:
+def conditions(manifest: Conditions) -> dict[str, object]:
     """Each thing that results depend on, under the name that a message would give it."""
     found: dict[str, object] = {
         "seed": manifest.seed,
@@ -28,9 +28,12 @@ def conditions(manifest: Manifest) -> dict[str, object]:
     return found
 
 
-def changes(old: Manifest, new: Manifest) -> list[str]:
+def changes(old: Conditions, new: Conditions, libraries: bool = False) -> list[str]:
     """A phrase for each condition that both runs have, and that differs."""
     before, after = conditions(old), conditions(new)
+    if libraries:
+        before |= {f"{name} version": version for name, version in old.libraries.items()}
+        after |= {f"{name} version": version for name, version in new.libraries.items()}
     phrases = []
     for name, value in after.items():
         was = before.get(name, value)

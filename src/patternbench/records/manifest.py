@@ -77,6 +77,9 @@ class Plan(BaseModel):
     arms: list[Arm]
     tasks: dict[str, list[str]]
     repeats: int
+    # How the tasks were chosen.
+    limit: int | None = None
+    tags: list[str] = []
 
     def episodes(self) -> Iterator[EpisodeKey]:
         for suite, tasks in self.tasks.items():
@@ -99,11 +102,9 @@ class Rescoring(BaseModel):
     outdated: dict[str, list[str]] = {}
 
 
-class Manifest(BaseModel):
-    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+class Conditions(BaseModel):
+    """What results depend on."""
 
-    schema_: int = Field(SCHEMA, alias="schema")
-    created: str
     seed: int
     options: Options
     budget: Budget
@@ -114,10 +115,19 @@ class Manifest(BaseModel):
     # Pattern name to the hash of each file that it loaded.
     patterns: dict[str, dict[str, str]]
     suites: dict[str, SuiteInfo]
+
+
+class Manifest(Conditions):
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    schema_: int = Field(SCHEMA, alias="schema")
+    created: str
     plans: list[Plan]
     # Arms that were asked for and cannot run, with the reason. They have no episodes.
     unsupported: list[str] = []
     rescored: list[Rescoring] = []
+    # The name of the run whose replies stood in for the model.
+    replay_of: str | None = None
 
     def planned(self) -> set[EpisodeKey]:
         return {key for plan in self.plans for key in plan.episodes()}

@@ -57,7 +57,7 @@ def parse(kind: type[Stored], data: bytes, place: str) -> Stored:
         return kind.model_validate(fields)
     except ValidationError as error:
         raise InputError(f"{place}: {explain(error)}") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{place}: not valid JSON ({error})") from error
 
 
@@ -86,6 +86,10 @@ class RunWriter:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self.run / MANIFEST)
+
+    def clear(self) -> None:
+        with _disk_errors(self.run):
+            (self.run / EPISODES).write_bytes(b"")
 
     def append(self, record: EpisodeRecord) -> None:
         with _disk_errors(self.run), (self.run / EPISODES).open("ab") as file:

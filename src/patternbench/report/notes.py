@@ -34,9 +34,10 @@ def notes(findings: Findings) -> list[str]:
 def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
     if runs.missing:
         ungraded = sum(arm.outcomes.get("grader_error", 0) for arm in arms)
+        live = not any(manifest.replay_of for manifest in runs.manifests)
         yield (
             f"* Incomplete: no verdict yet for {runs.missing:,} of the planned episodes."
-            + " The same `run` command continues the run." * (runs.missing > ungraded)
+            + " The same `run` command continues the run." * (live and runs.missing > ungraded)
             + " `rescore` grades stored answers again." * (ungraded > 0)
         )
     if short := [arm for arm in arms if arm.graded < arm.episodes]:
@@ -82,6 +83,8 @@ def _evidence(findings: Findings) -> Iterator[str]:
 
 
 def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
+    if any(manifest.replay_of for manifest in runs.manifests):
+        yield "Replayed: the model's replies and times are from a recording."
     if any(arm.variant for arm in arms):
         yield "Settings in brackets differ between runs, and such arms are not pooled."
     if any(manifest.hardware != runs.manifests[0].hardware for manifest in runs.manifests):

@@ -4,8 +4,10 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from patternbench.analysis.summary import ArmSummary
+if TYPE_CHECKING:
+    from patternbench.analysis.summary import ArmSummary
 
 NOTHING = "-"
 
@@ -25,7 +27,7 @@ def block(text: str) -> str:
     return re.sub(r"[^\n\t\u200c\u200d]+", lambda run: plain(run[0]), text.replace("\r\n", "\n"))
 
 
-def name(arm: ArmSummary) -> str:
+def name(arm: "ArmSummary") -> str:
     return plain(arm.label) + ("" if arm.complete else " *")
 
 
@@ -35,7 +37,7 @@ def percent(share: float) -> int:
     return points if share in (0, 1) else min(99, max(1, points))
 
 
-def accuracy(arm: ArmSummary) -> str:
+def accuracy(arm: "ArmSummary") -> str:
     if arm.accuracy is None or arm.ci_low is None or arm.ci_high is None:
         return NOTHING
     low, high = (math.floor(100 * end + 0.5) for end in (arm.ci_low, arm.ci_high))

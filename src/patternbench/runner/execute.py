@@ -1,6 +1,5 @@
 """A whole run: open the folder, and play what is missing."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from rich.console import Console
@@ -15,19 +14,16 @@ from patternbench.runner.job import open_job
 from patternbench.runner.manifest import continued, default_folder
 from patternbench.runner.plan import schedule
 from patternbench.runner.progress import show_progress
+from patternbench.runner.replay import replay
+from patternbench.runner.result import Result, shortfall
 from patternbench.runner.stage import Stage, open_stage
 from patternbench.runner.tool_warnings import broken_tools
 from patternbench.settings import Settings
 
 
-@dataclass(frozen=True)
-class Result:
-    folder: Path
-    # Why the run is incomplete, if it is.
-    problem: str | None
-
-
 def execute(settings: Settings, console: Console) -> Result:
+    if settings.replay:
+        return replay(settings.replay, settings, console)
     with open_job(settings) as job, open_stage(job, console) as stage:
         if settings.repeats > 1 and not settings.options.temperature:
             console.print("Warning: at temperature 0, repeats mostly give the same answers.")
@@ -57,17 +53,7 @@ def _fill(folder: Path, stage: Stage, console: Console) -> str | None:
             return f"{str(error).rstrip('.')}. The same command continues the run."
     for warning in broken_tools(read_episodes(folder)):
         console.print(warning, markup=False)
-    outcomes = _outcomes(folder)
-    ends = [outcomes[key] for key in plan.episodes()]
-    if lost := ends.count("server_error"):
-        return f"{lost} episodes were lost to server errors. The same command retries them."
-    if ungraded := ends.count("grader_error"):
-        cause = next(r.error for r in read_episodes(folder) if r.outcome == "grader_error")
-        return (
-            f"{ungraded} episodes could not be graded ({cause!r}). Their answers are kept: "
-            f"mend the grader, then run `patternbench rescore {folder} -s SUITE`."
-        )
-    return None
+    return shortfall(folder, set(plan.episodes()))
 
 
 def _outcomes(folder: Path) -> dict[EpisodeKey, Outcome]:

@@ -17,11 +17,15 @@ LIBRARIES = ("patternbench", "langgraph", "langchain-core", "langchain-ollama", 
 
 
 def make_manifest(
-    job: Job, server: ServerInfo, models: dict[str, ModelInfo], plan: Plan, unsupported: list[str]
+    job: Job,
+    server: ServerInfo,
+    models: dict[str, ModelInfo],
+    plans: list[Plan],
+    unsupported: list[str],
 ) -> Manifest:
-    suites = {name: job.suites[name].info() for name in plan.tasks}
+    suites = {name: job.suites[name].info() for plan in plans for name in plan.tasks}
     for name, info in suites.items():
-        info.tasks = {task: info.tasks[task] for task in plan.tasks[name]}
+        info.tasks = {task: info.tasks[task] for plan in plans for task in plan.tasks.get(name, [])}
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         seed=job.settings.seed,
@@ -33,7 +37,7 @@ def make_manifest(
         models=models,
         patterns={name: pattern.files for name, pattern in job.patterns.items()},
         suites=suites,
-        plans=[plan],
+        plans=plans,
         unsupported=unsupported,
     )
 
@@ -48,6 +52,8 @@ def default_folder(manifest: Manifest) -> Path:
 
 def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
     """The old manifest with the new arms, tasks and repeats added."""
+    if old.replay_of:
+        raise InputError(f"{run} holds a replay, which a live run cannot join. Give a new --out.")
     if differences := changes(old, new):
         more = f"; and {len(differences) - 5} more" if len(differences) > 5 else ""
         raise InputError(

@@ -28,7 +28,8 @@ def make_plan(job: Job, models: dict[str, ModelInfo]) -> tuple[Plan, list[str]]:
             else:
                 arms += [Arm(pattern, model, protocol) for pattern in job.patterns]
     tasks = {name: [task.id for task in chosen] for name, chosen in job.tasks.items()}
-    return Plan(arms=arms, tasks=tasks, repeats=settings.repeats), unsupported
+    choice = settings.model_dump(include={"repeats", "limit", "tags"})
+    return Plan(arms=arms, tasks=tasks, **choice), unsupported
 
 
 def schedule(plan: Plan, model: str) -> Iterator[EpisodeKey]:

@@ -39,7 +39,7 @@ def open_stage(job: Job, console: Console) -> Iterator[Stage]:
             raise InputError(f"nothing can run: {'; '.join(unsupported)}")
         for reason in unsupported:
             console.print(f"Left out: {reason}.", markup=False)
-        manifest = make_manifest(job, server.info(), infos, plan, unsupported)
+        manifest = make_manifest(job, server.info(), infos, [plan], unsupported)
         yield Stage(job, Host(server, wire_names), manifest)
 
 

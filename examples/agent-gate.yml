@@ -1,0 +1,64 @@
+# Copy this to .github/workflows/. It expects patternbench in requirements.txt, and these committed:
+#   bench.toml         your suites, patterns, models and [gate] rules
+#   ci/recording/      patternbench run --out ci/recording
+#   ci/baseline.json   patternbench baseline ci/recording --out ci/baseline.json
+name: Agent accuracy
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  # Checks patterns, tools and graders against recorded replies. It needs no model.
+  replay:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+          cache: pip
+      - run: pip install -r requirements.txt
+      - run: patternbench run --replay ci/recording --out runs/ci
+      # The gate also runs after a broken run, to say why there is no verdict.
+      - if: ${{ !cancelled() }}
+        run: >-
+          patternbench gate runs/ci --baseline ci/baseline.json
+          --junit runs/ci/gate.xml --markdown "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: replay
+          path: runs/ci
+
+  # Checks prompts and the model too. It never runs a pull request's code on your own machine.
+  live:
+    if: github.event_name != 'pull_request'
+    runs-on: [self-hosted, linux]
+    # Two runs on one GPU would spoil each other's latency.
+    concurrency: gpu
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install -r requirements.txt
+      - run: patternbench run --out runs/ci --report
+      - if: ${{ !cancelled() }}
+        run: >-
+          patternbench gate runs/ci --baseline ci/baseline.json
+          --junit runs/ci/gate.xml --markdown "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: live
+          path: |
+            runs/ci
+            reports/ci

@@ -1,0 +1,143 @@
+"""The baseline file: results per task and arm, and what they depend on."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import pandas as pd
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from patternbench.analysis.intervals import task_scores
+from patternbench.analysis.load import Runs
+from patternbench.analysis.summary import summarise
+from patternbench.errors import IncompleteError, InputError
+from patternbench.records.episode import SCHEMA, Arm
+from patternbench.records.manifest import Conditions
+from patternbench.records.store import parse
+
+MAX_BYTES = 256 * 2**20
+
+
+def counts(result: str) -> tuple[int, int]:
+    """`2/3` is two right answers in three tries."""
+    right, _, tries = result.partition("/")
+    if not (right.isdecimal() and tries.isdecimal() and int(right) <= int(tries) > 0):
+        raise ValueError("write right answers out of tries, such as 1/1 or 2/3")
+    return int(right), int(tries)
+
+
+class ArmResults(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    pattern: str
+    model: str
+    protocol: str
+    tokens_mean: float
+    tokens_lower_bound: bool
+    tool_calls_mean: float | None
+    latency_p50_s: float
+    concurrency: int
+    # By suite, and then by task.
+    results: dict[str, dict[str, Annotated[str, AfterValidator(lambda r: counts(r) and r)]]]
+
+    @property
+    def arm(self) -> Arm:
+        return Arm(self.pattern, self.model, self.protocol)
+
+    def tasks(self) -> dict[tuple[str, str], tuple[int, int]]:
+        return {
+            (suite, task): counts(result)
+            for suite, results in self.results.items()
+            for task, result in results.items()
+        }
+
+
+class Baseline(BaseModel):
+    model_config = ConfigDict(extra="forbid", serialize_by_alias=True, validate_by_name=True)
+
+    schema_: int = Field(SCHEMA, alias="schema")
+    kind: Literal["baseline"]
+    arms: list[ArmResults] = Field(min_length=1)
+    depends_on: Conditions
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        pinned = {(name, t) for name, suite in self.depends_on.suites.items() for t in suite.tasks}
+        for arm in self.arms:
+            if not arm.tasks():
+                raise ValueError(f"the arm {arm.pattern!r} has no results")
+            if stray := arm.tasks().keys() - pinned:
+                raise ValueError(f"depends_on lacks the task {'/'.join(min(stray))!r}")
+        return self
+
+
+def read_baseline(path: Path) -> Baseline:
+    try:
+        if path.is_dir():
+            raise InputError(f"{path}: a folder. Make a file with `patternbench baseline RUN`.")
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+        return parse(Baseline, path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def make_baseline(runs: Runs) -> Baseline:
+    if problem := incompleteness(runs):
+        raise IncompleteError(f"{', '.join(map(str, runs.paths))}: no baseline, as {problem}")
+    depends_on = conditions_of(runs)
+    arms = [measure(runs, episodes) for _, episodes in runs.episodes.groupby(list(Arm._fields))]
+    return Baseline(kind="baseline", arms=arms, depends_on=depends_on)
+
+
+def incompleteness(runs: Runs) -> str | None:
+    ungraded = runs.episodes[runs.episodes["correct"].isna()]
+    if len(ungraded):
+        first = ungraded.iloc[0]
+        return (
+            f"{len(ungraded):,} of its episodes ended with no verdict. The first is "
+            f"{first['pattern']} on {first['suite']}/{first['task']}: "
+            f"{first['outcome']}, {first['error']}"
+        )
+    if runs.missing or runs.episodes.empty:
+        return f"{runs.missing:,} of its episodes have not run. The same `run` command plays them."
+    return None
+
+
+def measure(runs: Runs, episodes: pd.DataFrame) -> ArmResults:
+    """The results of one arm's `episodes`, rounded so that a like run gives a like file."""
+    own = replace(runs, arms=runs.arms[runs.arms["arm"].isin(episodes["arm"])], episodes=episodes)
+    [summary] = summarise(own)
+    results: dict[str, dict[str, str]] = {}
+    for task in task_scores(episodes).itertuples():
+        results.setdefault(str(task.suite), {})[str(task.task)] = f"{task.right}/{task.n}"
+    calls = summary.tool_calls_mean
+    return ArmResults(
+        pattern=summary.pattern,
+        model=summary.model,
+        protocol=summary.protocol,
+        tokens_mean=round(summary.tokens_mean or 0, 2),
+        tokens_lower_bound=summary.tokens_lower_bound,
+        tool_calls_mean=None if calls is None else round(calls, 4),
+        latency_p50_s=float(f"{summary.latency_p50_s or 0:.3g}"),
+        concurrency=int(episodes["concurrency"].max()),
+        results=results,
+    )
+
+
+def conditions_of(runs: Runs) -> Conditions:
+    """Several runs must be parts of one, as shards are."""
+    edited = runs.episodes.groupby(["suite", "task"])["task_hash"].nunique() > 1
+    if runs.arms.duplicated(list(Arm._fields)).any() or edited.any():
+        raise InputError("the runs differ in their settings or tasks, so they cannot count as one")
+    first, *others = (Conditions.model_validate(m.model_dump()) for m in runs.manifests)
+    for other in others:
+        first.models = other.models | first.models
+        first.patterns |= other.patterns
+        for name, suite in other.suites.items():
+            first.suites.setdefault(name, suite).tasks |= suite.tasks
+    for suite in first.suites.values():
+        suite.tasks = dict(sorted(suite.tasks.items()))
+    for name in ("models", "patterns", "suites"):
+        setattr(first, name, dict(sorted(getattr(first, name).items())))
+    return first

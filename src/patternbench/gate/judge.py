@@ -1,0 +1,146 @@
+"""Hold a run to a baseline, task by task."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+
+import pandas as pd
+
+from patternbench.analysis.intervals import task_scores
+from patternbench.analysis.load import Runs
+from patternbench.analysis.paired import Pairing
+from patternbench.gate import drops
+from patternbench.gate.baseline import ArmResults, Baseline, conditions_of, incompleteness, measure
+from patternbench.gate.rules import check_costs, check_scores
+from patternbench.gate.verdict import MOST_NAMED, ArmChange, Check, Verdict
+from patternbench.records.changes import changes
+from patternbench.records.episode import Arm
+from patternbench.records.manifest import Conditions
+from patternbench.report import text
+from patternbench.settings import Rules
+
+TaskName = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Match:
+    """One arm of the baseline, beside its episodes in the run."""
+
+    label: str
+    old: ArmResults
+    # On the baseline's tasks, and on all.
+    new: ArmResults
+    whole: ArmResults
+    # A row for each task compared, with the baseline's score as `before`.
+    tasks: pd.DataFrame
+
+    @property
+    def pairing(self) -> Pairing:
+        return Pairing(self.tasks["score"] - self.tasks["before"], self.tasks["cluster"])
+
+
+def judge(runs: Runs, baseline: Baseline, rules: Rules) -> Verdict:
+    then, now = baseline.depends_on, conditions_of(runs)
+    edited = _edited(then, now)
+    matches = [match for old in baseline.arms if (match := _match(runs, old, edited))]
+    checks = list(_check_run(runs, baseline, matches, edited, rules))
+    replayed = any(manifest.replay_of for manifest in runs.manifests)
+    alike = _same_hardware(then, now) and all(m.hardware == now.hardware for m in runs.manifests)
+    p_values = drops.adjusted_p_values([match.pairing for match in matches])
+    arms = []
+    for match, p_adjusted in zip(matches, p_values, strict=True):
+        arms.append(arm := _change(match, p_adjusted, len(matches)))
+        if replayed:
+            checks += drops.check_replay(arm)
+        else:
+            checks += drops.check_live(arm, match.pairing, rules.margin)
+        if match.old.pattern in rules.patterns or not rules.patterns:
+            checks += check_scores(arm, match.whole, rules)
+            checks += check_costs(match.label, match.old, match.new, rules, replayed, alike)
+    changed = [line for line in changes(then, now, libraries=True) if not line.startswith("task ")]
+    return Verdict(checks, arms, changed, list(_additions(runs, baseline, now)), replayed)
+
+
+def _match(runs: Runs, old: ArmResults, edited: set[TaskName]) -> Match | None:
+    episodes = runs.episodes[runs.episodes["correct"].notna()]
+    episodes = episodes[(episodes[list(Arm._fields)] == list(old.arm)).all(axis="columns")]
+    before = {t: right / tries for t, (right, tries) in old.tasks().items() if t not in edited}
+    shared = episodes.loc[[name in before for name in _names(episodes)]]
+    if shared.empty:
+        return None
+    tasks = task_scores(shared)
+    tasks["before"] = [before[name] for name in _names(tasks)]
+    label = str(shared["arm"].iloc[0])
+    return Match(label, old, measure(runs, shared), measure(runs, episodes), tasks)
+
+
+def _change(match: Match, p_adjusted: float, arms: int) -> ArmChange:
+    tasks = match.tasks
+    return ArmChange(
+        label=match.label,
+        before=fmean(tasks["before"]),
+        after=fmean(tasks["score"]),
+        broke=list(map("/".join, _names(tasks[tasks["score"] < tasks["before"]]))),
+        mended=list(map("/".join, _names(tasks[tasks["score"] > tasks["before"]]))),
+        p_adjusted=p_adjusted,
+        detectable_drop=drops.detectable_drop(match.pairing, arms),
+    )
+
+
+def _check_run(
+    runs: Runs, baseline: Baseline, matches: list[Match], edited: set[TaskName], rules: Rules
+) -> Iterator[Check]:
+    matched = {match.old.arm for match in matches}
+    absent = [" · ".join(old.arm) for old in baseline.arms if old.arm not in matched]
+    short = {
+        name
+        for match in matches
+        for found in [match.new.tasks()]
+        for name, (_, tries) in match.old.tasks().items()
+        if found.get(name, (0, 0))[1] < tries
+    }
+    strangers = set(rules.patterns) - {old.pattern for old in baseline.arms}
+    problems = {
+        "complete": incompleteness(runs),
+        "arms": absent and f"it has no results to compare for {text.listed(absent, MOST_NAMED)}",
+        "tasks": short - edited and f"it lacks tasks, or repeats of them: {_list(short - edited)}",
+        "unchanged": edited and f"tasks were edited, so make a new baseline: {_list(edited)}",
+        "rules": strangers and f"the rules name {min(strangers)!r}, which the baseline lacks",
+    }
+    for name, problem in problems.items():
+        yield Check("run", name, "open" if problem else "passed", str(problem or ""))
+
+
+def _edited(then: Conditions, now: Conditions) -> set[TaskName]:
+    return {
+        (name, task)
+        for name, suite in now.suites.items()
+        for task, digest in suite.tasks.items()
+        if name in then.suites and then.suites[name].tasks.get(task, digest) != digest
+    }
+
+
+def _same_hardware(then: Conditions, now: Conditions) -> bool:
+    models = then.models.keys() & now.models.keys()
+    placed = all(then.models[name].gpu_share == now.models[name].gpu_share for name in models)
+    return placed and then.hardware == now.hardware
+
+
+def _additions(runs: Runs, baseline: Baseline, now: Conditions) -> Iterator[str]:
+    known = {old.arm for old in baseline.arms}
+    arms = [
+        row["arm"] for _, row in runs.arms.iterrows() if (*row[list(Arm._fields)],) not in known
+    ]
+    if arms:
+        yield f"arms: {text.listed(arms, MOST_NAMED)}"
+    tasks = {(name, task) for name, suite in now.suites.items() for task in suite.tasks}
+    if new := tasks.difference(*(old.tasks() for old in baseline.arms)):
+        yield f"tasks: {_list(new)}"
+
+
+def _names(frame: pd.DataFrame) -> list[TaskName]:
+    return list(zip(frame["suite"].tolist(), frame["task"].tolist(), strict=True))
+
+
+def _list(tasks: set[TaskName]) -> str:
+    return text.listed(sorted(map("/".join, tasks)), MOST_NAMED)

@@ -1,0 +1,100 @@
+"""What the gate found."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from patternbench.report import text
+
+# `open` is a check that could not be decided.
+Status = Literal["passed", "failed", "open", "skipped"]
+MOST_NAMED = 20
+
+
+class Check(NamedTuple):
+    # An arm's label, or `run` for a check on the whole.
+    subject: str
+    name: str
+    status: Status
+    message: str
+
+
+@dataclass(frozen=True)
+class ArmChange:
+    label: str
+    before: float
+    after: float
+    # Tasks, as SUITE/ID, that did worse and better than in the baseline.
+    broke: list[str]
+    mended: list[str]
+    p_adjusted: float
+    # None when the tasks are too few for any drop to be significant.
+    detectable_drop: float | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    checks: list[Check]
+    arms: list[ArmChange] = field(default_factory=list)
+    # What the results depend on and has changed, and the arms and tasks that are new.
+    changes: list[str] = field(default_factory=list)
+    additions: list[str] = field(default_factory=list)
+    replayed: bool = False
+
+    @property
+    def exit_code(self) -> int:
+        found = {check.status for check in self.checks}
+        whole = all(check.status != "open" for check in self.checks if check.subject == "run")
+        return 1 if whole and "failed" in found else 3 if "open" in found else 0
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0
+
+    @property
+    def headline(self) -> str:
+        return {0: "Passed", 1: "Failed: a regression", 3: "No verdict"}[self.exit_code]
+
+    def sections(self) -> dict[str, list[str]]:
+        """Headings and their lines, for any medium."""
+
+        def checks(status: Status) -> list[str]:
+            return [f"{c.subject}: {c.message}" for c in self.checks if c.status == status]
+
+        found = {
+            "Failed": checks("failed"),
+            "Undecided": checks("open"),
+            "Not checked": checks("skipped"),
+            "Accuracy": [self._accuracy(arm) for arm in self.arms],
+            "Tasks that flipped": list(self._flips()),
+            "Changed since the baseline": self.changes,
+            "New, and not gated": self.additions,
+            "This was a replay": ["It checks code. A changed prompt or model needs a live run."]
+            * self.replayed,
+        }
+        return {heading: lines for heading, lines in found.items() if lines}
+
+    def _accuracy(self, arm: ArmChange) -> str:
+        if self.replayed:
+            reach = "any one task that broke would be caught"
+        elif arm.detectable_drop is None:
+            reach = "too few independent tasks to catch any drop"
+        else:
+            reach = f"could have caught a drop of about {text.points(arm.detectable_drop)}"
+        return f"{arm.label}: {arm.before:.1%} to {arm.after:.1%}; {reach}"
+
+    def _flips(self) -> Iterator[str]:
+        for arm in self.arms:
+            for way, tasks in (("worse", arm.broke), ("better", arm.mended)):
+                if tasks:
+                    yield f"{arm.label}, {len(tasks):,} {way}: {text.listed(tasks, MOST_NAMED)}"
+
+    def __str__(self) -> str:
+        lines = [self.headline]
+        for heading, found in self.sections().items():
+            lines += [
+                "",
+                heading,
+                *(f"  {text.block(line)}".replace("\n", "\n    ") for line in found),
+            ]
+        return "\n".join(lines)

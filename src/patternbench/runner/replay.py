@@ -1,0 +1,127 @@
+"""Run patterns, tools and graders for real, on the model's replies from a stored run."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from patternbench.catalog.patterns import builtin_patterns
+from patternbench.catalog.suites import builtin_suites
+from patternbench.episode.threads import run_to_end
+from patternbench.errors import IncompleteError, InputError
+from patternbench.records.episode import Arm, EpisodeRecord
+from patternbench.records.manifest import Manifest, Plan
+from patternbench.records.store import MANIFEST, RunWriter, open_run, read_episodes, read_manifest
+from patternbench.runner.job import Job, open_job
+from patternbench.runner.manifest import make_manifest
+from patternbench.runner.player import Player
+from patternbench.runner.progress import show_progress
+from patternbench.runner.result import Result, shortfall
+from patternbench.runner.tape import Tape
+from patternbench.settings import Settings
+
+
+def replay(source: Path, given: Settings, console: Console) -> Result:
+    recording = read_manifest(source)
+    folder = given.out or Path("runs", f"{source.resolve().name}-replay")
+    if folder.resolve() == source.resolve():
+        raise InputError(f"{folder}: a replay needs a folder of its own. Give another --out.")
+    with open_job(_settings(given, recording, source)) as job:
+        plans = _plans(job, given, recording, source)
+        manifest = make_manifest(job, recording.server, recording.models, plans, [])
+        # The model's time was spent on that machine, not on this one.
+        manifest.hardware, manifest.replay_of = recording.hardware, source.resolve().name
+        with open_run(folder) as writer:
+            if (folder / MANIFEST).exists() and not read_manifest(folder).replay_of:
+                raise InputError(f"{folder}: holds a live run. Give the replay another --out.")
+            # Any code may have changed since the last replay, so none of that one stands.
+            writer.clear()
+            writer.write_manifest(manifest)
+            console.print(
+                f"Replaying {source} into {folder}, with no model. This checks code; "
+                "a changed prompt needs a live run.",
+                markup=False,
+            )
+            with show_progress(console, 0, len(manifest.planned())) as advance:
+                run_to_end(_play(job, source, manifest, writer, advance))
+    return Result(folder, shortfall(folder, manifest.planned(), replayed=True))
+
+
+async def _play(
+    job: Job,
+    source: Path,
+    manifest: Manifest,
+    writer: RunWriter,
+    on_episode: Callable[[EpisodeRecord], None],
+) -> None:
+    recorded = {record.key: record for record in read_episodes(source)}
+    # In the order of the recording, for tools that remember.
+    places = {key: place for place, key in enumerate(recorded)}
+    with closing(Player(job)) as player:
+        for key in sorted(manifest.planned(), key=lambda key: (places.get(key, len(places)), key)):
+            tape = Tape(job.settings.budget, recorded.get(key))
+            record = tape.finish(await player.play(key, tape, tape))
+            writer.append(record)
+            on_episode(record)
+
+
+def _settings(given: Settings, recording: Manifest, source: Path) -> Settings:
+    """What the user leaves unsaid is as it was recorded."""
+    for name in given.options.model_fields_set:
+        was, now = getattr(recording.options, name), getattr(given.options, name)
+        if was != now:
+            raise IncompleteError(
+                f"{source} was recorded with {name} {was}, and it is now {now}. "
+                "Other options need a live run."
+            )
+    suites = given.suites or [_find(n, builtin_suites(), "", "-s") for n in recording.suites]
+    patterns = given.patterns
+    if patterns == Settings().patterns:
+        patterns = [_find(n, list(builtin_patterns()), ".py", "-p") for n in recording.patterns]
+    budget = recording.budget.model_copy(update=given.budget.model_dump(exclude_unset=True))
+    fixed = {"options": recording.options, "seed": recording.seed, "budget": budget}
+    return given.model_copy(update=fixed | {"suites": suites, "patterns": patterns})
+
+
+def _find(name: str, built_in: list[str], suffix: str, flag: str) -> str:
+    if name.removesuffix(":dev") in built_in:
+        return name
+    if not Path(name.removesuffix(":dev") + suffix).exists():
+        raise InputError(f"a run stores no paths: say where {name!r} is with {flag}")
+    return name + suffix
+
+
+def _plans(job: Job, given: Settings, recording: Manifest, source: Path) -> list[Plan]:
+    arms = [arm for plan in recording.plans for arm in plan.arms]
+    asked = {
+        "suite": (job.suites, recording.suites),
+        "pattern": (job.patterns, recording.patterns),
+        "model": (given.models, recording.models),
+        "protocol": (given.protocols, ["auto", *(arm.protocol for arm in arms)]),
+    }
+    for kind, (names, recorded) in asked.items():
+        if strangers := [name for name in names if name not in recorded]:
+            raise IncompleteError(f"{source} has no recording of the {kind} {strangers[0]!r}")
+
+    def wanted(arm: Arm) -> bool:
+        spoken = "auto" in given.protocols or arm.protocol in given.protocols
+        return spoken and arm.pattern in job.patterns and arm.model in (given.models or [arm.model])
+
+    plans = []
+    for plan in recording.plans:
+        choice: dict[str, Any] = {
+            "limit": given.limit or plan.limit,
+            "tags": given.tags or plan.tags,
+        }
+        chosen = replace(job, settings=job.settings.model_copy(update=choice)).tasks
+        choice["tasks"] = {
+            s: [t.id for t in tasks] for s, tasks in chosen.items() if s in plan.tasks
+        }
+        repeats = given.repeats if given.repeats > 1 else plan.repeats
+        plans.append(Plan(arms=list(filter(wanted, plan.arms)), repeats=repeats, **choice))
+    if not (plans := [plan for plan in plans if plan.arms and plan.tasks]):
+        raise IncompleteError(f"{source} has no recording of these arms on these tasks")
+    return plans

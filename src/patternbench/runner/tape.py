@@ -1,0 +1,95 @@
+"""One recorded episode, standing in for the model and the clock of its replay."""
+
+import asyncio
+import difflib
+from collections.abc import Iterable
+from itertools import islice
+
+from patternbench.episode.backend import Request
+from patternbench.episode.failures import ServerError, Timeout
+from patternbench.episode.meter import Meter
+from patternbench.records.episode import EpisodeRecord, Message, ModelStep, Reply, Step, prompts
+from patternbench.records.manifest import Budget
+from patternbench.runner.health import blame_server
+
+UNRECORDED = "unrecorded"
+DIFF_LINES, DIFF_WIDTH = 20, 400
+
+
+class Tape(Meter):
+    """A meter that is also a `Backend`. `recorded` is None for an episode that never ran."""
+
+    def __init__(self, budget: Budget, recorded: EpisodeRecord | None) -> None:
+        super().__init__(budget)
+        self._recorded = recorded
+        steps = recorded.steps if recorded else []
+        calls = [step for step in steps if isinstance(step, ModelStep)]
+        self._unused = list(zip(calls, prompts(steps), strict=True))
+        self._played: list[tuple[ModelStep, ModelStep]] = []
+        ends = [recorded.outcome, recorded.failure, *recorded.flags] if recorded else []
+        timed_out = {"timeout", "stalled", "stood_at_timeout"}.intersection(ends)
+        # The deadline falls after the same step as it did, however quick this machine is.
+        self._last_step = len(steps) if timed_out else None
+
+    async def __call__(self, request: Request, seed: int) -> Reply:
+        asked = request.hash()
+        place = next((n for n, (s, _) in enumerate(self._unused) if s.request == asked), None)
+        if place is None:
+            self.stop(ServerError(self._what_differs(request), UNRECORDED))
+        step, _ = self._unused.pop(place)
+        self._played.append((self.model_steps[-1], step))
+        # Time spent on this machine must not add up to a time-out that never happened.
+        now = min(self.elapsed() + step.duration_s, step.start_s + step.duration_s)
+        self.excuse(self.elapsed() - now)
+        if step.error in ("unavailable", "refused"):
+            self.stop(ServerError(step.content, step.error))
+        if step.error == "abandoned":
+            if self._last_step is not None and not self._unused:
+                self._time_out()
+            await asyncio.Event().wait()  # The pattern gave up on this call, and will again.
+        if now > self.budget.timeout:
+            self._played.pop()
+            self._time_out()
+        return step
+
+    def finish(self, record: EpisodeRecord) -> EpisodeRecord:
+        """Give the replayed episode its recorded model time, and mark it."""
+        for step, recorded in self._played:
+            step.duration_s, step.error = recorded.duration_s, recorded.error
+            step.content = recorded.content
+        record.flags.append("replayed")
+        if self._recorded:
+            record.concurrency = self._recorded.concurrency
+            if self._recorded.failure == "stalled" and record.outcome == "timeout":
+                return blame_server(record)
+        return record
+
+    def _admit(self, step: Step) -> None:
+        if len(self.steps) == self._last_step:
+            self._time_out()
+        super()._admit(step)
+
+    def _time_out(self) -> None:
+        self.stop(Timeout(f"no answer within {self.budget.timeout:g} s"))
+
+    def _what_differs(self, request: Request) -> str:
+        if not self._recorded:
+            return "this episode was not recorded"
+        call = f"model call {len(self.model_steps)} ({request.role})"
+        if not self._unused:
+            return f"{call} was not recorded: the recording ends before it"
+        step, prompt = self._unused[0]
+        if step.role != request.role:
+            return f"{call} was not recorded: the {step.role} was called next"
+        lines = difflib.unified_diff(_lines(prompt), _lines(request.messages), lineterm="", n=1)
+        shown = [line[:DIFF_WIDTH] for line in islice(lines, 3, 3 + DIFF_LINES)]
+        if not shown:
+            shown = ["The prompt is the same, but the tools, reply format or temperature differ."]
+        return "\n".join([f"{call} differs from the recording (- recorded, + now):", *shown])
+
+
+def _lines(messages: Iterable[Message]) -> list[str]:
+    """Long lines are split, so that a change far along one is still seen."""
+    lines = "\n".join(map(str, messages)).split("\n")
+    width = DIFF_WIDTH - 1
+    return [line[at : at + width] for line in lines for at in range(0, len(line) or 1, width)]
