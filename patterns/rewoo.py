@@ -4,7 +4,8 @@ Xu et al., "ReWOO: Decoupling Reasoning from Observations for Efficient Augmente
 Models", 2023.
 
 Departures: the plan is JSON, so that tools can take several typed arguments. Steps run in the
-order of the plan, because one may depend on another's side effect without naming its label.
+order of the plan, because one may depend on another's side effect without naming its label. Where a
+suite has no examples, the solver is shown one line of evidence and its answer.
 """
 
 import json
@@ -34,6 +35,12 @@ WORKER = "Reply with the value that is asked for, and nothing else."
 SOLVER = """\
 Answer the question from the evidence that was gathered for it.
 {instructions}"""
+
+# With no example at all, small models do not take the evidence for the answer.
+READING = [
+    ("user", "Plan: Look up the crate.\nEvidence #E1: 17.5\nQuestion: What does the crate weigh?"),
+    ("assistant", "17.5"),
+]
 
 LABEL = re.compile(r"#E\d+")
 
@@ -101,6 +108,8 @@ async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     prompt = [("system", SOLVER.format(instructions=episode.instructions))]
     for example in episode.examples:
         prompt += [("user", dossier(worked_example(example))), ("assistant", example.answer)]
+    if not episode.examples:
+        prompt += READING
     reply = await episode.model_as("solver").ainvoke([*prompt, ("user", dossier(state))])
     return {"answer": reply.text}
 
