@@ -69,6 +69,9 @@ class SuiteInfo(BaseModel):
     parts: dict[str, str]
     # Task id to the hash of that task.
     tasks: dict[str, str]
+    # For reports to show. Results do not depend on them.
+    credit: str = Field("", exclude_if=lambda text: not text)
+    licence: str = Field("", exclude_if=lambda text: not text)
 
 
 class Plan(BaseModel):
