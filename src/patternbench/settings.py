@@ -1,10 +1,11 @@
 """What to run. Flags override `bench.toml`, which overrides the defaults."""
 
+import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from patternbench.errors import InputError, explain
 from patternbench.records.manifest import Budget, Options
@@ -27,6 +28,14 @@ def _listed(value: object) -> object:
     return [item for index, item in enumerate(plain) if item not in plain[:index]]
 
 
+def _shard(value: object) -> object:
+    written = "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    found = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", written)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError("write it as I/N, with I from 1 to N, such as 2/4")
+    return int(found[1]), int(found[2])
+
+
 Item = TypeVar("Item")
 Several = Annotated[list[Item], BeforeValidator(_listed)]
 
@@ -42,6 +51,20 @@ class Limits(Table):
     # Median seconds, and mean tokens, per episode.
     max_latency: float | None = Field(None, gt=0)
     max_tokens: float | None = Field(None, gt=0)
+
+    def breach(
+        self, accuracy: float, latency: float, tokens: float, lower_bound: bool
+    ) -> str | None:
+        """Why an arm with these figures is outside the limits, if it is."""
+        if self.min_accuracy is not None and round(accuracy, 9) < self.min_accuracy:
+            return f"its accuracy is {accuracy:.1%}"
+        if self.max_latency is not None and latency > self.max_latency:
+            return f"its median latency is {latency:,.2f} s"
+        if self.max_tokens is not None and tokens > self.max_tokens:
+            return f"it uses {'at least ' * lower_bound}{tokens:,.0f} tokens an episode"
+        if self.max_tokens is not None and lower_bound:
+            return "its tokens are not all known"
+        return None
 
 
 class Price(Table):
@@ -92,7 +115,9 @@ class Settings(Table):
     )
     # Empty means a choice that suits the hardware.
     models: Several[str] = []
-    hosts: Several[str] = Field([], max_length=1)
+    hosts: Several[str] = []
+    # Episodes at once, on each host.
+    concurrency: int = Field(1, gt=0, le=256)
     protocols: Several[Literal["auto", "native", "json", "text"]] = Field(["auto"], min_length=1)
     # More tools for every suite of the run: Python files, data files and MCP servers.
     tools: Several[Path] = []
@@ -103,6 +128,8 @@ class Settings(Table):
     repeats: int = Field(1, gt=0, le=1000)
     limit: int | None = Field(None, gt=0)
     seed: int = 0
+    race: bool = False
+    shard: Annotated[tuple[int, int], BeforeValidator(_shard)] | None = None
     out: Path | None = None
     # A run whose recorded replies stand in for the model.
     replay: Path | None = None
@@ -111,6 +138,12 @@ class Settings(Table):
     limits: Limits = Limits()
     prices: Prices = Prices()
     gate: Rules = Rules()
+
+    @model_validator(mode="after")
+    def _combines(self) -> Self:
+        if self.race and (self.shard or self.replay):
+            raise ValueError(f"race does not combine with {'shard' if self.shard else 'replay'}")
+        return self
 
 
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:

@@ -28,7 +28,8 @@ class Runs:
 
     paths: list[Path]
     manifests: list[Manifest]
-    # One row an arm: its label `arm`, pattern, model, protocol, variant, and episodes `missing`.
+    # One row an arm: its label `arm`, pattern, model, protocol, variant, how many episodes are
+    # `missing`, and whether it was `dropped` from a race.
     arms: pd.DataFrame
     episodes: pd.DataFrame
 
@@ -36,6 +37,15 @@ class Runs:
     def missing(self) -> int:
         """How many planned episodes have no verdict."""
         return int(self.arms["missing"].sum())
+
+    @property
+    def absent_shards(self) -> str | None:
+        """A phrase for the shards that these runs lack, if they are shards."""
+        shards = {plan.shard or (1, 1) for manifest in self.manifests for plan in manifest.plans}
+        absent = {(index, n) for _, n in shards for index in range(1, n + 1)} - shards
+        if not absent or (1, 1) in shards:
+            return None
+        return f"{len(absent)} of its shards are absent, such as {'/'.join(map(str, min(absent)))}"
 
     @property
     def tasks(self) -> int:
@@ -80,8 +90,10 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     described = describe(arm for run in pinned for arm in run.values())
 
     planned: set[tuple[object, ...]] = set()
+    dropped: set[str] = set()
     for number, manifest in enumerate(manifests):
         labels = {arm: described[pinned[number][arm]]["arm"] for arm in pinned[number]}
+        dropped |= {labels[drop.arm] for drop in manifest.dropped}
         hashes = _task_hashes(manifest)
         frame = frames[number].drop_duplicates(list(EpisodeKey._fields), keep="last")
         frames[number] = frame.assign(
@@ -99,7 +111,8 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     planned.difference_update(_rows(episodes[episodes["correct"].notna()], IDENTITY))
     missing = Counter(label for label, *_ in planned)
     arms = pd.DataFrame(described.values(), columns=["arm", *Arm._fields, "variant"], dtype="str")
-    return Runs(paths, manifests, arms.assign(missing=[missing[a] for a in arms["arm"]]), episodes)
+    arms = arms.assign(missing=[missing[a] for a in arms["arm"]], dropped=arms["arm"].isin(dropped))
+    return Runs(paths, manifests, arms, episodes)
 
 
 def _refuse_regraded(paths: list[Path], manifests: list[Manifest]) -> None:

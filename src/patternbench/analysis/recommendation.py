@@ -10,6 +10,7 @@ from patternbench.analysis.summary import ArmSummary, summarise
 from patternbench.settings import Limits, Prices
 
 CONTROL = "direct"
+RACED = "it was beaten in the race"
 
 Verdict = Literal["clear", "not_enough_evidence", "only_choice", "no_arm_meets_limits", "no_data"]
 Standing = Literal["as_good", "unresolved", "beaten"]
@@ -65,11 +66,13 @@ def recommend(
 ) -> Recommendation:
     judged = set(runs.episodes.loc[runs.episodes["correct"].notna(), "arm"])
     left_out = {label: "it has no verdicts" for label in runs.arms["arm"] if label not in judged}
+    for label in runs.arms["arm"][runs.arms["dropped"]]:
+        left_out[label] = RACED
     shared = on_shared_tasks(runs, [label for label in runs.arms["arm"] if label not in left_out])
     for label in runs.arms["arm"][~runs.arms["arm"].isin(shared.arms["arm"])]:
         left_out.setdefault(label, "it ran too few of the same tasks")
     arms, evidence = summarise(with_losses_at_worst(shared), prices), Evidence(comparisons)
-    outside = {arm.label: reason for arm in arms if (reason := breach(arm, limits))}
+    outside = {arm.label: reason for arm in arms if (reason := _breach(arm, limits))}
     found = Recommendation(
         "no_arm_meets_limits" if arms else "no_data",
         limits,
@@ -132,15 +135,6 @@ def _accuracy(arm: ArmSummary) -> float:
     return round(arm.accuracy or 0, 9)
 
 
-def breach(arm: ArmSummary, limits: Limits) -> str | None:
-    """Why the arm is outside the limits, if it is."""
-    latency, tokens = arm.latency_p50_s or 0, arm.tokens_mean or 0
-    if limits.min_accuracy is not None and _accuracy(arm) < limits.min_accuracy:
-        return f"its accuracy is {_accuracy(arm):.1%}"
-    if limits.max_latency is not None and latency > limits.max_latency:
-        return f"its median latency is {latency:,.2f} s"
-    if limits.max_tokens is not None and tokens > limits.max_tokens:
-        return f"it uses {'at least ' * arm.tokens_lower_bound}{tokens:,.0f} tokens an episode"
-    if limits.max_tokens is not None and arm.tokens_lower_bound:
-        return "its tokens are not all known"
-    return None
+def _breach(arm: ArmSummary, limits: Limits) -> str | None:
+    costs = arm.latency_p50_s or 0, arm.tokens_mean or 0
+    return limits.breach(_accuracy(arm), *costs, arm.tokens_lower_bound)

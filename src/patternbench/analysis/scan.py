@@ -38,8 +38,9 @@ FIELDS = {
     "flags": TEXTS,
     "answer": TEXT,
     **dict.fromkeys(["correct", "strict"], VERDICT),
+    "host": TEXT,
     "concurrency": COUNT,
-    "latency_s": SECONDS,
+    **dict.fromkeys(["latency_s", "waiting_s"], SECONDS),
     **dict.fromkeys(["model_calls", "tool_calls", "input_tokens", "output_tokens"], COUNT),
 }
 STEP_FIELDS = {

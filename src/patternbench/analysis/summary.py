@@ -26,6 +26,8 @@ class ArmSummary:
     graded: int
     tasks: int
     missing: int
+    # Whether it left a race before the end.
+    dropped: bool
     accuracy: float | None
     ci_low: float | None
     ci_high: float | None
@@ -55,6 +57,10 @@ class ArmSummary:
     @property
     def complete(self) -> bool:
         return not self.missing and self.graded == self.episodes
+
+    @property
+    def finished(self) -> bool:
+        return self.complete and not self.dropped
 
     @property
     def tokens_mean(self) -> float | None:
@@ -103,6 +109,7 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         graded=len(graded),
         tasks=len(tasks),
         missing=int(arm["missing"]),
+        dropped=bool(arm["dropped"]),
         accuracy=_mean(tasks["score"]),
         ci_low=low,
         ci_high=high,

@@ -19,6 +19,9 @@ from patternbench.errors import IncompleteError
 )
 @click.option("--repeats", type=int, help="Episodes of each arm on each task.")
 @click.option("--limit", type=int, help="Tasks from each suite, spread over its templates.")
+@click.option("--concurrency", type=int, metavar="N", help="Episodes at once on each host.")
+@click.option("--race/--no-race", default=None, help="Drop arms once they are clearly beaten.")
+@click.option("--shard", metavar="I/N", help="Run the I-th of N parts of the tasks.")
 @click.option("--replay", metavar="RUN", help="Take the model's replies from this run.")
 @options.limits
 @click.option("--report", "with_report", is_flag=True, help="Then write a report to reports/.")
@@ -38,6 +41,8 @@ def run(with_report: bool, **flags: Any) -> None:
     except KeyboardInterrupt:
         click.echo("\nInterrupted. The same command continues the run.", err=True, nl=False)
         raise
-    present(study([result.folder], settings), default_out(result.folder) if with_report else None)
+    findings = study([result.folder], settings)
+    wanted = with_report and len(findings.runs.episodes)
+    present(findings, default_out(result.folder) if wanted else None)
     if result.problem:
         raise IncompleteError(result.problem)

@@ -83,7 +83,10 @@ def read_baseline(path: Path) -> Baseline:
 
 
 def make_baseline(runs: Runs) -> Baseline:
-    if problem := incompleteness(runs):
+    for path, manifest in zip(runs.paths, runs.manifests, strict=True):
+        if any(plan.race for plan in manifest.plans):
+            raise InputError(f"{path}: a raced run makes no baseline. Finish it without --race.")
+    if problem := incompleteness(runs) or runs.absent_shards:
         raise IncompleteError(f"{', '.join(map(str, runs.paths))}: no baseline, as {problem}")
     depends_on = conditions_of(runs)
     arms = [measure(runs, episodes) for _, episodes in runs.episodes.groupby(list(Arm._fields))]

@@ -91,7 +91,7 @@ def _check_run(
     runs: Runs, baseline: Baseline, matches: list[Match], edited: set[TaskName], rules: Rules
 ) -> Iterator[Check]:
     matched = {match.old.arm for match in matches}
-    absent = [" · ".join(old.arm) for old in baseline.arms if old.arm not in matched]
+    absent = [str(old.arm) for old in baseline.arms if old.arm not in matched]
     short = {
         name
         for match in matches
@@ -123,7 +123,7 @@ def _edited(then: Conditions, now: Conditions) -> set[TaskName]:
 def _same_hardware(then: Conditions, now: Conditions) -> bool:
     models = then.models.keys() & now.models.keys()
     placed = all(then.models[name].gpu_share == now.models[name].gpu_share for name in models)
-    return placed and then.hardware == now.hardware
+    return placed and (then.hardware, then.remote_hosts) == (now.hardware, now.remote_hosts)
 
 
 def _additions(runs: Runs, baseline: Baseline, now: Conditions) -> Iterator[str]:

@@ -29,6 +29,9 @@ class Arm(NamedTuple):
     model: str
     protocol: str
 
+    def __str__(self) -> str:
+        return " · ".join(self)
+
 
 class EpisodeKey(NamedTuple):
     suite: str
@@ -37,6 +40,10 @@ class EpisodeKey(NamedTuple):
     model: str
     protocol: str
     repeat: int
+
+    @property
+    def arm(self) -> Arm:
+        return Arm(self.pattern, self.model, self.protocol)
 
 
 class Call(BaseModel):
@@ -179,9 +186,12 @@ class EpisodeRecord(BaseModel):
     # What the tools' `state()` returned at the end.
     state: dict[str, Any] | None = None
 
-    # How many episodes the server was given at once.
+    # The server, and how many episodes it was given at once.
+    host: str | None = None
     concurrency: int = 1
     latency_s: float
+    # The part of the latency that calls spent in the server's queue and on the network.
+    waiting_s: float = 0.0
     model_calls: int
     tool_calls: int
     input_tokens: int | None

@@ -83,6 +83,13 @@ class Plan(BaseModel):
     # How the tasks were chosen.
     limit: int | None = None
     tags: list[str] = []
+    # Which of how many, counted from 1.
+    shard: tuple[int, int] | None = None
+    race: bool = False
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(arm.model for arm in self.arms))
 
     def episodes(self) -> Iterator[EpisodeKey]:
         for suite, tasks in self.tasks.items():
@@ -90,6 +97,17 @@ class Plan(BaseModel):
                 for arm in self.arms:
                     for repeat in range(self.repeats):
                         yield EpisodeKey(suite, task, *arm, repeat)
+
+
+class Drop(BaseModel):
+    """An arm that left a race, after this many tasks."""
+
+    arm: Arm
+    beaten_by: Arm
+    tasks: int
+
+    def __str__(self) -> str:
+        return f"{self.arm} after {self.tasks} tasks: {self.beaten_by} has beaten it"
 
 
 class Rescoring(BaseModel):
@@ -113,6 +131,8 @@ class Conditions(BaseModel):
     budget: Budget
     server: ServerInfo
     hardware: Hardware
+    # Servers on other machines, whose hardware is not known.
+    remote_hosts: list[str] = []
     libraries: dict[str, str]
     models: dict[str, ModelInfo]
     # Pattern name to the hash of each file that it loaded.
@@ -131,6 +151,12 @@ class Manifest(Conditions):
     rescored: list[Rescoring] = []
     # The name of the run whose replies stood in for the model.
     replay_of: str | None = None
+    dropped: list[Drop] = []
 
     def planned(self) -> set[EpisodeKey]:
-        return {key for plan in self.plans for key in plan.episodes()}
+        return {key for plan in self.plans for key in self.expected(plan)}
+
+    def expected(self, plan: Plan) -> Iterator[EpisodeKey]:
+        """The plan's episodes, but for those of arms that dropped out of its race."""
+        out = [drop.arm for drop in self.dropped if plan.race]
+        return plan.model_copy(update={"arms": [a for a in plan.arms if a not in out]}).episodes()

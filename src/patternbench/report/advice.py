@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from patternbench.analysis.findings import Findings
-from patternbench.analysis.recommendation import Recommendation, Rival
+from patternbench.analysis.recommendation import RACED, Recommendation, Rival
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
 from patternbench.settings import Limits
@@ -27,6 +27,8 @@ def _choice(found: Recommendation, currency: str) -> Iterator[str]:
         within = " within your limits" * bool(limits)
         if found.verdict == "clear":
             yield f"Choose {best.label}: it is more accurate than every other arm{within}."
+        elif found.verdict == "only_choice" and RACED in found.left_out.values():
+            yield f"Choose {best.label}: it is the last arm in the race{within}."
         elif found.verdict == "only_choice":
             yield f"{best.label} is the only arm{within or ' to choose from'}."
         else:

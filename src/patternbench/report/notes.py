@@ -11,6 +11,7 @@ from patternbench.report import text
 
 # A comparison that can see no smaller gap than this decides little.
 COARSE_GAP = 0.2
+MOSTLY = 0.5
 
 
 def same_tasks(runs: Runs, arms: list[ArmSummary]) -> bool:
@@ -27,6 +28,7 @@ def notes(findings: Findings) -> list[str]:
         *_missing(runs, arms),
         *_evidence(findings),
         *_conditions(runs, arms),
+        *_speed(findings),
         *(f"Unsupported: {reason}" for reason in dict.fromkeys(unsupported)),
     ]
 
@@ -49,7 +51,11 @@ def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         )
     if any(arm.tokens_lower_bound for arm in arms):
         yield "≥ Some calls have no full token count, so the true mean may be higher."
-    if not same_tasks(runs, arms):
+    if runs.absent_shards:
+        yield f"This is part of a run: {runs.absent_shards}."
+    if any(arm.dropped for arm in arms):
+        yield "† Dropped from a race, so measured on fewer tasks. Pairs use the tasks they share."
+    if not same_tasks(runs, [arm for arm in arms if not arm.dropped]):
         yield (
             "The arms have verdicts on different tasks, so their totals do not compare directly. "
             "Each pair is compared on the tasks that it shares."
@@ -87,7 +93,9 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         yield "Replayed: the model's replies and times are from a recording."
     if any(arm.variant for arm in arms):
         yield "Settings in brackets differ between runs, and such arms are not pooled."
-    if any(manifest.hardware != runs.manifests[0].hardware for manifest in runs.manifests):
+    machines = {(str(m.hardware), *m.remote_hosts) for m in runs.manifests}
+    # Shards may well differ, since each has every arm.
+    if len(machines) > 1 and not all(p.shard for m in runs.manifests for p in m.plans):
         yield "The runs come from different machines, so latencies may not compare."
     shares = {(n, m.gpu_share) for manifest in runs.manifests for n, m in manifest.models.items()}
     for name, share in sorted((name, share) for name, share in shares if share and share < 1):
@@ -99,4 +107,17 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         yield (
             f"Contended latency: {text.counted(crowded, 'episode')} shared a server with others, "
             "so an episode alone would be quicker."
+        )
+
+
+def _speed(findings: Findings) -> Iterator[str]:
+    seconds = findings.breakdown.seconds.sum()
+    if (worked := seconds["prefill"] + seconds["decode"]) and seconds["prefill"] > MOSTLY * worked:
+        tuned = all(manifest.server.tuning for manifest in findings.runs.manifests)
+        yield f"Reading prompts took {text.share(seconds['prefill'] / worked)} of model time. " + (
+            "More tasks from each suite would spread the cost of its fixed prompts."
+            if tuned
+            else "Roles evict each other from the prefix cache unless the server has several slots. "
+            "Start it with OLLAMA_NUM_PARALLEL=4; before Ollama 0.30, add OLLAMA_NEW_ENGINE=1 "
+            "and OLLAMA_MULTIUSER_CACHE=1, and never the second without the first."
         )

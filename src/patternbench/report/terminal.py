@@ -65,7 +65,7 @@ def _say(console: Console, line: str, style: str = "") -> None:
 def encodable(line: str, console: Console) -> str:
     """A pipe on Windows may have no `≥`, and no Chinese."""
     if not console.encoding.startswith("utf"):
-        line = line.replace("≥", ">=")
+        line = line.replace("≥", ">=").replace("†", "+")
     return line.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 

@@ -28,7 +28,7 @@ def block(text: str) -> str:
 
 
 def name(arm: "ArmSummary") -> str:
-    return plain(arm.label) + ("" if arm.complete else " *")
+    return plain(arm.label) + " *" * (not arm.complete) + " †" * arm.dropped
 
 
 def percent(share: float) -> int:

@@ -36,11 +36,11 @@ async def _ask(question: str, stage: Stage, watcher: Watcher) -> None:
     own = (task for task in suite.tasks if question.strip() in (task.question, task.id))
     task = next(own, Task(id="ask", question=question, answer=""))
     with closing(Player(stage.job)) as player:
-        for model in dict.fromkeys(arm.model for arm in plan.arms):
-            async with aclosing(Station(stage.host, model, stage.manifest)) as station:
+        for model in plan.models:
+            async with aclosing(Station(stage.hosts[0], model, stage.manifest)) as station:
                 await station.warm_up()
                 for arm in (arm for arm in plan.arms if arm.model == model):
-                    watcher.begin(" · ".join(arm))
+                    watcher.begin(str(arm))
                     key = EpisodeKey(suite.name, task.id, *arm, 0)
                     with closing(suite.workspace(task)) as workspace:
                         meter = Meter(stage.manifest.budget, watcher.step)

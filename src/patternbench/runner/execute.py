@@ -1,19 +1,21 @@
 """A whole run: open the folder, and play what is missing."""
 
+from contextlib import aclosing
 from pathlib import Path
 
 from rich.console import Console
 
 from patternbench.episode.threads import run_to_end
 from patternbench.errors import IncompleteError
-from patternbench.records.episode import EpisodeKey, Outcome
 from patternbench.records.manifest import Plan
-from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
-from patternbench.runner.batch import Batch
+from patternbench.records.store import open_run, read_episodes
+from patternbench.runner.fleet import Fleet
 from patternbench.runner.job import open_job
-from patternbench.runner.manifest import continued, default_folder
+from patternbench.runner.ledger import Ledger
+from patternbench.runner.manifest import default_folder
 from patternbench.runner.plan import schedule
-from patternbench.runner.progress import show_progress
+from patternbench.runner.progress import Progress
+from patternbench.runner.race import Race, rounds
 from patternbench.runner.replay import replay
 from patternbench.runner.result import Result, shortfall
 from patternbench.runner.stage import Stage, open_stage
@@ -33,38 +35,51 @@ def execute(settings: Settings, console: Console) -> Result:
 
 def _fill(folder: Path, stage: Stage, console: Console) -> str | None:
     """Play the episodes that the folder lacks. Returns what kept the run from completing."""
-    manifest = stage.manifest
-    [plan] = manifest.plans
+    [plan] = stage.manifest.plans
     with open_run(folder) as writer:
-        outcomes = _outcomes(folder)
-        if outcomes:
-            manifest = continued(read_manifest(folder), manifest, folder)
-        elif (folder / MANIFEST).exists():
-            read_manifest(folder)  # An empty run starts afresh, but a stranger's file is refused.
-        writer.write_manifest(manifest)
-        work = _missing(plan, outcomes)
-        total = sum(1 for _ in plan.episodes())
-        done = total - sum(map(len, work.values()))
-        console.print(f"Run {folder}: {total} episodes, {done} of them done before.", markup=False)
+        ledger = Ledger(writer, stage.manifest, console)
+        total, done = sum(1 for _ in plan.episodes()), ledger.done(plan.episodes())
+        size = f"{'at most ' * plan.race}{total} episodes"
+        ledger.say(f"Run {folder}: {size}, {done} of them done before.")
         try:
-            with show_progress(console, done, total) as advance:
-                run_to_end(Batch(stage, manifest, writer, console, advance).run(work))
+            with Progress(console, done, total) as progress:
+                ledger.listeners.append(progress.advance)
+                run_to_end(_play(folder, stage, ledger, progress))
         except IncompleteError as error:
             return f"{str(error).rstrip('.')}. The same command continues the run."
     for warning in broken_tools(read_episodes(folder)):
-        console.print(warning, markup=False)
-    return shortfall(folder, set(plan.episodes()))
+        ledger.say(warning)
+    return shortfall(folder, set(ledger.manifest.expected(plan)))
 
 
-def _outcomes(folder: Path) -> dict[EpisodeKey, Outcome]:
-    return {record.key: record.outcome for record in read_episodes(folder)}
+async def _play(folder: Path, stage: Stage, ledger: Ledger, progress: Progress) -> None:
+    [plan] = stage.manifest.plans
+    async with aclosing(Fleet(stage, ledger)) as fleet:
 
+        async def play(part: Plan, turn: int = 0) -> None:
+            # Each round begins with the model that the last one left loaded.
+            for model in part.models[:: -1 if turn % 2 else 1]:
+                blocks = schedule(part, model, len(stage.hosts), turn)
+                await fleet.play(model, ledger.lacking(blocks))
 
-def _missing(plan: Plan, outcomes: dict[EpisodeKey, Outcome]) -> dict[str, list[EpisodeKey]]:
-    work: dict[str, list[EpisodeKey]] = {}
-    for model in dict.fromkeys(arm.model for arm in plan.arms):
-        for key in schedule(plan, model):
-            if outcomes.get(key, "server_error") == "server_error":
-                work.setdefault(model, []).append(key)
-    # Retries go last, so that episodes which always fail cannot hold up the rest.
-    return {model: sorted(keys, key=outcomes.__contains__) for model, keys in work.items()}
+        if not plan.race:
+            ledger.drop(plan, [])
+            return await play(plan)
+
+        # A race that is continued is judged again from its start, on what it has stored.
+        race = Race(plan, stage.job.settings.limits)
+        for record in read_episodes(folder):
+            race.note(record)
+        ledger.listeners.append(race.note)
+        stages = list(rounds(plan))
+        for turn, tasks in enumerate(stages):
+            await play(plan.model_copy(update={"arms": race.running, "tasks": tasks}), turn)
+            for drop in race.judge(tasks) if turn + 1 < len(stages) else []:
+                ledger.say(f"Dropped {drop}.")
+                later = [
+                    key
+                    for rest in stages[turn + 1 :]
+                    for key in Plan(arms=[drop.arm], tasks=rest, repeats=plan.repeats).episodes()
+                ]
+                progress.skip(len(later) - ledger.done(later))
+            ledger.drop(plan, race.drops)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from typing import TypeVar
 
 from patternbench.catalog.patterns import Pattern, find_pattern
@@ -33,7 +34,11 @@ class Job:
             name: sample((task for task in suite.tasks if tags <= set(task.tags)), limit, seed)
             for name, suite in self.suites.items()
         }
-        return {name: tasks for name, tasks in chosen.items() if tasks}
+        # Dealt like cards, so that shards differ in size by one task at most.
+        index, shards = self.settings.shard or (1, 1)
+        deal = cycle(range(1, shards + 1))
+        chosen = {name: [t for t in chosen[name] if next(deal) == index] for name in sorted(chosen)}
+        return {name: chosen[name] for name in self.suites if chosen[name]}
 
     def task(self, suite: str, task: str) -> Task:
         return self._by_id[suite][task]
@@ -56,7 +61,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
             suites.append(find_suite(spec, extra))
             stack.callback(suites[-1].close)
         job = Job(settings, _by_name(suites, specs), _by_name(patterns, settings.patterns))
-        if not job.tasks:
+        if not any(set(settings.tags) <= set(t.tags) for suite in suites for t in suite.tasks):
             raise InputError(f"no task has all of these tags: {', '.join(settings.tags)}")
         yield job
 

@@ -63,10 +63,17 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
     merged = old.model_copy(deep=True)
     merged.patterns |= new.patterns
     for name, model in new.models.items():
-        if model.context_size or name not in merged.models:
+        known = merged.models.get(name)
+        # The host that spills most decides what a report warns of.
+        spills = known and known.gpu_share and known.gpu_share < (model.gpu_share or 0)
+        if not known or (model.context_size and not spills):
             merged.models[name] = model
     for name, suite in new.suites.items():
         merged.suites.setdefault(name, suite).tasks |= suite.tasks
+    merged.remote_hosts = sorted({*old.remote_hosts, *new.remote_hosts})
+    # A race that is then run in full is a race no more.
+    in_full = [plan.model_copy(update={"race": True}) for plan in new.plans if not plan.race]
+    merged.plans = [plan for plan in merged.plans if plan not in in_full]
     merged.plans += [plan for plan in new.plans if plan not in old.plans]
     merged.unsupported += [line for line in new.unsupported if line not in old.unsupported]
     return merged

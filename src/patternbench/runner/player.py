@@ -35,18 +35,19 @@ from patternbench.suite.task import Task, Workspace
 
 
 class Player:
-    """Plays one episode at a time."""
+    """Plays one episode at a time. Several players may share a loop for async `tools`."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, tools: LoopThread | None = None) -> None:
         self._job = job
         self._patterns = LoopThread()
-        self._tools = LoopThread()
+        self._tools, self._owns_tools = tools or LoopThread(), tools is None
 
     async def play(
         self, key: EpisodeKey, backend: Backend, meter: Meter | None = None
     ) -> EpisodeRecord:
         suite, task = self._job.suites[key.suite], self._job.task(key.suite, key.task)
-        with closing(suite.workspace(task)) as workspace:
+        # On a thread, since loading a task's data would stall other episodes on their clocks.
+        with closing(await in_thread(lambda: suite.workspace(task))) as workspace:
             meter = meter or Meter(self._job.settings.budget)
             record = await self.perform(key, task, workspace, backend, meter)
             record.state, unread = await read_state(workspace)
@@ -91,7 +92,8 @@ class Player:
 
     def close(self) -> None:
         self._patterns.close()
-        self._tools.close()
+        if self._owns_tools:
+            self._tools.close()
 
 
 @dataclass

@@ -18,7 +18,7 @@ from patternbench.records.store import MANIFEST, RunWriter, open_run, read_episo
 from patternbench.runner.job import Job, open_job
 from patternbench.runner.manifest import make_manifest
 from patternbench.runner.player import Player
-from patternbench.runner.progress import show_progress
+from patternbench.runner.progress import Progress
 from patternbench.runner.result import Result, shortfall
 from patternbench.runner.tape import Tape
 from patternbench.settings import Settings
@@ -26,6 +26,8 @@ from patternbench.settings import Settings
 
 def replay(source: Path, given: Settings, console: Console) -> Result:
     recording = read_manifest(source)
+    if any(plan.race for plan in recording.plans):
+        raise InputError(f"{source}: a raced run cannot be replayed, since it has gaps")
     folder = given.out or Path("runs", f"{source.resolve().name}-replay")
     if folder.resolve() == source.resolve():
         raise InputError(f"{folder}: a replay needs a folder of its own. Give another --out.")
@@ -34,6 +36,7 @@ def replay(source: Path, given: Settings, console: Console) -> Result:
         manifest = make_manifest(job, recording.server, recording.models, plans, [])
         # The model's time was spent on that machine, not on this one.
         manifest.hardware, manifest.replay_of = recording.hardware, source.resolve().name
+        manifest.remote_hosts = recording.remote_hosts
         with open_run(folder) as writer:
             if (folder / MANIFEST).exists() and not read_manifest(folder).replay_of:
                 raise InputError(f"{folder}: holds a live run. Give the replay another --out.")
@@ -45,8 +48,8 @@ def replay(source: Path, given: Settings, console: Console) -> Result:
                 "a changed prompt needs a live run.",
                 markup=False,
             )
-            with show_progress(console, 0, len(manifest.planned())) as advance:
-                run_to_end(_play(job, source, manifest, writer, advance))
+            with Progress(console, 0, len(manifest.planned())) as progress:
+                run_to_end(_play(job, source, manifest, writer, progress.advance))
     return Result(folder, shortfall(folder, manifest.planned(), replayed=True))
 
 
@@ -115,6 +118,7 @@ def _plans(job: Job, given: Settings, recording: Manifest, source: Path) -> list
         choice: dict[str, Any] = {
             "limit": given.limit or plan.limit,
             "tags": given.tags or plan.tags,
+            "shard": given.shard or plan.shard,
         }
         chosen = replace(job, settings=job.settings.model_copy(update=choice)).tasks
         choice["tasks"] = {

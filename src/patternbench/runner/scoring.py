@@ -44,6 +44,7 @@ def make_record(
         answer=ending.answer,
         correct=None,
         latency_s=latency,
+        waiting_s=sum(call.waiting_s for call in calls),
         model_calls=len(calls),
         tool_calls=len(meter.tool_steps),
         input_tokens=total(call.input_tokens for call in calls),

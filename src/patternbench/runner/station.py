@@ -1,16 +1,25 @@
 """One model on one server: load it, and tell whether it still answers."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from patternbench.episode.caller import BACK_OFF_S
 from patternbench.errors import IncompleteError
 from patternbench.ollama.api import Server
 from patternbench.ollama.chat import OllamaChat, thinking
+from patternbench.ollama.host import display_host
 from patternbench.records.manifest import Manifest, ModelInfo
 
 LOAD_TIMEOUT_S = 600
 PROBE_TIMEOUT_S = 60
+
+Answer = TypeVar("Answer")
+
+
+class ServerLost(IncompleteError):
+    """The server can play no more of this run."""
 
 
 @dataclass(frozen=True)
@@ -19,10 +28,19 @@ class Host:
     # A model's name as the user gave it, to its name on the server.
     wire_names: dict[str, str]
 
+    @property
+    def label(self) -> str:
+        """As episodes record it. A private server has a new port each time."""
+        private = self.server.tuning is not None
+        return "private" if private else display_host(self.server.url).partition("://")[2]
+
+    def describe(self) -> dict[str, ModelInfo]:
+        return {model: self.server.describe(name) for model, name in self.wire_names.items()}
+
 
 class Station:
     def __init__(self, host: Host, model: str, manifest: Manifest) -> None:
-        self._server, self._model, self._name = host.server, model, host.wire_names[model]
+        self._server, self.model, self._name = host.server, model, host.wire_names[model]
         think = thinking(manifest.options, manifest.models[model])
         self.chat = OllamaChat(host.server.url, self._name, manifest.options, think)
 
@@ -35,10 +53,10 @@ class Station:
                         await asyncio.sleep(delay)
                         reply = await self.chat.warm_up()
         except TimeoutError as error:
-            raise IncompleteError(f"{self._model} did not load in {LOAD_TIMEOUT_S} s") from error
+            raise ServerLost(f"{self.model} did not load in {LOAD_TIMEOUT_S} s") from error
         if reply.error in ("unavailable", "refused"):
-            raise IncompleteError(f"the server could not load {self._model}: {reply.content!r}")
-        return await asyncio.to_thread(self._server.loaded, self._name)
+            raise ServerLost(f"the server could not load {self.model}: {reply.content!r}")
+        return await self._ask(self._server.loaded)
 
     async def answers(self) -> bool:
         """Tell a slow reply from a hung server, and keep the dropped call off the next clock."""
@@ -49,7 +67,13 @@ class Station:
             return False
 
     async def unload(self) -> None:
-        await asyncio.to_thread(self._server.unload, self._name)
+        await self._ask(self._server.unload)
+
+    async def _ask(self, method: Callable[[str], Answer]) -> Answer:
+        try:
+            return await asyncio.to_thread(method, self._name)
+        except IncompleteError as error:
+            raise ServerLost(str(error)) from error
 
     async def aclose(self) -> None:
         await self.chat.close()

@@ -59,7 +59,8 @@ class Tape(Meter):
             step.content = recorded.content
         record.flags.append("replayed")
         if self._recorded:
-            record.concurrency = self._recorded.concurrency
+            record.host, record.concurrency = self._recorded.host, self._recorded.concurrency
+            record.waiting_s = sum(step.waiting_s for step, _ in self._played)
             if self._recorded.failure == "stalled" and record.outcome == "timeout":
                 return blame_server(record)
         return record

@@ -29,7 +29,7 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
     """Each chart with its file's stem. A chart travels alone, so it carries its own caveats."""
     runs, arms, found = findings.runs, findings.arms, findings.breakdown
     # An arm that merely lost a few episodes is kept off the frontier, and does not spoil it.
-    comparable = same_tasks(runs, [arm for arm in arms if arm.complete])
+    comparable = same_tasks(runs, [arm for arm in arms if arm.finished])
     caption = _caption(findings, comparable)
     bounded = any(arm.tokens_lower_bound for arm in arms)
     counted = caption + ["≥ A lower bound: some calls have no full token count."] * bounded
@@ -83,6 +83,8 @@ def _caption(findings: Findings, comparable: bool) -> list[str]:
     caption = ["; ".join(filter(None, facts)) + "."]
     if not all(arm.complete for arm in arms):
         caption.append("* Incomplete: some episodes have no verdict.")
+    if any(arm.dropped for arm in arms):
+        caption.append("† Dropped from a race, so measured on fewer tasks.")
     if not comparable:
         caption.append("The arms ran different tasks, so they do not compare directly.")
     return caption

@@ -1,0 +1,47 @@
+"""Spread episodes over the hosts of a run, and carry on while any is left."""
+
+from collections.abc import Iterable
+from functools import partial
+
+from patternbench.episode.threads import LoopThread
+from patternbench.records.episode import EpisodeKey
+from patternbench.runner.dispatch import Dispatch
+from patternbench.runner.lane import Lane, together
+from patternbench.runner.ledger import Ledger
+from patternbench.runner.stage import Stage
+from patternbench.runner.station import ServerLost
+
+
+class Fleet:
+    def __init__(self, stage: Stage, ledger: Ledger) -> None:
+        self._ledger = ledger
+        # One loop for all, since a user's async client belongs to the first loop that it meets.
+        self._tools = LoopThread()
+        self._lanes = [
+            Lane(host, stage.job, stage.manifest, ledger, self._tools) for host in stage.hosts
+        ]
+        self._dispatch = Dispatch((host.label for host in stage.hosts), ledger.owners)
+
+    async def play(self, model: str, blocks: Iterable[list[EpisodeKey]]) -> None:
+        self._dispatch.add(blocks)
+        # A host may be lost after the others have run out of work, and then they take its share.
+        while self._dispatch.pending:
+            await together([self._play(lane, model) for lane in self._lanes])
+
+    async def _play(self, lane: Lane, model: str) -> None:
+        try:
+            await lane.play(model, partial(self._dispatch.take, lane.host.label))
+            if len(self._lanes) > 1:
+                await lane.confirm()
+        except ServerLost as error:
+            if len(self._lanes) == 1:
+                raise
+            self._ledger.say(f"Warning: going on without {lane.host.label}: {error}")
+            self._lanes.remove(lane)
+            self._dispatch.lose(lane.host.label, lane.unfinished)
+            await lane.aclose()
+
+    async def aclose(self) -> None:
+        self._tools.close()
+        for lane in self._lanes:
+            await lane.aclose()

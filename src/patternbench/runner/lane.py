@@ -1,0 +1,98 @@
+"""One host's part of a run: one model at a time, and as many episodes at once as it is allowed."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Protocol
+
+from patternbench.episode.threads import LoopThread
+from patternbench.records.episode import EpisodeKey, EpisodeRecord
+from patternbench.records.manifest import Manifest, ModelInfo
+from patternbench.runner.health import Health, blame_server, stalled
+from patternbench.runner.job import Job
+from patternbench.runner.player import Player
+from patternbench.runner.station import Host, ServerLost, Station
+
+
+class Sink(Protocol):
+    """Where results go."""
+
+    def append(self, record: EpisodeRecord) -> None: ...
+    def pin(self, model: str, loaded: ModelInfo) -> None: ...
+
+
+class Lane:
+    def __init__(
+        self, host: Host, job: Job, manifest: Manifest, sink: Sink, tools: LoopThread
+    ) -> None:
+        self.host, self._manifest, self._sink = host, manifest, sink
+        self._players = [Player(job, tools) for _ in range(job.settings.concurrency)]
+        self._station: Station | None = None
+        self._warm, self._warming = False, asyncio.Lock()
+        self._health = Health()
+        # Episodes under way, and those that the server failed since it last served one.
+        self._playing: list[EpisodeKey] = []
+        self._failed: list[EpisodeKey] = []
+
+    @property
+    def unfinished(self) -> list[EpisodeKey]:
+        return list(dict.fromkeys([*self._failed, *self._playing]))
+
+    async def play(self, model: str, take: Callable[[], EpisodeKey | None]) -> None:
+        """Play until `take` has no more. Raises ServerLost."""
+        if self._station and self._station.model != model:
+            await self._station.unload()
+            await self._station.aclose()
+            self._station, self._warm, self._health, self._failed = None, False, Health(), []
+        station = self._station = self._station or Station(self.host, model, self._manifest)
+        await together(self._work(player, station, take) for player in self._players)
+
+    async def confirm(self) -> None:
+        """Raise ServerLost if the last episodes failed because the server is gone."""
+        if self._failed and self._station:
+            await self._warm_up(self._station)
+
+    async def _work(
+        self, player: Player, station: Station, take: Callable[[], EpisodeKey | None]
+    ) -> None:
+        while key := take():
+            self._playing.append(key)
+            await self._warm_up(station)
+            record = await player.play(key, station.chat)
+            record.host, record.concurrency = self.host.label, len(self._players)
+            if stalled(record) and not await station.answers():
+                record = blame_server(record)
+            self._sink.append(record)
+            self._playing.remove(key)
+            self._observe(record)
+
+    async def _warm_up(self, station: Station) -> None:
+        async with self._warming:
+            if not self._warm:
+                self._sink.pin(station.model, await station.warm_up())
+                self._warm = True
+
+    def _observe(self, record: EpisodeRecord) -> None:
+        self._warm = self._warm and record.outcome != "server_error"
+        self._failed = [*self._failed, record.key] if record.outcome == "server_error" else []
+        self._health.observe(record)
+        if complaint := self._health.complaint():
+            for lost in self._health.not_their_fault():
+                self._sink.append(lost)
+                self._failed.append(lost.key)
+            raise ServerLost(complaint)
+
+    async def aclose(self) -> None:
+        for player in self._players:
+            player.close()
+        if self._station:
+            await self._station.aclose()
+
+
+async def together(works: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Run side by side. The first error stops the rest, and is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for work in works:
+                group.create_task(work)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

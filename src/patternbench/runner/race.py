@@ -1,0 +1,101 @@
+"""Drop an arm once another has clearly beaten it, by a test that repeated looks do not spoil."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from math import log
+from statistics import fmean, median
+from typing import NamedTuple
+
+import numpy as np
+
+from patternbench.records.episode import Arm, EpisodeRecord, total
+from patternbench.records.manifest import Drop, Plan
+from patternbench.settings import Limits
+
+ROUND = 25
+ALPHA = 0.05
+STAKES = np.linspace(0.1, 0.75, 14)
+
+TaskName = tuple[str, str]
+
+
+class Score(NamedTuple):
+    # None if the episode was lost.
+    correct: bool | None
+    latency: float
+    tokens: int | None
+
+
+def rounds(plan: Plan) -> Iterator[dict[str, list[str]]]:
+    """Each round has its share of every suite, whose tasks are already in a seeded order."""
+    placed = sorted(
+        ((place + 0.5) / len(tasks), suite, task)
+        for suite, tasks in plan.tasks.items()
+        for place, task in enumerate(tasks)
+    )
+    count = max(1, round(len(placed) / ROUND))
+    for number in range(count):
+        chosen: dict[str, list[str]] = {}
+        start, end = (len(placed) * edge // count for edge in (number, number + 1))
+        for _, suite, task in placed[start:end]:
+            chosen.setdefault(suite, []).append(task)
+        yield chosen
+
+
+def is_beaten(leads: list[float], arms: int) -> bool:
+    """Bet on the rival at each of its `leads`, from -1 to 1. Luck seldom makes a fortune."""
+    fortunes = np.log1p(np.outer(STAKES, leads)).sum(axis=1)
+    return bool(np.logaddexp.reduce(fortunes) - log(len(STAKES)) >= log((arms - 1) / ALPHA))
+
+
+class Race:
+    def __init__(self, plan: Plan, limits: Limits) -> None:
+        self._plan, self._limits = plan, limits
+        self.running = list(plan.arms)
+        self.drops: list[Drop] = []
+        self._scores: defaultdict[tuple[Arm, TaskName], dict[int, Score]] = defaultdict(dict)
+        self._groups: dict[TaskName, tuple[str, ...]] = {}
+        self._judged: list[TaskName] = []
+
+    def note(self, record: EpisodeRecord) -> None:
+        task = record.suite, record.task
+        self._groups[task] = (record.suite, "group", record.group) if record.group else task
+        if record.repeat < self._plan.repeats:
+            tokens = total([record.input_tokens, record.output_tokens])
+            score = Score(record.correct, record.latency_s, tokens)
+            self._scores[record.key.arm, task][record.repeat] = score
+
+    def judge(self, played: dict[str, list[str]]) -> list[Drop]:
+        """The arms that drop out after this round."""
+        self._judged += [(suite, task) for suite, tasks in played.items() for task in tasks]
+        worst = {arm: self._by_group(arm, lost=0) for arm in self.running}
+        rivals = sorted(filter(self._qualifies, self.running), key=lambda arm: -worst[arm].sum())
+        drops = []
+        for arm in self.running:
+            # A lost episode counts for the arm at risk, and against its rival.
+            best = self._by_group(arm, lost=1)
+            for rival in rivals:
+                if rival != arm and is_beaten(list(worst[rival] - best), len(self._plan.arms)):
+                    drops.append(Drop(arm=arm, beaten_by=rival, tasks=len(self._judged)))
+                    break
+        self.drops += drops
+        self.running = [arm for arm in self.running if all(arm != drop.arm for drop in drops)]
+        return drops
+
+    def _by_group(self, arm: Arm, lost: int) -> np.ndarray:
+        """One score for each group so far, since its tasks are not independent evidence."""
+        groups = defaultdict(list)
+        for task in self._judged:
+            for score in self._scores[arm, task].values():
+                groups[self._groups[task]].append(lost if score.correct is None else score.correct)
+        return np.array([fmean(scores) for scores in groups.values()])
+
+    def _qualifies(self, arm: Arm) -> bool:
+        scores = [s for task in self._judged for s in self._scores[arm, task].values()]
+        ran = [score for score in scores if score.correct is not None]
+        return bool(ran) and not self._limits.breach(
+            accuracy=fmean(bool(score.correct) for score in scores),
+            latency=median(score.latency for score in ran),
+            tokens=fmean(score.tokens or 0 for score in ran),
+            lower_bound=any(score.tokens is None for score in ran),
+        )

@@ -1,0 +1,98 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from bench import competent
+from fake_ollama import reply
+
+from patternbench import load_runs
+from patternbench.analysis.findings import Findings
+from patternbench.errors import InputError
+from patternbench.gate import write_baseline
+from patternbench.records.episode import Arm
+from patternbench.records.manifest import Plan
+from patternbench.report import text
+from patternbench.report.advice import advise
+from patternbench.runner.race import Race, rounds
+from patternbench.settings import Limits
+
+
+def simulate(rng, accuracies, tasks=300, limits=None, **fields):
+    """The arms that last, and the share of all episodes that was played."""
+    arms = [Arm(str(number), "m", "json") for number in range(len(accuracies))]
+    plan = Plan(arms=arms, tasks={"s": list(map(str, range(tasks)))}, repeats=1)
+    race, played = Race(plan, limits or Limits()), 0
+    for part in rounds(plan):
+        for arm in race.running:
+            number = int(arm.pattern)
+            usual = {"suite": "s", "group": None, "repeat": 0, "key": SimpleNamespace(arm=arm)}
+            usual |= {"latency_s": 1 + number, "input_tokens": 9, "output_tokens": 1} | fields
+            for task in part["s"]:
+                correct = None if accuracies[number] is None else rng.random() < accuracies[number]
+                race.note(SimpleNamespace(task=task, correct=correct, **usual))
+                played += 1
+        race.judge(part)
+    return [int(arm.pattern) for arm in race.running], played / tasks / len(arms)
+
+
+def test_it_keeps_the_best_arm_on_under_half_the_episodes():
+    rng = np.random.default_rng(7)
+    trials = [simulate(rng, np.linspace(0.2, 0.8, 12)) for _ in range(200)]
+    kept, played = np.mean([(11 in left, share) for left, share in trials], axis=0)
+    print(f"kept {kept:.1%}, played {played:.1%}")
+    assert kept >= 0.95
+    assert played <= 0.5
+
+
+def test_equal_arms_are_seldom_dropped():
+    rng = np.random.default_rng(8)
+    assert np.mean([0 not in simulate(rng, [0.5] * 3)[0] for _ in range(200)]) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "given", "left"),
+    [
+        ([0, 1], {}, [1]),
+        ([0, 1], {"limits": Limits(max_latency=1.5)}, [0, 1]),
+        ([0, 1], {"limits": Limits(max_tokens=99), "input_tokens": None}, [0, 1]),
+        ([0, 1], {"group": "all"}, [0, 1]),
+        ([None, 1], {}, [0, 1]),
+    ],
+)
+def test_only_real_evidence_from_an_arm_within_the_limits_counts(accuracies, given, left):
+    assert simulate(np.random.default_rng(0), accuracies, **given)[0] == left
+
+
+def test_rounds_mix_the_suites():
+    plan = Plan(arms=[], tasks={"a": list("abcdefghij" * 6), "b": list("xy" * 7)}, repeats=1)
+    assert [[len(part[suite]) for suite in "ab"] for part in rounds(plan)] == [
+        *([20, 4], [20, 5], [20, 5])
+    ]
+
+
+def test_a_race_across_models_is_marked_and_can_be_finished(bench):
+    bench.tasks(50)
+    bench.server.models["weak:latest"] = ["completion", "tools"]
+    chosen = {"models": ["weak", "fake"], "patterns": "direct"}
+
+    def chat(body):
+        return reply("7") if body["model"] == "weak" else competent(body)
+
+    for _ in range(2):
+        assert len(bench.run(chat, race=True, **chosen)) == len(bench.server.requests) == 75
+    findings = Findings(load_runs(bench.out))
+    assert (bench.result.problem, findings.runs.missing) == (None, 0)
+    assert list(map(text.name, findings.arms)) == ["direct · fake", "direct · weak †"]
+    assert (findings.comparisons[0].tasks, findings.comparisons[0].difference) == (25, 1)
+    assert advise(findings)[0] == "Choose direct · fake: it is the last arm in the race."
+    with pytest.raises(InputError, match="a raced run makes no baseline"):
+        write_baseline(bench.out, "base.json")
+
+    assert len(bench.run(**chosen)) == 100
+    write_baseline(bench.out, "base.json")
+    assert not load_runs(bench.out).arms["dropped"].any()
+
+
+def test_a_race_is_not_sharded(bench):
+    with pytest.raises(InputError, match="race does not combine with shard"):
+        bench.run(race=True, shard="1/2")
