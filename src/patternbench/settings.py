@@ -129,6 +129,8 @@ class Settings(Table):
     limit: int | None = Field(None, gt=0)
     seed: int = 0
     race: bool = False
+    # The address of a Ray cluster to run on.
+    ray: str | None = None
     shard: Annotated[tuple[int, int], BeforeValidator(_shard)] | None = None
     out: Path | None = None
     # A run whose recorded replies stand in for the model.
@@ -143,6 +145,10 @@ class Settings(Table):
     def _combines(self) -> Self:
         if self.race and (self.shard or self.replay):
             raise ValueError(f"race does not combine with {'shard' if self.shard else 'replay'}")
+        if self.ray and (not self.models or len(self.hosts) > 1):
+            raise ValueError("ray needs models to be named, and at most one host, for every node")
+        if self.ray == "local":
+            raise ValueError("ray: start a cluster with `ray start --head`, then give its address")
         return self
 
 

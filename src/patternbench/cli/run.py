@@ -22,6 +22,7 @@ from patternbench.errors import IncompleteError
 @click.option("--concurrency", type=int, metavar="N", help="Episodes at once on each host.")
 @click.option("--race/--no-race", default=None, help="Drop arms once they are clearly beaten.")
 @click.option("--shard", metavar="I/N", help="Run the I-th of N parts of the tasks.")
+@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto.")
 @click.option("--replay", metavar="RUN", help="Take the model's replies from this run.")
 @options.limits
 @click.option("--report", "with_report", is_flag=True, help="Then write a report to reports/.")

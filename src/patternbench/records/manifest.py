@@ -1,7 +1,7 @@
 """`manifest.json`: everything that a run's results depend on, and what was planned."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -91,6 +91,9 @@ class Plan(BaseModel):
     def models(self) -> list[str]:
         return list(dict.fromkeys(arm.model for arm in self.arms))
 
+    def part(self, arms: list[Arm], tasks: dict[str, list[str]]) -> Self:
+        return self.model_copy(update={"arms": arms, "tasks": tasks})
+
     def episodes(self) -> Iterator[EpisodeKey]:
         for suite, tasks in self.tasks.items():
             for task in tasks:
@@ -159,4 +162,4 @@ class Manifest(Conditions):
     def expected(self, plan: Plan) -> Iterator[EpisodeKey]:
         """The plan's episodes, but for those of arms that dropped out of its race."""
         out = [drop.arm for drop in self.dropped if plan.race]
-        return plan.model_copy(update={"arms": [a for a in plan.arms if a not in out]}).episodes()
+        return plan.part([arm for arm in plan.arms if arm not in out], plan.tasks).episodes()

@@ -117,7 +117,7 @@ def _speed(findings: Findings) -> Iterator[str]:
         yield f"Reading prompts took {text.share(seconds['prefill'] / worked)} of model time. " + (
             "More tasks from each suite would spread the cost of its fixed prompts."
             if tuned
-            else "Roles evict each other from the prefix cache unless the server has several slots. "
+            else "With one slot, a server drops each role's cached prompt for the next. "
             "Start it with OLLAMA_NUM_PARALLEL=4; before Ollama 0.30, add OLLAMA_NEW_ENGINE=1 "
-            "and OLLAMA_MULTIUSER_CACHE=1, and never the second without the first."
+            "and OLLAMA_MULTIUSER_CACHE=1 together."
         )

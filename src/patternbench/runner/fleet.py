@@ -1,13 +1,14 @@
 """Spread episodes over the hosts of a run, and carry on while any is left."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from patternbench.episode.threads import LoopThread
-from patternbench.records.episode import EpisodeKey
+from patternbench.records.manifest import Plan
 from patternbench.runner.dispatch import Dispatch
 from patternbench.runner.lane import Lane, together
 from patternbench.runner.ledger import Ledger
+from patternbench.runner.plan import schedule
 from patternbench.runner.stage import Stage
 from patternbench.runner.station import ServerLost
 
@@ -22,8 +23,11 @@ class Fleet:
         ]
         self._dispatch = Dispatch((host.label for host in stage.hosts), ledger.owners)
 
-    async def play(self, model: str, blocks: Iterable[list[EpisodeKey]]) -> None:
-        self._dispatch.add(blocks)
+    async def __aenter__(self) -> Callable[[Plan, str, int], Awaitable[None]]:
+        return self.play
+
+    async def play(self, plan: Plan, model: str, turn: int) -> None:
+        self._dispatch.add(self._ledger.lacking(schedule(plan, model, len(self._lanes), turn)))
         # A host may be lost after the others have run out of work, and then they take its share.
         while self._dispatch.pending:
             await together([self._play(lane, model) for lane in self._lanes])
@@ -41,7 +45,7 @@ class Fleet:
             self._dispatch.lose(lane.host.label, lane.unfinished)
             await lane.aclose()
 
-    async def aclose(self) -> None:
+    async def __aexit__(self, *error: object) -> None:
         self._tools.close()
         for lane in self._lanes:
             await lane.aclose()

@@ -14,7 +14,7 @@ class Ledger:
     """`listeners` hear of each episode that arrives."""
 
     def __init__(self, writer: RunWriter, manifest: Manifest, console: Console) -> None:
-        self._writer, self._console = writer, console
+        self._writer, self._console, self.folder = writer, console, writer.run
         self.listeners: list[Callable[[EpisodeRecord], None]] = []
         # The host that each suite and task ran on.
         self.owners: dict[tuple[str, str], str] = {}

@@ -50,7 +50,7 @@ def is_beaten(leads: list[float], arms: int) -> bool:
 
 class Race:
     def __init__(self, plan: Plan, limits: Limits) -> None:
-        self._plan, self._limits = plan, limits
+        self.plan, self._limits = plan, limits
         self.running = list(plan.arms)
         self.drops: list[Drop] = []
         self._scores: defaultdict[tuple[Arm, TaskName], dict[int, Score]] = defaultdict(dict)
@@ -60,7 +60,7 @@ class Race:
     def note(self, record: EpisodeRecord) -> None:
         task = record.suite, record.task
         self._groups[task] = (record.suite, "group", record.group) if record.group else task
-        if record.repeat < self._plan.repeats:
+        if record.repeat < self.plan.repeats:
             tokens = total([record.input_tokens, record.output_tokens])
             score = Score(record.correct, record.latency_s, tokens)
             self._scores[record.key.arm, task][record.repeat] = score
@@ -75,7 +75,7 @@ class Race:
             # A lost episode counts for the arm at risk, and against its rival.
             best = self._by_group(arm, lost=1)
             for rival in rivals:
-                if rival != arm and is_beaten(list(worst[rival] - best), len(self._plan.arms)):
+                if rival != arm and is_beaten(list(worst[rival] - best), len(self.plan.arms)):
                     drops.append(Drop(arm=arm, beaten_by=rival, tasks=len(self._judged)))
                     break
         self.drops += drops
