@@ -36,6 +36,7 @@ def cluster(bench, monkeypatch):
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_TMPDIR": folder,
+            "HOME": folder,
             # Even with reporting off, Ray asks clouds' metadata addresses where it is.
             # A proxy that refuses keeps those requests on this machine.
             "http_proxy": f"http://127.0.0.1:{closed.getsockname()[1]}",
