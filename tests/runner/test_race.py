@@ -64,10 +64,10 @@ def test_only_real_evidence_from_an_arm_within_the_limits_counts(accuracies, giv
 
 
 def test_rounds_mix_the_suites():
-    plan = Plan(arms=[], tasks={"a": list("abcdefghij" * 6), "b": list("xy" * 7)}, repeats=1)
-    assert [[len(part[suite]) for suite in "ab"] for part in rounds(plan)] == [
-        *([20, 4], [20, 5], [20, 5])
-    ]
+    tasks = {"a": list(map(str, range(60))), "b": list(map(str, range(15)))}
+    parts = list(rounds(Plan(arms=[], tasks=tasks, repeats=1)))
+    assert [(len(part["a"]), len(part["b"])) for part in parts] == [(20, 5)] * 3
+    assert {suite: [task for part in parts for task in part[suite]] for suite in "ab"} == tasks
 
 
 def test_a_race_across_models_is_marked_and_can_be_finished(bench):
