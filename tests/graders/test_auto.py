@@ -132,6 +132,43 @@ unknown ¦ I was unable to find Zed. Please try again.
 yes ¦ Yes, Ann is a manager.
 yes ¦ The answer is yes
 no ¦ No she isn't
+275 ¦ A hotel night costs 238 SGD, which is about 275 AUD. ¦ What is a hotel night in AUD?
+275 ¦ A hotel night costs SGD 238 (AUD 275). ¦ What does a hotel night cost in AUD?
+275 ¦ 238 SGD, or 275 AUD ¦ What does a hotel night cost in AUD?
+275 ¦ 飯店一晚是238新加坡幣，約275澳幣。 ¦ 飯店一晚是多少澳幣？
+3 ¦ The trip takes 180 minutes, which is 3 hours. ¦ How many hours does the trip take?
+92 ¦ $100 is 92 EUR. ¦ Convert 100 USD to EUR.
+1200 USD ¦ $1,200.00
+NT$1,200 ¦ 新台幣1200元
+1200元 ¦ NT$1,200
+1200 TWD ¦ 1,200元
+unknown ¦ It has not shipped yet, so there is no arrival date. ¦ When will order K8399 arrive?
+unknown ¦ Order K8399 does not have a delivery date yet. ¦ When will order K8399 arrive?
+unknown ¦ 訂單尚未出貨，所以沒有到貨日期。 ¦ 訂單什麼時候到？
+unknown ¦ No records came from read_log. ¦ Why is it down?
+unknown ¦ 查無此人，可能是名字有誤。
+不詳 ¦ 無法得知。
+unknown ¦ 無法確定，因為read_log沒有紀錄。
+CF-65493 ¦ Order K8399 has been cancelled (CF-65493). ¦ Cancel order K8399.
+CF-65493 ¦ 訂單K8399已取消（CF-65493）。 ¦ 請取消訂單K8399。
+shipped ¦ The order has the status shipped, and should arrive soon.
+shipped ¦ It is shipped and will arrive tomorrow.
+不合格 ¦ 這批貨不合格。
+合格 ¦ 這批貨合格，沒有問題。
+台北 ¦ 不過台北最高。
+3 ¦ 不及格的有3人
+3 ¦ 未出貨3筆
+台北店 ¦ 銷售額最高的是台北店，共 1,200 元。
+1200 ¦ 台北店3月的銷售額為1,200元。 ¦ 台北店3月的銷售額是多少？
+1200 ¦ 2024年第一季，台北店賣出1200件。 ¦ 台北店第一季賣出幾件？
+3月 ¦ 三月
+星期三 ¦ 是星期三。
+是 ¦ 是的。
+5件 ¦ 共有五件。
+12.5% ¦ 成長率約為 12.5％。
+一班 ¦ 是一班。
+AUD 275 ¦ 275 AUD
+約翰尼斯堡 ¦ 在南非約翰尼斯堡
 """
 
 WRONG = r"""
@@ -230,6 +267,45 @@ unknown ¦ Her manager is Bob Wu.
 yes ¦ Yes, I don't know
 1 ¦ No one knows.
 1 ¦ One moment please.
+238 ¦ A hotel night costs 238 SGD, which is about 275 AUD. ¦ What does a hotel night cost in AUD?
+275 ¦ 275 AUD or 280 AUD ¦ What does a hotel night cost in AUD?
+275 ¦ It costs 275 SGD, which is 318 AUD. ¦ What does it cost in AUD?
+100 USD ¦ 100 EUR
+100美元 ¦ 100日圓
+unknown ¦ No records; the cause is amber_sync. ¦ Why is it down?
+unknown ¦ 查無紀錄，原因是 amber_sync。
+unknown ¦ 查無資料，但經理是王小明。
+unknown ¦ There is no doubt that it is soon. ¦ When will it arrive?
+unknown ¦ There is no arrival date, but expect it on 4 March. ¦ When will it arrive?
+unknown ¦ There is no delay: it arrives tomorrow. ¦ When will it arrive?
+CF-65493 ¦ The code is CF-11111 (CF-65493 was the old one).
+K8400 ¦ It is K8399 (K8400 was late). ¦ Is K8399 the latest order? Name the latest.
+shipped ¦ It has not been shipped.
+shipped ¦ It is not yet shipped.
+shipped ¦ It has yet to be shipped.
+available ¦ It is no longer available.
+refundable ¦ It is non-refundable.
+Ann Lee ¦ Ann Lee and Will Smith
+合格 ¦ 這批貨不合格。
+通過 ¦ 審核未通過
+出貨 ¦ 還沒出貨
+有貨 ¦ 目前沒有貨
+有效 ¦ 不再有效
+會員 ¦ 他是非會員
+退款 ¦ 無法退款
+退款 ¦ 不能退款
+一班 ¦ 是十一班。
+三樓 ¦ 在二十三樓
+12 ¦ 12以上
+12 ¦ 12 or more
+1200 ¦ 1200多萬
+2 ¦ 兩個半小時
+3月 ¦ 13月
+Q1 ¦ Q10
+25% ¦ 25‰
+30 ¦ 1 hour 30 minutes ¦ How many minutes does it take?
+80以上 ¦ 80
+unknown ¦ There are no late orders. ¦ How many orders are late?
 """
 
 

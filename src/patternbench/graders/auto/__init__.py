@@ -29,7 +29,7 @@ def read_rivals(key: Key) -> list[Part]:
 
 
 def _is_right(reply: Reply, expected: str, rivals: list[Part]) -> bool:
-    if expected.lower().rstrip(".。") in unknown.EXPECTED:
+    if re.fullmatch(unknown.EXPECTED, expected.lower().rstrip(".。")):
         return unknown.is_met(reply) and not _states_rival(reply, rivals, [])
     if (verdict := yes_no.parse(expected.lower())) is not None:
         return yes_no.verdict(reply) is verdict
@@ -96,7 +96,8 @@ def _asserted(reply: Reply, rival: Part, own: list[Span]) -> Sequence[Span]:
             and claims.is_stated(reply, mention)
             and not claims.is_repeated(reply, mention)
         ]
-    spans = [s for s in names.find(rival.text, reply.text, reply.start) if not reply.denies(s)]
+    found = names.find(rival.text, reply.text, reply.start)
+    spans = [span for span in found if not names.is_denied(reply, span)]
     if not names.find(rival.text, reply.question):
         return spans
     # The question names the rival, so the reply may too. If it names both, the first one counts.

@@ -3,9 +3,11 @@
 import re
 from itertools import pairwise
 
-from patternbench.graders.auto import values
+from patternbench.graders.auto import units, values
+from patternbench.graders.auto.codes import Code
 from patternbench.graders.auto.folding import cue
 from patternbench.graders.auto.mention import Mention, Value
+from patternbench.graders.auto.numbers import Number
 from patternbench.graders.auto.reply import (
     CLAUSE_END,
     SENTENCE_END,
@@ -34,18 +36,20 @@ _SUBTOTAL = cue("sum|total|adds? up", "总和|总分|合计|加总|总计")
 _ASKS_TOTAL = cue("sum|total|how many|how much|combined|altogether", "总|共|合计|几")
 _LIST_GAP = r"""[ ,、;|\n"'()\[\]$]*(?:(?:and|和|与|及)[ $]*)?"""
 _BOUND = cue("at least|at most|up to", "至少|至多") + "[ $]{0,2}$"
+_BOUND_AFTER = r" or (?:more|less|fewer)\b|[^\W\d]? ?以[上下内]|多(?:[万亿元个人件。,]|$)|个半"
 
 
 def claimed(reply: Reply, expected: Value, others: list[Value]) -> list[Mention]:
     """The mentions given as the answer. `others` are the further parts of the expected answer."""
     mentions = values.like(expected, reply.mentions, reply.text)
-    choices, listed = _grouped(reply, mentions, [expected, *others])
+    unasked = _in_other_units(reply, mentions)
+    choices, listed = _grouped(reply, mentions, [expected, *others], unasked)
     stated = [m for m in mentions if is_stated(reply, m)]
     if any(m in choices and expected.accepts(m.value) for m in stated):
         return []
     if any(other.kind == expected.kind for other in others):
         return [m for m in stated if m not in listed and expected.accepts(m.value)]
-    stated = [m for m in stated if not _is_setting(reply, m)]
+    stated = [m for m in stated if m not in unasked and not _is_setting(reply, m, expected)]
     if (
         reply.marked
         and stated
@@ -67,15 +71,25 @@ def is_stated(reply: Reply, mention: Mention) -> bool:
         re.search(rf"[\d)%] ?{_OPERATOR} ?[($]{{0,2}}$", before)
         or re.match(rf"\)? ?{_OPERATOR} ?[($]{{0,2}}\.?\d", after)
     )
-    return not (operand or re.search(_BOUND, before) or reply.denies(mention))
+    bound = re.search(_BOUND, before) or re.match(_BOUND_AFTER, after)
+    return not (operand or bound or reply.denies(mention))
 
 
 def is_repeated(reply: Reply, mention: Mention) -> bool:
     return any(asked.value == mention.value for asked in reply.asked)
 
 
+def _in_other_units(reply: Reply, mentions: list[Mention]) -> set[Mention]:
+    """Once the reply has a value in the unit that was asked for, those in any other are working."""
+    named = {m: m.value.unit or m.value.currency for m in mentions if isinstance(m.value, Number)}
+    asked = units.asked(reply.question)
+    if not asked or asked not in named.values():
+        return set()
+    return {mention for mention, unit in named.items() if unit not in ("", asked)}
+
+
 def _grouped(
-    reply: Reply, mentions: list[Mention], wanted: list[Value]
+    reply: Reply, mentions: list[Mention], wanted: list[Value], unasked: set[Mention]
 ) -> tuple[set[Mention], set[Mention]]:
     """The mentions offered as alternatives, and those in a bare list with an unwanted value."""
     choices: set[Mention] = set()
@@ -84,7 +98,7 @@ def _grouped(
         between = reply.text[left.end : right.start]
         differ = not (left.value.accepts(right.value) or right.value.accepts(left.value))
         ranged = between == " and " and reply.before(left).endswith("between ")
-        if differ and (ranged or offers_choice(between)):
+        if differ and unasked.isdisjoint((left, right)) and (ranged or offers_choice(between)):
             choices |= {left, right}
         # In "it is 75, and 2 marks were low" the second value opens a clause of its own.
         own_clause = "," in between and re.search(r"\w \w|[是为]", reply.after(right, CLAUSE_END))
@@ -115,9 +129,12 @@ def _is_background(reply: Reply, mention: Mention) -> bool:
     return mention.value.kind == "number" and bool(re.search(_BACKGROUND, reply.before(mention)))
 
 
-def _is_setting(reply: Reply, mention: Mention) -> bool:
-    """The value only points back at the question: "of the 4 subjects"."""
-    return is_repeated(reply, mention) and bool(re.search(r"\bthe $", reply.before(mention)))
+def _is_setting(reply: Reply, mention: Mention, expected: Value) -> bool:
+    """It only points back at the question: "of the 4 subjects", or an id of another series."""
+    given = mention.value
+    other = isinstance(given, Code) and isinstance(expected, Code) and given.shape != expected.shape
+    points_back = (other and given.kind == "id") or re.search(r"\bthe $", reply.before(mention))
+    return bool(points_back) and is_repeated(reply, mention)
 
 
 def _end_of_working(reply: Reply, stated: list[Mention]) -> Mention:

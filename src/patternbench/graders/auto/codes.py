@@ -26,6 +26,11 @@ class Code:
     kind: str
     text: str
 
+    @property
+    def shape(self) -> str:
+        """What the ids of one series share: K8399 is like D26, and unlike CF-65493."""
+        return re.sub(r"\d+", "0", re.sub("[a-z]", "a", self.text))
+
     def accepts(self, given: Value) -> bool:
         if not isinstance(given, Code):
             return False

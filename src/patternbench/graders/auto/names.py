@@ -5,6 +5,7 @@ from itertools import islice, takewhile
 
 from patternbench.graders.auto.folding import ALNUM, HAN, cue
 from patternbench.graders.auto.mention import Span
+from patternbench.graders.auto.numerals import NUMERAL
 from patternbench.graders.auto.reply import REACH, Reply, keywords
 from patternbench.graders.auto.values import MOST_MENTIONS
 
@@ -13,14 +14,20 @@ _TITLES = r"""mr|mrs|ms|miss|dr|prof|professor|sir|president|manager|director|em
     |on|by|to|is|was|it|its|s|yes|so|then|thus|only|just|maybe|perhaps|call|contact|ask|answer|name
     |from|for|both|i|\w+ly"""
 _PLACE_PREFIX = r"(?:\b(?:new|north|south|east|west) |[a-z]-|新)$"
-_SURNAMES = "王李张刘陈杨黄赵吴周徐孙马朱胡郭何林罗郑梁谢宋唐许韩冯邓曹彭曾萧蔡潘董袁叶苏吕洪邱廖赖"
-_SEPARATOR = rf"[,、;|\n/&]|{cue('and', '以及|和|与|及')}"
+# These negate a word, as in 不合格, but say nothing of a number that follows.
+_NEGATION = (
+    r"(?:\b(?:no|without) |(?:不[再能可会太]?|不可以|未[能曾]?|没有?|无法?|(?<![南除])非) ?)$"
+)
+SURNAMES = "王李张刘陈杨黄赵吴周徐孙马朱胡郭何林罗郑梁谢宋唐许韩冯邓曹彭曾萧蔡潘董袁叶苏吕洪邱廖赖"
+_SEPARATOR = rf"(?<!\d),|,(?!\d{{3}})|[、;|\n/&]|{cue('and', '以及|和|与|及')}"
 LEAD_IN = cue("is|are|was|were|includes?", "是|为|有|包括")
 _PROSE = cue(
     r"is|are|was|were|has|have|had|with|at|in|of|by|as|to|for|it|not|who|which|yes|sure|ok|okay|so"
     r"|however|therefore|thanks|i|the|\w+ly|\w+est|\w+ed|\w+ing\b \w+",
-    "是|为|的|了|在|不|非|最|有|根据|所以|因此|查询|你好|您好",
+    "是|为|的|了|在|不|非|最|有|根据|所以|因此|查询|你好|您好|[共约达占] ?[\\d$]",
 )
+# In lower case only, since Will and May are names.
+_MODAL = r"\b(?:will|would|shall|should|can|could|may|might|must) \w"
 
 
 def pattern(phrase: str) -> str | None:
@@ -37,6 +44,7 @@ def pattern(phrase: str) -> str | None:
         body += (gap if left else "") + ("(?:and|&)" if right == "and" else re.escape(right))
     opening = rf"(?<!{ALNUM})" if re.match(ALNUM, tokens[0]) else ""
     opening += r"(?<!\d[.,])(?<!(?<!\w)-)" if tokens[0][0].isdigit() else ""
+    opening += f"(?<!{NUMERAL})" if re.match(NUMERAL, tokens[0]) else ""
     closing = rf"(?!{ALNUM}|\+|#|(?<=\d)[.,]\d)" if re.match(f"-?{ALNUM}", tokens[-1]) else ""
     return opening + body + closing
 
@@ -53,12 +61,16 @@ def claimed(reply: Reply, phrase: str, others: list[str]) -> list[Span]:
     spans = [
         span
         for span in find(phrase, reply.text, reply.start)
-        if not reply.denies(span) and not _inside_a_name(reply, span, phrase, others)
+        if not is_denied(reply, span) and not _inside_a_name(reply, span, phrase, others)
     ]
     # "Biology or Physics" is a hedge, unless the reply goes on to choose.
     if spans and (reply.alternative_before(spans[-1]) or reply.alternative_after(spans[-1])):
         return []
     return [span for span in spans if not _in_a_list(reply, span, others)]
+
+
+def is_denied(reply: Reply, span: Span) -> bool:
+    return reply.denies(span) or bool(re.search(_NEGATION, reply.before(span)))
 
 
 def _inside_a_name(reply: Reply, span: Span, phrase: str, others: list[str]) -> bool:
@@ -67,7 +79,7 @@ def _inside_a_name(reply: Reply, span: Span, phrase: str, others: list[str]) -> 
         return True
     if phrase == "A":  # a grade or an option, not the article
         return reply.cased[span.start] == "a" or bool(re.match(r" (?!is|was|and)[a-z]", after))
-    if re.fullmatch(f"[{_SURNAMES}][{HAN}]", phrase):
+    if re.fullmatch(f"[{SURNAMES}][{HAN}]", phrase):
         return bool(re.match(rf"(?![的是了吧啊呢市县区省])[{HAN}](?:[的是]|(?![{HAN}]))", after))
     if not re.fullmatch(r"[A-Z][a-z]+(?: [A-Z][a-z]+)+", phrase):
         return False
@@ -105,6 +117,7 @@ def _count_items(reply: Reply, pieces: list[str], capital: bool, labelled: bool)
             and all(len(word) <= 6 or word.isascii() for word in words)
             and not (capital and words[0][0].islower())
             and not (labelled and ":" in piece)
+            and not re.search(_MODAL, piece)
             and not re.search(rf"{_PROSE}|: ?[^\d ]|: ?$", piece.lower())
         )
 

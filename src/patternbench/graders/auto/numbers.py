@@ -2,33 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 
+from patternbench.graders.auto import units
 from patternbench.graders.auto.mention import Mention, Value
 from patternbench.graders.auto.numerals import CHINESE, ENGLISH, SCALES, from_chinese, from_english
 
-# The first spelling names the unit. Two different units from this table never agree.
-_UNITS = (
-    "% percent",
-    "km kilometer kilometre 公里 千米",
-    "m meter metre 公尺 米",
-    "cm centimeter centimetre 公分 厘米",
-    "mile mi 英里",
-    "foot feet ft 英尺",
-    "kg kilogram 公斤 千克",
-    "g gram 公克 克",
-    "lb pound 磅",
-    "second sec 秒",
-    "minute min 分钟",
-    "hour hr 小时 个小时",
-    "day 天",
-    "week 周 星期",
-    "month 个月",
-    "year 年 岁",
-)
-_UNIT_NAMES = {spelling: row.split()[0] for row in _UNITS for spelling in row.split()}
-_UNIT = rf"[ -]?({'|'.join(sorted(_UNIT_NAMES, key=len, reverse=True))})s?(?![a-z])"
 _NUMBER = rf"""
     (?P<percent>百分之)?
     (?P<sign>(?<![a-z\d)%-])-(?:[a-z]{{0,2}}[$€£¥])?|(?<![a-z\d]\ )\b(?:minus|negative)[ ]
@@ -55,12 +35,16 @@ class Number:
     rounded: bool = False
     # How far off an answer may be. With None, it has to round to the amount.
     tolerance: Decimal | None = None
+    # A reply that repeats an amount from the question may leave this out.
+    currency: str = field(default="", compare=False)
     kind = "number"
 
     def accepts(self, given: Value) -> bool:
         if not isinstance(given, Number):
             return False
         if self.unit and given.unit and self.unit != given.unit:
+            return False
+        if self.currency and given.currency and self.currency != given.currency:
             return False
         if given.unit == "%" and not self.unit and abs(self.amount) < 1:
             return self._is_near(given.amount / 100) or self._is_near(given.amount)
@@ -79,13 +63,14 @@ class Number:
 
 
 def find(text: str) -> Iterator[Mention]:
-    units = re.compile(_UNIT)
+    suffix = re.compile(f"[ -]?{units.UNIT}")
     for match in re.finditer(_NUMBER, text, re.VERBOSE):
         if (amount := _amount(match)) is None:
             continue
-        unit = units.match(text, match.end())
-        name = "%" if match["percent"] else _UNIT_NAMES[unit[1]] if unit else ""
-        number = Number(amount.copy_negate() if match["sign"] else amount, name)
+        unit = suffix.match(text, match.end())
+        name = "%" if match["percent"] else units.UNITS[unit[1]] if unit else ""
+        amount = amount.copy_negate() if match["sign"] else amount
+        number = Number(amount, name, currency=units.currency(text, *match.span()))
         yield Mention(match.start(), (unit or match).end(), number)
 
 

@@ -3,14 +3,14 @@
 import re
 from dataclasses import dataclass, replace
 
-from patternbench.graders.auto import values
+from patternbench.graders.auto import units, values
 from patternbench.graders.auto.folding import HAN, cue
 from patternbench.graders.auto.mention import Value
 from patternbench.graders.auto.numbers import Number
 
 _SEPARATOR = r"[,;|、\n]| and "
-_CURRENCY = r"(?:(?:nt|us|hk)?[$€£¥] ?|\+)?"
-_COUNTED = rf"(?: [a-z]+|st|nd|rd|th| ?[{HAN}]{{1,2}})?[.。]?"
+_CURRENCY = rf"(?:{units.CURRENCY} ?)?(?:(?:nt|us|hk)?[$€£¥] ?|\+)?"
+_COUNTED = rf"(?: [a-z]+|st|nd|rd|th|元? ?(?i:{units.CURRENCY})|(?! ?以) ?[{HAN}]{{1,2}})?[.。]?"
 _ROUNDING = cue("round|rounded|nearest", "四舍五入|取整")
 
 
