@@ -53,6 +53,13 @@ def test_a_folder_gives_tasks_tools_and_examples(load):
     assert tool.invoke(example.calls[0].arguments) == 8
 
 
+def test_credit_and_licence_are_recorded_outside_the_hashes(load):
+    plain = load().info().model_dump()
+    credited = load({"suite.toml": 'credit = "A school"\nlicence = "MIT"\n' + HEADER}).info()
+    assert plain.keys() == {"parts", "tasks"}
+    assert credited.model_dump() == plain | {"credit": "A school", "licence": "MIT"}
+
+
 def test_the_dev_split_has_its_own_name_and_tasks(load):
     suite = load(split=":dev")
     assert (suite.name, suite.tasks[0].id) == ("mine:dev", "d")

@@ -63,6 +63,8 @@ def _assemble(name: str, header: Header, tasks: Path, supplies: Supplies, folder
             examples=header.examples,
             tasks=read_tasks(tasks, partial(check_task, toolkit=toolkit)),
             toolkit=toolkit,
+            credit=header.credit.strip(),
+            licence=header.licence.strip(),
         )
         for number, example in enumerate(header.examples, 1):
             try:

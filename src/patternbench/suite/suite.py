@@ -19,6 +19,8 @@ class Suite:
     examples: list[Example]
     tasks: list[Task]
     toolkit: Toolkit
+    credit: str = ""
+    licence: str = ""
 
     @property
     def tools(self) -> list[BaseTool]:
@@ -37,6 +39,8 @@ class Suite:
                 task.id: fingerprint(task.model_dump(mode="json", exclude_defaults=True))
                 for task in self.tasks
             },
+            credit=self.credit,
+            licence=self.licence,
         )
 
     def workspace(self, task: Task) -> Workspace:
