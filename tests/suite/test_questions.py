@@ -98,6 +98,13 @@ def test_one_answer_settles_the_locale_of_the_rest(read, typed, meant):
     assert [task.answer for task in read("question;answer\n" + rows)] == meant
 
 
+def test_a_decimal_comma_that_may_be_a_list_is_reported(read, caplog):
+    tasks = read('q,a\nx,"3, 5"\ny,"3,5"\nz,"4,5"\n')
+    assert [task.answer for task in tasks] == ["3, 5", "3.5", "4.5"]
+    [message] = caplog.messages
+    assert "row 3: the answer 3,5 is read as 3.5" in message
+
+
 def test_workbook_cells_read_as_they_look(read):
     cells = [
         (12.0, "General", "12"),
@@ -109,6 +116,8 @@ def test_workbook_cells_read_as_they_look(read):
         (241 / 3, "0.00", "80.33"),
         (2.5, "0", "2.5"),
         (date(2024, 2, 1), "dd/mm/yyyy", "2024-02-01"),
+        (date(2024, 3, 1), 'yyyy"年"m"月"', "2024-03"),
+        (date(2024, 3, 5), "d-mmm", "March 5"),
         (time(14, 30), "h:mm", "14:30"),
         ("007", "@", "007"),
     ]

@@ -122,6 +122,20 @@ def test_awkward_headers(load):
     )
 
 
+@pytest.mark.parametrize("built_in", [27, 31, 57, 58])
+def test_dates_as_chinese_excel_saves_them(tmp_path, database, built_in):
+    book = openpyxl.Workbook()
+    book.active.append(["日期", "月份"])
+    book.active.append([45356, date(2024, 3, 1)])
+    book.active["B2"].number_format = 'yyyy"年"m"月"'
+    # The file holds only the format's number.
+    book.active["A2"].number_format = "0"
+    book.active["A2"]._style.numFmtId = built_in
+    book.save(tmp_path / "t.xlsx")
+    Tables(database, [tmp_path / "t.xlsx"])
+    assert rows(database) == [(date(2024, 3, 5), date(2024, 3, 1))]
+
+
 def test_chinese_names(load, database):
     assert load("縣市,銷量\n台北,3\n", "銷售 表.csv", "cp950") == (
         "銷售_表(縣市 TEXT ['台北'], 銷量 INT)"

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from patternbench.errors import InputError
 
@@ -14,10 +14,20 @@ log = logging.getLogger(__name__)
 TOP_ROWS = 50
 
 
-class Number(str):
-    """A workbook's number cell as it reads, such as `25%`. `plain` is its value: `0.25`."""
+class Shown(str):
+    """A workbook's cell as it reads, such as `25%`. `plain` is its value: `0.25`."""
 
     plain: str
+
+    @classmethod
+    def of(cls, shown: str, plain: str) -> Self:
+        cell = cls(shown)
+        cell.plain = plain
+        return cell
+
+
+class Number(Shown):
+    """A number cell, whose notation is not in doubt."""
 
 
 class Row(NamedTuple):

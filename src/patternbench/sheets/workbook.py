@@ -4,7 +4,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -13,11 +13,16 @@ from zipfile import ZipFile
 
 import openpyxl
 from openpyxl.utils.cell import coordinate_to_tuple
+from openpyxl.utils.datetime import from_excel
 
 from patternbench.errors import InputError
-from patternbench.sheets.sheet import Number, Row, Sheet
+from patternbench.sheets.sheet import Number, Row, Sheet, Shown
 
 UNPACKED_MB = 256
+# Chinese Excel's built-in formats for dates and times, which openpyxl takes for numbers.
+CHINESE_DATES = {*range(27, 37), *range(50, 59)}
+# The parts of a cell's format that are no placeholder.
+LITERAL = r'"[^"]*"|\\.|\[[^]]*]'
 
 # openpyxl's streaming mode reports neither of these.
 MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+):[A-Z]+(\d+)"')
@@ -82,7 +87,11 @@ def _rows(grid: Any, xml: bytes, place: str) -> Iterator[Row]:
 
 
 def _text(cell: Any) -> str:
-    match value := cell.value:
+    value = cell.value
+    if type(value) in (int, float) and cell.style_array.numFmtId in CHINESE_DATES:
+        with suppress(OverflowError):
+            value = from_excel(value, cell.parent.parent.epoch)
+    match value:
         case None:
             return ""
         case bool():
@@ -90,7 +99,7 @@ def _text(cell: Any) -> str:
         case int() | float():
             return _number(value, cell.number_format or "")
         case datetime():
-            return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+            return _date(value, cell.number_format)
         case time():
             return value.isoformat("seconds" if value.second else "minutes")
         case timedelta():
@@ -98,6 +107,15 @@ def _text(cell: Any) -> str:
             return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     # Excel writes a carriage return as _x000D_.
     return str(value).replace("_x000D_", "").replace("\r\n", "\n").strip()
+
+
+def _date(value: datetime, style: str) -> str:
+    """Excel completes a typed "March 2024" or "3月5日" with a day or a year that it hides."""
+    plain = value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+    fields = set(re.findall("[a-z]", re.sub(LITERAL, "", style.split(";")[0]).lower()))
+    if fields == {"y", "m"}:
+        return Shown.of(f"{value:%Y-%m}", plain)
+    return Shown.of(f"{value:%B} {value.day}", plain) if fields == {"m", "d"} else plain
 
 
 def _number(value: float, style: str) -> str:
@@ -112,7 +130,7 @@ def _number(value: float, style: str) -> str:
             digits = plain.zfill(code.count("0"))
             spare = len(digits) - code.count("0")
             return digits[:spare] + code.replace("0", "{}").format(*digits[spare:])
-        style = re.sub(r'"[^"]*"|\\.|\[[^]]*]', "", style)
+        style = re.sub(LITERAL, "", style)
         unit = "%" if "%" in style else ""
         exact = (exact * 100).normalize() if unit else exact
         places = re.search(r"\.(0+)(?![0#]*E)", style)
@@ -120,6 +138,4 @@ def _number(value: float, style: str) -> str:
         computed = places and len(exact.as_tuple().digits) >= 14
         shown = f"{exact:.{len(places[1])}f}" if places and computed else f"{exact:f}"
         shown += unit
-    number = Number(shown)
-    number.plain = plain
-    return number
+    return Number.of(shown, plain)

@@ -1,5 +1,6 @@
 """Rewrite answers that a spreadsheet saved in its own locale, such as 80,5 or 31/01/2024."""
 
+import logging
 import re
 from contextlib import suppress
 from datetime import date
@@ -8,6 +9,8 @@ from typing import Any
 from patternbench.errors import InputError
 from patternbench.sheets.notation import COMMA, POINT, Notation, settle
 from patternbench.sheets.sheet import Number, Sheet
+
+log = logging.getLogger(__name__)
 
 DATE = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4})")
 NUMBERS = {
@@ -30,6 +33,7 @@ def standardise(sheet: Sheet, rows: dict[int, dict[str, Any]]) -> None:
     notation = settle(proven, sheet.separator)
     orders = {key for readings in dates.values() if len(readings) == 1 for key in readings}
     order = orders.pop() if len(orders) == 1 else None
+    told = False
     for number, text in answers.items():
         choices: list[tuple[dict[Any, str], object]] = [
             (numbers[number], notation),
@@ -46,6 +50,13 @@ def standardise(sheet: Sheet, rows: dict[int, dict[str, Any]]) -> None:
             # What the graders already read stays as it was typed.
             if values and values[0] != numbers[number].get(POINT):
                 rows[number]["answer"] = values[0]
+                # Where commas are not the usual decimal mark, 3,5 may be a list.
+                if numbers[number] and sheet.separator != ";" and not told:
+                    told = True
+                    log.warning(
+                        f"{sheet.place}, row {number}: the answer {text} is read as {values[0]}. "
+                        "In a list, put a space after each comma."
+                    )
 
 
 def _numbers(text: str) -> dict[Notation, str]:

@@ -8,7 +8,7 @@ import duckdb
 
 from patternbench.errors import InputError
 from patternbench.sheets.header import column_names, find_header
-from patternbench.sheets.sheet import Number, Row, Sheet
+from patternbench.sheets.sheet import Number, Row, Sheet, Shown
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.columns import Column
 from patternbench.tools.sql.inference import Cells, choose
@@ -64,8 +64,9 @@ def _values(row: Row, width: int, kinds: Cells) -> Row:
     """A workbook's row with its numbers as stored. Notes its kinds of cell in `kinds`."""
     cells = row.cells + [""] * (width - len(row.cells))
     for at, cell in enumerate(cells):
-        if isinstance(cell, Number):
+        if isinstance(cell, Shown):
             cells[at] = cell.plain
+        if isinstance(cell, Number):
             kinds.numeric.add(f"c{at}")
         elif DOTTED.fullmatch(cell):
             kinds.dotted.setdefault(f"c{at}", cell)
