@@ -7,14 +7,20 @@ import os
 import random
 import sys
 import time
-from pathlib import Path
 from unittest.mock import patch
 
 import patternbench
+from patternbench.ollama.models import STARTER
 from patternbench.runner.ledger import Ledger
 from patternbench.runner.plan import schedule
 
-CONFIG = Path(__file__).parents[1] / "tests" / "regress" / "bench.toml"
+SETTINGS = {
+    "suites": "directory:dev",
+    "tags": ["easy", "single", "en"],
+    "limit": 5,
+    "patterns": ["react", "plan-execute", "rewoo", "reflexion"],
+    "models": STARTER,
+}
 
 
 def shuffled(*arguments):
@@ -32,7 +38,7 @@ def measure(name):
         ends.append((time.perf_counter(), served))
 
     with patch.object(Ledger, "append", timed):
-        steps = patternbench.load_runs(patternbench.run(config=CONFIG, out=f"runs/{name}")).steps
+        steps = patternbench.load_runs(patternbench.run(**SETTINGS, out=f"runs/{name}")).steps
     calls = steps[steps["kind"] == "model"]
     prefill, decode = calls["prefill_s"].sum(), calls["decode_s"].sum()
     print(

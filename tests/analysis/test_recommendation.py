@@ -97,7 +97,7 @@ def test_lost_episodes_never_help(study):
     assert (pair.tasks, pair.left_out, pair.difference) == (30, 30, -0.5)
     assert pair.p_adjusted < 0.001
     assert not pair.resolved
-    assert pair.ci_high > 0.25
+    assert (pair.ci_high > 0.25, pair.more_tasks) == (True, None)
     assert found.recommendation.best.label == "react"
     assert "provisional" in said(found)
 
@@ -112,7 +112,35 @@ def test_arms_are_ranked_on_shared_tasks(tmp_path):
 
 def test_an_arm_that_has_barely_begun_does_not_shrink_the_comparison(study):
     found = study(arm("react", 50), arm("rewoo", 20), arm("reflexion", 2, tasks=2)).recommendation
-    assert (found.verdict, found.best.tasks, list(found.left_out)) == ("clear", 60, ["reflexion"])
+    assert (found.best.tasks, list(found.left_out)) == (60, ["reflexion"])
+    assert [(rival.arm.label, rival.cost_ratio) for rival in found.unresolved] == [
+        ("reflexion", None)
+    ]
+
+
+def test_nothing_right_recommends_nothing(study):
+    found = study(arm("react", 0), arm("direct", 0))
+    assert said(found) == "Not enough evidence: no arm got a task right. Read the traces."
+
+
+def test_unequal_repeats_do_not_fool_the_test(study):
+    # The arm that ran three times slipped once on a third of the tasks, as the other would have.
+    thrice = [e for n in range(3) for e in arm("rewoo", 40 if n == 2 else 60, repeat=n)]
+    [pair] = study(arm("react", 60), thrice).comparisons
+    assert (pair.difference, pair.p_value) == (pytest.approx(1 / 9), 1)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        {"server": {"version": "0.31.0"}},
+        {"suites": {"s": {"parts": {"instructions": "new"}, "tasks": {}}}},
+    ],
+)
+def test_another_server_or_a_reworked_suite_is_not_pooled(tmp_path, changed):
+    old = write_run(tmp_path / "a", arm("react", 6))
+    new = write_run(tmp_path / "b", arm("react", 54), **changed)
+    assert sorted(a.accuracy for a in Findings(load_runs(old, new)).arms) == [0.1, 0.9]
 
 
 def test_other_settings_make_another_arm(tmp_path):

@@ -42,7 +42,15 @@ def test_it_is_corrected_across_arms(hold):
 def test_tasks_of_one_group_are_one_piece_of_evidence(hold):
     verdict = hold(arm(40, group="g"), arm(0, group="g"))
     assert verdict.passed
-    assert "too few independent tasks" in str(verdict)
+    assert verdict.headline == "Passed, but on these tasks no drop in accuracy could be caught"
+
+
+def test_a_pattern_that_always_crashes_fails_on_any_number_of_tasks(hold):
+    assert hold(arm(2), arm(0, outcome="pattern_error", error="boom")).exit_code == 1
+
+
+def test_further_repeats_are_not_held_against_a_run(hold):
+    assert hold(arm(40), arm(40) + arm(30, repeat=1) + arm(40, repeat=2)).arms[0].broke == []
 
 
 def test_a_replay_fails_on_one_flip_even_if_others_mend(hold):

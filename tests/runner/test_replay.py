@@ -110,6 +110,22 @@ def test_what_was_not_recorded_is_shown(bench, file, old, new, words):
     assert words in bench.result.problem
 
 
+def test_a_replay_that_cannot_start_leaves_no_older_one(bench):
+    bench.run()
+    replay(bench)
+    (bench.suite / "tools.py").write_text("(")
+    with pytest.raises(InputError):
+        replay(bench)
+    assert bench.records() == []
+
+
+def test_a_mended_hang_is_not_replayed_as_a_time_out(bench):
+    bench.run(script(call("misbehave", how="hang")), timeout=2)
+    tools = bench.suite / "tools.py"
+    tools.write_text(tools.read_text().replace("time.sleep(3600)", "return 'ok'"))
+    assert replay(bench)[0].failure == "unrecorded"
+
+
 def test_a_tighter_budget_applies(bench):
     bench.run()
     assert replay(bench, budget={"model_calls": 1})[0].outcome == "budget_exceeded"

@@ -23,7 +23,13 @@ class PinnedArm(NamedTuple):
     settings: tuple[tuple[str, str], ...]
 
 
-def pin(arm: Arm, manifest: Manifest) -> PinnedArm:
+def reworked_suites(manifests: Iterable[Manifest]) -> set[str]:
+    """Those whose instructions, examples, tools or data differ between the runs."""
+    versions = {(n, fingerprint(s.parts)) for m in manifests for n, s in m.suites.items()}
+    return {name for name, count in Counter(name for name, _ in versions).items() if count > 1}
+
+
+def pin(arm: Arm, manifest: Manifest, reworked: set[str]) -> PinnedArm:
     model = manifest.models.get(arm.model)
     settings = {
         **manifest.options.model_dump(),
@@ -31,6 +37,12 @@ def pin(arm: Arm, manifest: Manifest) -> PinnedArm:
         "digest": model.digest.removeprefix("sha256:") if model else "unknown",
         "code": fingerprint(sorted(manifest.patterns.get(arm.pattern, {}).values())),
     }
+    for name in sorted(reworked & manifest.suites.keys()):
+        settings[f"suite {name}"] = fingerprint(manifest.suites[name].parts)[:8]
+    if model:
+        # The engine changes how prompts are counted, and some answers.
+        new_engine = (manifest.server.tuning or {}).get("OLLAMA_NEW_ENGINE") == "1"
+        settings["Ollama"] = manifest.server.version + " new engine" * new_engine
     return PinnedArm(arm, tuple((name, str(value)) for name, value in settings.items()))
 
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from itertools import combinations
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from patternbench.analysis.intervals import TASK, cluster_of
 from patternbench.analysis.load import Runs
@@ -41,71 +43,70 @@ class Comparison:
 
 
 class Scores:
-    """A row a task and a column an arm, with lost episodes left out, as wrong, and as right."""
+    """Verdicts by task and try, a column an arm: with lost episodes left out, wrong, and right."""
 
     def __init__(self, episodes: pd.DataFrame) -> None:
+        episodes = episodes.sort_values(["seed", "repeat"], kind="stable")
+        task = episodes.groupby(TASK).ngroup()
+        tries = episodes.groupby([task, "arm"]).cumcount()
         verdicts = episodes["correct"].astype(float)
-        keys = [episodes[name] for name in [*TASK, "arm"]]
+        verdicts.index = pd.MultiIndex.from_arrays([task, tries, episodes["arm"]])
         self.known, self.worst, self.best = (
-            scores.groupby(keys).mean().unstack()
-            for scores in (verdicts, verdicts.fillna(0), verdicts.fillna(1))
+            scores.unstack() for scores in (verdicts, verdicts.fillna(0), verdicts.fillna(1))
         )
-        self.clusters = cluster_of(episodes.groupby(TASK)["group"].first().reset_index()).to_numpy()
+        self._tasks = self.known.index.get_level_values(0).to_numpy()
+        self._clusters = cluster_of(episodes.groupby(TASK)["group"].first().reset_index())
 
-    def pair(self, a: str, b: str) -> Pairing:
-        return Pairing(self.known[a] - self.known[b], self.clusters)
+    def by_task(self, verdicts: pd.Series) -> NDArray[np.float64]:
+        counts = np.bincount(self._tasks, verdicts.notna())
+        return np.bincount(self._tasks, verdicts.fillna(0)) / np.where(counts, counts, np.nan)
 
-    def against(self, a: str, b: str) -> Pairing:
-        """As `pair`, had every lost episode gone against `a`."""
-        return Pairing(self.worst[a] - self.best[b], self.clusters)
+    def pair(self, ours: pd.Series, theirs: pd.Series) -> Pairing:
+        return Pairing(self.by_task(ours) - self.by_task(theirs), self._clusters)
+
+    def matched(self, ours: pd.Series, theirs: pd.Series) -> Pairing:
+        """On tries that both had. Unequal repeats skew differences, and that fools the test."""
+        return Pairing(self.by_task(ours - theirs), self._clusters)
 
 
 def compare(runs: Runs) -> list[Comparison]:
     if runs.episodes.empty:
         return []
     scores = Scores(runs.episodes)
-    labels = [label for label in runs.arms["arm"] if label in scores.known]
-    pairs = {pair: found for pair in combinations(labels, 2) if (found := scores.pair(*pair)).tasks}
-    p_values = [pairing.p_value() for pairing in pairs.values()]
+    known, worst, best = scores.known, scores.worst, scores.best
+    labels = [label for label in runs.arms["arm"] if label in known]
+    pairs = {
+        (a, b): pairing
+        for a, b in combinations(labels, 2)
+        if (pairing := scores.pair(known[a], known[b])).tasks
+    }
+    p_values = [scores.matched(known[a], known[b]).p_value() for a, b in pairs]
     # A lead must not rest on which episodes happened to be lost.
-    cautious = [
-        scores.against(*((a, b) if pairing.difference > 0 else (b, a))).p_values()[1] * 2
-        for (a, b), pairing in pairs.items()
-    ]
-    adjusted = zip(holm(p_values), holm(cautious), strict=True)
+    leads = [(a, b) if pairing.difference > 0 else (b, a) for (a, b), pairing in pairs.items()]
+    cautious = holm([2 * scores.matched(worst[a], best[b]).p_values()[1] for a, b in leads])
     alpha = ALPHA / 2 / max(1, len(pairs))
-    return [
-        _comparison(scores, a, b, pairing, p_value, p_adjusted, alpha)
-        for ((a, b), pairing), p_value, p_adjusted in zip(
-            pairs.items(), p_values, adjusted, strict=True
+    found = []
+    for ((a, b), pairing), p_value, p_adjusted, p_cautious in zip(
+        pairs.items(), p_values, holm(p_values), cautious, strict=True
+    ):
+        alone = np.isnan(scores.by_task(known[a])) != np.isnan(scores.by_task(known[b]))
+        found.append(
+            Comparison(
+                a=a,
+                b=b,
+                tasks=pairing.tasks,
+                groups=pairing.groups,
+                left_out=int(alone.sum()),
+                wins=int((pairing.differences > 0).sum()),
+                losses=int((pairing.differences < 0).sum()),
+                difference=pairing.difference,
+                ci_low=min(pairing.difference, scores.pair(worst[a], best[b]).interval()[0]),
+                ci_high=max(pairing.difference, scores.pair(best[a], worst[b]).interval()[1]),
+                p_value=p_value,
+                p_adjusted=p_adjusted,
+                resolved=max(p_adjusted, p_cautious) <= ALPHA,
+                detectable_gap=detectable_gap(pairing, alpha),
+                more_tasks=tasks_to_resolve(pairing, alpha) if p_adjusted > ALPHA else None,
+            )
         )
-    ]
-
-
-def _comparison(
-    scores: Scores,
-    a: str,
-    b: str,
-    pairing: Pairing,
-    p_value: float,
-    adjusted: tuple[float, float],
-    alpha: float,
-) -> Comparison:
-    resolved = max(adjusted) <= ALPHA
-    return Comparison(
-        a=a,
-        b=b,
-        tasks=pairing.tasks,
-        groups=pairing.groups,
-        left_out=int((scores.known[a].isna() != scores.known[b].isna()).sum()),
-        wins=int((pairing.differences > 0).sum()),
-        losses=int((pairing.differences < 0).sum()),
-        difference=pairing.difference,
-        ci_low=min(pairing.difference, scores.against(a, b).interval()[0]),
-        ci_high=max(pairing.difference, -scores.against(b, a).interval()[0]),
-        p_value=p_value,
-        p_adjusted=adjusted[0],
-        resolved=resolved,
-        detectable_gap=detectable_gap(pairing, alpha),
-        more_tasks=None if resolved else tasks_to_resolve(pairing, alpha),
-    )
+    return found

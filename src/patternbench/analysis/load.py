@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from patternbench.analysis.arms import describe, pin
+from patternbench.analysis.arms import describe, pin, reworked_suites
 from patternbench.analysis.intervals import TASK
 from patternbench.analysis.scan import scan_episodes, scan_steps
 from patternbench.errors import InputError
@@ -32,6 +32,8 @@ class Runs:
     # `missing`, and whether it was `dropped` from a race.
     arms: pd.DataFrame
     episodes: pd.DataFrame
+    # How many episodes were set aside because another run has the same ones.
+    superseded: int = 0
 
     @property
     def missing(self) -> int:
@@ -83,8 +85,9 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     manifests = [read_manifest(path) for path in paths]
     _refuse_regraded(paths, manifests)
     frames = [scan_episodes(path) for path in paths]
+    reworked = reworked_suites(manifests)
     pinned = [
-        {arm: pin(arm, manifest) for arm in _arms(manifest, frame)}
+        {arm: pin(arm, manifest, reworked) for arm in _arms(manifest, frame)}
         for manifest, frame in zip(manifests, frames, strict=True)
     ]
     described = describe(arm for run in pinned for arm in run.values())
@@ -112,7 +115,7 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     missing = Counter(label for label, *_ in planned)
     arms = pd.DataFrame(described.values(), columns=["arm", *Arm._fields, "variant"], dtype="str")
     arms = arms.assign(missing=[missing[a] for a in arms["arm"]], dropped=arms["arm"].isin(dropped))
-    return Runs(paths, manifests, arms, episodes)
+    return Runs(paths, manifests, arms, episodes, sum(map(len, frames)) - len(episodes))
 
 
 def _refuse_regraded(paths: list[Path], manifests: list[Manifest]) -> None:

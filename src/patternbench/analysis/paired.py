@@ -1,10 +1,11 @@
 """Two sets of scores on the same tasks: is the difference real, and how large could it be?"""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import signal, stats
+from scipy import stats
 
 ALPHA = 0.05
 # Scores are fractions, and this is a whole multiple of every count of repeats up to 16.
@@ -43,8 +44,8 @@ class Pairing:
         chances = np.ones(1)
         for size, count in zip(*np.unique(np.abs(steps), return_counts=True), strict=True):
             part = np.zeros(size * count + 1)
-            part[::size] = stats.binom.pmf(np.arange(count + 1), count, 0.5)
-            chances = signal.convolve(chances, part)
+            part[::size] = _tosses(int(count))
+            chances = np.convolve(chances, part)
         seen = int(steps[steps > 0].sum())
         tails = chances[: seen + 1].sum(), chances[seen:].sum()
         below, above = np.clip(tails, 0.5 ** len(steps), 1)
@@ -68,12 +69,17 @@ class Pairing:
         return min(float(low), self.difference), max(float(high), self.difference)
 
 
+@lru_cache(maxsize=1024)
+def _tosses(count: int) -> NDArray[np.float64]:
+    return stats.binom.pmf(np.arange(count + 1), count, 0.5)
+
+
 def _whole_numbers(sums: ArrayLike) -> NDArray[np.int64]:
     """The sums that are not zero, in their largest common unit."""
     steps = np.rint(np.multiply(sums, DENOMINATOR)).astype(np.int64)
     steps //= max(1, int(np.gcd.reduce(steps, initial=0)))
     # Rounding treats both signs alike, so a coarser unit leaves the test valid.
-    span, most = int(np.abs(steps).sum()), 20_000 + 20 * len(steps)
+    span, most = int(np.abs(steps).sum()), 4000 + 4 * len(steps)
     if span > most:
         steps = np.rint(steps * (most / span)).astype(np.int64)
     return np.asarray(steps[steps != 0], dtype=np.int64)

@@ -69,24 +69,29 @@ def recommend(
     for label in runs.arms["arm"][runs.arms["dropped"]]:
         left_out[label] = RACED
     shared = on_shared_tasks(runs, [label for label in runs.arms["arm"] if label not in left_out])
-    for label in runs.arms["arm"][~runs.arms["arm"].isin(shared.arms["arm"])]:
-        left_out.setdefault(label, "it ran too few of the same tasks")
+    apart = [a for a in runs.arms["arm"] if a not in {*left_out, *shared.arms["arm"]}]
+    left_out |= dict.fromkeys(apart, "it ran too few of the same tasks")
     arms, evidence = summarise(with_losses_at_worst(shared), prices), Evidence(comparisons)
     outside = {arm.label: reason for arm in arms if (reason := _breach(arm, limits))}
     found = Recommendation(
         "no_arm_meets_limits" if arms else "no_data",
         limits,
-        direct=_direct(arms, evidence),
+        direct=_direct(arms, evidence, whole=not runs.missing),
         outside_limits=outside,
         left_out=left_out,
         tasks_left_out=runs.tasks - shared.tasks,
         episodes_without_verdict=runs.missing,
     )
     within = [arm for arm in arms if arm.label not in outside]
-    return _choose(found, within, evidence) if within else found
+    # An arm that cannot be ranked may still be the better one.
+    others = summarise(with_losses_at_worst(runs), prices) if apart else []
+    unranked = [arm for arm in others if arm.label in apart and not _breach(arm, limits)]
+    return _choose(found, within, unranked, evidence) if within else found
 
 
-def _choose(found: Recommendation, arms: list[ArmSummary], evidence: Evidence) -> Recommendation:
+def _choose(
+    found: Recommendation, arms: list[ArmSummary], unranked: list[ArmSummary], evidence: Evidence
+) -> Recommendation:
     priced = all(arm.money_mean is not None for arm in arms)
 
     def cost(arm: ArmSummary) -> tuple[bool, float]:
@@ -99,14 +104,14 @@ def _choose(found: Recommendation, arms: list[ArmSummary], evidence: Evidence) -
 
     def rival(arm: ArmSummary) -> Rival:
         (unknown, own), (_, its) = cost(arm), cost(best)
-        ratio = own / its if its and not unknown else None
+        ratio = own / its if its and not unknown and arm in arms else None
         if not evidence.compared(best, arm):
             return Rival(arm, 1, ratio, None)
         pair = evidence.between(best, arm)
         return Rival(arm, max(0, pair.lead(best.label)[1]), ratio, pair.more_tasks)
 
     best, *others = sorted(arms, key=rank)
-    unresolved = [rival(arm) for arm in others if not evidence.beats(best, arm)]
+    unresolved = [rival(arm) for arm in others + unranked if not evidence.beats(best, arm)]
     cheaper = [r for r in unresolved if r.cost_ratio is not None and r.cost_ratio < 1]
     gaps = [evidence.between(best, a).detectable_gap for a in others if evidence.compared(best, a)]
     return replace(
@@ -120,14 +125,15 @@ def _choose(found: Recommendation, arms: list[ArmSummary], evidence: Evidence) -
     )
 
 
-def _direct(arms: list[ArmSummary], evidence: Evidence) -> Standing | None:
+def _direct(arms: list[ArmSummary], evidence: Evidence, whole: bool) -> Standing | None:
     agents = [arm for arm in arms if arm.pattern != CONTROL]
     control = max((arm for arm in arms if arm.pattern == CONTROL), key=_accuracy, default=None)
     if not agents or control is None:
         return None
     if any(evidence.beats(agent, control) for agent in agents):
         return "beaten"
-    return "as_good" if _accuracy(control) >= max(map(_accuracy, agents)) else "unresolved"
+    level = 0 < _accuracy(control) >= max(map(_accuracy, agents))
+    return "as_good" if level and whole else "unresolved"
 
 
 def _accuracy(arm: ArmSummary) -> float:

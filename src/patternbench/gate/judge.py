@@ -33,6 +33,8 @@ class Match:
     whole: ArmResults
     # A row for each task compared, with the baseline's score as `before`.
     tasks: pd.DataFrame
+    # The error, if the pattern once worked and now crashes on every task.
+    crash: str | None
 
     @property
     def pairing(self) -> Pairing:
@@ -50,6 +52,8 @@ def judge(runs: Runs, baseline: Baseline, rules: Rules) -> Verdict:
     arms = []
     for match, p_adjusted in zip(matches, p_values, strict=True):
         arms.append(arm := _change(match, p_adjusted, len(matches)))
+        if match.crash:
+            checks.append(Check(arm.label, "runs", "failed", f"it always crashes: {match.crash}"))
         if replayed:
             checks += drops.check_replay(arm)
         else:
@@ -65,25 +69,32 @@ def _match(runs: Runs, old: ArmResults, edited: set[TaskName]) -> Match | None:
     episodes = runs.episodes[runs.episodes["correct"].notna()]
     episodes = episodes[(episodes[list(Arm._fields)] == list(old.arm)).all(axis="columns")]
     before = {t: right / tries for t, (right, tries) in old.tasks().items() if t not in edited}
-    shared = episodes.loc[[name in before for name in _names(episodes)]]
+    # Further repeats are new. Beside fewer in the baseline, they would skew the test.
+    episodes = episodes.sort_values(["seed", "repeat"], kind="stable")
+    tries = {name: count for name, (_, count) in old.tasks().items() if name in before}
+    allowed = [tries.get(name, 0) for name in _names(episodes)]
+    shared = episodes[episodes.groupby(["suite", "task"]).cumcount() < allowed]
     if shared.empty:
         return None
     tasks = task_scores(shared)
     tasks["before"] = [before[name] for name in _names(tasks)]
     label = str(shared["arm"].iloc[0])
-    return Match(label, old, measure(runs, shared), measure(runs, episodes), tasks)
+    crashed = (shared["outcome"] == "pattern_error").all() and tasks["before"].any()
+    crash = str(shared["error"].iloc[0]) if crashed else None
+    return Match(label, old, measure(runs, shared), measure(runs, episodes), tasks, crash)
 
 
 def _change(match: Match, p_adjusted: float, arms: int) -> ArmChange:
-    tasks = match.tasks
+    tasks, detectable = match.tasks, drops.detectable_drop(match.pairing, arms)
+    before = fmean(tasks["before"])
     return ArmChange(
         label=match.label,
-        before=fmean(tasks["before"]),
+        before=before,
         after=fmean(tasks["score"]),
         broke=list(map("/".join, _names(tasks[tasks["score"] < tasks["before"]]))),
         mended=list(map("/".join, _names(tasks[tasks["score"] > tasks["before"]]))),
         p_adjusted=p_adjusted,
-        detectable_drop=drops.detectable_drop(match.pairing, arms),
+        detectable_drop=detectable if detectable and detectable <= before else None,
     )
 
 

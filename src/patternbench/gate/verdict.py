@@ -28,7 +28,7 @@ class ArmChange:
     broke: list[str]
     mended: list[str]
     p_adjusted: float
-    # None when the tasks are too few for any drop to be significant.
+    # None when even a drop to nothing would seldom be significant.
     detectable_drop: float | None
 
 
@@ -53,6 +53,8 @@ class Verdict:
 
     @property
     def headline(self) -> str:
+        if self.passed and not self.replayed and not any(a.detectable_drop for a in self.arms):
+            return "Passed, but on these tasks no drop in accuracy could be caught"
         return {0: "Passed", 1: "Failed: a regression", 3: "No verdict"}[self.exit_code]
 
     def sections(self) -> dict[str, list[str]]:
@@ -78,7 +80,7 @@ class Verdict:
         if self.replayed:
             reach = "any one task that broke would be caught"
         elif arm.detectable_drop is None:
-            reach = "too few independent tasks to catch any drop"
+            reach = "too few independent tasks were right to catch any drop"
         else:
             reach = f"could have caught a drop of about {text.points(arm.detectable_drop)}"
         return f"{arm.label}: {arm.before:.1%} to {arm.after:.1%}; {reach}"

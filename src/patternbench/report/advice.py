@@ -25,6 +25,9 @@ def _choice(found: Recommendation, currency: str) -> Iterator[str]:
         yield f"No arm meets your limits: {limits}."
     else:
         within = " within your limits" * bool(limits)
+        if not best.accuracy:
+            yield f"Not enough evidence: no arm{within} got a task right. Read the traces."
+            return
         if found.verdict == "clear":
             yield f"Choose {best.label}: it is more accurate than every other arm{within}."
         elif found.verdict == "only_choice" and RACED in found.left_out.values():
@@ -34,7 +37,7 @@ def _choice(found: Recommendation, currency: str) -> Iterator[str]:
         else:
             rivals = text.listed([rival.arm.label for rival in found.unresolved])
             yield (
-                f"Not enough evidence to name a winner: {best.label} has the top score{within}, "
+                f"Not enough evidence to name a winner: {best.label} ranks first{within}, "
                 f"but is not shown to be more accurate than {rivals}."
             )
         yield f"{best.label} {_record(best, currency)}."

@@ -51,6 +51,11 @@ def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         )
     if any(arm.tokens_lower_bound for arm in arms):
         yield "≥ Some calls have no full token count, so the true mean may be higher."
+    if runs.superseded:
+        yield (
+            f"Left out: {text.counted(runs.superseded, 'episode')} that another of the runs also "
+            "has. For more repeats, give each run its own seed."
+        )
     if runs.absent_shards:
         yield f"This is part of a run: {runs.absent_shards}."
     if any(arm.dropped for arm in arms):

@@ -34,6 +34,7 @@ def _tables(findings: Findings) -> Iterator[tuple[str, Table]]:
     yield "failures", _failures(findings)
     yield "judge", _judge(findings)
     yield "conditions", _conditions(findings)
+    yield "credits", _credits(findings)
 
 
 def episodes(arm: ArmSummary) -> str:
@@ -149,3 +150,11 @@ def _conditions(findings: Findings) -> Table:
         ]
         rows.append(list(map(text.plain, cells)))
     return Table(["run", "models", "harness's machine", "settings"], rows, words=4)
+
+
+def _credits(findings: Findings) -> Table:
+    suites = (entry for manifest in findings.runs.manifests for entry in manifest.suites.items())
+    rows = {(name, s.credit, s.licence) for name, s in suites if s.credit or s.licence}
+    return Table(
+        ["suite", "credit", "licence"], [[*map(text.plain, r)] for r in sorted(rows)], "", 3
+    )

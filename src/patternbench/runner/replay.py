@@ -31,17 +31,17 @@ def replay(source: Path, given: Settings, console: Console) -> Result:
     folder = given.out or Path("runs", f"{source.resolve().name}-replay")
     if folder.resolve() == source.resolve():
         raise InputError(f"{folder}: a replay needs a folder of its own. Give another --out.")
-    with open_job(_settings(given, recording, source)) as job:
-        plans = _plans(job, given, recording, source)
-        manifest = make_manifest(job, recording.server, recording.models, plans, [])
-        # The model's time was spent on that machine, not on this one.
-        manifest.hardware, manifest.replay_of = recording.hardware, source.resolve().name
-        manifest.remote_hosts = recording.remote_hosts
-        with open_run(folder) as writer:
-            if (folder / MANIFEST).exists() and not read_manifest(folder).replay_of:
-                raise InputError(f"{folder}: holds a live run. Give the replay another --out.")
-            # Any code may have changed since the last replay, so none of that one stands.
-            writer.clear()
+    with open_run(folder) as writer:
+        if (folder / MANIFEST).exists() and not read_manifest(folder).replay_of:
+            raise InputError(f"{folder}: holds a live run. Give the replay another --out.")
+        # First of all, so that a replay which cannot start leaves no older one for a gate to pass.
+        writer.clear()
+        with open_job(_settings(given, recording, source)) as job:
+            plans = _plans(job, given, recording, source)
+            manifest = make_manifest(job, recording.server, recording.models, plans, [])
+            manifest.replay_of = source.resolve().name
+            # The model's time was spent on those machines, not on this one.
+            manifest.hardware, manifest.remote_hosts = recording.hardware, recording.remote_hosts
             writer.write_manifest(manifest)
             console.print(
                 f"Replaying {source} into {folder}, with no model. This checks code; "
@@ -73,9 +73,10 @@ async def _play(
 
 def _settings(given: Settings, recording: Manifest, source: Path) -> Settings:
     """What the user leaves unsaid is as it was recorded."""
-    for name in given.options.model_fields_set:
-        was, now = getattr(recording.options, name), getattr(given.options, name)
-        if was != now:
+    then = dict(recording.options) | {"seed": recording.seed}
+    stated = given.options.model_dump(exclude_unset=True) | {"seed": given.seed or recording.seed}
+    for name, now in stated.items():
+        if (was := then[name]) != now:
             raise IncompleteError(
                 f"{source} was recorded with {name} {was}, and it is now {now}. "
                 "Other options need a live run."

@@ -30,6 +30,7 @@ class Tape(Meter):
         timed_out = {"timeout", "stalled", "stood_at_timeout"}.intersection(ends)
         # The deadline falls after the same step as it did, however quick this machine is.
         self._last_step = len(steps) if timed_out else None
+        self._ended_in_tool = bool(steps) and steps[-1].kind == "tool" and bool(steps[-1].error)
 
     async def __call__(self, request: Request, seed: int) -> Reply:
         asked = request.hash()
@@ -45,6 +46,9 @@ class Tape(Meter):
             self.stop(ServerError(step.content, step.error))
         if step.error == "abandoned":
             if self._last_step is not None and not self._unused:
+                if self._has_longer():
+                    self._played.pop()
+                    self.stop(ServerError("the recording timed out sooner", UNRECORDED))
                 self._time_out()
             await asyncio.Event().wait()  # The pattern gave up on this call, and will again.
         if now > self.budget.timeout:
@@ -66,9 +70,14 @@ class Tape(Meter):
         return record
 
     def _admit(self, step: Step) -> None:
-        if len(self.steps) == self._last_step:
+        # A tool that now returns well in time has changed, and what follows was never recorded.
+        mended = self._ended_in_tool and self.elapsed() < 0.9 * self.budget.timeout
+        if len(self.steps) == self._last_step and not (mended or self._has_longer()):
             self._time_out()
         super()._admit(step)
+
+    def _has_longer(self) -> bool:
+        return self._recorded is not None and self.budget.timeout > self._recorded.latency_s
 
     def _time_out(self) -> None:
         self.stop(Timeout(f"no answer within {self.budget.timeout:g} s"))
