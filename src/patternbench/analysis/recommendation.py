@@ -37,7 +37,7 @@ class Recommendation:
     cost: Literal["tokens", "money"] = "tokens"
     # How the no-tools control stands against the agents.
     direct: Standing | None = None
-    # The largest, among the best arm's comparisons with arms within the limits.
+    # The largest, among the best arm's unresolved comparisons, or else among all of them.
     detectable_gap: float | None = None
     # Labels, each with its reason.
     outside_limits: dict[str, str] = field(default_factory=dict)
@@ -113,7 +113,8 @@ def _choose(
     best, *others = sorted(arms, key=rank)
     unresolved = [rival(arm) for arm in others + unranked if not evidence.beats(best, arm)]
     cheaper = [r for r in unresolved if r.cost_ratio is not None and r.cost_ratio < 1]
-    gaps = [evidence.between(best, a).detectable_gap for a in others if evidence.compared(best, a)]
+    close = [other.arm for other in unresolved] or others
+    gaps = [evidence.between(best, a).detectable_gap for a in close if evidence.compared(best, a)]
     return replace(
         found,
         verdict="not_enough_evidence" if unresolved else "clear" if others else "only_choice",

@@ -11,7 +11,7 @@ from patternbench.analysis.comparisons import Comparison
 from patternbench.analysis.slices import Slices
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
-from patternbench.report.charts.style import INK, rows, wrap
+from patternbench.report.charts.style import BASE_FONT, INK, rows, wrap
 
 INCHES_PER_CELL = 0.095
 
@@ -101,6 +101,7 @@ def grid(
             ha="center",
             va="center",
             size=11,
+            family=BASE_FONT,
             color="white" if 0.3 * red + 0.6 * green + 0.1 * blue < 0.5 else INK,
             weight="bold" if bold is not None and bold.iat[row, column] else "normal",
             in_layout=False,

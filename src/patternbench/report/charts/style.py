@@ -105,7 +105,8 @@ def save(axes: Axes, path: Path) -> None:
 
 def wrap(label: str, width: int = 64) -> str:
     """Break a long label into lines. A Chinese character takes two cells."""
-    return label if cell_len(label) <= width else "\n".join(chop_cells(label, width))
+    parts = [label] if cell_len(label) <= width else label.replace(" · ", " ·\n", 1).split("\n")
+    return "\n".join(line for part in parts for line in chop_cells(part, width))
 
 
 def rows(
