@@ -3,7 +3,7 @@ UV ?= $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
 REGRESS := tests/regress
 
-.PHONY: bench test test-live regress regress-record lint perf setup setup-dev
+.PHONY: bench test test-live regress regress-record lint perf perf-whole setup setup-dev
 
 bench: setup  ## Compare the patterns and write a report. Takes MODELS="a b" and ARGS="...".
 	$(BIN)/patternbench run --report $(addprefix -m ,$(MODELS)) $(ARGS)
@@ -31,8 +31,16 @@ lint: setup-dev
 	$(BIN)/lint-imports
 	$(BIN)/python tests/actionlint.py examples/*.yml
 
-perf: setup-dev
+perf: setup-dev perf-whole  ## All the benchmarks. They need no model.
 	$(BIN)/pytest -q benchmarks --benchmark-columns=median,iqr,rounds $(ARGS)
+
+perf-whole: setup-dev .peers/installed  ## Whole processes, beside the peers. Takes PARTS="help memory".
+	$(BIN)/python benchmarks/whole_process.py $(PARTS)
+
+.peers/installed: benchmarks/peers/requirements.txt | setup-dev
+	$(UV) venv --quiet --clear --python $(BIN)/python .peers
+	$(UV) pip install --quiet --compile-bytecode --python .peers -r $<
+	touch $@
 
 setup: $(UV)
 	$(UV) sync --quiet --frozen --inexact --no-dev

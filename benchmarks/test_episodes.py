@@ -1,13 +1,18 @@
-"""The harness's own time for one episode of each pattern, against an instant fake server."""
+"""The hot paths. An episode's time includes that of an instant fake server in this process."""
 
 import asyncio
 
+import numpy as np
 import pytest
 from bench import Bench, competent
 from fake_ollama import FakeOllama
+from made_runs import made_episodes, make_run
 
+from patternbench import grade, load_runs
+from patternbench.analysis.paired import Pairing
 from patternbench.ollama.chat import OllamaChat
 from patternbench.records.episode import EpisodeKey
+from patternbench.records.store import open_run, read_episodes
 from patternbench.runner.job import open_job
 from patternbench.runner.player import Player
 from patternbench.settings import Settings
@@ -25,3 +30,35 @@ def test_one_episode(benchmark, tmp_path, pattern):
             loop.run(chat.close())
             player.close()
     assert record.correct
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("The 3 orders come to **$1,200.00** in all.", "1200"),
+        ("Of all her subjects, the lowest is biology.", "Biology"),
+        ("It was delivered on 4 March 2026.", "2026-03-04"),
+        ("平均是８０.５分。", "80.5"),
+    ],
+    ids=["number", "name", "date", "chinese"],
+)
+def test_grading(benchmark, answer, expected):
+    assert benchmark(grade, answer, expected)
+
+
+def test_appending_a_record(benchmark, tmp_path):
+    record = next(made_episodes(patterns=["react"]))
+    with open_run(tmp_path) as writer:
+        benchmark(writer.append, record)
+    assert next(read_episodes(tmp_path)) == record
+
+
+def test_loading_2000_episodes(benchmark, tmp_path):
+    runs = benchmark(load_runs, make_run(tmp_path, tasks=400))
+    assert len(runs.episodes) == 2000
+
+
+def test_a_paired_test_on_1000_tasks(benchmark):
+    rng = np.random.default_rng(0)
+    differences = (rng.binomial(5, 0.6, 1000) - rng.binomial(5, 0.5, 1000)) / 5
+    assert benchmark(lambda: Pairing(differences, np.arange(1000) // 4).p_value()) < 0.05
