@@ -51,6 +51,12 @@ STEP_FIELDS = {
 STEP_DEFAULTS = {"turn": 1, "attempt": 1, "start_s": 0.0, "duration_s": 0.0}
 TOKENS = ("input_tokens", "output_tokens")
 MAX_LINE_BYTES = 32 * 2**20
+CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    # One thread keeps lines in order, and memory the same on any machine.
+    "threads": 1,
+    # Give freed buffers back at once, so that pandas does not build its frame on top of them.
+    "allocator_bulk_deallocation_flush_threshold": "1MB",
+}
 
 
 def scan_episodes(run: Path) -> pd.DataFrame:
@@ -116,8 +122,7 @@ def _query(run: Path, select: str) -> pd.DataFrame:
         source = f"""read_ndjson_objects(?, ignore_errors = true, hive_partitioning = false,
                                          maximum_object_size = {MAX_LINE_BYTES})"""
         parameters = [glob.escape(str(path.absolute()))]
-    # One thread keeps lines in order, and memory the same on any machine.
-    with duckdb.connect(config={"threads": 1}) as database:
+    with duckdb.connect(config=CONFIG) as database:
         database.execute("SET enable_progress_bar = false")
         lines = f"WITH lines AS (SELECT row_number() OVER () AS entry, json FROM {source})"
         try:

@@ -1,5 +1,6 @@
 """`patternbench run`"""
 
+import gc
 import sys
 from contextlib import redirect_stdout
 from typing import Any
@@ -36,6 +37,8 @@ def run(with_report: bool, **flags: Any) -> None:
 
     from patternbench.runner.execute import execute
 
+    # Or the collector would walk all that was imported, on some episode's clock.
+    gc.freeze()
     try:
         with redirect_stdout(sys.stderr):  # What a user's tool prints is no result.
             result = execute(settings, Console(stderr=True, highlight=False, soft_wrap=True))
