@@ -50,6 +50,10 @@ def rows(database, query="FROM t"):
         (["1.234.567", "1.234"], [1234567, 1234]),
         (["31/01/2024", "1/2/2024"], [date(2024, 1, 31), date(2024, 2, 1)]),
         (["1/31/2024 2:05 PM", "1/2/2024"], [datetime(2024, 1, 31, 14, 5), datetime(2024, 1, 2)]),
+        (
+            ["2024/3/5 下午 03:20:00", "2024/3/5 上午12:05"],
+            [datetime(2024, 3, 5, 15, 20), datetime(2024, 3, 5, 0, 5)],
+        ),
         (["01.02.2024"], [date(2024, 2, 1)]),
         (["2024年2月1日", "2024/2/3"], [date(2024, 2, 1), date(2024, 2, 3)]),
         (["2024-02-01T03:04:05.5"], [datetime(2024, 2, 1, 3, 4, 5, 500000)]),
@@ -85,6 +89,12 @@ def test_one_column_settles_another(load, database):
 def test_commas_between_columns_mean_a_decimal_point(load, database):
     load('a,b\n1.234,"1,234"\n')
     assert rows(database) == [(1.234, 1234)]
+
+
+def test_what_keeps_dates_as_text_is_named(load, caplog):
+    description = load("day,n\n2024/3/5,1\n2024/3/15,2\n待定,3\n")
+    assert "dates, and others such as '待定'" in description
+    assert "dates, and others such as '待定'" in caplog.text
 
 
 def test_the_model_and_the_user_are_told_of_doubts(load, caplog):

@@ -8,7 +8,7 @@ from patternbench.sheets.notation import COMMA, POINT, Notation
 from patternbench.tools.sql.quoting import literal
 from patternbench.tools.sql.staging import STAGED
 
-CLOCK = r"(?:[ T]\d{1,2}:\d\d(?::\d\d(?:\.\d{1,6})?)?(?: [AaPp][Mm])?)?"
+CLOCK = r"(?:[ T](?:[上下]午 ?)?\d{1,2}:\d\d(?::\d\d(?:\.\d{1,6})?)?(?: [AaPp][Mm])?)?"
 CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
 # The shape of a date, and its formats once each separator is a space.
 DATES = {
@@ -73,6 +73,8 @@ class Column:
             formats = ", ".join(literal(day + clock) for day in days for clock in clocks)
             text = f"regexp_replace(translate({self.name}, '-/年月,日', '     '), 'T(\\d)', ' \\1')"
             text = f"regexp_replace({text}, '^(\\d+)[. ](\\d+)[. ]', '\\1 \\2 ')"
+            for chinese, half in (("上午", "AM"), ("下午", "PM")) if timed else ():
+                text = f"regexp_replace({text}, '{chinese} ?(.*)', '\\1 {half}')"
             moment = f"try_strptime({text}, [{formats}])"
             if self.first(f"{moment} ISNULL") is None:
                 readings[order] = f"{moment}::{'TIMESTAMP' if timed else 'DATE'}"

@@ -54,7 +54,7 @@ def load_sheet(database: duckdb.DuckDBPyConnection, sheet: Sheet, table: str) ->
     filled = [cell for cell in last.cells if cell]
     if last is not header and TOTAL.fullmatch(filled[0]):
         remarks[""] = f"the last row, {literal(filled[0])}, is a total"
-        log.warning(f"{sheet.place}, row {last.number}: this total is kept as a row of the table.")
+        log.warning(f"{sheet.place}, row {last.number}: delete this total, or sums will count it.")
     elif last is not header and len(filled) == 1 and last.cells[0] and len(names) > 2:
         log.warning(f"{sheet.place}, row {last.number}: if this is a note, delete it.")
     return remarks

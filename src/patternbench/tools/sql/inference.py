@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from patternbench.sheets.notation import COMMA, POINT, Notation, settle
-from patternbench.tools.sql.columns import Column
+from patternbench.tools.sql.columns import CLOCK, DATES, Column
 from patternbench.tools.sql.quoting import literal
 from patternbench.tools.sql.staging import STAGED
 
@@ -47,18 +47,30 @@ def choose(
             remarks[column] = f"{literal(doubt)} may be day first or month first"
         elif not ways and (stray := _stray(column)):
             remarks[column] = f"numbers, and others such as {literal(stray)}"
+        elif not ways and (stray := _stray_among_dates(column)):
+            remarks[column] = f"dates, and others such as {literal(stray)}"
     return expressions, remarks
 
 
 def _stray(column: Column) -> str | None:
     """A value that keeps a column of mostly numbers from being one."""
     number = column.matches(f"{POINT.pattern}|{COMMA.pattern}")
-    [(share,)] = column.database.execute(
-        f"SELECT avg({number}::INT) FROM (FROM {STAGED} LIMIT 1000)"
-    ).fetchall()
-    if not share or share < 0.5:
+    if not _mostly(column, number):
         return None
     stray = column.first(f"NOT {number}")
     if stray is None:  # Both notations are in use.
         stray = column.first(f"NOT {column.matches(POINT.pattern)}")
     return " ".join(stray.split())[:20] if stray and not stray.isdigit() else None
+
+
+def _stray_among_dates(column: Column) -> str | None:
+    date = column.matches("|".join(shape + CLOCK for shape, _ in DATES.values()))
+    stray = column.first(f"NOT {date}") if _mostly(column, date) else None
+    return stray and " ".join(stray.split())[:20]
+
+
+def _mostly(column: Column, condition: str) -> bool:
+    [(share,)] = column.database.execute(
+        f"SELECT avg({condition}::INT) FROM (FROM {STAGED} LIMIT 1000)"
+    ).fetchall()
+    return bool(share and share >= 0.5)
