@@ -1,4 +1,7 @@
-"""Direct: one call and no tools. The control that shows what an agent adds."""
+"""Direct: one call and no tools. The control that shows what an agent adds.
+
+Model calls: 1.
+"""
 
 from patternbench import Episode
 

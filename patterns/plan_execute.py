@@ -6,16 +6,19 @@ Departures from the tutorial: the planner sees the tools, the executor sees the 
 earlier results, and an empty plan goes straight to the replanner. An executor that strays past a
 few calls reports what it saw, and the replanner carries on from there. As in ReAct, a run ends when
 it goes in circles.
+
+Model calls: about 3 a step + 1.
 """
 
 import json
+import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from langchain_core.messages import HumanMessage
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
-from pydantic import BaseModel, ConfigDict, Field, RootModel
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, RootModel
 
 from patternbench import Episode, InvalidOutput, load_pattern
 
@@ -61,6 +64,7 @@ Decision = RootModel[Answer | Revision]
 @dataclass
 class State:
     goal: str
+    replans_left: float
     steps: list[str] = field(default_factory=list)
     done: list[tuple[str, str]] = field(default_factory=list)
     answer: str | None = None
@@ -92,6 +96,8 @@ async def execute(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def replan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
+    if state.replans_left <= 0 and state.steps:
+        return {}  # The rest of the plan is carried out as it stands.
     prompt = [("system", system(REPLANNER, episode))]
     for question, done, answer in worked_examples(episode):
         if len(done) > 1:
@@ -100,8 +106,10 @@ async def replan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
             prompt += [("user", halfway), ("assistant", as_json(steps=rest))]
         prompt += [("user", progress(question, done, [])), ("assistant", as_json(answer=answer))]
     prompt.append(("user", progress(state.goal, state.done, state.steps)))
+    if state.replans_left <= 0:
+        return dict(await episode.structured(Answer, prompt, role="replanner"))
     decision = await episode.structured(Decision, prompt, role="replanner")
-    return dict(decision.root)
+    return dict(decision.root) | {"replans_left": state.replans_left - 1}
 
 
 builder = StateGraph(State, context_schema=Episode)
@@ -145,6 +153,7 @@ def as_json(**fields: object) -> str:
     return json.dumps(fields, ensure_ascii=False)
 
 
-async def solve(question: str, episode: Episode) -> str:
-    result = await graph.ainvoke(State(episode.in_context(question)), context=episode)
+async def solve(question: str, episode: Episode, *, replans: NonNegativeInt | None = None) -> str:
+    start = State(episode.in_context(question), math.inf if replans is None else replans)
+    result = await graph.ainvoke(start, context=episode)
     return str(result["answer"])

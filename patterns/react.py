@@ -4,6 +4,8 @@ Yao et al., "ReAct: Synergizing Reasoning and Acting in Language Models", ICLR 2
 
 Departures: in place of the paper's seven steps, a run ends when the budget is spent or when it goes
 in circles. Tools take typed arguments, and under the native protocol a thought is optional.
+
+Model calls: tool steps + 1.
 """
 
 import json
@@ -84,15 +86,20 @@ def trace_line(tool: str, arguments: dict[str, Any], observation: str) -> str:
     return f"{tool}({json.dumps(arguments, ensure_ascii=False)}) -> {observation}"
 
 
+def shown(thought: str, tool: str, arguments: dict[str, Any], result: str) -> list[BaseMessage]:
+    """One step of a worked example."""
+    call = {"name": tool, "args": arguments, "id": "example"}
+    asked = AIMessage(thought, tool_calls=[call], name="example")
+    return [asked, ToolMessage(result, tool_call_id="example")]
+
+
 def opening(episode: Episode) -> list[BaseMessage]:
     """The fixed start of every prompt: the rules, then each example as a conversation."""
     messages: list[BaseMessage] = [SystemMessage(PROMPT.format(instructions=episode.instructions))]
     for example in episode.examples:
         messages.append(HumanMessage(example.question))
         for step in example.calls:
-            call = {"name": step.tool, "args": step.arguments, "id": "example"}
-            messages.append(AIMessage(step.thought, tool_calls=[call], name="example"))
-            messages.append(ToolMessage(step.result, tool_call_id="example"))
+            messages += shown(step.thought, step.tool, step.arguments, step.result)
         messages.append(AIMessage(example.answer))
     return messages
 

@@ -5,6 +5,8 @@ Shinn et al., "Reflexion: Language Agents with Verbal Reinforcement Learning", N
 Departures: the paper's evaluator for questions is the gold answer, which no deployed agent has, so
 here the model judges itself. Later attempts sample, or they would repeat the first. An attempt that
 goes in circles fails unjudged, like the paper's heuristic for ALFWorld.
+
+Model calls: ReAct's + 1 for each attempt, and 1 more before each retry.
 """
 
 from dataclasses import dataclass, field
@@ -13,7 +15,7 @@ from typing import Any
 from langchain_core.messages import HumanMessage
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PositiveInt
 
 from patternbench import Episode, InvalidOutput, load_pattern
 
@@ -75,15 +77,11 @@ async def act(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 
 async def judge(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
-    episode = runtime.context
     if not state.finished or state.answer is None:
         return {}
-    prompt = [("system", JUDGE.format(instructions=episode.instructions)), ("user", state.work)]
-    try:
-        verdict = await episode.structured(Verdict, prompt, role="judge")
-    except InvalidOutput:
+    verdict = await review(state.work, state.answer, runtime.context, role="judge")
+    if verdict is None:
         return {"accepted": True}
-    episode.propose(state.answer, accepted=verdict.correct)
     return {"accepted": verdict.correct, "work": f"{state.work}\nCritic: {verdict.reason}"}
 
 
@@ -110,14 +108,30 @@ builder.add_edge("reflect", "act")
 graph = builder.compile()
 
 
+async def review(work: str, answer: str, episode: Episode, role: str) -> Verdict | None:
+    """None if the verdict cannot be read."""
+    prompt = [("system", JUDGE.format(instructions=episode.instructions)), ("user", work)]
+    try:
+        verdict = await episode.structured(Verdict, prompt, role=role)
+    except InvalidOutput:
+        return None
+    episode.propose(answer, accepted=verdict.correct)
+    return verdict
+
+
 def write_up(question: str, trace: list[str], answer: str | None) -> str:
     calls = "\n".join(trace) or "none"
     ending = "It went in circles and gave no answer." if answer is None else f"Answer: {answer}"
     return f"{question}\nTool calls:\n{calls}\n{ending}"
 
 
-async def solve(question: str, episode: Episode, *, attempts: int = 3) -> str:
-    result = State(**await graph.ainvoke(State(question, attempts), context=episode))
+async def run(flow: Any, question: str, episode: Episode, attempts: int) -> str:
+    """`flow` is this file's graph, or another made of its nodes."""
+    result = State(**await flow.ainvoke(State(question, attempts), context=episode))
     if result.answer is None:
         raise InvalidOutput(f"None of {attempts} attempts reached an answer.", "no_answer")
     return result.answer
+
+
+async def solve(question: str, episode: Episode, *, attempts: PositiveInt = 3) -> str:
+    return await run(graph, question, episode, attempts)

@@ -1,5 +1,6 @@
 """What to run. Flags override `bench.toml`, which overrides the defaults."""
 
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -106,6 +107,16 @@ class Rules(Table):
     max_latency_growth: float | None = Field(None, ge=0)
 
 
+class Variant(Table):
+    """A pattern under another name, with other settings or other models."""
+
+    pattern: str
+    # The keyword arguments of its `solve`.
+    settings: dict[str, Any] = {}
+    # By role. Other roles have the run's model.
+    models: dict[str, str] = {}
+
+
 class Settings(Table):
     schema_: Literal[1] = Field(1, alias="schema")
     # Empty means every built-in suite.
@@ -113,6 +124,7 @@ class Settings(Table):
     patterns: Several[str] = Field(
         ["direct", "react", "plan-execute", "rewoo", "reflexion"], min_length=1
     )
+    variants: dict[str, Variant] = {}
     # Empty means a choice that suits the hardware.
     models: Several[str] = []
     hosts: Several[str] = []
@@ -179,6 +191,8 @@ def _read(path: Path) -> dict[str, Any]:
     # Paths in the file are relative to the file, wherever the command is run from.
     for name in fields.keys() & {"suites", "patterns"}:
         fields[name] = [_beside(path, spec) for spec in getattr(settings, name)]
+    for variant in fields.get("variants", {}).values():
+        variant["pattern"] = _beside(path, variant["pattern"])
     for name in fields.keys() & {"tools", "data"}:
         fields[name] = [path.parent / file.expanduser() for file in getattr(settings, name)]
     for name in fields.keys() & {"out", "replay"}:
@@ -188,7 +202,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _beside(config: Path, spec: str) -> str:
     nearby = config.parent / spec.removesuffix(":dev")
-    return str(config.parent / spec) if nearby.exists() else spec
+    return str(config.parent / spec) if os.path.exists(nearby) else spec  # noqa: PTH110
 
 
 def _validate(fields: dict[str, Any], place: str) -> Settings:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from patternbench.records.episode import Arm
+from patternbench.records.episode import EXTERNAL, Arm
 from patternbench.records.manifest import Manifest
 from patternbench.source import fingerprint
 
@@ -21,6 +21,7 @@ class PinnedArm(NamedTuple):
 
     arm: Arm
     settings: tuple[tuple[str, str], ...]
+    upper_bound: bool
 
 
 def reworked_suites(manifests: Iterable[Manifest]) -> set[str]:
@@ -43,7 +44,10 @@ def pin(arm: Arm, manifest: Manifest, reworked: set[str]) -> PinnedArm:
         # The engine changes how prompts are counted, and some answers.
         new_engine = (manifest.server.tuning or {}).get("OLLAMA_NEW_ENGINE") == "1"
         settings["Ollama"] = manifest.server.version + " new engine" * new_engine
-    return PinnedArm(arm, tuple((name, str(value)) for name, value in settings.items()))
+    for role, name in manifest.roles.get(arm.pattern, {}).items():
+        settings[f"{role}'s digest"] = manifest.models[name].digest.removeprefix("sha256:")[:8]
+    pairs = tuple((name, str(value)) for name, value in settings.items())
+    return PinnedArm(arm, pairs, arm.pattern in [*manifest.upper_bounds, "reflexion-oracle"])
 
 
 def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
@@ -54,8 +58,8 @@ def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
     described = {}
     for pinned in ordered:
         names, variant = pinned.arm._asdict(), variants[pinned]
-        label = " · ".join(names[name] for name in ["pattern", *varied])
-        label += f" ({variant})" if variant else ""
+        label = " · ".join(names[n] for n in ["pattern", *varied * (names["model"] != EXTERNAL)])
+        label += f" ({variant})" * bool(variant) + " (upper bound)" * pinned.upper_bound
         described[pinned] = {"arm": label, **names, "variant": variant}
     # Shortened hashes, or a user's own names, could still collide.
     taken: Counter[str] = Counter()
@@ -68,6 +72,7 @@ def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
 
 def shared_names(arms: pd.DataFrame) -> str:
     """What the labels leave out, because every arm has it."""
+    arms = arms[arms["model"] != EXTERNAL]
     shared = [name for name in ("model", "protocol") if arms[name].nunique() == 1]
     return ", ".join(f"{name} {arms[name].iloc[0]}" for name in shared)
 
@@ -79,17 +84,18 @@ def _place(pinned: PinnedArm) -> tuple[str, int, PinnedArm]:
 
 
 def _varies(arms: list[PinnedArm], name: str) -> bool:
-    return len({getattr(pinned.arm, name) for pinned in arms}) > 1
+    return len({getattr(pinned.arm, name) for pinned in arms if pinned.arm.model != EXTERNAL}) > 1
 
 
 def _variants(arms: list[PinnedArm]) -> dict[PinnedArm, str]:
     """The settings that differ where a fair comparison would hold them equal."""
 
     def scope(arm: Arm, name: str) -> tuple[str, str]:
-        return name, {"digest": arm.model, "code": arm.pattern}.get(name, "")
+        own = name == "code" or name.endswith("'s digest")
+        return name, arm.pattern if own else arm.model if name == "digest" else ""
 
     seen = defaultdict(set)
-    for arm, settings in arms:
+    for arm, settings, _ in arms:
         for name, value in settings:
             seen[scope(arm, name)].add(value)
     return {

@@ -29,7 +29,7 @@ class Runs:
     paths: list[Path]
     manifests: list[Manifest]
     # One row an arm: its label `arm`, pattern, model, protocol, variant, how many episodes are
-    # `missing`, and whether it was `dropped` from a race.
+    # `missing`, whether it was `dropped` from a race or is an `upper_bound`, and `role_models`.
     arms: pd.DataFrame
     episodes: pd.DataFrame
     # How many episodes were set aside because another run has the same ones.
@@ -115,6 +115,9 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     missing = Counter(label for label, *_ in planned)
     arms = pd.DataFrame(described.values(), columns=["arm", *Arm._fields, "variant"], dtype="str")
     arms = arms.assign(missing=[missing[a] for a in arms["arm"]], dropped=arms["arm"].isin(dropped))
+    arms["upper_bound"] = [pinned.upper_bound for pinned in described]
+    roles = {pattern: own for manifest in manifests for pattern, own in manifest.roles.items()}
+    arms["role_models"] = [roles.get(pattern, {}) for pattern in arms["pattern"]]
     return Runs(paths, manifests, arms, episodes, sum(map(len, frames)) - len(episodes))
 
 

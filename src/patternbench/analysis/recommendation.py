@@ -68,6 +68,8 @@ def recommend(
     left_out = {label: "it has no verdicts" for label in runs.arms["arm"] if label not in judged}
     for label in runs.arms["arm"][runs.arms["dropped"]]:
         left_out[label] = RACED
+    for label in runs.arms["arm"][runs.arms["upper_bound"]]:
+        left_out[label] = "no deployed agent has its verdicts"
     shared = on_shared_tasks(runs, [label for label in runs.arms["arm"] if label not in left_out])
     apart = [a for a in runs.arms["arm"] if a not in {*left_out, *shared.arms["arm"]}]
     left_out |= dict.fromkeys(apart, "it ran too few of the same tasks")

@@ -21,6 +21,9 @@ class ArmSummary:
     model: str
     protocol: str
     variant: str
+    role_models: dict[str, str]
+    # Whether it had the grader's verdict, as no deployed agent does.
+    upper_bound: bool
     episodes: int
     # Episodes with a verdict, the tasks that they cover, and planned episodes without one.
     graded: int
@@ -59,8 +62,9 @@ class ArmSummary:
         return not self.missing and self.graded == self.episodes
 
     @property
-    def finished(self) -> bool:
-        return self.complete and not self.dropped
+    def contends(self) -> bool:
+        """Whether it can be on a frontier."""
+        return self.complete and not self.dropped and not self.upper_bound
 
     @property
     def tokens_mean(self) -> float | None:
@@ -76,9 +80,15 @@ class ArmSummary:
 def summarise(runs: Runs, prices: Prices | None = None) -> list[ArmSummary]:
     rows, prices = runs.episodes.groupby("arm").indices, prices or Prices()
     return [
-        _summarise(arm, runs.episodes.iloc[rows.get(arm["arm"], [])], prices.of(arm["model"]))
+        _summarise(arm, runs.episodes.iloc[rows.get(arm["arm"], [])], _price(arm, prices))
         for _, arm in runs.arms.iterrows()
     ]
+
+
+def _price(arm: pd.Series, prices: Prices) -> Price:
+    """An arm whose models are priced differently has no one price."""
+    first, *others = (prices.of(model) for model in [arm["model"], *arm["role_models"].values()])
+    return first if all(other == first for other in others) else Price()
 
 
 def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSummary:
@@ -105,6 +115,8 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         model=arm["model"],
         protocol=arm["protocol"],
         variant=arm["variant"],
+        role_models=arm["role_models"],
+        upper_bound=bool(arm["upper_bound"]),
         episodes=len(episodes),
         graded=len(graded),
         tasks=len(tasks),
@@ -119,8 +131,8 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         pass_hat_k={k: fmean(comb(c, k) / comb(n, k) for c, n in counts) for k in tries},
         latency_p50_s=_quantile(ran["latency_s"], 0.5),
         latency_p95_s=_quantile(ran["latency_s"], 0.95),
-        model_calls_mean=_mean(ran["model_calls"]),
-        tool_calls_mean=_mean(ran["tool_calls"]),
+        model_calls_mean=None if ran["model_calls"].hasnans else _mean(ran["model_calls"]),
+        tool_calls_mean=None if ran["tool_calls"].hasnans else _mean(ran["tool_calls"]),
         reference_calls_mean=_mean(ran["reference_calls"]),
         excess_calls_mean=_mean((ran["tool_calls"] - ran["reference_calls"]).clip(lower=0)),
         input_tokens_mean=inputs,

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,6 +11,9 @@ from typing import Any
 from patternbench.catalog.builtin import builtin
 from patternbench.errors import InputError
 from patternbench.source import Source, load_source
+from patternbench.suite.task import Task
+
+ORACLE = "reflexion-oracle"
 
 # The files loaded so far for the pattern that is being found.
 _loading: ContextVar[list[Source] | None] = ContextVar("loading", default=None)
@@ -23,6 +26,23 @@ class Pattern:
     solve: Callable[..., Coroutine[Any, Any, object]]
     # Name to hash, for its own file and each pattern that it builds on.
     files: dict[str, str]
+    sources: list[Path] = field(default_factory=list)
+    # The roles that have a model of their own.
+    models: dict[str, str] = field(default_factory=dict)
+    # Whether it gets the grader's verdict.
+    upper_bound: bool = False
+    # Whether it makes the same calls over again, which tools that change state cannot bear.
+    repeats_calls: bool = False
+    # Whether it runs elsewhere, with a model and tools of its own.
+    remote: bool = False
+
+    def cannot_run(self, task: Task) -> str | None:
+        """What kind of task this is, if it is not one for this pattern."""
+        if self.repeats_calls and task.state is not None:
+            return "whose tools change state"
+        if self.remote and (task.state is not None or task.setup or task.data or task.forbidden):
+            return "that have their own state, data or forbidden calls"
+        return None
 
 
 def builtin_patterns() -> dict[str, Path]:
@@ -47,15 +67,23 @@ def find_pattern(spec: str) -> Pattern:
     loaded: list[Source] = []
     token = _loading.set(loaded)
     try:
-        solve = getattr(_load(_locate(spec, Path())), "solve", None)
+        module = _load(_locate(spec, Path()))
     finally:
         _loading.reset(token)
-    path = loaded[-1].path
+    path, solve = loaded[-1].path, getattr(module, "solve", None)
     if not inspect.iscoroutinefunction(solve) or not _takes_two_arguments(solve):
         raise InputError(f"{spec}: a pattern must define `async def solve(question, episode)`")
     files = {source.path.name: source.hash for source in loaded[:-1]}
     files[path.name if path.name not in files else f"./{path.name}"] = loaded[-1].hash
-    return Pattern(spec if spec in builtin_patterns() else path.stem, path, solve, files)
+    return Pattern(
+        spec if spec in builtin_patterns() else path.stem,
+        path,
+        solve,
+        files,
+        sources=[source.path for source in loaded],
+        upper_bound=path == builtin_patterns()[ORACLE].resolve(),
+        repeats_calls=bool(getattr(module, "REPEATS_CALLS", False)),
+    )
 
 
 def _takes_two_arguments(solve: Callable[..., object]) -> bool:

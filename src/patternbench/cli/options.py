@@ -31,7 +31,7 @@ supplies = _all_of(
 )
 agent = _all_of(
     _several("-s", "--suite", "suites", help="A built-in name, a folder or a file."),
-    _several("-p", "--pattern", "patterns", help="A built-in name, or a .py file."),
+    _several("-p", "--pattern", "patterns", help="A built-in name, all, a .py file or a2a:URL."),
     _several("-m", "--model", "models", help="An Ollama name, or hf:ORG/NAME."),
     _several("--host", "hosts", metavar="URL", help="An Ollama server."),
     _several(

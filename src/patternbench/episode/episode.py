@@ -1,6 +1,7 @@
 """The one interface between a pattern and the harness."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from patternbench.episode.metered import MeteredModel, MeteredTool
 from patternbench.episode.schemas import ToolSpec, describe_tools
 from patternbench.episode.session import Session
 from patternbench.episode.structured import Shape, read_shape, schema_of
-from patternbench.records.episode import Attempt, Call
+from patternbench.records.episode import Attempt, Call, Usage
 from patternbench.records.example import Example
 
 # Every arm is asked for its answer in the same words.
@@ -37,13 +38,39 @@ class Episode:
     # The earlier questions of this task, and this arm's answers.
     history: list[BaseMessage]
 
-    def __init__(self, session: Session, instructions: str, examples: Sequence[Example]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        instructions: str,
+        examples: Sequence[Example],
+        groups: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         self._session = session
+        self._groups = {tool: name for name, tools in (groups or {}).items() for tool in tools}
+        # The tools that `call_tool` will run, where that is not all of them.
+        self._offered: list[str] | None = None
         self.model = self._model = MeteredModel(session=session, role="agent")
         self.tools = [MeteredTool.of(session, spec) for spec in session.toolbox.specs.values()]
         self.instructions = f"{instructions.strip()}\n{ANSWER_FORMAT}".strip()
         self.examples = [example.model_copy(deep=True) for example in examples]
         self.history = []
+
+    @property
+    def tool_groups(self) -> dict[str, list[BaseTool]]:
+        """The suite's groups of tools, in its order. A tool in none is a group of its own."""
+        groups: dict[str, list[BaseTool]] = {name: [] for name in self._groups.values()}
+        for tool in self.tools:
+            groups.setdefault(self._groups.get(tool.name, tool.name), []).append(tool)
+        return {name: tools for name, tools in groups.items() if tools}
+
+    def group_of(self, tool: str) -> str | None:
+        return self._groups.get(tool, tool if tool in self._session.toolbox.specs else None)
+
+    def with_tools(self, tools: Sequence[BaseTool]) -> "Episode":
+        """The same episode, for an agent that has only some of its tools."""
+        view = copy(self)
+        view.tools, view._offered = list(tools), [tool.name for tool in tools]
+        return view
 
     def model_as(self, role: str, *, temperature: float | None = None) -> BaseChatModel:
         """The model, with its calls recorded under `role`."""
@@ -71,7 +98,8 @@ class Episode:
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
         """Run a tool by name. An unknown name or any error comes back as the observation."""
         call = Call(tool=name, arguments=arguments)
-        return await self._session.bridge.call(lambda: self._session.toolbox.call(call))
+        session = self._session
+        return await session.bridge.call(lambda: session.toolbox.call(call, self._offered))
 
     def describe_tools(self, tools: Sequence[BaseTool] | None = None) -> str:
         """The tools as a list for a prompt, for roles that plan with them but do not call them."""
@@ -100,6 +128,17 @@ class Episode:
         # A verdict that comes later does not move the moment from which the answer stood.
         same = (a for a in meter.attempts if a not in earlier and a.answer == answer)
         meter.attempts = [*earlier, next(same, new).model_copy(update={"accepted": accepted})]
+
+    async def is_right(self, answer: str) -> bool:
+        """The grader's verdict. Only the built-in upper bound gets it."""
+        oracle = self._session.oracle
+        if oracle is None:
+            raise PermissionError("only reflexion-oracle may ask whether an answer is right")
+        return await self._session.bridge.call(lambda: oracle(answer))
+
+    def report_usage(self, usage: Usage) -> None:
+        """For an agent that runs elsewhere: what it says that this turn cost."""
+        self._session.meter.reported[self._session.meter.turn] = usage
 
     def next_attempt(self) -> None:
         """Record the steps from here on under the next attempt."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from patternbench.episode.failures import BudgetExceeded, Failure
-from patternbench.records.episode import Attempt, ModelStep, Step, ToolStep, total
+from patternbench.records.episode import Attempt, ModelStep, Step, ToolStep, Usage, total
 from patternbench.records.manifest import Budget
 
 
@@ -16,6 +16,8 @@ class Meter:
         self._on_step = on_step
         self.steps: list[Step] = []
         self.attempts: list[Attempt] = []
+        # By turn, what an agent that runs elsewhere said that it spent.
+        self.reported: dict[int, Usage] = {}
         self.flags: set[str] = set()
         self.turn = 1
         self.attempt = 1

@@ -1,7 +1,7 @@
 """The harness's side of one episode: everything behind `Episode`, out of a pattern's way."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ class Session:
     caller: Caller
     toolbox: Toolbox
     protocol: Protocol
+    oracle: Callable[[str], Coroutine[Any, Any, bool]] | None = None
     bridge: Bridge = field(default_factory=Bridge)
 
     async def chat(
@@ -47,7 +48,7 @@ class Session:
         known = {tool.name for tool in tools} | self.toolbox.specs.keys()
         for call in message.calls:
             if call.tool not in known:
-                await self.toolbox.refuse(call)
+                await self.toolbox.refuse(call, [tool.name for tool in tools])
         return message, reply
 
     async def structured(

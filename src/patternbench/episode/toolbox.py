@@ -27,29 +27,30 @@ class Toolbox:
         self._loop = loop
         self._refused: list[tuple[Call, str]] = []
 
-    async def call(self, call: Call) -> str:
+    async def call(self, call: Call, offered: list[str] | None = None) -> str:
+        """`offered` names the tools that the caller has, if it has only some."""
         for refusal in self._refused:
             if refusal[0] == call:
                 self._refused.remove(refusal)
                 return refusal[1]
-        return await self._metered(call)
+        return await self._metered(call, list(self._tools) if offered is None else offered)
 
-    async def refuse(self, call: Call) -> None:
+    async def refuse(self, call: Call, offered: list[str]) -> None:
         """Count a call to an unknown tool now, since LangGraph's ToolNode would never tell us."""
-        self._refused.append((call, await self._metered(call)))
+        self._refused.append((call, await self._metered(call, offered)))
 
-    async def _metered(self, call: Call) -> str:
+    async def _metered(self, call: Call, offered: list[str]) -> str:
         if call.tool in self.specs:
             call = self.specs[call.tool].fit(call.arguments)
         step = ToolStep(tool=call.tool, arguments=call.arguments)
         with self._meter.measure(step):
-            text, step.error = await self._observe(call)
+            text, step.error = await self._observe(call, offered)
             step.content = _capped(text, self._meter.budget.observation_chars)
         return step.content
 
-    async def _observe(self, call: Call) -> tuple[str, ToolError | None]:
-        if call.tool not in self._tools:
-            names = ", ".join(self._tools) or "none"
+    async def _observe(self, call: Call, offered: list[str]) -> tuple[str, ToolError | None]:
+        if call.tool not in offered:
+            names = ", ".join(offered) or "none"
             return f"Error: there is no tool {call.tool}. The tools are: {names}.", "unknown_tool"
         try:
             return _as_text(await self._invoke(self._tools[call.tool], call.arguments)), None

@@ -137,6 +137,7 @@ def conditions_of(runs: Runs) -> Conditions:
     for other in others:
         first.models = other.models | first.models
         first.patterns |= other.patterns
+        first.roles |= other.roles
         for name, suite in other.suites.items():
             first.suites.setdefault(name, suite).tasks |= suite.tasks
     for suite in first.suites.values():

@@ -10,10 +10,11 @@ def conditions(manifest: Conditions) -> dict[str, object]:
         **manifest.options.model_dump(),
         **{f"budget {name}": value for name, value in manifest.budget.model_dump().items()},
         "patternbench version": manifest.libraries.get("patternbench"),
-        "Ollama version": manifest.server.version,
-        "Ollama tuning": manifest.server.tuning,
         "hardware": ", ".join([manifest.hardware.cpu, *manifest.hardware.gpus]),
     }
+    if manifest.server.version:  # A run of agents that are elsewhere has no server.
+        found["Ollama version"] = manifest.server.version
+        found["Ollama tuning"] = manifest.server.tuning
     for name, model in manifest.models.items():
         found[f"digest of model {name}"] = model.digest
         if model.context_size:

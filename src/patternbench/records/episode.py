@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_serializer
 
 SCHEMA = 1
+# The model and the protocol of an agent that runs elsewhere.
+EXTERNAL, A2A = "external", "a2a"
 
 Outcome = Literal[
     "answered",
@@ -137,6 +139,15 @@ def prompts(steps: Iterable[Step]) -> Iterator[list[Message]]:
             yield last[step.role]
 
 
+class Usage(BaseModel):
+    """What an agent that runs elsewhere reports. None is unknown."""
+
+    model_calls: NonNegativeInt | None = None
+    tool_calls: NonNegativeInt | None = None
+    input_tokens: PositiveInt | None = None
+    output_tokens: PositiveInt | None = None
+
+
 class Attempt(BaseModel):
     """An answer that a pattern completed and might yet replace."""
 
@@ -192,8 +203,8 @@ class EpisodeRecord(BaseModel):
     latency_s: float
     # The part of the latency that calls spent in the server's queue and on the network.
     waiting_s: float = 0.0
-    model_calls: int
-    tool_calls: int
+    model_calls: int | None
+    tool_calls: int | None
     input_tokens: int | None
     output_tokens: int | None
 

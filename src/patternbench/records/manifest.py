@@ -1,11 +1,13 @@
 """`manifest.json`: everything that a run's results depend on, and what was planned."""
 
 from collections.abc import Iterator
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from patternbench.records.episode import SCHEMA, Arm, EpisodeKey
+
+SortedSet = Annotated[set[str], PlainSerializer(sorted)]
 
 
 class Options(BaseModel):
@@ -86,6 +88,11 @@ class Plan(BaseModel):
     # Which of how many, counted from 1.
     shard: tuple[int, int] | None = None
     race: bool = False
+    # By pattern and suite, the tasks that it cannot run.
+    excluded: dict[str, dict[str, SortedSet]] = {}
+
+    def includes(self, arm: Arm, suite: str, task: str) -> bool:
+        return task not in self.excluded.get(arm.pattern, {}).get(suite, ())
 
     @property
     def models(self) -> list[str]:
@@ -98,7 +105,7 @@ class Plan(BaseModel):
         for suite, tasks in self.tasks.items():
             for task in tasks:
                 for arm in self.arms:
-                    for repeat in range(self.repeats):
+                    for repeat in range(self.repeats * self.includes(arm, suite, task)):
                         yield EpisodeKey(suite, task, *arm, repeat)
 
 
@@ -140,6 +147,10 @@ class Conditions(BaseModel):
     models: dict[str, ModelInfo]
     # Pattern name to the hash of each file that it loaded.
     patterns: dict[str, dict[str, str]]
+    # By pattern, the roles that have a model of their own.
+    roles: dict[str, dict[str, str]] = {}
+    # The patterns that got the grader's verdict.
+    upper_bounds: list[str] = []
     suites: dict[str, SuiteInfo]
 
 

@@ -108,6 +108,11 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
             f"CPU spill: only {text.share(share)} of {name} was in GPU memory, "
             "so its latency includes work on the CPU."
         )
+    if swapping := sum("swapping" in flags for flags in runs.episodes["flags"]):
+        yield (
+            f"In {text.counted(swapping, 'episode')}, an arm's models did not fit in memory "
+            "together, so its latency includes loading them in turn."
+        )
     if crowded := int((runs.episodes["concurrency"] > 1).sum()):
         yield (
             f"Contended latency: {text.counted(crowded, 'episode')} shared a server with others, "

@@ -35,16 +35,20 @@ async def _ask(question: str, stage: Stage, watcher: Watcher) -> None:
     # One of the suite's own questions comes with its state, its data and its later turns.
     own = (task for task in suite.tasks if question.strip() in (task.question, task.id))
     task = next(own, Task(id="ask", question=question, answer=""))
+    if stage.manifest.upper_bounds and not task.answer:
+        raise InputError("the oracle needs an expected answer: ask one of the suite's own tasks")
     with closing(Player(stage.job)) as player:
         for model in plan.models:
             async with aclosing(Station(stage.hosts[0], model, stage.manifest)) as station:
-                await station.warm_up()
                 for arm in (arm for arm in plan.arms if arm.model == model):
-                    watcher.begin(str(arm))
+                    await station.warm_up(station.cast(arm.pattern))
+                    bound = stage.job.patterns[arm.pattern].upper_bound
+                    watcher.begin(str(arm) + " (upper bound)" * bound)
                     key = EpisodeKey(suite.name, task.id, *arm, 0)
                     with closing(suite.workspace(task)) as workspace:
                         meter = Meter(stage.manifest.budget, watcher.step)
-                        record = await player.perform(key, task, workspace, station.chat, meter)
+                        backend = station.backend(arm.pattern)
+                        record = await player.perform(key, task, workspace, backend, meter)
                     if record.outcome == "server_error":
                         raise IncompleteError(f"the server failed: {record.error!r}")
                     watcher.end(record)

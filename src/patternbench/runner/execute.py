@@ -63,7 +63,7 @@ def _fill(
     async def work() -> None:
         async with crew(ledger) as play:
             if plan.race:
-                await _race(Race(plan, limits), play, ledger, progress)
+                await _race(Race(plan, limits, manifest.upper_bounds), play, ledger, progress)
             else:
                 ledger.drop(plan, [])
                 await _play_round(plan, play)

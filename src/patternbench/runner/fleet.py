@@ -2,15 +2,17 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import chain
 
 from patternbench.episode.threads import LoopThread
+from patternbench.records.episode import EXTERNAL
 from patternbench.records.manifest import Plan
 from patternbench.runner.dispatch import Dispatch
 from patternbench.runner.lane import Lane, together
 from patternbench.runner.ledger import Ledger
 from patternbench.runner.plan import schedule
 from patternbench.runner.stage import Stage
-from patternbench.runner.station import ServerLost
+from patternbench.runner.station import NO_HOST, ServerLost
 
 
 class Fleet:
@@ -21,13 +23,20 @@ class Fleet:
         self._lanes = [
             Lane(host, stage.job, stage.manifest, ledger, self._tools) for host in stage.hosts
         ]
+        self._elsewhere = Lane(NO_HOST, stage.job, stage.manifest, ledger, self._tools)
         self._dispatch = Dispatch((host.label for host in stage.hosts), ledger.owners)
 
     async def __aenter__(self) -> Callable[[Plan, str, int], Awaitable[None]]:
         return self.play
 
     async def play(self, plan: Plan, model: str, turn: int) -> None:
-        self._dispatch.add(self._ledger.lacking(schedule(plan, model, len(self._lanes), turn)))
+        blocks = self._ledger.lacking(schedule(plan, model, len(self._lanes), turn))
+        if model == EXTERNAL:
+            # More hosts must not mean more episodes at once for an agent that is elsewhere.
+            keys = chain.from_iterable(blocks)
+            await self._elsewhere.play(model, lambda: next(keys, None))
+            return
+        self._dispatch.add(blocks)
         # A host may be lost after the others have run out of work, and then they take its share.
         while self._dispatch.pending:
             await together([self._play(lane, model) for lane in self._lanes])
@@ -47,5 +56,5 @@ class Fleet:
 
     async def __aexit__(self, *error: object) -> None:
         self._tools.close()
-        for lane in self._lanes:
+        for lane in [*self._lanes, self._elsewhere]:
             await lane.aclose()

@@ -24,12 +24,12 @@ class Health:
         self._streak: list[EpisodeRecord] = []
 
     def observe(self, record: EpisodeRecord) -> None:
-        if stalled(record) and record.model_calls > 1:
+        if stalled(record) and (record.model_calls or 0) > 1:
             # A slow model still answers some calls. One that is hung answers none.
             self._streak = [record]
         elif stalled(record) or record.failure in ("unavailable", "stalled"):
             self._streak.append(record)
-        elif record.model_calls:
+        elif record.model_calls != 0:
             self._streak = []
 
     def complaint(self) -> str | None:

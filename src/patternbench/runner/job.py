@@ -7,8 +7,9 @@ from functools import cached_property
 from itertools import cycle
 from typing import TypeVar
 
-from patternbench.catalog.patterns import Pattern, find_pattern
+from patternbench.catalog.patterns import Pattern
 from patternbench.catalog.suites import builtin_suites, find_suite
+from patternbench.catalog.variants import pattern_specs, resolve
 from patternbench.errors import InputError
 from patternbench.settings import Settings
 from patternbench.suite.load import tools_alone
@@ -40,6 +41,12 @@ class Job:
         chosen = {name: [t for t in chosen[name] if next(deal) == index] for name in sorted(chosen)}
         return {name: chosen[name] for name in self.suites if chosen[name]}
 
+    @property
+    def models(self) -> list[str]:
+        """The run's own, and those that variants give to roles."""
+        roles = (model for pattern in self.patterns.values() for model in pattern.models.values())
+        return list(dict.fromkeys([*self.settings.models, *roles]))
+
     def task(self, suite: str, task: str) -> Task:
         return self._by_id[suite][task]
 
@@ -51,7 +58,7 @@ class Job:
 @contextmanager
 def open_job(settings: Settings) -> Iterator[Job]:
     with ExitStack() as stack:
-        patterns = [find_pattern(spec) for spec in settings.patterns]
+        patterns = _patterns(settings)
         specs = settings.suites or builtin_suites()
         extra = Supplies(settings.tools, settings.data, settings.mcp)
         if extra and not settings.suites:
@@ -60,7 +67,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
         for spec in specs:
             suites.append(find_suite(spec, extra))
             stack.callback(suites[-1].close)
-        job = Job(settings, _by_name(suites, specs), _by_name(patterns, settings.patterns))
+        job = Job(settings, _by_name(suites, specs), patterns)
         if not any(set(settings.tags) <= set(t.tags) for suite in suites for t in suite.tasks):
             raise InputError(f"no task has all of these tags: {', '.join(settings.tags)}")
         yield job
@@ -72,10 +79,15 @@ def open_lone_job(settings: Settings) -> Iterator[Job]:
     extra = Supplies(settings.tools, settings.data, settings.mcp)
     if len(settings.suites) > 1 or not (settings.suites or extra):
         raise InputError("name one suite with -s, or give tools with --tools, --data or --mcp")
-    patterns = _by_name([find_pattern(spec) for spec in settings.patterns], settings.patterns)
+    patterns = _patterns(settings)
     suite = find_suite(settings.suites[0], extra) if settings.suites else tools_alone(extra)
     with closing(suite):
         yield Job(settings, {suite.name: suite}, patterns)
+
+
+def _patterns(settings: Settings) -> dict[str, Pattern]:
+    specs = pattern_specs(settings)
+    return _by_name([resolve(spec, settings) for spec in specs], specs)
 
 
 def _by_name(items: list[Named], specs: Sequence[str]) -> dict[str, Named]:

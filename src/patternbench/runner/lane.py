@@ -18,6 +18,7 @@ class Sink(Protocol):
 
     def append(self, record: EpisodeRecord) -> None: ...
     def pin(self, model: str, loaded: ModelInfo) -> None: ...
+    def say(self, line: str) -> None: ...
 
 
 class Lane:
@@ -27,7 +28,10 @@ class Lane:
         self.host, self._manifest, self._sink = host, manifest, sink
         self._players = [Player(job, tools) for _ in range(job.settings.concurrency)]
         self._station: Station | None = None
-        self._warm, self._warming = False, asyncio.Lock()
+        # The models that were last warmed, and those that turned out not to fit together.
+        self._warm: list[str] = []
+        self._crowded: list[list[str]] = []
+        self._warming = asyncio.Lock()
         self._health = Health()
         # Episodes under way, and those that the server failed since it last served one.
         self._playing: list[EpisodeKey] = []
@@ -42,37 +46,48 @@ class Lane:
         if self._station and self._station.model != model:
             await self._station.unload()
             await self._station.aclose()
-            self._station, self._warm, self._health, self._failed = None, False, Health(), []
+            self._station, self._warm, self._health, self._failed = None, [], Health(), []
         station = self._station = self._station or Station(self.host, model, self._manifest)
         await together(self._work(player, station, take) for player in self._players)
 
     async def confirm(self) -> None:
         """Raise ServerLost if the last episodes failed because the server is gone."""
         if self._failed and self._station:
-            await self._warm_up(self._station)
+            await self._warm_up(self._station, self._station.cast(self._failed[-1].pattern))
 
     async def _work(
         self, player: Player, station: Station, take: Callable[[], EpisodeKey | None]
     ) -> None:
         while key := take():
             self._playing.append(key)
-            await self._warm_up(station)
-            record = await player.play(key, station.chat)
-            record.host, record.concurrency = self.host.label, len(self._players)
+            await self._warm_up(station, cast := station.cast(key.pattern))
+            record = await player.play(key, station.backend(key.pattern))
+            record.host, record.concurrency = self.host.label or None, len(self._players)
+            record.flags += ["swapping"] * (cast in self._crowded)
             if stalled(record) and not await station.answers():
                 record = blame_server(record)
             self._sink.append(record)
             self._playing.remove(key)
             self._observe(record)
 
-    async def _warm_up(self, station: Station) -> None:
+    async def _warm_up(self, station: Station, cast: list[str]) -> None:
         async with self._warming:
-            if not self._warm:
-                self._sink.pin(station.model, await station.warm_up())
-                self._warm = True
+            if self._warm == cast:
+                return
+            loaded = await station.warm_up(cast)
+            for model, info in loaded.items():
+                self._sink.pin(model, info)
+            self._warm = cast
+            resident = [bool(info.context_size) for info in loaded.values()]
+            if any(resident) and not all(resident) and cast not in self._crowded:
+                self._crowded.append(cast)
+                self._sink.say(
+                    f"Warning: {' and '.join(cast)} do not fit in memory together, "
+                    "so latency will include loading them in turn."
+                )
 
     def _observe(self, record: EpisodeRecord) -> None:
-        self._warm = self._warm and record.outcome != "server_error"
+        self._warm = [] if record.outcome == "server_error" else self._warm
         self._failed = [*self._failed, record.key] if record.outcome == "server_error" else []
         self._health.observe(record)
         if complaint := self._health.complaint():

@@ -36,6 +36,8 @@ def make_manifest(
         libraries={"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
         models=models,
         patterns={name: pattern.files for name, pattern in job.patterns.items()},
+        roles={name: pattern.models for name, pattern in job.patterns.items() if pattern.models},
+        upper_bounds=[name for name, pattern in job.patterns.items() if pattern.upper_bound],
         suites=suites,
         plans=plans,
         unsupported=unsupported,
@@ -62,6 +64,9 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
         )
     merged = old.model_copy(deep=True)
     merged.patterns |= new.patterns
+    merged.roles |= new.roles
+    merged.upper_bounds = sorted({*old.upper_bounds, *new.upper_bounds})
+    merged.server = old.server if old.server.version else new.server
     for name, model in new.models.items():
         known = merged.models.get(name)
         # The host that spills most decides what a report warns of.

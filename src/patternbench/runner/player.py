@@ -1,11 +1,13 @@
 """Play one episode: a pattern on a task, under the meter and the deadline."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.errors import GraphRecursionError
 from langsmith import tracing_context
 
@@ -28,6 +30,7 @@ from patternbench.episode.threads import LoopThread, in_thread
 from patternbench.episode.toolbox import Toolbox
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.runner.job import Job
+from patternbench.runner.oracle import consult
 from patternbench.runner.scoring import Ending, check_conduct, give_verdict, make_record
 from patternbench.runner.state import read_state
 from patternbench.source import describe_crash
@@ -58,9 +61,16 @@ class Player:
         return record
 
     async def perform(
-        self, key: EpisodeKey, task: Task, workspace: Workspace, backend: Backend, meter: Meter
+        self,
+        key: EpisodeKey,
+        task: Task,
+        workspace: Workspace,
+        backend: Backend,
+        meter: Meter,
+        history: Sequence[BaseMessage] = (),
     ) -> EpisodeRecord:
-        """The episode, as yet without a verdict."""
+        """The episode, as yet without a verdict. `history` is what was said before the task."""
+        pattern = self._job.patterns[key.pattern]
         suite, settings = self._job.suites[key.suite], self._job.settings
         specs = [ToolSpec.of(tool) for tool in workspace.tools]
         await self._patterns.ready()
@@ -71,10 +81,13 @@ class Player:
             meter,
             Caller(backend, meter, seed=[settings.seed, key.suite, key.task, key.repeat]),
             Toolbox(workspace.tools, specs, meter, self._tools),
-            PROTOCOLS[key.protocol],
+            PROTOCOLS["native" if pattern.remote else key.protocol],
         )
-        episode = Episode(session, suite.instructions, suite.examples)
-        dialogue = Dialogue(self._job.patterns[key.pattern], episode, meter)
+        if pattern.upper_bound:
+            session.oracle = partial(consult, task, workspace, meter, suite.toolkit.folder)
+        episode = Episode(session, suite.instructions, suite.examples, suite.tool_groups)
+        episode.history = list(history)
+        dialogue = Dialogue(pattern, episode, meter)
         # LangChain would upload every prompt if the environment had tracing switched on.
         with tracing_context(enabled=False):
             playing = asyncio.ensure_future(self._patterns.run(lambda: dialogue.hold(task)))

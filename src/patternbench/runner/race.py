@@ -1,7 +1,7 @@
 """Drop an arm once another has clearly beaten it, by a test that repeated looks do not spoil."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from math import log
 from statistics import fmean, median
 from typing import NamedTuple
@@ -49,8 +49,10 @@ def is_beaten(leads: list[float], arms: int) -> bool:
 
 
 class Race:
-    def __init__(self, plan: Plan, limits: Limits) -> None:
-        self.plan, self._limits = plan, limits
+    """`upper_bounds` are patterns that cannot be shipped, and so put no other out."""
+
+    def __init__(self, plan: Plan, limits: Limits, upper_bounds: Container[str] = ()) -> None:
+        self.plan, self._limits, self._upper_bounds = plan, limits, upper_bounds
         self.running = list(plan.arms)
         self.drops: list[Drop] = []
         self._scores: defaultdict[tuple[Arm, TaskName], dict[int, Score]] = defaultdict(dict)
@@ -69,31 +71,38 @@ class Race:
         """The arms that drop out after this round."""
         self._judged += [(suite, task) for suite, tasks in played.items() for task in tasks]
         worst = {arm: self._by_group(arm, lost=0) for arm in self.running}
-        rivals = sorted(filter(self._qualifies, self.running), key=lambda arm: -worst[arm].sum())
+        rivals = sorted(
+            filter(self._qualifies, self.running), key=lambda a: -sum(worst[a].values())
+        )
         drops = []
         for arm in self.running:
             # A lost episode counts for the arm at risk, and against its rival.
             best = self._by_group(arm, lost=1)
             for rival in rivals:
-                if rival != arm and is_beaten(list(worst[rival] - best), len(self.plan.arms)):
+                # An arm that cannot run all of another's tasks does not replace it.
+                if rival == arm or not best.keys() <= worst[rival].keys():
+                    continue
+                if is_beaten([worst[rival][g] - best[g] for g in best], len(self.plan.arms)):
                     drops.append(Drop(arm=arm, beaten_by=rival, tasks=len(self._judged)))
                     break
         self.drops += drops
         self.running = [arm for arm in self.running if all(arm != drop.arm for drop in drops)]
         return drops
 
-    def _by_group(self, arm: Arm, lost: int) -> np.ndarray:
+    def _by_group(self, arm: Arm, lost: int) -> dict[tuple[str, ...], float]:
         """One score for each group so far, since its tasks are not independent evidence."""
         groups = defaultdict(list)
         for task in self._judged:
             for score in self._scores[arm, task].values():
                 groups[self._groups[task]].append(lost if score.correct is None else score.correct)
-        return np.array([fmean(scores) for scores in groups.values()])
+        return {group: fmean(scores) for group, scores in groups.items()}
 
     def _qualifies(self, arm: Arm) -> bool:
         scores = [s for task in self._judged for s in self._scores[arm, task].values()]
         ran = [score for score in scores if score.correct is not None]
-        return bool(ran) and not self._limits.breach(
+        if not ran or arm.pattern in self._upper_bounds:
+            return False
+        return not self._limits.breach(
             accuracy=fmean(bool(score.correct) for score in scores),
             latency=median(score.latency for score in ran),
             tokens=fmean(score.tokens or 0 for score in ran),

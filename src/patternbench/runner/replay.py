@@ -12,7 +12,7 @@ from patternbench.catalog.patterns import builtin_patterns
 from patternbench.catalog.suites import builtin_suites
 from patternbench.episode.threads import run_to_end
 from patternbench.errors import IncompleteError, InputError
-from patternbench.records.episode import Arm, EpisodeRecord
+from patternbench.records.episode import EXTERNAL, Arm, EpisodeRecord
 from patternbench.records.manifest import Manifest, Plan
 from patternbench.records.store import MANIFEST, RunWriter, open_run, read_episodes, read_manifest
 from patternbench.runner.job import Job, open_job
@@ -26,6 +26,8 @@ from patternbench.settings import Settings
 
 def replay(source: Path, given: Settings, console: Console) -> Result:
     recording = read_manifest(source)
+    if any(EXTERNAL in plan.models for plan in recording.plans):
+        raise InputError(f"{source}: an agent that runs elsewhere leaves no replies to replay")
     if any(plan.race for plan in recording.plans):
         raise InputError(f"{source}: a raced run cannot be replayed, since it has gaps")
     folder = given.out or Path("runs", f"{source.resolve().name}-replay")
@@ -84,7 +86,8 @@ def _settings(given: Settings, recording: Manifest, source: Path) -> Settings:
     suites = given.suites or [_find(n, builtin_suites(), "", "-s") for n in recording.suites]
     patterns = given.patterns
     if patterns == Settings().patterns:
-        patterns = [_find(n, list(builtin_patterns()), ".py", "-p") for n in recording.patterns]
+        known = [*builtin_patterns(), *given.variants]
+        patterns = [_find(name, known, ".py", "-p") for name in recording.patterns]
     budget = recording.budget.model_copy(update=given.budget.model_dump(exclude_unset=True))
     fixed = {"options": recording.options, "seed": recording.seed, "budget": budget}
     return given.model_copy(update=fixed | {"suites": suites, "patterns": patterns})
@@ -126,7 +129,14 @@ def _plans(job: Job, given: Settings, recording: Manifest, source: Path) -> list
             s: [t.id for t in tasks] for s, tasks in chosen.items() if s in plan.tasks
         }
         repeats = given.repeats if given.repeats > 1 else plan.repeats
-        plans.append(Plan(arms=list(filter(wanted, plan.arms)), repeats=repeats, **choice))
+        plans.append(
+            Plan(
+                arms=list(filter(wanted, plan.arms)),
+                repeats=repeats,
+                excluded=plan.excluded,
+                **choice,
+            )
+        )
     if not (plans := [plan for plan in plans if plan.arms and plan.tasks]):
         raise IncompleteError(f"{source} has no recording of these arms on these tasks")
     return plans

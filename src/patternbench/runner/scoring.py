@@ -12,7 +12,7 @@ from patternbench.episode.failures import Failure
 from patternbench.episode.meter import Meter
 from patternbench.graders import GraderError, grade, is_bare
 from patternbench.graders.function import grader_files, recorded_name
-from patternbench.records.episode import EpisodeKey, EpisodeRecord, total
+from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord, Usage, total
 from patternbench.runner.forbidden import forbidden_call
 from patternbench.runner.state import difference
 from patternbench.source import fingerprint
@@ -52,6 +52,10 @@ def make_record(
         attempts=meter.attempts,
         steps=meter.steps,
     )
+    if key.model == EXTERNAL:
+        turns = [meter.reported.get(turn, Usage()) for turn in range(1, meter.turn + 1)]
+        for name in Usage.model_fields:
+            setattr(record, name, total(getattr(usage, name) for usage in turns))
     label(record, task)
     return record
 

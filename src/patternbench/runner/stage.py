@@ -15,7 +15,7 @@ from patternbench.records.manifest import Manifest, ModelInfo, ServerInfo
 from patternbench.runner.job import Job
 from patternbench.runner.manifest import make_manifest
 from patternbench.runner.plan import make_plan
-from patternbench.runner.station import Host
+from patternbench.runner.station import NO_HOST, Host
 
 # With five arms, this sample takes the starter model about a quarter of an hour on 2 cores.
 STARTER_SUITES = ("directory", "tables")
@@ -31,13 +31,14 @@ class Stage:
 
 @contextmanager
 def open_stage(job: Job, console: Console) -> Iterator[Stage]:
+    if all(pattern.remote for pattern in job.patterns.values()):
+        yield Stage(job, [NO_HOST], agree_on(job, {"": (ServerInfo(version=""), {})}, console))
+        return
     with ExitStack() as stack:
         servers = _connect(job.settings.hosts, console, stack)
         job = job if job.settings.models else _with_default_models(job, servers[0], console)
         hosts = [
-            Host(
-                server, {name: ensure_model(server, name, console) for name in job.settings.models}
-            )
+            Host(server, {name: ensure_model(server, name, console) for name in job.models})
             for server in servers
         ]
         found = {host.label: (host.server.info(), host.describe()) for host in hosts}
@@ -62,7 +63,7 @@ def agree_on(
             versions = f"{first} has Ollama {server.version}, and {label} has {other.version}"
             console.print(f"Warning: {versions}; they may answer differently.", markup=False)
     plan, unsupported = make_plan(job, models)
-    if not plan.arms:
+    if not plan.arms or (plan.tasks and not any(plan.episodes())):
         raise InputError(f"nothing can run: {'; '.join(unsupported)}")
     for reason in unsupported:
         console.print(f"Left out: {reason}.", markup=False)

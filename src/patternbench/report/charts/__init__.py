@@ -29,7 +29,7 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
     """Each chart with its file's stem. A chart travels alone, so it carries its own caveats."""
     runs, arms, found = findings.runs, findings.arms, findings.breakdown
     # An arm that merely lost a few episodes is kept off the frontier, and does not spoil it.
-    comparable = same_tasks(runs, [arm for arm in arms if arm.finished])
+    comparable = same_tasks(runs, [arm for arm in arms if arm.contends])
     caption = _caption(findings, comparable)
     bounded = any(arm.tokens_lower_bound for arm in arms)
     counted = caption + ["≥ A lower bound: some calls have no full token count."] * bounded

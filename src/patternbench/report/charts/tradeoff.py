@@ -30,7 +30,7 @@ class Point(NamedTuple):
 
 def against_tokens(arms: list[ArmSummary], caption: list[str], comparable: bool) -> Axes:
     points = [
-        Point(arm, arm.tokens_mean, arm.accuracy, arm.finished and not arm.tokens_lower_bound)
+        Point(arm, arm.tokens_mean, arm.accuracy, arm.contends and not arm.tokens_lower_bound)
         for arm in arms
         if arm.tokens_mean is not None and arm.accuracy is not None
     ]
@@ -40,7 +40,7 @@ def against_tokens(arms: list[ArmSummary], caption: list[str], comparable: bool)
 
 def against_latency(arms: list[ArmSummary], caption: list[str], comparable: bool) -> Axes:
     points = [
-        Point(arm, arm.latency_p50_s, arm.accuracy, arm.finished)
+        Point(arm, arm.latency_p50_s, arm.accuracy, arm.contends)
         for arm in arms
         if arm.latency_p50_s is not None and arm.accuracy is not None
     ]
@@ -57,7 +57,7 @@ def _draw(
     if best:
         legend += " Ringed: the Pareto frontier, which no arm beats on both counts."
     if len(firm) < len(points):
-        legend += " Hollow: unfinished, or the cost is a lower bound; never on the frontier."
+        legend += " Hollow: unfinished, an upper bound, or of unknown cost; never on the frontier."
     axes = frame(title, [legend, *caption], 8.5, max(4.5, 0.22 * len(points)))
     right = 1.12 * (max((point.cost for point in points), default=0) or 1)
     axes.set(xlim=(0, right), ylim=(-0.04, 1.04), xlabel=measure, ylabel="Accuracy")

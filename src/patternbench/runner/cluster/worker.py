@@ -45,6 +45,7 @@ class Results:
 
     records: list[EpisodeRecord] = field(default_factory=list)
     loaded: dict[str, ModelInfo] = field(default_factory=dict)
+    lines: list[str] = field(default_factory=list)
 
     def append(self, record: EpisodeRecord) -> None:
         self.records.append(record)
@@ -52,9 +53,14 @@ class Results:
     def pin(self, model: str, loaded: ModelInfo) -> None:
         self.loaded[model] = loaded
 
+    def say(self, line: str) -> None:
+        self.lines.append(line)
+
     def send_to(self, sink: Sink) -> None:
         for model, loaded in self.loaded.items():
             sink.pin(model, loaded)
+        for line in self.lines:
+            sink.say(line)
         for record in self.records:
             sink.append(record)
 
@@ -71,14 +77,14 @@ class Worker:
         if not server:
             raise ServerLost("no Ollama answers. Start one on every node that has a CPU.")
         quiet = Console(quiet=True)
-        self.host = Host(server, {m: ensure_model(server, m, quiet) for m in job.settings.models})
+        self.host = Host(server, {m: ensure_model(server, m, quiet) for m in job.models})
         self.label = f"{ray.util.get_node_ip_address()}/{self.host.label}"
         self._loop, self._results = asyncio.Runner(), Results()
         self._lane: Lane | None = None
 
     def play(self, manifest: Manifest, key: EpisodeKey) -> Results:
         results, keys = self._results, iter([key])
-        results.records, results.loaded = [], {}
+        results.records, results.loaded, results.lines = [], {}, []
         self._lane = self._lane or Lane(self.host, self.job, manifest, results, LoopThread())
         self._loop.run(self._lane.play(key.model, lambda: next(keys, None)))
         # An episode whose server has died is for Ray to place again.
