@@ -1,5 +1,6 @@
 """What makes a task or an example unfit to run. All is checked before any model is called."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -48,6 +49,18 @@ def _admit_function(grader: str, toolkit: Toolkit) -> None:
     check_grader(grader, "any answer", toolkit.folder)
     for name, digest in function.grader_files(grader, toolkit.folder).items():
         toolkit.pin(name, digest)
+
+
+def check_groups(groups: dict[str, list[str]], toolkit: Toolkit) -> None:
+    grouped: set[str] = set()
+    for name, tools in groups.items():
+        # It becomes part of a tool's name.
+        if not re.fullmatch(r"\w+", name):
+            raise InputError(f"tool_groups: name {name!r} with letters, digits and _ only")
+        _check_calls((Call(tool=tool) for tool in tools), toolkit)
+        if twice := grouped.intersection(tools):
+            raise InputError(f"tool_groups: {min(twice)!r} is in two groups")
+        grouped.update(tools)
 
 
 def _check_calls(calls: Iterable[Call], toolkit: Toolkit) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from patternbench.errors import InputError, explain
 from patternbench.records.example import Example
-from patternbench.suite.checks import check_example, check_task
+from patternbench.suite.checks import check_example, check_groups, check_task
 from patternbench.suite.questions import read_tasks, read_text
 from patternbench.suite.suite import Suite
 from patternbench.suite.toolkit import Supplies, Toolkit, hash_file
@@ -32,6 +32,7 @@ class Header(BaseModel):
     # Files that the tools read for themselves, and that results therefore depend on.
     files: list[str] = []
     examples: list[Example] = []
+    tool_groups: dict[str, list[str]] = {}
 
 
 def load_folder(folder: Path, name: str, dev: bool, extra: Supplies) -> Suite:
@@ -65,7 +66,12 @@ def _assemble(name: str, header: Header, tasks: Path, supplies: Supplies, folder
             toolkit=toolkit,
             credit=header.credit.strip(),
             licence=header.licence.strip(),
+            tool_groups=header.tool_groups,
         )
+        try:
+            check_groups(header.tool_groups, toolkit)
+        except InputError as error:
+            raise InputError(f"{folder / 'suite.toml'}: {error}") from error
         for number, example in enumerate(header.examples, 1):
             try:
                 check_example(example, toolkit)

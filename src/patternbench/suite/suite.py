@@ -1,6 +1,6 @@
 """A loaded suite."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from langchain_core.tools import BaseTool
 
@@ -21,6 +21,8 @@ class Suite:
     toolkit: Toolkit
     credit: str = ""
     licence: str = ""
+    # For patterns that split the tools among several agents.
+    tool_groups: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def tools(self) -> list[BaseTool]:
@@ -29,10 +31,12 @@ class Suite:
     def info(self) -> SuiteInfo:
         """What results depend on. Defaults are left out, so a new field changes no old hash."""
         examples = [one.model_dump(mode="json", exclude_defaults=True) for one in self.examples]
+        groups = self.tool_groups
         return SuiteInfo(
             parts={
                 "instructions": fingerprint(self.instructions),
                 "examples": fingerprint(examples),
+                **({"tool groups": fingerprint([*groups.items()])} if groups else {}),
                 **self.toolkit.files,
             },
             tasks={
