@@ -3,7 +3,7 @@ UV ?= $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
 REGRESS := tests/regress
 
-.PHONY: bench test test-live regress regress-record lint perf perf-whole setup setup-dev
+.PHONY: bench test test-live regress regress-record lint perf perf-whole docs setup setup-dev
 
 bench: setup  ## Compare the patterns and write a report. Takes MODELS="a b" and ARGS="...".
 	$(BIN)/patternbench run --report $(addprefix -m ,$(MODELS)) $(ARGS)
@@ -41,6 +41,9 @@ perf-whole: setup-dev .peers/installed  ## Whole processes, beside the peers. Ta
 	$(UV) venv --quiet --clear --python $(BIN)/python .peers
 	$(UV) pip install --quiet --compile-bytecode --python .peers -r $<
 	touch $@
+
+docs: setup
+	$(BIN)/python docs/make_catalogue.py
 
 setup: $(UV)
 	$(UV) sync --quiet --frozen --inexact --no-dev

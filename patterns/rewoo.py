@@ -6,6 +6,8 @@ Models", 2023.
 Departures: the plan is JSON, so that tools can take several typed arguments. Steps run in the
 order of the plan, because one may depend on another's side effect without naming its label. Where a
 suite has no examples, the solver is shown one line of evidence and its answer.
+
+Model calls: 2 + steps that use `LLM`.
 """
 
 import json
