@@ -8,7 +8,7 @@ import pandas as pd
 from patternbench.analysis.budgets import Curves
 from patternbench.analysis.causes import cause
 from patternbench.analysis.load import Runs
-from patternbench.records.episode import EpisodeRecord, ModelStep
+from patternbench.records.episode import EXTERNAL, EpisodeRecord, ModelStep
 
 PHASES = ["load", "prefill", "decode", "tools", "waiting", "other"]
 VERDICTS = {
@@ -57,6 +57,9 @@ def break_down(runs: Runs) -> Breakdown:
         for step in record.steps:
             if isinstance(step, ModelStep):
                 roles[arm][step.role] += (step.input_tokens or 0) + (step.output_tokens or 0)
+        if record.model == EXTERNAL and (record.input_tokens or record.output_tokens):
+            # It reports totals and no steps, and an empty bar would pass for no cost.
+            roles[arm]["agent"] += (record.input_tokens or 0) + (record.output_tokens or 0)
         for attempt in record.attempts:
             if attempt.correct is not None and attempt.accepted is not None:
                 judge[arm][VERDICTS[attempt.correct, attempt.accepted]] += 1

@@ -64,6 +64,10 @@ def _load(path: Path) -> ModuleType:
 
 
 def find_pattern(spec: str) -> Pattern:
+    if spec.startswith("a2a:"):
+        from patternbench.catalog.a2a.arm import find_agent
+
+        return find_agent(spec.removeprefix("a2a:"))
     loaded: list[Source] = []
     token = _loading.set(loaded)
     try:
@@ -99,7 +103,8 @@ def _locate(spec: str, folder: Path) -> Path:
         return folder / Path(spec).expanduser()
     known = builtin_patterns()
     if spec not in known:
-        raise InputError(f"unknown pattern {spec!r}: give a .py file, or one of {', '.join(known)}")
+        choices = f"a .py file, a2a:URL, or one of {', '.join(known)}"
+        raise InputError(f"unknown pattern {spec!r}: give {choices}")
     return known[spec]
 
 

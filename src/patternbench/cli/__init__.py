@@ -14,12 +14,13 @@ from patternbench.cli.listing import listing
 from patternbench.cli.report import recommend, report
 from patternbench.cli.rescore import rescore
 from patternbench.cli.run import run
+from patternbench.cli.serve import serve
 from patternbench.cli.traces import ask, show
 from patternbench.errors import IncompleteError, InputError
 from patternbench.report.text import block
 
 COMMANDS = [
-    *(run, ask, rescore, report, recommend, show, baseline, gate),
+    *(run, ask, rescore, report, recommend, show, baseline, gate, serve),
     *(init, importing, listing, doctor),
 ]
 EXIT_PATIENCE_S = 3

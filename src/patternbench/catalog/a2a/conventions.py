@@ -1,0 +1,18 @@
+"""What the arm and `serve` agree on, where A2A itself is silent."""
+
+import os
+import re
+
+from patternbench.errors import InputError
+
+TOKEN_VARIABLE = "PATTERNBENCH_A2A_TOKEN"
+# Keys of a task's metadata: what it has cost so far, and how a served episode ended.
+USAGE, EPISODE = "usage", "patternbench"
+
+
+def read_token() -> str | None:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    # An HTTP library's own complaint would quote the token.
+    if not re.fullmatch(r"[!-~]*", token):
+        raise InputError(f"{TOKEN_VARIABLE} may hold only printable ASCII, with no spaces")
+    return token or None
