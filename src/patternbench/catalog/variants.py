@@ -37,6 +37,8 @@ def resolve(spec: str, settings: Settings) -> Pattern:
 
 def _vary(name: str, variant: Variant) -> Pattern:
     base = find_pattern(variant.pattern)
+    if base.remote and variant.models:
+        raise InputError("an agent that runs elsewhere chooses its own models")
     _, _, *takes = inspect.signature(base.solve, eval_str=True).parameters.values()
     known = {parameter.name: parameter.annotation for parameter in takes}
     values = {}

@@ -43,7 +43,8 @@ class Caller:
 
     async def _call(self, request: Request) -> ModelStep:
         step = self._new_step(request)
-        seed = int(fingerprint([self._seed, len(self._meter.model_steps)]), 16) % 2**31
+        place = self._meter.earlier_calls + len(self._meter.model_steps)
+        seed = int(fingerprint([self._seed, place]), 16) % 2**31
         with self._meter.measure(step):
             reply = await self._send(request, seed)
             for field in Reply.model_fields:

@@ -19,6 +19,8 @@ class Meter:
         # By turn, what an agent that runs elsewhere said that it spent.
         self.reported: dict[int, Usage] = {}
         self.flags: set[str] = set()
+        # Model calls of this conversation under earlier meters. A call is seeded by its place.
+        self.earlier_calls = 0
         self.turn = 1
         self.attempt = 1
         # Once set, it is the episode's end, whatever the pattern catches.

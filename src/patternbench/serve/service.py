@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from langchain_core.messages import AIMessage, HumanMessage
 
-from patternbench.episode.backend import Backend
 from patternbench.episode.meter import Meter
 from patternbench.episode.threads import LoopThread, in_thread
 from patternbench.errors import IncompleteError
@@ -16,7 +15,6 @@ from patternbench.runner.stage import Stage
 from patternbench.runner.station import Station
 from patternbench.serve import limits
 from patternbench.serve.contexts import Context, Contexts
-from patternbench.source import fingerprint
 from patternbench.suite.task import Task, Workspace
 
 # A caller's question has no setup or data of its own.
@@ -76,7 +74,8 @@ class Service:
         task = Task(id=context.task_id, question=question, answer="")
         key = EpisodeKey(self.suite.name, task.id, *self.arm, 0)
         meter = Meter(self._settings.budget, on_step)
-        backend = self._backend(key, meter, context.model_calls)
+        meter.earlier_calls = context.model_calls
+        backend = self._station.backend(key.pattern)
         record = await player.perform(key, task, context.workspace, backend, meter, context.history)
         if stalled(record) and not await self._station.answers():
             record = blame_server(record)
@@ -87,17 +86,6 @@ class Service:
             context.turns += 1
             context.model_calls += len(meter.model_steps)
         return record
-
-    def _backend(self, key: EpisodeKey, meter: Meter, earlier_calls: int) -> Backend:
-        """Each message has its own meter, but a run seeds a call by its place in the whole task."""
-        backend = self._station.backend(key.pattern)
-
-        def seed() -> int:
-            place = earlier_calls + len(meter.model_steps) - 1
-            episode = [self._settings.seed, key.suite, key.task, key.repeat]
-            return int(fingerprint([episode, place]), 16) % 2**31
-
-        return lambda request, _: backend(request, seed())
 
     async def _new_workspace(self) -> Workspace:
         return await in_thread(lambda: self.suite.workspace(BLANK))
