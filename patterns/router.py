@@ -53,7 +53,7 @@ async def use_tool(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     return {"trace": [react.trace_line(*state.call, await runtime.context.call_tool(*state.call))]}
 
 
-async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     prompt = [("system", ANSWERER.format(instructions=episode.instructions))]
     for example in episode.examples:
@@ -66,7 +66,7 @@ async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 builder = StateGraph(State, context_schema=Episode)
 builder.add_node(route)
-builder.add_sequence([use_tool, ("respond", answer)])
+builder.add_sequence([use_tool, respond])
 builder.add_edge(START, "route")
 builder.add_conditional_edges(
     "route", lambda state: "use_tool" if state.call else "respond", ["use_tool", "respond"]

@@ -56,7 +56,7 @@ async def analyse(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     return {"analysis": (await episode.model_as("analyst").ainvoke(prompt)).text}
 
 
-async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
+async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     prompt = [("system", ANSWERER.format(instructions=episode.instructions))]
     for example in episode.examples:
@@ -68,7 +68,7 @@ async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 
 builder = StateGraph(State, context_schema=Episode)
-builder.add_sequence([gather, analyse, ("respond", answer)])
+builder.add_sequence([gather, analyse, respond])
 builder.add_edge(START, "gather")
 builder.add_edge("respond", END)
 graph = builder.compile()

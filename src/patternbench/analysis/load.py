@@ -117,7 +117,7 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     arms = arms.assign(missing=[missing[a] for a in arms["arm"]], dropped=arms["arm"].isin(dropped))
     arms["upper_bound"] = [pinned.upper_bound for pinned in described]
     roles = {pattern: own for manifest in manifests for pattern, own in manifest.roles.items()}
-    arms["role_models"] = [roles.get(pattern, {}) for pattern in arms["pattern"]]
+    arms["role_models"] = pd.Series([roles.get(p, {}) for p in arms["pattern"]], dtype=object)
     return Runs(paths, manifests, arms, episodes, sum(map(len, frames)) - len(episodes))
 
 

@@ -1,6 +1,7 @@
 """Results on parts of the tasks."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -37,6 +38,6 @@ def by_suite(runs: Runs) -> Slices:
 def _sliced(runs: Runs, episodes: pd.DataFrame, keys: pd.Series, order: list[str]) -> Slices:
     frame = episodes[["arm", *TASK]].assign(slice=keys, score=episodes["correct"].astype(float))
     scores = frame.groupby(["arm", "slice", *TASK])["score"].mean().groupby(["arm", "slice"])
-    place = {"index": runs.arms["arm"].tolist(), "columns": order[:MOST_SLICES]}
+    place: dict[str, Any] = {"index": runs.arms["arm"].tolist(), "columns": order[:MOST_SLICES]}
     accuracy, tasks = (s.unstack().reindex(**place) for s in (scores.mean(), scores.count()))
     return Slices(accuracy, tasks.fillna(0).astype(int))

@@ -72,13 +72,14 @@ def to_json(fields: object) -> str:
 
 
 def write_episodes(findings: Findings, path: Path) -> None:
-    episodes = findings.runs.episodes.assign(cause=findings.breakdown.episode_causes)[COLUMNS]
+    causes = pd.Series(findings.breakdown.episode_causes, dtype=object)
+    episodes = findings.runs.episodes.assign(cause=causes)[COLUMNS]
     # Without the byte-order mark, Excel reads Chinese as nonsense.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(COLUMNS)
         for start in range(0, len(episodes), ROWS_AT_ONCE):
-            rows = episodes.iloc[start : start + ROWS_AT_ONCE].to_numpy(object, na_value=None)
+            rows = episodes.iloc[start : start + ROWS_AT_ONCE].to_numpy(object, na_value="")
             writer.writerows(map(_cell, row) for row in rows)
 
 

@@ -15,15 +15,14 @@ class Line(NamedTuple):
 
 def describe_step(step: Step) -> Line:
     facts = [step.role if isinstance(step, ModelStep) else step.tool]
-    facts += [f"turn {step.turn}"] * (step.turn > 1) + [f"attempt {step.attempt}"] * (
-        step.attempt > 1
-    )
+    facts += [f"turn {step.turn}"] * (step.turn > 1)
+    facts += [f"attempt {step.attempt}"] * (step.attempt > 1)
     facts.append(f"{text.amount(step.duration_s)} s")
     if isinstance(step, ModelStep):
         counts = (text.tokens(count, False) for count in (step.input_tokens, step.output_tokens))
         facts.append("{} in, {} out".format(*counts))
         said = [step.thinking and f"(thinking) {step.thinking}", step.content]
-        said += [*map(str, step.calls), step.rejected and f"(rejected) {step.rejected}"]
+        said += [*map(str, step.calls), f"(rejected) {step.rejected}" if step.rejected else ""]
     else:
         said = [str(Call(tool=step.tool, arguments=step.arguments)), f"→ {step.content}"]
     problem = step.error or (isinstance(step, ModelStep) and step.rejected)
@@ -39,5 +38,5 @@ def totals(record: EpisodeRecord) -> str:
 
 
 def ending(record: EpisodeRecord) -> str:
-    said = [record.answer is not None and f"Answer: {record.answer}", record.error]
+    said = [None if record.answer is None else f"Answer: {record.answer}", record.error]
     return "\n".join(filter(None, said)) or record.outcome

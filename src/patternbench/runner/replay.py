@@ -1,6 +1,6 @@
 """Run patterns, tools and graders for real, on the model's replies from a stored run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -103,7 +103,7 @@ def _find(name: str, built_in: list[str], suffix: str, flag: str) -> str:
 
 def _plans(job: Job, given: Settings, recording: Manifest, source: Path) -> list[Plan]:
     arms = [arm for plan in recording.plans for arm in plan.arms]
-    asked = {
+    asked: dict[str, tuple[Collection[str], Collection[str]]] = {
         "suite": (job.suites, recording.suites),
         "pattern": (job.patterns, recording.patterns),
         "model": (given.models, recording.models),

@@ -90,8 +90,8 @@ def parts(
     _figures(axes, figures)
     axes.set_xlim(0, 1.03 * (table.sum(axis=1).max() or 1))
     axes.set_title(title, loc="left", size=16, pad=14 + 22 * -(-len(key) // 6))
-    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.1, "ncols": 6}
-    axes.legend(handles=key, fontsize=11, handlelength=1, handletextpad=0.1, **place)
+    look = {"fontsize": 11, "handlelength": 1, "handletextpad": 0.1, "borderaxespad": 0.1}
+    axes.legend(handles=key, loc="lower left", bbox_to_anchor=(0, 1), ncols=6, **look)
     return axes
 
 

@@ -1,5 +1,6 @@
 """Charts with a row for each arm, and a figure in each cell."""
 
+import textwrap
 from collections.abc import Callable
 
 import numpy as np
@@ -19,7 +20,8 @@ INCHES_PER_CELL = 0.095
 def slices(title: str, arms: list[ArmSummary], caption: list[str], found: Slices) -> Axes:
     legend = "Bold: the highest score in its column, which on few tasks may be luck."
     heads = [
-        f"{wrap(text.plain(name), 12)}\n({_span(found.tasks[name])})" for name in found.accuracy
+        f"{wrap(text.plain(str(name)), 12)}\n({_span(found.tasks[name])})"
+        for name in found.accuracy
     ]
     scores = found.accuracy.round(9)
     best = (scores == scores.max()) & (scores.nunique() > 1)
@@ -29,7 +31,7 @@ def slices(title: str, arms: list[ArmSummary], caption: list[str], found: Slices
 
 
 def causes(arms: list[ArmSummary], caption: list[str], counts: pd.DataFrame) -> Axes:
-    heads = [name.replace(" ", "\n", 1).replace("answer made", "answer\nmade") for name in counts]
+    heads = [textwrap.fill(name, 10) for name in counts.columns]
     shares = counts.div([arm.episodes or 1 for arm in arms], axis="index")
     axes = grid(
         "Why episodes fail",

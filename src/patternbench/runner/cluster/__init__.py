@@ -95,7 +95,7 @@ def _one_place_on_each_node() -> PlacementGroup:
     nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]  # type: ignore[no-untyped-call]
     if not nodes:
         raise IncompleteError("the Ray cluster has no node with a CPU")
-    group = placement_group([{"CPU": 1} for _ in nodes], strategy="STRICT_SPREAD")
+    group: PlacementGroup = placement_group([{"CPU": 1} for _ in nodes], "STRICT_SPREAD")
     try:
         ray.get(group.ready(), timeout=PLACEMENT_TIMEOUT_S)
     except GetTimeoutError as error:

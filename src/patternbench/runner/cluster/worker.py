@@ -78,7 +78,8 @@ class Worker:
             raise ServerLost("no Ollama answers. Start one on every node that has a CPU.")
         quiet = Console(quiet=True)
         self.host = Host(server, {m: ensure_model(server, m, quiet) for m in job.models})
-        self.label = f"{ray.util.get_node_ip_address()}/{self.host.label}"
+        address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        self.label = f"{address}/{self.host.label}"
         self._loop, self._results = asyncio.Runner(), Results()
         self._lane: Lane | None = None
 
