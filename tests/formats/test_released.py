@@ -9,6 +9,8 @@ import pytest
 
 from patternbench import load_runs
 from patternbench.catalog.suites import find_suite
+from patternbench.gate import gate
+from patternbench.gate.baseline import read_baseline
 from patternbench.records.store import read_episodes, read_manifest
 from patternbench.settings import load_settings
 
@@ -64,3 +66,21 @@ def test_settings_open_whole(sample):
     assert holds(
         load_settings(sample / "bench.toml").model_dump(mode="json", by_alias=True), stored
     )
+
+
+def test_the_tables_of_settings_open_whole(sample):
+    stored = tomllib.loads((sample / "shop.toml").read_text(encoding="utf-8"))
+    assert holds(load_settings(sample / "shop.toml").model_dump(mode="json", by_alias=True), stored)
+
+
+def test_a_suite_with_state_keeps_its_hashes(sample):
+    with closing(find_suite(str(sample / "shop"))) as suite:
+        assert holds(suite.tasks[0].model_dump(), lines(sample / "shop/tasks.jsonl")[0])
+        assert suite.info() == read_manifest(sample / "shop-run").suites["shop"]
+
+
+def test_a_baseline_opens_whole_and_passes_its_own_run(sample):
+    path = sample / "shop-baseline.json"
+    assert holds(read_baseline(path).model_dump(mode="json"), json.loads(path.read_bytes()))
+    verdict = gate(sample / "shop-run", path, config=sample / "shop.toml")
+    assert (verdict.passed, verdict.changes, len(verdict.arms)) == (True, [], 2)
