@@ -20,6 +20,8 @@ SETTINGS = {
     "limit": 5,
     "patterns": ["react", "plan-execute", "rewoo", "reflexion"],
     "models": STARTER,
+    # Or one episode that went astray on one side would outweigh all the rest.
+    "budget": {"model_calls": 6},
 }
 
 

@@ -17,6 +17,8 @@ ENDS = {"__start__": "question([question])", "__end__": "answer([answer])"}
 def section(name):
     module = load_pattern(name)
     lines = [f"## [`{name}`](../patterns/{builtin_patterns()[name].name})", "", module.__doc__]
+    if roles := getattr(module, "ROLES", None):
+        lines += [f"Roles: {', '.join(f'`{role}`' for role in roles)}.", ""]
     if settings := module.solve.__kwdefaults__:
         shown = ", ".join(f"`{key}` ({value or 'no limit'})" for key, value in settings.items())
         lines += [f"Settings for a [variant](patterns.md#variants): {shown}.", ""]

@@ -22,6 +22,8 @@ from patternbench import Episode, InvalidOutput, load_pattern
 react = load_pattern("react")
 reflexion = load_pattern("reflexion")
 
+ROLES = ("worker", "critic")
+
 FEEDBACK = "A critic rejected that answer: {reason}\nMend it, and answer again: {question}"
 
 

@@ -24,6 +24,8 @@ from patternbench import Episode, InvalidOutput, load_pattern
 
 react = load_pattern("react")
 
+ROLES = ("planner", "executor", "replanner")
+
 PLANNER = """\
 Plan how to answer the question. Write as few steps as will do. \
 Each step is one sentence, for an assistant who has these tools:

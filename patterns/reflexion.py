@@ -21,6 +21,8 @@ from patternbench import Episode, InvalidOutput, load_pattern
 
 react = load_pattern("react")
 
+ROLES = ("actor", "judge", "reflector")
+
 JUDGE = """\
 Check an assistant's work. Its answer is correct if it answers the question and the tool results \
 support it. The assistant was told:

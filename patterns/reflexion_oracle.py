@@ -19,6 +19,8 @@ from patternbench import Episode, load_pattern
 
 reflexion = load_pattern("reflexion")
 
+ROLES = ("actor", "reflector")
+
 
 async def oracle(state: Any, runtime: Runtime[Episode]) -> dict[str, Any]:
     if not state.finished:

@@ -15,6 +15,8 @@ from patternbench import Episode, load_pattern
 
 reflexion = load_pattern("reflexion")
 
+ROLES = ("actor", "judge")
+
 builder = StateGraph(reflexion.State, context_schema=Episode)
 builder.add_sequence([reflexion.act, reflexion.judge])
 builder.add_edge(START, "act")

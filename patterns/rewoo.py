@@ -21,6 +21,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from patternbench import Episode, Example, InvalidOutput
 
+ROLES = ("planner", "worker", "solver")
+
 PLANNER = """\
 Plan all the tool calls that are needed to answer the question, as few as will do. You will not \
 see their results. Label the steps #E1, #E2 and so on. To pass a step's result to a later step, \

@@ -19,6 +19,8 @@ from patternbench import Episode, load_pattern
 
 react = load_pattern("react")
 
+ROLES = ("router", "answerer")
+
 ROUTER = """\
 Call the one tool that helps most with the user's question. \
 If no tool is needed or allowed, reply "none".

@@ -20,6 +20,8 @@ from patternbench import Episode, load_pattern
 
 react = load_pattern("react")
 
+ROLES = ("gatherer", "analyst", "answerer")
+
 ANALYST = """\
 In at most three sentences, work out what the tool results say about the question. Use nothing \
 else, and say so if they do not settle it. The assistant who will answer is told:

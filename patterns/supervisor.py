@@ -22,6 +22,8 @@ from patternbench import Episode, Example, InvalidOutput, load_pattern
 
 react = load_pattern("react")
 
+ROLES = ("supervisor", "specialist")
+
 PROMPT = """\
 Answer the user's question. Get every fact from your specialists, one request at a time, and never \
 guess. A specialist sees only your request, so put in it every name and number that it needs.

@@ -23,6 +23,8 @@ from patternbench.errors import InputError
 
 react = load_pattern("react")
 
+ROLES = ("voter",)
+
 # Every sample would cancel the order again.
 REPEATS_CALLS = True
 TEMPERATURE = 0.7

@@ -1,6 +1,11 @@
+import signal
+
 import pytest
 from bench import Bench, competent
 from fake_ollama import FakeOllama
+
+# A shell's background job ignores Ctrl-C, and so would every process that the tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

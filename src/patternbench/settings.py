@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from patternbench.errors import InputError, explain
+from patternbench.records.episode import EXTERNAL
 from patternbench.records.manifest import Budget, Options
 
 DEFAULT_FILE = Path("bench.toml")
@@ -89,7 +90,8 @@ class Prices(Price):
     models: dict[str, Price] = {}
 
     def of(self, model: str) -> Price:
-        return self.models.get(model, self)
+        # What an agent elsewhere costs is not what this hardware or these models do.
+        return self.models.get(model, Price() if model == EXTERNAL else self)
 
 
 class Rules(Table):

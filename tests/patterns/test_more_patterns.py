@@ -10,8 +10,8 @@ from fake_ollama import reply
 
 from patternbench import load_runs
 from patternbench.analysis.findings import Findings
-from patternbench.catalog.patterns import builtin_patterns
-from patternbench.errors import InputError
+from patternbench.catalog.patterns import builtin_patterns, find_pattern
+from patternbench.errors import IncompleteError, InputError
 from patternbench.records.store import read_manifest
 
 ACCEPT = {"reason": "Fine.", "correct": True}
@@ -56,6 +56,7 @@ def test_each_pattern_under_each_protocol(team, pattern, steps, protocol):
     record = team.one(patterns=pattern, protocols=protocol)
     assert (record.correct, roles(record)) == (True, steps)
     assert record.input_tokens == 100 * len(team.server.requests)
+    assert set(steps.split()) - {"tool"} <= set(find_pattern(pattern).roles)
 
 
 def test_all_is_every_deployable_pattern_under_one_budget(bench):
@@ -93,6 +94,7 @@ def test_vote_leaves_out_tasks_that_change_state(bench):
         *(("direct", "orders"), ("direct", "travel"), ("vote", "travel"))
     ]
     assert (bench.result.problem, load_runs(bench.out).missing) == (None, 0)
+    assert [arm.contends for arm in Findings(load_runs(bench.out)).arms] == [True, False]
     assert "whose tools change state" in read_manifest(bench.out).unsupported[0]
 
 
@@ -211,6 +213,8 @@ def test_a_role_with_its_own_model(bench, fits):
     assert read_manifest(bench.out).models.keys() == {"fake", "big"}
     again = bench.run(patterns=None, variants=variants, replay=bench.out, out="again")
     assert [record.correct for record in again] == [True, True]
+    with pytest.raises(IncompleteError, match="these roles' models"):
+        bench.run(patterns=None, variants={"led": {"pattern": "rewoo"}}, replay=bench.out, out="b")
 
 
 @pytest.mark.parametrize(
@@ -218,7 +222,7 @@ def test_a_role_with_its_own_model(bench, fits):
     [
         ({"settings": {"vote": 5}}, "variants.v: vote has no setting 'vote'. It has: votes"),
         ({"settings": {"votes": 0}}, "variants.v: votes: .* greater than 0"),
-        ({"models": {"planer": "big"}}, "variants.v: vote has no role 'planer'"),
+        ({"models": {"agent": "big"}}, "variants.v: vote has no role 'agent'. Its ROLES: voter"),
     ],
 )
 def test_a_variant_that_would_not_vary(bench, variant, words):

@@ -74,6 +74,19 @@ def test_the_loss_of_a_host(bench, other, tasks, concurrency):
     assert len(bench.run(hosts=other.both[::-1], patterns="direct")) == 2 * tasks
 
 
+def test_a_host_that_dies_between_models_mixes_none_up(bench, other):
+    bench.tasks(2)
+    for server in (bench.server, other):
+        server.models["second:latest"] = ["completion", "tools"]
+    other.chat, answer = lambda body: (404, "gone"), other.answer
+    other.answer = lambda path, body: (
+        (500, "x") if body.get("keep_alive") == 0 else answer(path, body)
+    )
+    records = bench.run(hosts=other.both, models=["fake", "second"], patterns="direct")
+    asked = sorted(body["model"] for body in bench.server.requests)
+    assert sorted(r.model for r in records if r.correct) == asked == ["fake", "second", "second"]
+
+
 def test_the_loss_of_every_host(bench, other):
     bench.tasks(8)
     for server in (bench.server, other):

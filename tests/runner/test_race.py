@@ -76,7 +76,7 @@ def test_a_race_across_models_is_marked_and_can_be_finished(bench):
     chosen = {"models": ["weak", "fake"], "patterns": "direct"}
 
     def chat(body):
-        return reply("7") if body["model"] == "weak" else competent(body)
+        return reply("7", eval_count=1) if body["model"] == "weak" else competent(body)
 
     for _ in range(2):
         assert len(bench.run(chat, race=True, **chosen)) == len(bench.server.requests) == 75
@@ -85,12 +85,16 @@ def test_a_race_across_models_is_marked_and_can_be_finished(bench):
     assert list(map(text.name, findings.arms)) == ["direct · fake", "direct · weak †"]
     assert (findings.comparisons[0].tasks, findings.comparisons[0].difference) == (25, 1)
     assert advise(findings)[0] == "Choose direct · fake: it is the last arm in the race."
+    thrifty = Findings(findings.runs, Limits(max_tokens=105))
+    assert advise(thrifty)[0].startswith("Not enough evidence: only direct · weak met your limits")
     with pytest.raises(InputError, match="a raced run makes no baseline"):
         write_baseline(bench.out, "base.json")
 
     assert len(bench.run(**chosen)) == 100
     write_baseline(bench.out, "base.json")
     assert not load_runs(bench.out).arms["dropped"].any()
+    with pytest.raises(InputError, match="begun in full"):
+        bench.run(race=True, **chosen)
 
 
 def test_a_race_is_not_sharded(bench):

@@ -29,7 +29,7 @@ class Runs:
     paths: list[Path]
     manifests: list[Manifest]
     # One row an arm: its label `arm`, pattern, model, protocol, variant, how many episodes are
-    # `missing`, whether it was `dropped` from a race or is an `upper_bound`, and `role_models`.
+    # `missing`, its `role_models`, and whether it is `dropped`, `partial` or an `upper_bound`.
     arms: pd.DataFrame
     episodes: pd.DataFrame
     # How many episodes were set aside because another run has the same ones.
@@ -116,6 +116,8 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     arms = pd.DataFrame(described.values(), columns=["arm", *Arm._fields, "variant"], dtype="str")
     arms = arms.assign(missing=[missing[a] for a in arms["arm"]], dropped=arms["arm"].isin(dropped))
     arms["upper_bound"] = [pinned.upper_bound for pinned in described]
+    barred = {name for manifest in manifests for plan in manifest.plans for name in plan.excluded}
+    arms["partial"] = arms["pattern"].isin(barred)
     roles = {pattern: own for manifest in manifests for pattern, own in manifest.roles.items()}
     arms["role_models"] = pd.Series([roles.get(p, {}) for p in arms["pattern"]], dtype=object)
     return Runs(paths, manifests, arms, episodes, sum(map(len, frames)) - len(episodes))

@@ -79,7 +79,7 @@ def _whole_numbers(sums: ArrayLike) -> NDArray[np.int64]:
     steps = np.rint(np.multiply(sums, DENOMINATOR)).astype(np.int64)
     steps //= max(1, int(np.gcd.reduce(steps, initial=0)))
     # Rounding treats both signs alike, so a coarser unit leaves the test valid.
-    span, most = int(np.abs(steps).sum()), 4000 + 4 * len(steps)
+    span, most = int(np.abs(steps).sum()), 20_000 + 20 * len(steps)
     if span > most:
         steps = np.rint(steps * (most / span)).astype(np.int64)
     return np.asarray(steps[steps != 0], dtype=np.int64)

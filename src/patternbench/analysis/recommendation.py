@@ -86,9 +86,14 @@ def recommend(
     )
     within = [arm for arm in arms if arm.label not in outside]
     # An arm that cannot be ranked may still be the better one.
+    if not within:
+        apart += [label for label, reason in left_out.items() if reason == RACED]
     others = summarise(with_losses_at_worst(runs), prices) if apart else []
     unranked = [arm for arm in others if arm.label in apart and not _breach(arm, limits)]
-    return _choose(found, within, unranked, evidence) if within else found
+    if within:
+        return _choose(found, within, unranked, evidence)
+    hopes = [Rival(arm, 1, None, None) for arm in unranked]
+    return replace(found, verdict="not_enough_evidence", unresolved=hopes) if hopes else found
 
 
 def _choose(

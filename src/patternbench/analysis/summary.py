@@ -29,8 +29,9 @@ class ArmSummary:
     graded: int
     tasks: int
     missing: int
-    # Whether it left a race before the end.
+    # Whether it left a race before the end, and whether it cannot run some of the tasks.
     dropped: bool
+    partial: bool
     accuracy: float | None
     ci_low: float | None
     ci_high: float | None
@@ -64,7 +65,7 @@ class ArmSummary:
     @property
     def contends(self) -> bool:
         """Whether it can be on a frontier."""
-        return self.complete and not self.dropped and not self.upper_bound
+        return self.complete and not (self.dropped or self.partial or self.upper_bound)
 
     @property
     def tokens_mean(self) -> float | None:
@@ -122,6 +123,7 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         tasks=len(tasks),
         missing=int(arm["missing"]),
         dropped=bool(arm["dropped"]),
+        partial=bool(arm["partial"]),
         accuracy=_mean(tasks["score"]),
         ci_low=low,
         ci_high=high,

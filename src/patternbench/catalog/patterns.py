@@ -11,6 +11,7 @@ from typing import Any
 from patternbench.catalog.builtin import builtin
 from patternbench.errors import InputError
 from patternbench.source import Source, load_source
+from patternbench.suite.suite import Suite
 from patternbench.suite.task import Task
 
 ORACLE = "reflexion-oracle"
@@ -26,8 +27,8 @@ class Pattern:
     solve: Callable[..., Coroutine[Any, Any, object]]
     # Name to hash, for its own file and each pattern that it builds on.
     files: dict[str, str]
-    sources: list[Path] = field(default_factory=list)
-    # The roles that have a model of their own.
+    # The roles that it calls the model in, and those that have a model of their own.
+    roles: tuple[str, ...] = ()
     models: dict[str, str] = field(default_factory=dict)
     # Whether it gets the grader's verdict.
     upper_bound: bool = False
@@ -36,9 +37,9 @@ class Pattern:
     # Whether it runs elsewhere, with a model and tools of its own.
     remote: bool = False
 
-    def cannot_run(self, task: Task) -> str | None:
+    def cannot_run(self, task: Task, suite: Suite) -> str | None:
         """What kind of task this is, if it is not one for this pattern."""
-        if self.repeats_calls and task.state is not None:
+        if self.repeats_calls and suite.toolkit.has_world:
             return "whose tools change state"
         if self.remote and (task.state is not None or task.setup or task.data or task.forbidden):
             return "that have their own state, data or forbidden calls"
@@ -84,7 +85,7 @@ def find_pattern(spec: str) -> Pattern:
         path,
         solve,
         files,
-        sources=[source.path for source in loaded],
+        roles=tuple(getattr(module, "ROLES", ["agent"])),
         upper_bound=path == builtin_patterns()[ORACLE].resolve(),
         repeats_calls=bool(getattr(module, "REPEATS_CALLS", False)),
     )

@@ -1,6 +1,5 @@
 """A run's patterns: those named, `all`, and the variants that `bench.toml` defines."""
 
-import ast
 import inspect
 import json
 from dataclasses import replace
@@ -37,34 +36,23 @@ def resolve(spec: str, settings: Settings) -> Pattern:
 
 def _vary(name: str, variant: Variant) -> Pattern:
     base = find_pattern(variant.pattern)
-    if base.remote and variant.models:
-        raise InputError("an agent that runs elsewhere chooses its own models")
     _, _, *takes = inspect.signature(base.solve, eval_str=True).parameters.values()
     known = {parameter.name: parameter.annotation for parameter in takes}
     values = {}
     for key, value in variant.settings.items():
         if key not in known:
-            raise InputError(f"{base.name} has no setting {key!r}. It has: {_or_none(known)}.")
+            names = ", ".join(known) or "none"
+            raise InputError(f"{base.name} has no setting {key!r}. It has: {names}.")
         kind = object if known[key] is inspect.Parameter.empty else known[key]
         try:
             values[key] = TypeAdapter(kind).validate_python(value)
         except ValidationError as error:
             raise InputError(f"{key}: {explain(error)}") from error
     # A misspelt role would run the plain pattern under the variant's name.
-    if strangers := variant.models.keys() - _words(base):
-        raise InputError(f"{base.name} has no role {min(strangers)!r}")
+    if strangers := variant.models.keys() - set(base.roles):
+        roles = ", ".join(base.roles) or "none"
+        raise InputError(f"{base.name} has no role {min(strangers)!r}. Its ROLES: {roles}.")
     pinned = json.dumps([variant.settings, variant.models], sort_keys=True, default=str)
     files = base.files | {"its settings": pinned}
     solve = partial(base.solve, **values)
     return replace(base, name=name, solve=solve, files=files, models=variant.models)
-
-
-def _words(pattern: Pattern) -> set[object]:
-    """Every string in the pattern's files, which is where its roles are named."""
-    trees = (ast.parse(path.read_bytes()) for path in pattern.sources)
-    found = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
-    return {"agent", *(node.value for node in found)}
-
-
-def _or_none(names: dict[str, object]) -> str:
-    return ", ".join(names) or "none"

@@ -85,7 +85,10 @@ def read_baseline(path: Path) -> Baseline:
 def make_baseline(runs: Runs) -> Baseline:
     for path, manifest in zip(runs.paths, runs.manifests, strict=True):
         if any(plan.race for plan in manifest.plans):
-            raise InputError(f"{path}: a raced run makes no baseline. Finish it without --race.")
+            raise InputError(
+                f"{path}: a raced run makes no baseline. "
+                "To fill its gaps, run without --race and with this folder as --out."
+            )
     if problem := incompleteness(runs) or runs.absent_shards:
         raise IncompleteError(f"{', '.join(map(str, runs.paths))}: no baseline, as {problem}")
     depends_on = conditions_of(runs)

@@ -10,8 +10,8 @@ import duckdb
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from patternbench.errors import InputError, explain
+from patternbench.suite.questions import check_size, read_text
 
-MAX_BYTES = 256 * 2**20
 ARCHIVES = {".zip", ".gz", ".tgz", ".bz2", ".tar"}
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -30,16 +30,6 @@ def locate(path: Path, patterns: Sequence[str]) -> Path:
     if path.suffix.lower() in ARCHIVES:
         raise InputError(f"{path}: an archive. Unpack it, and name the folder.")
     return path
-
-
-def read_text(path: Path) -> str:
-    _check_size(path)
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text. Use the file as it was published.") from error
 
 
 def read_records(path: Path, model: type[Row]) -> list[Row]:
@@ -81,7 +71,7 @@ def _parse(text: str, path: Path, first_line: int) -> Any:
 
 
 def _parquet(path: Path) -> Iterator[tuple[str, Any]]:
-    _check_size(path)
+    check_size(path)
     try:
         with duckdb.connect() as database:
             table = database.read_parquet(glob.escape(str(path.absolute())))
@@ -90,12 +80,3 @@ def _parquet(path: Path) -> Iterator[tuple[str, Any]]:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from error
     for number, row in enumerate(rows, 1):
         yield f"row {number}", dict(zip(columns, row, strict=True))
-
-
-def _check_size(path: Path) -> None:
-    try:
-        size = path.stat().st_size
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    if size > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")

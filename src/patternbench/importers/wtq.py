@@ -9,8 +9,9 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from patternbench.errors import InputError
-from patternbench.importers.download import Text, read_text, validate
+from patternbench.importers.download import Text, validate
 from patternbench.importers.folder import Draft
+from patternbench.suite.questions import read_text
 from patternbench.suite.task import Task
 
 FILES = ("pristine-unseen-tables.tsv",)

@@ -21,6 +21,9 @@ def _choice(found: Recommendation, currency: str) -> Iterator[str]:
     best, limits = found.best, _limits(found.limits)
     if found.verdict == "no_data":
         yield "Not enough evidence: no episode has a verdict yet."
+    elif best is None and found.unresolved:
+        hopes = text.listed([rival.arm.label for rival in found.unresolved])
+        yield f"Not enough evidence: only {hopes} met your limits, on part of the tasks."
     elif best is None:
         yield f"No arm meets your limits: {limits}."
     else:

@@ -44,9 +44,11 @@ class Lane:
     async def play(self, model: str, take: Callable[[], EpisodeKey | None]) -> None:
         """Play until `take` has no more. Raises ServerLost."""
         if self._station and self._station.model != model:
+            # First, or the last model's failures would be dealt out in this one's turn.
+            self._warm, self._health, self._failed = [], Health(), []
             await self._station.unload()
             await self._station.aclose()
-            self._station, self._warm, self._health, self._failed = None, [], Health(), []
+            self._station = None
         station = self._station = self._station or Station(self.host, model, self._manifest)
         await together(self._work(player, station, take) for player in self._players)
 
@@ -59,6 +61,7 @@ class Lane:
         self, player: Player, station: Station, take: Callable[[], EpisodeKey | None]
     ) -> None:
         while key := take():
+            assert key.model == station.model
             self._playing.append(key)
             await self._warm_up(station, cast := station.cast(key.pattern))
             record = await player.play(key, station.backend(key.pattern))

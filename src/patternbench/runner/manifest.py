@@ -62,6 +62,8 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
             f"{run} cannot be continued, since its results would not be comparable: "
             f"{'; '.join(differences[:5])}{more}. Undo that, or give a new --out."
         )
+    if any(p.race and p.model_copy(update={"race": False}) in old.plans for p in new.plans):
+        raise InputError(f"{run} was begun in full. Leave out --race, or give a new --out.")
     merged = old.model_copy(deep=True)
     merged.patterns |= new.patterns
     merged.roles |= new.roles

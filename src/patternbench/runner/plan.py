@@ -29,7 +29,8 @@ def make_plan(job: Job, models: dict[str, ModelInfo]) -> tuple[Plan, list[str]]:
     excluded: dict[str, dict[str, set[str]]] = {}
     for name, pattern in job.patterns.items():
         for suite, chosen in job.tasks.items():
-            if barred := {t.id: kind for t in chosen if (kind := pattern.cannot_run(t))}:
+            kinds = {task.id: pattern.cannot_run(task, job.suites[suite]) for task in chosen}
+            if barred := {task: kind for task, kind in kinds.items() if kind}:
                 excluded.setdefault(name, {})[suite] = set(barred)
                 unsupported.append(f"{name} does not run tasks of {suite} {min(barred.values())}")
     tasks = {name: [task.id for task in chosen] for name, chosen in job.tasks.items()}

@@ -113,6 +113,10 @@ def _plans(job: Job, given: Settings, recording: Manifest, source: Path) -> list
         if strangers := [name for name in names if name not in recorded]:
             raise IncompleteError(f"{source} has no recording of the {kind} {strangers[0]!r}")
 
+    for name, pattern in job.patterns.items():
+        if pattern.models != recording.roles.get(name, {}):
+            raise IncompleteError(f"{source} has no recording of {name} with these roles' models")
+
     def wanted(arm: Arm) -> bool:
         spoken = "auto" in given.protocols or arm.protocol in given.protocols
         return spoken and arm.pattern in job.patterns and arm.model in (given.models or [arm.model])

@@ -60,8 +60,10 @@ def agree_on(
                     f"{model.digest[:12]} on {first} and {digest[:12]} on {label}. Pull it again."
                 )
         if other.version != server.version:
-            versions = f"{first} has Ollama {server.version}, and {label} has {other.version}"
-            console.print(f"Warning: {versions}; they may answer differently.", markup=False)
+            raise InputError(
+                f"{first} has Ollama {server.version}, and {label} has {other.version}. "
+                "Versions count tokens and answer differently, so give every host the same."
+            )
     plan, unsupported = make_plan(job, models)
     if not plan.arms or (plan.tasks and not any(plan.episodes())):
         raise InputError(f"nothing can run: {'; '.join(unsupported)}")

@@ -110,7 +110,7 @@ def _check(job: Job) -> None:
         raise InputError(f"{pattern.name} needs the expected answer, so it cannot be served")
     if pattern.remote:
         raise InputError(f"{pattern.name} is served already: give a built-in pattern or a .py file")
-    if kind := next(filter(None, map(pattern.cannot_run, suite.tasks)), None):
+    if kind := pattern.cannot_run(BLANK, suite):
         raise InputError(f"{pattern.name} cannot be served on {suite.name}, which has tasks {kind}")
     try:
         suite.toolkit.admit(BLANK)

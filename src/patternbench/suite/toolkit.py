@@ -63,6 +63,10 @@ class Toolkit:
                 self._add([database.tool()], "the data files")
             self.close = opened.pop_all().close
 
+    @property
+    def has_world(self) -> bool:
+        return self._world is not None
+
     def pin(self, name: str, digest: str) -> None:
         """Have runs record one more thing that their results depend on."""
         if self.files.setdefault(name, digest) != digest:

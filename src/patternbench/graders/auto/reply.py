@@ -128,6 +128,7 @@ def keywords(text: str) -> list[str]:
 
 
 def _without_echo(answer: str, question: str) -> str:
-    if not (question := question.rstrip("?.。 ")):
+    question = question.rstrip("?.。 ")
+    if not question or len(answer) < len(question):
         return answer
     return re.sub(rf"(?<!\w){re.escape(question)} ?(?:[?。\n]|\.(?!\d)|$)", "", answer, flags=re.I)

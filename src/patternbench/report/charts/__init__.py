@@ -85,6 +85,8 @@ def _caption(findings: Findings, comparable: bool) -> list[str]:
         caption.append("* Incomplete: some episodes have no verdict.")
     if any(arm.dropped for arm in arms):
         caption.append("† Dropped from a race, so measured on fewer tasks.")
+    if partial := [text.name(arm) for arm in arms if arm.partial]:
+        caption.append(f"{text.listed(partial)} cannot run some of the tasks.")
     if not comparable:
         caption.append("The arms ran different tasks, so they do not compare directly.")
     return caption

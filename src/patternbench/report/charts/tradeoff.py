@@ -57,7 +57,7 @@ def _draw(
     if best:
         legend += " Ringed: the Pareto frontier, which no arm beats on both counts."
     if len(firm) < len(points):
-        legend += " Hollow: unfinished, an upper bound, or of unknown cost; never on the frontier."
+        legend += " Hollow: on fewer tasks, an upper bound, or of unknown cost, so not ringed."
     axes = frame(title, [legend, *caption], 8.5, max(4.5, 0.22 * len(points)))
     right = 1.12 * (max((point.cost for point in points), default=0) or 1)
     axes.set(xlim=(0, right), ylim=(-0.04, 1.04), xlabel=measure, ylabel="Accuracy")

@@ -24,8 +24,8 @@ READERS = dict.fromkeys(DELIMITED + WORKBOOKS, read_rows) | dict.fromkeys(
 
 
 def read_text(path: Path) -> str:
-    """For TOML, which is always UTF-8."""
-    _check_size(path)
+    """For formats that are always UTF-8, such as TOML."""
+    check_size(path)
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -37,7 +37,7 @@ def read_text(path: Path) -> str:
 
 def read_tasks(path: Path, check: Callable[[Task], None]) -> list[Task]:
     """Every task of the file, or an InputError that names the first bad row."""
-    _check_size(path)
+    check_size(path)
     if not (reader := READERS.get(path.suffix.lower())):
         raise InputError(f"{path}: save questions as .csv, .tsv, .xlsx, .json or .jsonl")
     entries = list(islice(reader(path), MAX_TASKS + 1))
@@ -61,7 +61,7 @@ def read_tasks(path: Path, check: Callable[[Task], None]) -> list[Task]:
     return tasks
 
 
-def _check_size(path: Path) -> None:
+def check_size(path: Path) -> None:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
