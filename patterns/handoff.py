@@ -3,7 +3,8 @@
 After OpenAI's Swarm, 2024.
 
 Departures: there is one agent for each group of the suite's tools, and the first group's starts
-every turn. All share one transcript. A handoff costs a model call, and is not a tool call.
+every turn. All share one transcript, and each sees a worked example only up to its own last move in
+it. A handoff costs a model call, and is not a tool call.
 
 Model calls: tool steps + handoffs + 1.
 """
@@ -16,7 +17,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
-from patternbench import Episode, InvalidOutput, load_pattern
+from patternbench import Episode, Example, InvalidOutput, load_pattern
 
 react = load_pattern("react")
 
@@ -50,7 +51,7 @@ async def think(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
         if name != state.active
     ]
     model = runtime.context.model.bind_tools([*groups.get(state.active, []), *transfers])
-    reply = await model.ainvoke(state.messages)
+    reply = await model.ainvoke([*opening(runtime.context, state.active), *state.messages])
     answer = None if reply.tool_calls else reply.text
     return {"messages": [*state.messages, reply], "answer": answer}
 
@@ -89,21 +90,34 @@ builder.add_edge("act_or_hand_over", "think")
 graph = builder.compile()
 
 
-def opening(episode: Episode, first: str) -> list[BaseMessage]:
+def opening(episode: Episode, agent: str) -> list[BaseMessage]:
     messages: list[BaseMessage] = [SystemMessage(PROMPT.format(instructions=episode.instructions))]
     for example in episode.examples:
-        messages.append(HumanMessage(example.question))
-        active: str | None = first
-        for call in example.calls:
-            if (owner := episode.group_of(call.tool)) != active:
-                messages += react.shown(call.thought, f"{TRANSFER}{owner}", {}, TRANSFERRED)
-                active = owner
-            messages += react.shown(call.thought, call.tool, call.arguments, call.result)
-        messages.append(AIMessage(example.answer))
+        moves = played(example, episode)
+        # Shown a colleague's next call, a small model makes that call and never transfers.
+        while moves and moves[-1][0] != agent:
+            moves.pop()
+        if moves:
+            messages += [HumanMessage(example.question), *(m for _, move in moves for m in move)]
     return messages
 
 
+def played(example: Example, episode: Episode) -> list[tuple[str | None, list[BaseMessage]]]:
+    """An example as the team would play it: each move, and who makes it."""
+    active: str | None = first(episode)
+    moves = []
+    for call in example.calls:
+        if (owner := episode.group_of(call.tool)) != active:
+            moves.append((active, react.shown(call.thought, f"{TRANSFER}{owner}", {}, TRANSFERRED)))
+            active = owner
+        moves.append((active, react.shown(call.thought, call.tool, call.arguments, call.result)))
+    return [*moves, (active, [AIMessage(example.answer)])]
+
+
+def first(episode: Episode) -> str:
+    return next(iter(episode.tool_groups), "")
+
+
 async def solve(question: str, episode: Episode) -> str:
-    first = next(iter(episode.tool_groups), "")
-    start = State([*opening(episode, first), *episode.history, HumanMessage(question)], first)
+    start = State([*episode.history, HumanMessage(question)], first(episode))
     return str((await graph.ainvoke(start, context=episode))["answer"])

@@ -86,6 +86,10 @@ def trace_line(tool: str, arguments: dict[str, Any], observation: str) -> str:
     return f"{tool}({json.dumps(arguments, ensure_ascii=False)}) -> {observation}"
 
 
+def dossier(goal: str, trace: list[str]) -> str:
+    return "\n".join(["Tool results:", *(trace or ["none"]), goal])
+
+
 def shown(thought: str, tool: str, arguments: dict[str, Any], result: str) -> list[BaseMessage]:
     """One step of a worked example."""
     call = {"name": tool, "args": arguments, "id": "example"}

@@ -60,9 +60,9 @@ async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     prompt = [("system", ANSWERER.format(instructions=episode.instructions))]
     for example in episode.examples:
         trace = [react.trace_line(c.tool, c.arguments, c.result) for c in example.calls]
-        prompt += [("user", dossier(f"Question: {example.question}", trace))]
+        prompt += [("user", react.dossier(f"Question: {example.question}", trace))]
         prompt += [("assistant", example.answer)]
-    prompt.append(("user", dossier(episode.in_context(state.question), state.trace)))
+    prompt.append(("user", react.dossier(episode.in_context(state.question), state.trace)))
     return {"answer": (await episode.model_as("answerer").ainvoke(prompt)).text}
 
 
@@ -75,10 +75,6 @@ builder.add_conditional_edges(
 )
 builder.add_edge("respond", END)
 graph = builder.compile()
-
-
-def dossier(goal: str, trace: list[str]) -> str:
-    return "\n".join(["Tool results:", *(trace or ["none"]), goal])
 
 
 async def solve(question: str, episode: Episode) -> str:

@@ -16,7 +16,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from pydantic import PositiveInt
 
-from patternbench import Episode, load_pattern
+from patternbench import Episode, Example, load_pattern
 
 react = load_pattern("react")
 
@@ -50,11 +50,12 @@ async def gather(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def analyse(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    found = "\n".join(["Tool results:", *(state.trace or ["none"])])
-    prompt = [
-        ("system", ANALYST.format(instructions=episode.instructions)),
-        ("user", f"{found}\n{episode.in_context(state.question)}"),
-    ]
+    prompt = [("system", ANALYST.format(instructions=episode.instructions))]
+    for example in episode.examples:
+        trace = [react.trace_line(c.tool, c.arguments, c.result) for c in example.calls]
+        prompt += [("user", react.dossier(f"Question: {example.question}", trace))]
+        prompt += [("assistant", worked_analysis(example))]
+    prompt.append(("user", react.dossier(episode.in_context(state.question), state.trace)))
     return {"analysis": (await episode.model_as("analyst").ainvoke(prompt)).text}
 
 
@@ -62,8 +63,7 @@ async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     prompt = [("system", ANSWERER.format(instructions=episode.instructions))]
     for example in episode.examples:
-        analysis = " ".join(f"{call.thought} It is {call.result}." for call in example.calls)
-        prompt += [("user", f"Analysis: {analysis}\nQuestion: {example.question}")]
+        prompt += [("user", f"Analysis: {worked_analysis(example)}\nQuestion: {example.question}")]
         prompt += [("assistant", example.answer)]
     prompt.append(("user", f"Analysis: {state.analysis}\n{episode.in_context(state.question)}"))
     return {"answer": (await episode.model_as("answerer").ainvoke(prompt)).text}
@@ -74,6 +74,11 @@ builder.add_sequence([gather, analyse, respond])
 builder.add_edge(START, "gather")
 builder.add_edge("respond", END)
 graph = builder.compile()
+
+
+def worked_analysis(example: Example) -> str:
+    findings = [f"{call.tool} gave {call.result}." for call in example.calls]
+    return " ".join([*findings, f"So the answer is {example.answer}."])
 
 
 async def solve(question: str, episode: Episode, *, max_calls: PositiveInt = 20) -> str:

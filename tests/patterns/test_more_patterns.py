@@ -139,6 +139,13 @@ def test_each_stage_feeds_the_next(bench):
     assert "GUESS" not in bench.prompt(2) + bench.prompt(3)
 
 
+def test_the_analyst_is_shown_what_an_analysis_is(team):
+    team.one(patterns="sequential")
+    analysis = "add gave 2. So the answer is 2."
+    assert team.server.requests[2]["messages"][2] == {"role": "assistant", "content": analysis}
+    assert f"Analysis: {analysis}" in team.prompt(3)
+
+
 def test_the_loop_keeps_its_draft_and_stops_at_the_cap(bench):
     record = bench.one("40", REJECT, "41", REJECT, "42", patterns="loop")
     assert (record.correct, roles(record)) == (True, "worker critic worker critic worker")
@@ -165,6 +172,16 @@ def test_control_passes_and_any_agent_answers(team):
     assert offered(team, 0)[:2] == ["echo", "transfer_to_sums"]
     assert offered(team, 2)[:3] == ["add", "total", "transfer_to_words"]
     assert "First call transfer_to_sums" in team.prompt(1)
+
+
+def test_an_agent_sees_an_example_up_to_its_own_last_move(team):
+    def shown(number):
+        messages = team.server.requests[number]["messages"]
+        example = messages[: [m.get("content") for m in messages].index("What is 40 plus 2?")]
+        return [c["function"]["name"] for m in example for c in m.get("tool_calls", [])]
+
+    team.one(call("transfer_to_sums"), ADD, "42", patterns="handoff")
+    assert (shown(0), shown(1)) == (["transfer_to_sums"], ["transfer_to_sums", "add"])
 
 
 @pytest.mark.parametrize(
