@@ -18,7 +18,8 @@ HERE = Path(__file__).resolve().parent
 PEERS = HERE / "peers"
 PATTERNBENCH = [sys.executable, "-m", "patternbench"]
 ROUNDS = 3
-EPISODES = 200
+# Enough that the start-up, which varies by a second, does not sway the cost of one.
+EPISODES = 600
 CALL_S = 0.1
 
 

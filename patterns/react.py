@@ -64,11 +64,12 @@ async def act(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
     return {"messages": messages, "trace": state.trace + lines, "rounds": rounds}
 
 
-def after_thought(state: State) -> str:
+# Routes are async because LangGraph would run a plain function on another thread.
+async def after_thought(state: State) -> str:
     return "act" if state.answer is None else END
 
 
-def after_action(state: State, runtime: Runtime[Agent]) -> str:
+async def after_action(state: State, runtime: Runtime[Agent]) -> str:
     circling = max(state.rounds.values()) >= PATIENCE
     return END if circling or len(state.trace) >= runtime.context.max_calls else "think"
 
