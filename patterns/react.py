@@ -11,6 +11,7 @@ Model calls: tool steps + 1.
 import json
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +20,7 @@ from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
-from patternbench import Episode, InvalidOutput
+from patternbench import Episode, Example, InvalidOutput
 
 PROMPT = """\
 Answer the user's question. Get every fact from the tools, one step at a time, and never guess. \
@@ -89,6 +90,18 @@ def trace_line(tool: str, arguments: dict[str, Any], observation: str) -> str:
 
 def dossier(goal: str, trace: list[str]) -> str:
     return "\n".join(["Tool results:", *(trace or ["none"]), goal])
+
+
+def briefing(
+    question: str, trace: list[str], episode: Episode, reply: Callable[[Example], str]
+) -> list[tuple[str, str]]:
+    """For a role that reads tool results: each example's, with its `reply`, and then these."""
+    turns = []
+    for example in episode.examples:
+        lines = [trace_line(call.tool, call.arguments, call.result) for call in example.calls]
+        turns += [("user", dossier(f"Question: {example.question}", lines))]
+        turns += [("assistant", reply(example))]
+    return [*turns, ("user", dossier(episode.in_context(question), trace))]
 
 
 def shown(thought: str, tool: str, arguments: dict[str, Any], result: str) -> list[BaseMessage]:

@@ -58,11 +58,7 @@ async def use_tool(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     prompt = [("system", ANSWERER.format(instructions=episode.instructions))]
-    for example in episode.examples:
-        trace = [react.trace_line(c.tool, c.arguments, c.result) for c in example.calls]
-        prompt += [("user", react.dossier(f"Question: {example.question}", trace))]
-        prompt += [("assistant", example.answer)]
-    prompt.append(("user", react.dossier(episode.in_context(state.question), state.trace)))
+    prompt += react.briefing(state.question, state.trace, episode, lambda example: example.answer)
     return {"answer": (await episode.model_as("answerer").ainvoke(prompt)).text}
 
 

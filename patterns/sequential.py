@@ -51,11 +51,7 @@ async def gather(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 async def analyse(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     prompt = [("system", ANALYST.format(instructions=episode.instructions))]
-    for example in episode.examples:
-        trace = [react.trace_line(c.tool, c.arguments, c.result) for c in example.calls]
-        prompt += [("user", react.dossier(f"Question: {example.question}", trace))]
-        prompt += [("assistant", worked_analysis(example))]
-    prompt.append(("user", react.dossier(episode.in_context(state.question), state.trace)))
+    prompt += react.briefing(state.question, state.trace, episode, worked_analysis)
     return {"analysis": (await episode.model_as("analyst").ainvoke(prompt)).text}
 
 

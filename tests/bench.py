@@ -1,6 +1,7 @@
 """A small suite and a scripted model, to run the whole harness under the real ChatOllama."""
 
 import json
+import re
 import sys
 from textwrap import dedent
 
@@ -90,6 +91,12 @@ def competent(body):
     if '"tool"' in system and not observed:
         return reply(json.dumps({"thought": "Add.", "tool": "add", "arguments": numbers}))
     return reply('{"answer": "42"}' if body.get("format") else "42")
+
+
+def served_url(process):
+    """Wait for a `patternbench serve` process to say where it listens."""
+    ready = next(line for line in process.stderr if line.startswith("Serving"))
+    return re.search(r"http://[\d.]+:\d+", ready)[0]
 
 
 class Bench:

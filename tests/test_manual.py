@@ -13,7 +13,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
-from bench import TOOLS, competent
+from bench import TOOLS, competent, served_url
 from click.testing import CliRunner
 from fake_ollama import FakeOllama
 
@@ -86,8 +86,7 @@ def serving(words):
     command = [sys.executable, "-m", "patternbench", *words, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            ready = next(line for line in process.stderr if line.startswith("Serving"))
-            yield re.search(r"http://[\d.]+:\d+", ready)[0]
+            yield served_url(process)
         finally:
             process.send_signal(signal.SIGINT)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import signal
 import subprocess
 import threading
@@ -20,7 +19,7 @@ from a2a.helpers import (
 )
 from a2a.types import CancelTaskRequest, GetTaskRequest, Role, SendMessageRequest, TaskState
 from a2a.utils import errors
-from bench import call, competent, script
+from bench import call, competent, script, served_url
 from fake_ollama import reply
 from rich.console import Console
 
@@ -274,8 +273,7 @@ def test_ctrl_c_in_the_middle_of_a_task_is_clean_and_loses_the_episode(bench):
     called = hang(bench)
     with subprocess.Popen([*command, "--port", "0"], stderr=subprocess.PIPE, text=True) as process:
         try:
-            ready = next(line for line in process.stderr if line.startswith("Serving"))
-            url = re.search(r"http://[\d.]+:\d+", ready)[0]
+            url = served_url(process)
             threading.Thread(target=interrupt, args=[process], daemon=True).start()
             [record] = bench.run(patterns=f"a2a:{url}")
             assert (process.wait(30), process.stderr.read().strip()) == (130, "")
