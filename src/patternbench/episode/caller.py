@@ -33,7 +33,7 @@ class Caller:
             while True:
                 step = await self._call(request)
                 try:
-                    return parse(_usable(step)), step
+                    return parse(_usable(step, request)), step
                 except InvalidOutput as problem:
                     step.rejected = str(problem)
                     if not repairs:
@@ -87,13 +87,17 @@ class Caller:
         return reply
 
 
-def _usable(reply: Reply) -> Reply:
+def _usable(reply: Reply, request: Request) -> Reply:
+    # Ollama drops a native call to an unknown tool, so the model needs the right names.
+    names = ", ".join(tool["function"]["name"] for tool in request.tools or [])
+    hint = f" The tools are: {names}." if names else ""
     if reply.error == "bad_tool_call":
-        raise InvalidOutput("Your tool call could not be read.", "bad_tool_call")
+        raise InvalidOutput(f"Your tool call could not be read.{hint}", "bad_tool_call")
     if reply.done_reason == "length":
         raise InvalidOutput("Your reply was too long, and was cut off. Be brief.", "cut_off")
     if not reply.content.strip() and not reply.calls:
-        raise InvalidOutput("Your reply was empty, or its tool call could not be read.", "empty")
+        message = f"Your reply was empty, or its tool call could not be read.{hint}"
+        raise InvalidOutput(message, "empty")
     return reply
 
 
