@@ -106,3 +106,8 @@ pieces = ["Action:", "Action Input:", "Final Answer:", "find", "weather", "\n", 
 def test_any_reply_is_a_message_or_invalid(protocol, parts):
     with contextlib.suppress(InvalidOutput):
         assert decode(protocol, "".join(parts)).role == "assistant"
+
+
+def test_a_native_call_that_the_server_dropped_is_answered_with_the_tools(bench):
+    assert bench.one("", "42").correct
+    assert "The tools are: add, echo," in bench.prompt()

@@ -52,3 +52,11 @@ def test_noise_states_no_absent_name_and_raises_nothing(answer, question):
 @pytest.mark.parametrize("unit", ["9", "1,", " ", "\u0301\u0316", "十", "---|"])
 def test_a_megabyte_of_hostile_text_is_wrong(unit):
     assert not grade("x\n" + unit * (2**20 // len(unit.encode())) + "x", "12")
+
+
+def test_an_expected_fraction_accepts_only_its_own_value():
+    fractions = [(top, bottom) for bottom in (2, 3, 4, 5, 6, 8) for top in range(1, bottom)]
+    for a, b in fractions:
+        for c, d in fractions:
+            assert grade(f"It is {c}/{d}.", f"{a}/{b}") == (a * d == b * c), (a, b, c, d)
+    assert [grade(answer, "1/2") for answer in ("0.5", "50%", "0.54")] == [True, True, False]

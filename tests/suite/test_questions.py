@@ -180,3 +180,12 @@ def test_any_text_survives_any_separator(read, seed):
     csv.writer(text, delimiter=rng.choice(",;\t")).writerows([("question", "answer"), *rows])
     assert pairs(read(text.getvalue(), encoding=rng.choice(["utf-8", "utf-16"]))) == rows
     assert pairs(read(json.dumps([{"q": q, "a": a} for q, a in rows]), "q.json")) == rows
+
+
+@pytest.mark.parametrize(("style", "shown"), [("0%", "3333%"), ("#,##0", "33"), ("0.0", "33.3")])
+def test_a_quotient_is_meant_as_it_is_shown(read, style, shown):
+    book = openpyxl.Workbook()
+    book.active.append(["question", "answer"])
+    book.active.append(["q", 100 / 3])
+    book.active["B2"].number_format = style
+    assert pairs(read(book)) == [("q", shown)]

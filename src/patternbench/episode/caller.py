@@ -89,7 +89,7 @@ class Caller:
 
 def _usable(reply: Reply, request: Request) -> Reply:
     # Ollama drops a native call to an unknown tool, so the model needs the right names.
-    names = ", ".join(tool["function"]["name"] for tool in request.tools or [])
+    names = ", ".join(tool["function"]["name"] for tool in request.tools)
     hint = f" The tools are: {names}." if names else ""
     if reply.error == "bad_tool_call":
         raise InvalidOutput(f"Your tool call could not be read.{hint}", "bad_tool_call")

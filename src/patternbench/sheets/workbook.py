@@ -133,9 +133,9 @@ def _number(value: float, style: str) -> str:
         style = re.sub(LITERAL, "", style)
         unit = "%" if "%" in style else ""
         exact = (exact * 100).normalize() if unit else exact
-        places = re.search(r"\.(0+)(?![0#]*E)", style)
+        places = re.search(r"\.(0+)(?![0#]*E)|^[#,]*0%?$", style)
         # A quotient such as 80.3333333333333 is meant as it is shown.
         computed = places and len(exact.as_tuple().digits) >= 14
-        shown = f"{exact:.{len(places[1])}f}" if places and computed else f"{exact:f}"
+        shown = f"{exact:.{len(places[1] or '')}f}" if places and computed else f"{exact:f}"
         shown += unit
     return Number.of(shown, plain)

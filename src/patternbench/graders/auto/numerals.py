@@ -46,10 +46,11 @@ def from_english(words: str) -> Decimal:
 
 def from_chinese(numeral: str) -> Decimal | None:
     """None when the characters make no number."""
-    import cn2an  # type: ignore[import-untyped]  # slow to load, and most replies never need it
-
     if numeral.isdecimal():
         return Decimal(numeral)
+
+    import cn2an  # type: ignore[import-untyped]  # slow to load, and most replies never need it
+
     try:
         amount = Decimal(str(cn2an.cn2an(numeral, "smart")))
     except (ValueError, LookupError):

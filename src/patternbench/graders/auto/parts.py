@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 from patternbench.graders.auto import units, values
 from patternbench.graders.auto.folding import HAN, cue
@@ -48,4 +49,6 @@ def read(text: str, question: str = "") -> Part:
     rest = "[个位人名次分元]?" if spelt else _COUNTED
     if not (re.fullmatch(_CURRENCY, before) and re.fullmatch(rest, after)):
         return Part(text, None)
+    if re.search(r"\d/\d", text):  # 1/5 is exact, where 0.2 may have been rounded.
+        return Part(text, replace(value, tolerance=Decimal(0)))
     return Part(text, replace(value, rounded=bool(re.search(_ROUNDING, question))))
