@@ -99,3 +99,16 @@ def test_warnings(tmp_path):
     said = " ".join(notes(found))
     for part in ("Too few tasks", "lenient", "cut off", "only 60% of m", "Contended latency: 2"):
         assert part in said
+
+
+def test_tools_that_run_side_by_side_share_their_time(tmp_path):
+    spans = [(0, 3), (1, 1), (2, 2), (5, 1)]
+    steps = [tool(start_s=start, duration_s=duration) for start, duration in spans]
+    seconds = study(tmp_path, episode(latency_s=6, steps=steps)).breakdown.seconds
+    assert seconds.loc["react", ["tools", "other"]].tolist() == [5, 1]
+
+
+def test_the_recommendation_counts_a_lost_episode_as_wrong_but_not_as_answered(tmp_path):
+    best = study(tmp_path, episode(), lost("t1")).recommendation.best
+    assert (best.accuracy, best.graded) == (0.5, 1)
+    assert (best.outcomes["answered"], best.outcomes["server_error"]) == (1, 1)

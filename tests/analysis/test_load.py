@@ -149,3 +149,12 @@ def test_a_file_saved_again_by_another_program(tmp_path):
     saved = line(input_tokens=100.0).replace(b"\n", b"\r\n") + line("t2")
     runs = load_runs(append(write_run(tmp_path, []), b"\xef\xbb\xbf" + saved + b"\n  \n"))
     assert runs.episodes["input_tokens"].tolist() == [100, 100]
+
+
+def test_each_arm_keeps_the_role_models_of_its_own_run(tmp_path):
+    models = {name: {"digest": name} for name in ("m", "big", "small")}
+    runs = [
+        write_run(tmp_path / name, [episode()], models=models, roles={"react": {"agent": name}})
+        for name in ("big", "small")
+    ]
+    assert load_runs(runs).arms["role_models"].tolist() == [{"agent": "big"}, {"agent": "small"}]

@@ -75,3 +75,9 @@ def test_ask_fails_when_the_server_does(bench):
 def test_ask_needs_one_suite(bench):
     with pytest.raises(InputError, match="one suite"):
         printed(ask, "1+2?", *where(bench))
+
+
+@pytest.mark.parametrize(("flags", "shown"), [([], "110"), (["undercounted"], "unknown")])
+def test_show_gives_a_token_total_only_if_it_is_whole(tmp_path, flags, shown):
+    write_run(tmp_path, [episode(flags=flags)])
+    assert f"{shown} tokens" in printed(show, tmp_path, "t0").stdout

@@ -26,7 +26,7 @@ def simulate(rng, accuracies, tasks=300, limits=None, **fields):
         for arm in race.running:
             number = int(arm.pattern)
             usual = {"suite": "s", "group": None, "repeat": 0, "key": SimpleNamespace(arm=arm)}
-            usual |= {"latency_s": 1 + number, "input_tokens": 9, "output_tokens": 1} | fields
+            usual |= {"latency_s": 1 + number, "tokens": 10} | fields
             for task in part["s"]:
                 correct = None if accuracies[number] is None else rng.random() < accuracies[number]
                 race.note(SimpleNamespace(task=task, correct=correct, **usual))
@@ -54,7 +54,7 @@ def test_equal_arms_are_seldom_dropped():
     [
         ([0, 1], {}, [1]),
         ([0, 1], {"limits": Limits(max_latency=1.5)}, [0, 1]),
-        ([0, 1], {"limits": Limits(max_tokens=99), "input_tokens": None}, [0, 1]),
+        ([0, 1], {"limits": Limits(max_tokens=99), "tokens": None}, [0, 1]),
         ([0, 1], {"group": "all"}, [0, 1]),
         ([None, 1], {}, [0, 1]),
     ],

@@ -47,7 +47,7 @@ def pin(arm: Arm, manifest: Manifest, reworked: set[str]) -> PinnedArm:
     for role, name in manifest.roles.get(arm.pattern, {}).items():
         settings[f"{role}'s digest"] = manifest.models[name].digest.removeprefix("sha256:")[:8]
     pairs = tuple((name, str(value)) for name, value in settings.items())
-    return PinnedArm(arm, pairs, arm.pattern in [*manifest.upper_bounds, "reflexion-oracle"])
+    return PinnedArm(arm, pairs, arm.pattern in manifest.upper_bounds)
 
 
 def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:

@@ -80,6 +80,7 @@ def break_down(runs: Runs) -> Breakdown:
 def phases(record: EpisodeRecord) -> dict[str, float]:
     """`other` is the pattern's own code, and calls for which the server gave no times."""
     times = dict.fromkeys(PHASES, 0.0)
+    tools_until = 0.0
     for step in record.steps:
         if isinstance(step, ModelStep):
             times["load"] += step.load_s or 0
@@ -87,7 +88,10 @@ def phases(record: EpisodeRecord) -> dict[str, float]:
             times["decode"] += step.decode_s or 0
             times["waiting"] += step.waiting_s
         else:
-            times["tools"] += step.duration_s
+            # Tools may run side by side, and a second of the episode counts once.
+            start = max(tools_until, step.start_s)
+            tools_until = max(start, step.start_s + step.duration_s)
+            times["tools"] += tools_until - start
     return times | {"other": max(0, record.latency_s - sum(times.values()))}
 
 

@@ -23,17 +23,16 @@ class Curves:
         self._turns: list[tuple[int, int, float, float]] = []
 
     def add(self, row: int, record: EpisodeRecord) -> None:
-        unknown = record.input_tokens is None or record.output_tokens is None
-        tokens = None if unknown else (record.input_tokens or 0) + (record.output_tokens or 0)
         # An earlier answer's text says nothing of the state, or the calls, behind it.
         text_alone = record.state is None and record.failure != "forbidden_call"
-        moments = [
+        moments: list[tuple[bool | None, int | None, float | None]] = [
             (attempt.correct, attempt.tokens, attempt.elapsed_s)
             for attempt in record.attempts
             if text_alone and attempt.correct is not None and attempt.elapsed_s is not None
         ]
+        moments.append((record.correct, record.tokens, record.latency_s))
         standing = False
-        for correct, spent, seconds in [*moments, (record.correct, tokens, record.latency_s)]:
+        for correct, spent, seconds in moments:
             if bool(correct) != standing:
                 standing = not standing
                 if spent is None or "undercounted" in record.flags:

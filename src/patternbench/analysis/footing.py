@@ -6,6 +6,8 @@ import pandas as pd
 
 from patternbench.analysis.intervals import TASK
 from patternbench.analysis.load import Runs
+from patternbench.analysis.summary import ArmSummary, summarise
+from patternbench.settings import Prices
 
 COSTS = ["latency_s", "input_tokens_known", "output_tokens_known"]
 
@@ -33,6 +35,12 @@ def on_shared_tasks(runs: Runs, labels: list[str]) -> Runs:
 def _worth(ran: pd.DataFrame) -> tuple[bool, int, int]:
     tasks, arms = int(ran.all(axis="columns").sum()), len(ran.columns)
     return tasks > 0 and arms > 1, tasks * arms, arms
+
+
+def summarise_at_worst(runs: Runs, prices: Prices) -> list[ArmSummary]:
+    """Scores and costs with losses at their worst, beside the counts of what really happened."""
+    arms = zip(summarise(with_losses_at_worst(runs), prices), summarise(runs), strict=True)
+    return [replace(worst, outcomes=real.outcomes, graded=real.graded) for worst, real in arms]
 
 
 def with_losses_at_worst(runs: Runs) -> Runs:

@@ -94,9 +94,11 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
 
     planned: set[tuple[object, ...]] = set()
     dropped: set[str] = set()
+    roles: dict[str, dict[str, str]] = {}
     for number, manifest in enumerate(manifests):
         labels = {arm: described[pinned[number][arm]]["arm"] for arm in pinned[number]}
         dropped |= {labels[drop.arm] for drop in manifest.dropped}
+        roles |= {label: manifest.roles.get(arm.pattern, {}) for arm, label in labels.items()}
         hashes = _task_hashes(manifest)
         frame = frames[number].drop_duplicates(list(EpisodeKey._fields), keep="last")
         frames[number] = frame.assign(
@@ -118,8 +120,7 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     arms["upper_bound"] = [pinned.upper_bound for pinned in described]
     barred = {name for manifest in manifests for plan in manifest.plans for name in plan.excluded}
     arms["partial"] = arms["pattern"].isin(barred)
-    roles = {pattern: own for manifest in manifests for pattern, own in manifest.roles.items()}
-    arms["role_models"] = pd.Series([roles.get(p, {}) for p in arms["pattern"]], dtype=object)
+    arms["role_models"] = pd.Series([roles[label] for label in arms["arm"]], dtype=object)
     return Runs(paths, manifests, arms, episodes, sum(map(len, frames)) - len(episodes))
 
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from patternbench.analysis.comparisons import Comparison
-from patternbench.analysis.footing import on_shared_tasks, with_losses_at_worst
+from patternbench.analysis.footing import on_shared_tasks, summarise_at_worst
 from patternbench.analysis.load import Runs
-from patternbench.analysis.summary import ArmSummary, summarise
+from patternbench.analysis.summary import ArmSummary
 from patternbench.settings import Limits, Prices
 
 CONTROL = "direct"
@@ -73,7 +73,7 @@ def recommend(
     shared = on_shared_tasks(runs, [label for label in runs.arms["arm"] if label not in left_out])
     apart = [a for a in runs.arms["arm"] if a not in {*left_out, *shared.arms["arm"]}]
     left_out |= dict.fromkeys(apart, "it ran too few of the same tasks")
-    arms, evidence = summarise(with_losses_at_worst(shared), prices), Evidence(comparisons)
+    arms, evidence = summarise_at_worst(shared, prices), Evidence(comparisons)
     outside = {arm.label: reason for arm in arms if (reason := _breach(arm, limits))}
     found = Recommendation(
         "no_arm_meets_limits" if arms else "no_data",
@@ -88,7 +88,7 @@ def recommend(
     # An arm that cannot be ranked may still be the better one.
     if not within:
         apart += [label for label, reason in left_out.items() if reason == RACED]
-    others = summarise(with_losses_at_worst(runs), prices) if apart else []
+    others = summarise_at_worst(runs, prices) if apart else []
     unranked = [arm for arm in others if arm.label in apart and not _breach(arm, limits)]
     if within:
         return _choose(found, within, unranked, evidence)

@@ -222,6 +222,17 @@ class EpisodeRecord(BaseModel):
             self.suite, self.task, self.pattern, self.model, self.protocol, self.repeat
         )
 
+    @property
+    def tokens(self) -> int | None:
+        """Input and output together, if they are known in full."""
+        counts = [self.input_tokens, self.output_tokens]
+        return None if "undercounted" in self.flags else total(counts)
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether the deadline ended it, with an earlier answer standing or not."""
+        return self.outcome == "timeout" or "stood_at_timeout" in self.flags
+
 
 def total(counts: Iterable[int | None]) -> int | None:
     """The sum, or None when any count is unknown."""

@@ -32,8 +32,7 @@ def describe_step(step: Step) -> Line:
 
 
 def totals(record: EpisodeRecord) -> str:
-    counts = record.input_tokens, record.output_tokens
-    tokens = "unknown" if None in counts else f"{sum(filter(None, counts)):,}"
+    tokens = "unknown" if record.tokens is None else f"{record.tokens:,}"
     return f"{text.amount(record.latency_s)} s · {tokens} tokens"
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patternbench.records.episode import Arm, EpisodeRecord, total
+from patternbench.records.episode import Arm, EpisodeRecord
 from patternbench.records.manifest import Drop, Plan
 from patternbench.settings import Limits
 
@@ -63,8 +63,7 @@ class Race:
         task = record.suite, record.task
         self._groups[task] = (record.suite, "group", record.group) if record.group else task
         if record.repeat < self.plan.repeats:
-            tokens = total([record.input_tokens, record.output_tokens])
-            score = Score(record.correct, record.latency_s, tokens)
+            score = Score(record.correct, record.latency_s, record.tokens)
             self._scores[record.key.arm, task][record.repeat] = score
 
     def judge(self, played: dict[str, list[str]]) -> list[Drop]:
