@@ -193,7 +193,8 @@ def test_neither_a_proxy_nor_langsmith_sees_anything(bench, monkeypatch):
         assert bench.run(competent, patterns=pattern)[0].answer == "42 False"
 
 
-def test_a_stall_is_not_scored_when_the_server_no_longer_answers_at_all(bench, monkeypatch):
+@pytest.mark.parametrize(("pattern", "answered"), [("react", 0), ("reflexion", 2)])
+def test_a_stall_is_not_scored_when_the_server_is_hung(bench, monkeypatch, pattern, answered):
     monkeypatch.setattr("patternbench.runner.station.PROBE_TIMEOUT_S", 0.1)
 
     def hang(*request):
@@ -201,5 +202,9 @@ def test_a_stall_is_not_scored_when_the_server_no_longer_answers_at_all(bench, m
         bench.server.closing.wait()
         return reply("42")
 
-    [record] = bench.run(hang, timeout=1)
+    def chat(body):
+        return hang() if len(bench.server.requests) > answered else competent(body)
+
+    [record] = bench.run(chat, patterns=pattern, timeout=2)
+    assert (record.answer, len(record.attempts)) == (None, bool(answered))
     assert (record.outcome, record.failure, record.correct) == ("server_error", "stalled", None)

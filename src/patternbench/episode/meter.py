@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from patternbench.episode.failures import BudgetExceeded, Failure
+from patternbench.episode.failures import BudgetExceeded, Failure, Timeout
 from patternbench.records.episode import Attempt, ModelStep, Step, ToolStep, Usage, total
 from patternbench.records.manifest import Budget
 
@@ -48,6 +48,9 @@ class Meter:
     def excuse(self, seconds: float) -> None:
         """Take time that is not the pattern's doing off the clock."""
         self._started += seconds
+
+    def out_of_time(self) -> Timeout:
+        return Timeout(f"no answer within {self.budget.timeout:g} s")
 
     def stop(self, failure: Failure) -> NoReturn:
         self.stopped = self.stopped or failure

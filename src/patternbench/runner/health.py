@@ -8,13 +8,15 @@ PATIENCE = 3
 def stalled(record: EpisodeRecord) -> bool:
     """Whether the deadline passed while the episode was waiting for the server."""
     calls = [step for step in record.steps if isinstance(step, ModelStep)]
-    return record.outcome == "timeout" and bool(calls) and calls[-1].error == "abandoned"
+    return record.timed_out and bool(calls) and calls[-1].error == "abandoned"
 
 
 def blame_server(record: EpisodeRecord) -> EpisodeRecord:
     """A time-out as a server error, so that it is retried and not scored."""
-    update = {"outcome": "server_error", "failure": "stalled", "correct": None, "strict": None}
-    return record.model_copy(update=update)
+    withdrawn = dict.fromkeys(["answer", "correct", "strict"])
+    flags = [flag for flag in record.flags if flag != "stood_at_timeout"]
+    blame = {"outcome": "server_error", "failure": "stalled", "flags": flags}
+    return record.model_copy(update=withdrawn | blame)
 
 
 class Health:
@@ -44,4 +46,4 @@ class Health:
         )
 
     def not_their_fault(self) -> list[EpisodeRecord]:
-        return [blame_server(record) for record in self._streak if record.outcome == "timeout"]
+        return [blame_server(record) for record in self._streak if record.timed_out]

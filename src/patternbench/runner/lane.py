@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from patternbench.episode.threads import LoopThread
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.records.manifest import Manifest, ModelInfo
-from patternbench.runner.health import Health, blame_server, stalled
+from patternbench.runner.health import Health
 from patternbench.runner.job import Job
 from patternbench.runner.player import Player
 from patternbench.runner.station import Host, ServerLost, Station
@@ -67,8 +67,7 @@ class Lane:
             record = await player.play(key, station.backend(key.pattern))
             record.host, record.concurrency = self.host.label or None, len(self._players)
             record.flags += ["swapping"] * (cast in self._crowded)
-            if stalled(record) and not await station.answers():
-                record = blame_server(record)
+            record = await station.vet(record)
             self._sink.append(record)
             self._playing.remove(key)
             self._observe(record)

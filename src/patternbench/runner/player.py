@@ -151,7 +151,7 @@ async def _until_deadline(
     while not playing.done() and (left := meter.budget.timeout - meter.elapsed()) > 0:
         await asyncio.wait([playing], timeout=left)
     if not playing.done():
-        return None, Timeout(f"no answer within {meter.budget.timeout:g} s")
+        return None, meter.out_of_time()
     try:
         return playing.result(), None
     except Failure as failure:

@@ -11,8 +11,9 @@ from patternbench.errors import IncompleteError
 from patternbench.ollama.api import Server
 from patternbench.ollama.chat import OllamaChat, thinking
 from patternbench.ollama.host import display_host
-from patternbench.records.episode import EXTERNAL
+from patternbench.records.episode import EXTERNAL, EpisodeRecord
 from patternbench.records.manifest import Manifest, ModelInfo
+from patternbench.runner.health import blame_server, stalled
 
 LOAD_TIMEOUT_S = 600
 PROBE_TIMEOUT_S = 60
@@ -64,11 +65,19 @@ class Station:
             await self._load(model)
         return {model: await self._ask(self._host.server.loaded, model) for model in models}
 
-    async def answers(self) -> bool:
+    async def vet(self, record: EpisodeRecord) -> EpisodeRecord:
+        """The record, or a server error in its place if it timed out on a model that is hung."""
+        if not stalled(record):
+            return record
+        *_, role = (step.role for step in record.steps if step.kind == "model")
+        model = self._manifest.roles.get(record.pattern, {}).get(role)
+        return record if await self.answers(model) else blame_server(record)
+
+    async def answers(self, model: str | None = None) -> bool:
         """Tell a slow reply from a hung server, and keep the dropped call off the next clock."""
         try:
             async with asyncio.timeout(PROBE_TIMEOUT_S):
-                return (await self._chat(self.model).warm_up()).error != "unavailable"
+                return (await self._chat(model or self.model).warm_up()).error != "unavailable"
         except TimeoutError:
             return False
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from patternbench.episode.backend import Request
-from patternbench.episode.failures import ServerError, Timeout
+from patternbench.episode.failures import ServerError
 from patternbench.episode.meter import Meter
 from patternbench.records.episode import EpisodeRecord, Message, ModelStep, Reply, Step, prompts
 from patternbench.records.manifest import Budget
@@ -26,8 +26,7 @@ class Tape(Meter):
         calls = [step for step in steps if isinstance(step, ModelStep)]
         self._unused = list(zip(calls, prompts(steps), strict=True))
         self._played: list[tuple[ModelStep, ModelStep]] = []
-        ends = [recorded.outcome, recorded.failure, *recorded.flags] if recorded else []
-        timed_out = {"timeout", "stalled", "stood_at_timeout"}.intersection(ends)
+        timed_out = recorded and (recorded.timed_out or recorded.failure == "stalled")
         # The deadline falls after the same step as it did, however quick this machine is.
         self._last_step = len(steps) if timed_out else None
         self._ended_in_tool = bool(steps) and steps[-1].kind == "tool" and bool(steps[-1].error)
@@ -65,7 +64,7 @@ class Tape(Meter):
         if self._recorded:
             record.host, record.concurrency = self._recorded.host, self._recorded.concurrency
             record.waiting_s = sum(step.waiting_s for step, _ in self._played)
-            if self._recorded.failure == "stalled" and record.outcome == "timeout":
+            if self._recorded.failure == "stalled" and record.timed_out:
                 return blame_server(record)
         return record
 
@@ -80,7 +79,7 @@ class Tape(Meter):
         return self._recorded is not None and self.budget.timeout > self._recorded.latency_s
 
     def _time_out(self) -> None:
-        self.stop(Timeout(f"no answer within {self.budget.timeout:g} s"))
+        self.stop(self.out_of_time())
 
     def _what_differs(self, request: Request) -> str:
         if not self._recorded:

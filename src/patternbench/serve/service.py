@@ -9,7 +9,6 @@ from patternbench.episode.meter import Meter
 from patternbench.episode.threads import LoopThread, in_thread
 from patternbench.errors import IncompleteError
 from patternbench.records.episode import EpisodeKey, EpisodeRecord, Step
-from patternbench.runner.health import blame_server, stalled
 from patternbench.runner.player import Player
 from patternbench.runner.stage import Stage
 from patternbench.runner.station import Station
@@ -77,8 +76,7 @@ class Service:
         meter.earlier_calls = context.model_calls
         backend = self._station.backend(key.pattern)
         record = await player.perform(key, task, context.workspace, backend, meter, context.history)
-        if stalled(record) and not await self._station.answers():
-            record = blame_server(record)
+        record = await self._station.vet(record)
         if record.outcome == "server_error":
             self._warm = False
         if record.answer is not None:

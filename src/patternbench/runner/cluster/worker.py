@@ -46,6 +46,8 @@ class Results:
     records: list[EpisodeRecord] = field(default_factory=list)
     loaded: dict[str, ModelInfo] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
+    # Why the node's server can play no more.
+    lost: str | None = None
 
     def append(self, record: EpisodeRecord) -> None:
         self.records.append(record)
@@ -63,6 +65,8 @@ class Results:
             sink.say(line)
         for record in self.records:
             sink.append(record)
+        if self.lost:
+            raise ServerLost(self.lost)
 
 
 class Worker:
@@ -85,11 +89,16 @@ class Worker:
 
     def play(self, manifest: Manifest, key: EpisodeKey) -> Results:
         results, keys = self._results, iter([key])
-        results.records, results.loaded, results.lines = [], {}, []
+        results.records, results.loaded, results.lines, results.lost = [], {}, [], None
         self._lane = self._lane or Lane(self.host, self.job, manifest, results, LoopThread())
-        self._loop.run(self._lane.play(key.model, lambda: next(keys, None)))
-        # An episode whose server has died is for Ray to place again.
-        self._loop.run(self._lane.confirm())
+        try:
+            self._loop.run(self._lane.play(key.model, lambda: next(keys, None)))
+            self._loop.run(self._lane.confirm())
+        except ServerLost as error:
+            # Ray places this episode again, but would drop corrections to earlier ones.
+            if all(record.key == key for record in results.records):
+                raise
+            results.lost = str(error)
         return results
 
 
