@@ -203,8 +203,9 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _beside(config: Path, spec: str) -> str:
-    nearby = config.parent / spec.removesuffix(":dev")
-    return str(config.parent / spec) if os.path.exists(nearby) else spec  # noqa: PTH110
+    # Joined to the current folder, `./orders` would become the built-in name.
+    path = spec if config.parent == Path() else str(config.parent / spec)
+    return path if os.path.exists(path.removesuffix(":dev")) else spec  # noqa: PTH110
 
 
 def _validate(fields: dict[str, Any], place: str) -> Settings:

@@ -4,12 +4,15 @@ import ast
 import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from patternbench.errors import InputError
 
 # The folders that loaded files have put on the import path, the latest first.
 _folders: list[str] = []
+# By folder, the code of each module when a file last imported it.
+_seen: dict[Path, dict[str, bytes]] = {}
 
 
 def read_code(path: Path) -> bytes:
@@ -53,6 +56,7 @@ def _imports(code: bytes, package: list[str]) -> Iterator[list[str]]:
 
 def import_from(folder: Path, siblings: dict[str, bytes]) -> None:
     """Let a file import what is beside it: after installed modules, before other files' own."""
+    _forget_edited(folder, siblings)
     if str(folder) in sys.path and str(folder) not in _folders:
         return
     _folders[:] = [str(folder), *(other for other in _folders if other != str(folder))]
@@ -62,3 +66,16 @@ def import_from(folder: Path, siblings: dict[str, bytes]) -> None:
         depth = name.count(".") + (file.name == "__init__.py")
         if any(str(home) in _folders[1:] for home in file.parents[depth : depth + 1]):
             del sys.modules[name]
+
+
+def _forget_edited(folder: Path, siblings: dict[str, bytes]) -> None:
+    """In a notebook, a module's old code would otherwise run under its new hash."""
+    seen = _seen.setdefault(folder, {})
+    if any(seen.get(name, code) != code for name, code in siblings.items()):
+        for name in seen.keys() & sys.modules.keys():
+            file = getattr(sys.modules[name], "__file__", None) or ""
+            if Path(file).is_relative_to(folder):
+                del sys.modules[name]
+                # Python tells a stale `.pyc` only by the file's size and whole seconds.
+                Path(cache_from_source(file)).unlink(missing_ok=True)
+    seen |= siblings

@@ -57,3 +57,9 @@ def test_an_unusable_cache_stops_a_run():
     code, text = examine()
     assert code == 3
     assert "PATTERNBENCH_CACHE" in text
+
+
+def test_the_host_of_the_settings_is_the_one_examined(dead_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bench.toml").write_text(f'hosts = ["{dead_url}"]')
+    assert examine()[0] == 3

@@ -81,3 +81,9 @@ def test_ask_needs_one_suite(bench):
 def test_show_gives_a_token_total_only_if_it_is_whole(tmp_path, flags, shown):
     write_run(tmp_path, [episode(flags=flags)])
     assert f"{shown} tokens" in printed(show, tmp_path, "t0").stdout
+
+
+def test_ask_leaves_out_a_pattern_that_would_repeat_changes(bench):
+    patterns = ["-p", "vote", "-p", "direct"]
+    shown = printed(ask, "Cancel it.", "-s", "orders", *patterns, *where(bench)).stdout
+    assert ("== direct" in shown, "== vote" in shown) == (True, False)

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from patternbench.catalog.patterns import find_pattern
 from patternbench.catalog.suites import builtin_suites
 from patternbench.errors import InputError
 from patternbench.settings import Settings, load_settings
@@ -75,3 +76,27 @@ def test_with_no_model_named_the_hardware_decides(bench, monkeypatch, gpus, mode
     assert len({record.model for record in records}) == models
     assert len(records) == (episodes or 2 * len(builtin_suites()))
     assert records[0].model in bench.console.export_text()
+
+
+def test_a_folder_named_like_a_built_in_suite_stays_a_folder(bench):
+    bench.suite.rename("orders")
+    Path("bench.toml").write_text('suites = ["./orders"]')
+    assert [record.task for record in bench.run(suites=None)] == ["t0"]
+
+
+def test_an_edited_module_beside_a_pattern_is_run_as_edited(bench):
+    mine = bench.pattern("import reply\nasync def solve(question, episode): return reply.TEXT")
+    for text in ("41", "42"):
+        Path("reply.py").write_text(f"TEXT = {text!r}")
+        assert bench.one(patterns=mine, out=text).answer == text
+
+
+def test_files_of_one_name_are_all_hashed(bench):
+    bench.pattern("", "react")
+    mine = bench.pattern("""
+        from patternbench import load_pattern
+
+        load_pattern("react.py")
+        solve = load_pattern("reflexion").solve
+    """)
+    assert set(find_pattern(mine).files) == {"react.py", "./react.py", "reflexion.py", "mine.py"}

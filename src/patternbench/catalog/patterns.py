@@ -78,8 +78,11 @@ def find_pattern(spec: str) -> Pattern:
     path, solve = loaded[-1].path, getattr(module, "solve", None)
     if not inspect.iscoroutinefunction(solve) or not _takes_two_arguments(solve):
         raise InputError(f"{spec}: a pattern must define `async def solve(question, episode)`")
-    files = {source.path.name: source.hash for source in loaded[:-1]}
-    files[path.name if path.name not in files else f"./{path.name}"] = loaded[-1].hash
+    files: dict[str, str] = {}
+    for source in loaded:
+        name = source.path.name
+        while files.setdefault(name, source.hash) != source.hash:
+            name = f"./{name}"
     return Pattern(
         spec if spec in builtin_patterns() else path.stem,
         path,

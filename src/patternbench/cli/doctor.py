@@ -4,12 +4,13 @@ import click
 
 
 @click.command()
-@click.option("--host", metavar="URL", help="The Ollama server. Default: OLLAMA_HOST, else local.")
+@click.option("--host", metavar="URL", help="The Ollama server. Default: the one a run uses.")
 def doctor(host: str | None) -> None:
     """Say what a run needs and lacks, and how to mend it. Installs nothing."""
     from patternbench.ollama.checks import examine
+    from patternbench.settings import load_settings
 
-    findings = examine(host)
+    findings = examine(next(iter(load_settings(hosts=host).hosts), None))
     for finding in findings:
         click.echo(f"{finding.state:<8}{finding.subject:<9}{finding.text}")
     if any(finding.state == "problem" for finding in findings):

@@ -1,6 +1,5 @@
 """The user's cache, and the copy of Ollama that is installed there when PATH has none."""
 
-import asyncio
 import os
 import shutil
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from platformdirs import user_cache_path
 from rich.console import Console
 from rich.filesize import decimal
 
+from patternbench.episode.threads import run_to_end
 from patternbench.errors import IncompleteError
 
 # The first release that is known to honour `truncate` and `shift`.
@@ -56,7 +56,7 @@ def ensure_program(console: Console) -> str:
     with cache_lock("install"):
         if not find_program():
             try:
-                asyncio.run(_install(cache() / "ollama", console))
+                run_to_end(_install(cache() / "ollama", console))
             except Exception as error:  # rattler's exceptions share no base class
                 raise IncompleteError(
                     f"cannot install Ollama from conda-forge: {str(error).strip()}\n"

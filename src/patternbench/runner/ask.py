@@ -41,9 +41,11 @@ async def _ask(question: str, stage: Stage, watcher: Watcher) -> None:
         for model in plan.models:
             async with aclosing(Station(stage.hosts[0], model, stage.manifest)) as station:
                 for arm in (arm for arm in plan.arms if arm.model == model):
+                    pattern = stage.job.patterns[arm.pattern]
+                    if pattern.cannot_run(task, suite):
+                        continue
                     await station.warm_up(station.cast(arm.pattern))
-                    bound = stage.job.patterns[arm.pattern].upper_bound
-                    watcher.begin(str(arm) + " (upper bound)" * bound)
+                    watcher.begin(str(arm) + " (upper bound)" * pattern.upper_bound)
                     key = EpisodeKey(suite.name, task.id, *arm, 0)
                     with closing(suite.workspace(task)) as workspace:
                         meter = Meter(stage.manifest.budget, watcher.step)
