@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from patternbench.errors import InputError, explain
+from patternbench.files import read_text
 from patternbench.records.episode import EXTERNAL
 from patternbench.records.manifest import Budget, Options
 
@@ -182,11 +183,7 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: TOML must be saved as UTF-8") from error
+        fields = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: {error}") from error
     settings = _validate(fields, f"{path}: ")

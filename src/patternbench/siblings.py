@@ -4,10 +4,9 @@ import ast
 import sys
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from importlib.util import cache_from_source
 from pathlib import Path
 
-from patternbench.errors import InputError
+from patternbench.files import naming
 
 # The folders that loaded files have put on the import path, the latest first.
 _folders: list[str] = []
@@ -16,11 +15,9 @@ _seen: dict[Path, dict[str, bytes]] = {}
 
 
 def read_code(path: Path) -> bytes:
-    try:
+    with naming(path):
         # What Windows adds on saving must not count as a change.
         return path.read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
 
 
 def find_siblings(path: Path, code: bytes) -> dict[str, bytes]:
@@ -73,9 +70,6 @@ def _forget_edited(folder: Path, siblings: dict[str, bytes]) -> None:
     seen = _seen.setdefault(folder, {})
     if any(seen.get(name, code) != code for name, code in siblings.items()):
         for name in seen.keys() & sys.modules.keys():
-            file = getattr(sys.modules[name], "__file__", None) or ""
-            if Path(file).is_relative_to(folder):
+            if Path(getattr(sys.modules[name], "__file__", None) or "").is_relative_to(folder):
                 del sys.modules[name]
-                # Python tells a stale `.pyc` only by the file's size and whole seconds.
-                Path(cache_from_source(file)).unlink(missing_ok=True)
     seen |= siblings

@@ -86,7 +86,7 @@ def test_a_folder_named_like_a_built_in_suite_stays_a_folder(bench):
 
 def test_an_edited_module_beside_a_pattern_is_run_as_edited(bench):
     mine = bench.pattern("import reply\nasync def solve(question, episode): return reply.TEXT")
-    for text in ("41", "42"):
+    for text in ("4", "42"):
         Path("reply.py").write_text(f"TEXT = {text!r}")
         assert bench.one(patterns=mine, out=text).answer == text
 

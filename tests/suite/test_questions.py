@@ -162,9 +162,11 @@ def test_a_fault_is_named_with_its_place(read, name, text, message):
         read(text, name)
 
 
-@pytest.mark.parametrize(("limit", "message"), [("MAX_TASKS", "2 tasks"), ("MAX_BYTES", "larger")])
+@pytest.mark.parametrize(
+    ("limit", "message"), [("suite.questions.MAX_TASKS", "2 tasks"), ("files.MAX_BYTES", "larger")]
+)
 def test_limits(read, monkeypatch, limit, message):
-    monkeypatch.setattr(questions, limit, 2)
+    monkeypatch.setattr(f"patternbench.{limit}", 2)
     with pytest.raises(InputError, match=message):
         read("q,a\nx,1\ny,2\nz,3\n")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from patternbench.cli import options
+from patternbench.report.text import encodable, plain
 
 
 @click.command()
@@ -13,7 +14,6 @@ from patternbench.cli import options
 def baseline(folders: tuple[Path, ...], out: Path) -> None:
     """Store a complete run's results, for the gate to compare later runs with."""
     from patternbench.gate import write_baseline
-    from patternbench.report.text import plain
 
     write_baseline(folders, out)
     click.echo(f"Wrote {plain(str(out))}")
@@ -39,7 +39,6 @@ def gate(
 
     from patternbench.gate import gate as hold
     from patternbench.gate import output
-    from patternbench.report.terminal import encodable
 
     verdict = hold(folders, stored, config=config, margin=margin)
     click.echo(encodable(str(verdict), Console()))

@@ -10,8 +10,8 @@ from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool
 
-from patternbench.episode.metered import MeteredModel, MeteredTool
-from patternbench.episode.schemas import ToolSpec, describe_tools
+from patternbench.episode.metered import MeteredModel, MeteredTool, specs_of
+from patternbench.episode.schemas import describe_tools
 from patternbench.episode.session import Session
 from patternbench.episode.structured import Shape, read_shape, schema_of
 from patternbench.records.episode import Attempt, Call, Usage
@@ -103,10 +103,7 @@ class Episode:
 
     def describe_tools(self, tools: Sequence[BaseTool] | None = None) -> str:
         """The tools as a list for a prompt, for roles that plan with them but do not call them."""
-        tools = self.tools if tools is None else tools
-        return describe_tools(
-            [t.spec if isinstance(t, MeteredTool) else ToolSpec.of(t) for t in tools]
-        )
+        return describe_tools(specs_of(self.tools if tools is None else tools))
 
     def in_context(self, question: str) -> str:
         """The question as one text, after the earlier turns if there are any."""
@@ -123,8 +120,8 @@ class Episode:
         meter = self._session.meter
         turn, number = meter.turn, meter.attempt
         earlier = [a for a in meter.attempts if (a.turn, a.attempt) != (turn, number)]
-        spent = {"tokens": meter.tokens(), "elapsed_s": meter.elapsed()}
-        new = Attempt(turn=turn, attempt=number, answer=answer).model_copy(update=spent)
+        tokens, elapsed = meter.tokens(), meter.elapsed()
+        new = Attempt(turn=turn, attempt=number, answer=answer, tokens=tokens, elapsed_s=elapsed)
         # A verdict that comes later does not move the moment from which the answer stood.
         same = (a for a in meter.attempts if a not in earlier and a.answer == answer)
         meter.attempts = [*earlier, next(same, new).model_copy(update={"accepted": accepted})]

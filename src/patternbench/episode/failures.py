@@ -4,6 +4,8 @@ from patternbench.records.episode import Outcome
 
 # The name of a server error that came from a tool's server, and not from Ollama.
 TOOL_LOST = "tool_lost"
+# And of one that is a request which a replay's recording lacks.
+UNRECORDED = "unrecorded"
 
 
 class Failure(Exception):

@@ -78,7 +78,7 @@ class MeteredModel(BaseChatModel):
         tool_choice: str | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        specs = [t.spec if isinstance(t, MeteredTool) else ToolSpec.of(t) for t in tools]
+        specs = specs_of(tools)
         # Ollama ignores `tool_choice`, so a reply without the call gets a repair instead.
         specs = [spec for spec in specs if spec.name == tool_choice] or specs
         must_call = bool(tool_choice) and tool_choice not in ("auto", "none")
@@ -163,3 +163,7 @@ def _result(message: Message, reply: Reply) -> ChatResult:
             total_tokens=reply.input_tokens + reply.output_tokens,
         )
     return ChatResult(generations=[ChatGeneration(message=answer)])
+
+
+def specs_of(tools: Sequence[Any]) -> list[ToolSpec]:
+    return [tool.spec if isinstance(tool, MeteredTool) else ToolSpec.of(tool) for tool in tools]

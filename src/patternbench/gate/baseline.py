@@ -11,11 +11,10 @@ from patternbench.analysis.intervals import task_scores
 from patternbench.analysis.load import Runs
 from patternbench.analysis.summary import summarise
 from patternbench.errors import IncompleteError, InputError
+from patternbench.files import check_size, naming
 from patternbench.records.episode import SCHEMA, Arm
 from patternbench.records.manifest import Conditions
 from patternbench.records.store import parse
-
-MAX_BYTES = 256 * 2**20
 
 
 def counts(result: str) -> tuple[int, int]:
@@ -72,14 +71,11 @@ class Baseline(BaseModel):
 
 
 def read_baseline(path: Path) -> Baseline:
-    try:
+    with naming(path):
         if path.is_dir():
             raise InputError(f"{path}: a folder. Make a file with `patternbench baseline RUN`.")
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+        check_size(path)
         return parse(Baseline, path.read_bytes(), str(path))
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
 
 
 def make_baseline(runs: Runs) -> Baseline:
@@ -138,11 +134,7 @@ def conditions_of(runs: Runs) -> Conditions:
         raise InputError("the runs differ in their settings or tasks, so they cannot count as one")
     first, *others = (Conditions.model_validate(m.model_dump()) for m in runs.manifests)
     for other in others:
-        first.models = other.models | first.models
-        first.patterns |= other.patterns
-        first.roles |= other.roles
-        for name, suite in other.suites.items():
-            first.suites.setdefault(name, suite).tasks |= suite.tasks
+        first.absorb(other)
     for suite in first.suites.values():
         suite.tasks = dict(sorted(suite.tasks.items()))
     for name in ("models", "patterns", "suites"):

@@ -10,7 +10,7 @@ import duckdb
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from patternbench.errors import InputError, explain
-from patternbench.suite.questions import check_size, read_text
+from patternbench.files import check_size, read_text
 
 ARCHIVES = {".zip", ".gz", ".tgz", ".bz2", ".tar"}
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from patternbench.errors import InputError
-from patternbench.suite.authoring import write_suite
+from patternbench.files import naming
+from patternbench.suite.authoring import write_tasks
 from patternbench.suite.task import Task
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -19,10 +20,8 @@ class Draft:
 
 
 def check_free(out: Path) -> None:
-    try:
+    with naming(out):
         taken = out.exists() and (not out.is_dir() or any(out.iterdir()))
-    except OSError as error:
-        raise InputError(f"{out}: {error.strerror}") from error
     if taken:
         raise InputError(f"{out}: already exists, and is left as it is. Give another --out.")
 
@@ -30,16 +29,13 @@ def check_free(out: Path) -> None:
 def write_folder(out: Path, template: str, draft: Draft) -> None:
     sources = (path for path in (TEMPLATES / template).iterdir() if path.is_file())
     files = draft.files | {path.name: path.read_text(encoding="utf-8") for path in sources}
-    try:
+    with naming(out):
         out.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out) as temporary:
             stage = Path(temporary)
-            write_suite(stage, draft.tasks, [])
-            (stage / "dev.jsonl").unlink()
+            write_tasks(stage / "tasks.jsonl", draft.tasks)
             for name, text in files.items():
                 (stage / name).parent.mkdir(parents=True, exist_ok=True)
                 (stage / name).write_text(text, encoding="utf-8", newline="\n")
             for path in list(stage.iterdir()):
                 path.rename(out / path.name)
-    except OSError as error:
-        raise InputError(f"{out}: {error.strerror}") from error

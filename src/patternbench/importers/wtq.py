@@ -9,9 +9,10 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from patternbench.errors import InputError
+from patternbench.files import read_text
 from patternbench.importers.download import Text, validate
 from patternbench.importers.folder import Draft
-from patternbench.suite.questions import read_text
+from patternbench.sheets.header import column_names
 from patternbench.suite.task import Task
 
 FILES = ("pristine-unseen-tables.tsv",)
@@ -88,19 +89,7 @@ def _as_plain_csv(path: Path) -> str:
     header, *body = (row + [""] * (width - len(row)) for row in rows)
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_column_names(header))
+    named = [cell.strip() or f"column_{number}" for number, cell in enumerate(header, 1)]
+    writer.writerow(column_names([ORDER, *named]))
     writer.writerows([number, *row] for number, row in enumerate(body, 1))
     return text.getvalue()
-
-
-def _column_names(header: list[str]) -> list[str]:
-    """On one line, never empty, and distinct in any case, as SQL needs."""
-    names = {ORDER: ORDER}
-    for number, cell in enumerate(header, 1):
-        name = stem = " ".join(cell.split()) or f"column_{number}"
-        copy = 1
-        while name.lower() in names:
-            copy += 1
-            name = f"{stem}_{copy}"
-        names[name.lower()] = name
-    return list(names.values())

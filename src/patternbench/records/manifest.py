@@ -153,6 +153,22 @@ class Conditions(BaseModel):
     upper_bounds: list[str] = []
     suites: dict[str, SuiteInfo]
 
+    def absorb(self, other: "Conditions") -> None:
+        """Add what another part of the same run brings."""
+        self.server = self.server if self.server.version else other.server
+        self.remote_hosts = sorted({*self.remote_hosts, *other.remote_hosts})
+        self.patterns |= other.patterns
+        self.roles |= other.roles
+        self.upper_bounds = sorted({*self.upper_bounds, *other.upper_bounds})
+        for name, suite in other.suites.items():
+            self.suites.setdefault(name, suite).tasks |= suite.tasks
+        for name, model in other.models.items():
+            known = self.models.get(name)
+            # The host that spills most decides what a report warns of.
+            spills = known and known.gpu_share and known.gpu_share < (model.gpu_share or 0)
+            if not known or (model.context_size and not spills):
+                self.models[name] = model
+
 
 class Manifest(Conditions):
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)

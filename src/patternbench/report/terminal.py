@@ -16,6 +16,7 @@ from patternbench.report import text
 from patternbench.report.advice import advise
 from patternbench.report.notes import notes
 from patternbench.report.tables import episodes
+from patternbench.report.text import encodable
 
 HEADERS = (
     *("episodes", "accuracy\n(95% CI)", "p50\ns", "p95\ns"),
@@ -60,13 +61,6 @@ def _say(console: Console, line: str, style: str = "") -> None:
     # A pipe gets whole lines, which a script can search.
     shown = Text(encodable(text.plain(line), console), style)
     console.print(shown, soft_wrap=not console.is_terminal)
-
-
-def encodable(line: str, console: Console) -> str:
-    """A pipe on Windows may have no `≥`, and no Chinese."""
-    if not console.encoding.startswith("utf"):
-        line = line.replace("≥", ">=").replace("†", "+")
-    return line.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
 def _tables(arms: list[ArmSummary], console: Console) -> Iterator[tuple[str, Table]]:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from patternbench.analysis.summary import ArmSummary
 
 NOTHING = "-"
@@ -25,6 +27,13 @@ def plain(text: str) -> str:
 def block(text: str) -> str:
     """As `plain`, for text of several lines. A joiner is part of a word, or of an emoji."""
     return re.sub(r"[^\n\t\u200c\u200d]+", lambda run: plain(run[0]), text.replace("\r\n", "\n"))
+
+
+def encodable(line: str, console: "Console") -> str:
+    """A pipe on Windows may have no `≥`, and no Chinese."""
+    if not console.encoding.startswith("utf"):
+        line = line.replace("≥", ">=").replace("†", "+")
+    return line.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
 def name(arm: "ArmSummary") -> str:

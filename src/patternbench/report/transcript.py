@@ -10,7 +10,6 @@ from rich.text import Text
 from patternbench.analysis.causes import cause
 from patternbench.records.episode import EpisodeRecord, ModelStep, Step, prompts
 from patternbench.report import text
-from patternbench.report.terminal import encodable
 from patternbench.report.traces import describe_step, ending, totals
 
 NARROWEST = 38
@@ -69,4 +68,4 @@ class Transcript:
         yield self._text(body)
 
     def _text(self, line: str, style: str = "") -> Text:
-        return Text(encodable(text.block(line), self._console), style)
+        return Text(text.encodable(text.block(line), self._console), style)

@@ -6,7 +6,6 @@ from typing import Any
 from rich.console import Console
 
 from patternbench.errors import IncompleteError
-from patternbench.runner.execute import execute
 from patternbench.settings import load_settings
 
 
@@ -16,6 +15,9 @@ def run(*, config: str | Path | None = None, **settings: Any) -> Path:
     The keywords are those of `bench.toml`, plus `temperature` and `timeout`. Raises InputError for
     bad input, and IncompleteError when an episode is left without a verdict.
     """
+    # Late, or `rescore` would load LangGraph and never use it.
+    from patternbench.runner.execute import execute
+
     console = Console(stderr=True, highlight=False, soft_wrap=True)
     result = execute(load_settings(config, **settings), console)
     if result.problem:

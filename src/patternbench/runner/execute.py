@@ -1,6 +1,6 @@
 """A whole run: open the folder, and play what is missing."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from functools import partial
 from importlib.util import find_spec
@@ -12,7 +12,7 @@ from patternbench.episode.threads import run_to_end
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.manifest import Manifest, Plan
 from patternbench.records.store import open_run, read_episodes
-from patternbench.runner.fleet import Fleet
+from patternbench.runner.fleet import Fleet, Play
 from patternbench.runner.job import Job, open_job
 from patternbench.runner.ledger import Ledger
 from patternbench.runner.manifest import default_folder
@@ -24,9 +24,6 @@ from patternbench.runner.stage import open_stage
 from patternbench.runner.tool_warnings import broken_tools
 from patternbench.settings import Limits, Settings
 
-# Plays what the ledger lacks of one model's episodes in a plan, wherever they run. The number says
-# which arm goes first.
-Play = Callable[[Plan, str, int], Awaitable[None]]
 Crew = Callable[[Ledger], AbstractAsyncContextManager[Play]]
 
 

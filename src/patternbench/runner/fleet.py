@@ -14,6 +14,10 @@ from patternbench.runner.plan import schedule
 from patternbench.runner.stage import Stage
 from patternbench.runner.station import NO_HOST, ServerLost
 
+# Plays what the ledger lacks of one model's episodes in a plan, wherever they run. The number says
+# which arm goes first.
+Play = Callable[[Plan, str, int], Awaitable[None]]
+
 
 class Fleet:
     def __init__(self, stage: Stage, ledger: Ledger) -> None:
@@ -26,7 +30,7 @@ class Fleet:
         self._elsewhere = Lane(NO_HOST, stage.job, stage.manifest, ledger, self._tools)
         self._dispatch = Dispatch((host.label for host in stage.hosts), ledger.owners)
 
-    async def __aenter__(self) -> Callable[[Plan, str, int], Awaitable[None]]:
+    async def __aenter__(self) -> Play:
         return self.play
 
     async def play(self, plan: Plan, model: str, turn: int) -> None:

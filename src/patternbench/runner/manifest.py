@@ -65,19 +65,7 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
     if any(p.race and p.model_copy(update={"race": False}) in old.plans for p in new.plans):
         raise InputError(f"{run} was begun in full. Leave out --race, or give a new --out.")
     merged = old.model_copy(deep=True)
-    merged.patterns |= new.patterns
-    merged.roles |= new.roles
-    merged.upper_bounds = sorted({*old.upper_bounds, *new.upper_bounds})
-    merged.server = old.server if old.server.version else new.server
-    for name, model in new.models.items():
-        known = merged.models.get(name)
-        # The host that spills most decides what a report warns of.
-        spills = known and known.gpu_share and known.gpu_share < (model.gpu_share or 0)
-        if not known or (model.context_size and not spills):
-            merged.models[name] = model
-    for name, suite in new.suites.items():
-        merged.suites.setdefault(name, suite).tasks |= suite.tasks
-    merged.remote_hosts = sorted({*old.remote_hosts, *new.remote_hosts})
+    merged.absorb(new)
     # A race that is then run in full is a race no more.
     in_full = [plan.model_copy(update={"race": True}) for plan in new.plans if not plan.race]
     merged.plans = [plan for plan in merged.plans if plan not in in_full]

@@ -5,6 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
+from patternbench.episode.failures import UNRECORDED
 from patternbench.records.episode import EpisodeKey
 from patternbench.records.store import read_episodes
 
@@ -22,12 +23,12 @@ def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = Fal
     for record in read_episodes(folder):
         lost.pop(record.key, None)
         if record.correct is None and record.key in planned:
-            kind = "unrecorded" if record.failure == "unrecorded" else record.outcome
+            kind = UNRECORDED if record.failure == UNRECORDED else record.outcome
             lost[record.key] = kind, record.error
     counts = Counter(kind for kind, _ in lost.values())
     first = {kind: (key, error) for key, (kind, error) in reversed(lost.items())}
-    if count := counts["unrecorded"]:
-        key, error = first["unrecorded"]
+    if count := counts[UNRECORDED]:
+        key, error = first[UNRECORDED]
         return (
             f"{count} episodes asked the model something that was not recorded. If that is meant, "
             f"record a live run again.\nIn {key.pattern} on {key.suite}/{key.task}, {error}"

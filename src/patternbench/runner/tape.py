@@ -6,13 +6,12 @@ from collections.abc import Iterable
 from itertools import islice
 
 from patternbench.episode.backend import Request
-from patternbench.episode.failures import ServerError
+from patternbench.episode.failures import UNRECORDED, ServerError
 from patternbench.episode.meter import Meter
 from patternbench.records.episode import EpisodeRecord, Message, ModelStep, Reply, Step, prompts
 from patternbench.records.manifest import Budget
 from patternbench.runner.health import blame_server
 
-UNRECORDED = "unrecorded"
 DIFF_LINES, DIFF_WIDTH = 20, 400
 
 

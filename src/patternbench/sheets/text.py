@@ -9,6 +9,7 @@ from pathlib import Path
 import chardet
 
 from patternbench.errors import InputError
+from patternbench.files import naming
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +24,8 @@ LEGACY = {
 
 
 def decode(path: Path) -> str:
-    try:
+    with naming(path):
         data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
     # Lines of plain ASCII say nothing of the encoding, and would drown out those that do.
     telling = (line for line in BytesIO(data) if not line.isascii() or b"\0" in line)
     guess = chardet.detect(

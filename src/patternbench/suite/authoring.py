@@ -15,9 +15,13 @@ def call(tool: str, /, **arguments: Any) -> Call:
 
 
 def write_suite(folder: Path, tasks: Iterable[Task], dev: Iterable[Task]) -> None:
-    """Write `tasks.jsonl` and `dev.jsonl`, with the same bytes on every system."""
     folder.mkdir(parents=True, exist_ok=True)
-    for name, split in (("tasks.jsonl", tasks), ("dev.jsonl", dev)):
-        rows = (task.model_dump(mode="json", exclude_defaults=True) for task in split)
-        text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+    write_tasks(folder / "tasks.jsonl", tasks)
+    write_tasks(folder / "dev.jsonl", dev)
+
+
+def write_tasks(path: Path, tasks: Iterable[Task]) -> None:
+    """With the same bytes on every system."""
+    rows = (task.model_dump(mode="json", exclude_defaults=True) for task in tasks)
+    text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    path.write_text(text, encoding="utf-8", newline="\n")

@@ -9,9 +9,10 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from patternbench.errors import InputError, explain
+from patternbench.files import read_text
 from patternbench.records.example import Example
 from patternbench.suite.checks import check_example, check_groups, check_task
-from patternbench.suite.questions import read_tasks, read_text
+from patternbench.suite.questions import read_tasks
 from patternbench.suite.suite import Suite
 from patternbench.suite.toolkit import Supplies, Toolkit, hash_file
 

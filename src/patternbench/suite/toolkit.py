@@ -9,6 +9,7 @@ from pathlib import Path
 from langchain_core.tools import BaseTool
 
 from patternbench.errors import InputError
+from patternbench.files import naming
 from patternbench.source import load_source
 from patternbench.suite.task import Task, Workspace
 from patternbench.tools.functions import load_tools
@@ -135,11 +136,9 @@ def _distinct(paths: Iterable[Path]) -> list[Path]:
 def hash_file(path: Path) -> str:
     # Git on Windows rewrites the line ends of text, which must not count as a change.
     is_text, digest = path.suffix.lower() in TEXT_DATA, hashlib.sha256()
-    try:
+    with naming(path):
         check_size([path])
         with path.open("rb") as file:
             for line in file:
                 digest.update(line.replace(b"\r\n", b"\n") if is_text else line)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
     return digest.hexdigest()[:16]

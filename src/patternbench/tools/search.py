@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from patternbench.errors import InputError, explain
+from patternbench.files import naming
 
 SHOWN_CHARS = 600
 OTHER_TITLES = 4
@@ -101,14 +102,12 @@ def read_pages(path: Path) -> list[Page]:
     """One `{"title": ..., "sentences": [...]}` a line."""
     pages = []
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with naming(path), path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(file, 1):
                 try:
                     pages += [Page.model_validate_json(line)] if line.strip() else []
                 except ValidationError as error:
                     raise InputError(f"{path}, line {number}: {explain(error)}") from error
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8") from error
     if not pages:

@@ -9,6 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from patternbench.errors import InputError, explain
+from patternbench.files import check_size
+from patternbench.files import read_text as read_text
 from patternbench.sheets import DELIMITED, WORKBOOKS
 from patternbench.source import fingerprint
 from patternbench.suite.questions.fields import MAX_TASKS
@@ -16,23 +18,9 @@ from patternbench.suite.questions.from_json import read_json
 from patternbench.suite.questions.from_sheets import read_rows
 from patternbench.suite.task import Task
 
-MAX_BYTES = 256 * 2**20
-
 READERS = dict.fromkeys(DELIMITED + WORKBOOKS, read_rows) | dict.fromkeys(
     (".json", ".jsonl", ".ndjson"), read_json
 )
-
-
-def read_text(path: Path) -> str:
-    """For formats that are always UTF-8, such as TOML."""
-    check_size(path)
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error
 
 
 def read_tasks(path: Path, check: Callable[[Task], None]) -> list[Task]:
@@ -59,14 +47,6 @@ def read_tasks(path: Path, check: Callable[[Task], None]) -> list[Task]:
         places[task.id] = place
         tasks.append(task)
     return tasks
-
-
-def check_size(path: Path) -> None:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
 
 
 def _task(fields: dict[str, Any]) -> Task:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from patternbench.errors import InputError
+from patternbench.files import naming
 from patternbench.tools.sql.limits import QueryError
 from patternbench.tools.sql.process import Worker
 
@@ -80,8 +81,6 @@ def _warn_once(note: str) -> None:
 
 
 def _version(path: Path) -> tuple[int, int]:
-    try:
+    with naming(path):
         status = path.stat()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
     return status.st_size, status.st_mtime_ns
