@@ -99,10 +99,10 @@ async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     evidence: dict[str, str] = {}
     for step in state.steps:
-        arguments = substitute(step.arguments, evidence)
         if step.tool == "LLM":
-            evidence[step.label] = await ask_model(episode, " ".join(map(str, arguments.values())))
+            evidence[step.label] = await ask_model(episode, errand(step, evidence))
         else:
+            arguments = substitute(step.arguments, evidence)
             evidence[step.label] = await episode.call_tool(step.tool, arguments)
     return {"evidence": evidence}
 
@@ -126,11 +126,21 @@ graph = builder.compile()
 
 
 async def ask_model(episode: Episode, prompt: str) -> str:
+    # With no examples, small models echo the whole result, and the next call fails on it.
+    turns = [("system", WORKER)]
+    for shown in map(worked_example, episode.examples):
+        for step in (step for step in shown.steps if step.tool == "LLM"):
+            turns += [("user", errand(step, shown.evidence))]
+            turns += [("assistant", shown.evidence[step.label])]
     try:
-        reply = await episode.model_as("worker").ainvoke([("system", WORKER), ("user", prompt)])
+        reply = await episode.model_as("worker").ainvoke([*turns, ("user", prompt)])
     except InvalidOutput:
         return "Error: the model gave no usable reply."
     return reply.text
+
+
+def errand(step: Step, evidence: dict[str, str]) -> str:
+    return " ".join(map(str, substitute(step.arguments, evidence).values()))
 
 
 def substitute(value: Any, evidence: dict[str, str]) -> Any:

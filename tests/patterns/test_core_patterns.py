@@ -151,3 +151,11 @@ def test_react_names_a_loop(bench):
 def test_a_failed_worker_is_evidence(bench):
     plan = {"steps": [step("#E1", "LLM", prompt="Guess.")]}
     assert bench.one(plan, "", "", "42", patterns="rewoo").correct
+
+
+def test_the_worker_is_shown_the_examples_too(bench):
+    plan = {"steps": [step("#E1", "LLM", prompt="Pick.")]}
+    bench.one(plan, "42", suites="incident:dev", limit=1, patterns="rewoo")
+    said = [message["content"] for message in bench.server.requests[1]["messages"]]
+    assert said[1].endswith("host to look at next: down; role: replica; host: sandbox")
+    assert (said[2], said[-1]) == ("sandbox", "Pick.")
