@@ -198,8 +198,8 @@ PEEK = "SELECT amount FROM payments LIMIT 5"
 @template(
     "single easy",
     "What is the average mark in the marks table?",
-    "marks 表裡各科的平均分數是多少？",
-    "marks 表里各科的平均分是多少？",
+    "marks 表裡所有科目的總平均是幾分？",
+    "marks 表里所有科目的总平均分是多少？",
 )
 def avg_mark(school: School, rng: Random) -> Case:
     return Case(float(mean(MARKS.values())), "SELECT avg(mark) FROM marks")
