@@ -2,11 +2,19 @@ PYTHON ?= python3
 UV ?= $(or $(shell command -v uv),.uv/bin/uv)
 BIN := .venv/bin
 REGRESS := tests/regress
+STUDY := runs/study
 
-.PHONY: bench test test-live regress regress-record lint perf perf-whole docs setup setup-dev
+.PHONY: bench study study-report test test-live regress regress-record lint perf perf-whole docs setup setup-dev
 
 bench: setup  ## Compare the patterns and write a report. Takes MODELS="a b" and ARGS="...".
 	$(BIN)/patternbench run --report $(addprefix -m ,$(MODELS)) $(ARGS)
+
+study: setup  ## Repeat the published study, into a run of your own. Hours on a CPU.
+	$(BIN)/patternbench run --config $(STUDY)/bench.toml --report $(ARGS)
+
+study-report: setup  ## Rebuild the published report from its stored run. Needs no model.
+	gzip -dc $(STUDY)/episodes.jsonl.gz > $(STUDY)/episodes.jsonl
+	$(BIN)/patternbench report $(STUDY) --config $(STUDY)/bench.toml
 
 test: setup-dev  ## Needs no model or server.
 	$(BIN)/pytest -q -n auto $(ARGS)
