@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -10,6 +11,7 @@ import duckdb
 import pandas as pd
 
 from patternbench.errors import InputError
+from patternbench.files import naming
 from patternbench.records.episode import SCHEMA, EpisodeRecord, Outcome
 from patternbench.records.store import EPISODES, read_episodes
 
@@ -132,14 +134,10 @@ def _query(run: Path, select: str) -> pd.DataFrame:
 
 
 def _ends_whole(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
-            return file.read(1) in (b"", b"\n")
-    except FileNotFoundError:
-        return True
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+    with naming(path), suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        return file.read(1) in (b"", b"\n")
+    return True
 
 
 def _line_number(run: Path, entry: int) -> int:

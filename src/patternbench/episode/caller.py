@@ -88,17 +88,20 @@ class Caller:
 
 
 def _usable(reply: Reply, request: Request) -> Reply:
-    # Ollama drops a native call to an unknown tool, so the model needs the right names.
-    names = ", ".join(tool["function"]["name"] for tool in request.tools)
-    hint = f" The tools are: {names}." if names else ""
     if reply.error == "bad_tool_call":
-        raise InvalidOutput(f"Your tool call could not be read.{hint}", "bad_tool_call")
+        raise InvalidOutput(f"Your tool call could not be read.{_hint(request)}", "bad_tool_call")
     if reply.done_reason == "length":
         raise InvalidOutput("Your reply was too long, and was cut off. Be brief.", "cut_off")
     if not reply.content.strip() and not reply.calls:
-        message = f"Your reply was empty, or its tool call could not be read.{hint}"
+        message = f"Your reply was empty, or its tool call could not be read.{_hint(request)}"
         raise InvalidOutput(message, "empty")
     return reply
+
+
+def _hint(request: Request) -> str:
+    """Ollama drops a native call to an unknown tool, so the model needs the right names."""
+    names = ", ".join(tool["function"]["name"] for tool in request.tools)
+    return f" The tools are: {names}." if names else ""
 
 
 def _with_repair(request: Request, step: ModelStep) -> Request:
