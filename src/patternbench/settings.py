@@ -156,6 +156,10 @@ class Settings(Table):
     prices: Prices = Prices()
     gate: Rules = Rules()
 
+    @property
+    def first_host(self) -> str | None:
+        return self.hosts[0] if self.hosts else None
+
     @model_validator(mode="after")
     def _combines(self) -> Self:
         if self.race and (self.shard or self.replay):

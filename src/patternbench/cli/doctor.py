@@ -10,7 +10,7 @@ def doctor(host: str | None) -> None:
     from patternbench.ollama.checks import examine
     from patternbench.settings import load_settings
 
-    findings = examine(next(iter(load_settings(hosts=host).hosts), None))
+    findings = examine(load_settings(hosts=host).first_host)
     for finding in findings:
         click.echo(f"{finding.state:<8}{finding.subject:<9}{finding.text}")
     if any(finding.state == "problem" for finding in findings):

@@ -26,7 +26,7 @@ def listing(host: str | None) -> None:
         suite.close()
     click.echo("\nModels")
     try:
-        models = available_models(next(iter(load_settings(hosts=host).hosts), None))
+        models = available_models(load_settings(hosts=host).first_host)
     except IncompleteError as error:
         models = [f"Unknown: {error}"]
     for model in models or ["None yet. A run fetches the models that it needs."]:

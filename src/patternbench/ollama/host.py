@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from patternbench.errors import InputError
+from patternbench.loopback import is_loopback
 
 PORT = 11434
 _SCHEME_PORTS = {"http": 80, "https": 443}
@@ -66,10 +67,7 @@ def _ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 def bypasses_proxy(url: str) -> bool:
     """Whether the server is on this machine, which a proxy cannot reach."""
-    name = (urlsplit(url).hostname or "").rstrip(".")
-    if ip := _ip(name):
-        return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
-    return name == "localhost" or name.endswith(".localhost")
+    return is_loopback(urlsplit(url).hostname or "")
 
 
 def display_host(url: str) -> str:

@@ -77,7 +77,7 @@ class Worker:
         self._opened = ExitStack()
         job = self._opened.enter_context(open_job(order.settings))
         self.job = replace(job, settings=job.settings.model_copy(update={"concurrency": 1}))
-        server = find_server(next(iter(job.settings.hosts), None))
+        server = find_server(job.settings.first_host)
         if not server:
             raise ServerLost("no Ollama answers. Start one on every node that has a CPU.")
         quiet = Console(quiet=True)

@@ -1,6 +1,5 @@
 """Read what `--mcp` was given, and reach the server that it names."""
 
-import ipaddress
 import os
 import re
 import shlex
@@ -17,9 +16,12 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from patternbench.errors import InputError
+from patternbench.loopback import is_loopback
 from patternbench.source import fingerprint
 
 LOG_BYTES = 1500
+# A server prints these as its address, and to a client they mean this machine.
+ANY_ADDRESS = ("0.0.0.0", "::")
 SCRIPTS = (".py", ".js", ".mjs", ".ts", ".sh")
 # With any 5xx, these say nothing about the call that they answer.
 FAULTS = {401, 403, 404, 408, 429}
@@ -111,7 +113,7 @@ class Address:
             headers=self._headers,
             # A call may take as long as its episode allows.
             timeout=httpx2.Timeout(None, connect=10),
-            trust_env=not _is_loopback(self._url.host),
+            trust_env=not (is_loopback(self._url.host) or self._url.host in ANY_ADDRESS),
             event_hooks={"response": [self._note]},
         )
 
@@ -134,11 +136,3 @@ def _token(fragment: str) -> str:
     if not re.fullmatch(r"[!-~]+", token):
         raise InputError("--mcp: the variable that #token-env names is not set to a token")
     return token
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return f".{host}".rstrip(".").endswith(".localhost")
-    return address.is_loopback or address.is_unspecified
