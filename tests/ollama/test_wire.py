@@ -208,3 +208,15 @@ def test_a_stall_is_not_scored_when_the_server_is_hung(bench, monkeypatch, patte
     [record] = bench.run(chat, patterns=pattern, timeout=2)
     assert (record.answer, len(record.attempts)) == (None, bool(answered))
     assert (record.outcome, record.failure, record.correct) == ("server_error", "stalled", None)
+
+
+def test_after_a_stall_the_model_that_stalled_is_the_one_probed(bench):
+    def hang(body):
+        bench.server.closing.wait()
+        return reply("42")
+
+    bench.server.models["big:latest"] = ["completion", "tools"]
+    variants = {"led": {"pattern": "rewoo", "models": {"planner": "big"}}}
+    [record] = bench.run(hang, patterns="led", variants=variants, timeout=1)
+    assert record.outcome == "timeout"
+    assert sorted(body["model"] for body in bench.server.warmups) == ["big", "big", "fake"]

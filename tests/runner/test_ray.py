@@ -8,7 +8,9 @@ from bench import competent
 from fake_ollama import FakeOllama
 
 from patternbench.errors import InputError
-from patternbench.records.store import read_episodes
+from patternbench.records.store import read_episodes, read_manifest
+from patternbench.runner.station import ServerLost
+from patternbench.settings import load_settings
 
 DIES_ONCE = """
 import os, pathlib, signal
@@ -85,3 +87,27 @@ def test_a_killed_worker_loses_no_episode_and_doubles_none(bench, cluster):
 def test_what_ray_needs(bench, settings, words):
     with pytest.raises(InputError, match=words):
         bench.run(**settings)
+
+
+def test_a_worker_sends_back_the_time_outs_that_a_hung_server_caused(bench, monkeypatch):
+    from patternbench.runner.cluster.worker import Order, Results, Worker
+
+    def hang(body):
+        bench.server.closing.wait()
+        return competent(body)
+
+    bench.tasks(3)
+    keys = [record.key for record in bench.run(competent, timeout=1)]
+    bench.server.chat = hang
+    monkeypatch.chdir(bench.folder)
+    monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "127.0.0.1")
+    chosen = {"suites": bench.suite, "patterns": "react", "models": "fake", "timeout": 1}
+    worker = Worker(Order(load_settings(hosts=bench.server.url, **chosen), bench.folder))
+    manifest, written = read_manifest(bench.out), Results()
+    for key in keys[:2]:
+        worker.play(manifest, key).send_to(written)
+    last = worker.play(manifest, keys[2])
+    with pytest.raises(ServerLost, match="3 episodes in a row"):
+        last.send_to(written)
+    latest = {record.key: record.outcome for record in written.records}
+    assert latest == dict.fromkeys(keys, "server_error")
