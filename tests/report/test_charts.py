@@ -67,3 +67,9 @@ def test_each_built_in_pattern_has_a_colour_of_its_own():
     colours = {style.colour(pattern) for pattern in BUILT_IN}
     assert len(colours) == len(BUILT_IN)
     assert colours.isdisjoint(style.OWN_COLOURS)
+
+
+def test_each_model_has_a_shape(tmp_path):
+    run = make_run(tmp_path, patterns=("react", "rewoo"), models=("a", "b"))
+    points, _ = charts(run)["accuracy-vs-tokens"].get_legend_handles_labels()
+    assert [point.get_marker() for point in points] == ["o", "o", "s", "s"]

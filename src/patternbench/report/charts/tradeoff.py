@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, cycle
 from typing import NamedTuple
 
 from matplotlib.axes import Axes
@@ -18,6 +18,8 @@ from patternbench.report.charts.style import FAINT, colour, frame, wrap
 MOST_NAMES, LONGEST_NAME = 8, 28
 # Typographic points from a marker's centre to a label that needs no leader line.
 NEAREST = 9
+# Colour tells patterns apart, and shape tells models apart.
+MARKERS = "os^DvP"
 
 
 class Point(NamedTuple):
@@ -66,11 +68,12 @@ def _draw(
     axes.grid()
     if best:
         costs, scores = zip(*best, strict=True)
-        axes.plot(costs, scores, "o", markersize=17, fillstyle="none", color=FAINT, clip_on=False)
+        axes.plot(costs, scores, "o", markersize=19, fillstyle="none", color=FAINT, clip_on=False)
         axes.step(costs, scores, "--", where="post", color=FAINT, linewidth=1.2, gid="frontier")
 
     names = [text.name(point.arm) for point in points]
     keyed = len(names) > MOST_NAMES or any(cell_len(name) > LONGEST_NAME for name in names)
+    markers = dict(zip(dict.fromkeys(p.arm.model for p in points), cycle(MARKERS)))
     for number, (arm, cost, accuracy, is_firm) in enumerate(points, 1):
         ink = colour(arm.pattern)
         axes.vlines(
@@ -79,7 +82,8 @@ def _draw(
         axes.plot(
             cost,
             accuracy,
-            "o",
+            marker=markers[arm.model],
+            linestyle="none",
             color=ink,
             markersize=10,
             markerfacecolor=ink if is_firm else "white",
