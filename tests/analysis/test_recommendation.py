@@ -173,3 +173,13 @@ def test_nothing_to_go_on(tmp_path):
     for name, episodes in (("empty", []), ("lost", [lost()])):
         found = Findings(load_runs(write_run(tmp_path / name, episodes, manifest_for([episode()]))))
         assert found.recommendation.verdict == "no_data"
+
+
+@pytest.mark.parametrize(
+    ("other", "named"),
+    [("hf:Acme/big-2", "big-1"), ("hf:Acme2/big-1", "hf:Acme/big-1"), ("m", "hf:Acme/big-1")],
+)
+def test_the_advice_leaves_out_an_owner_that_all_models_share(study, other, named):
+    found = study(arm("react", 50, model="hf:Acme/big-1"), arm("react", 5, model=other))
+    assert advise(found)[0].startswith(f"Choose react · {named}:")
+    assert found.recommendation.best.label == "react · hf:Acme/big-1"

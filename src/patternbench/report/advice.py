@@ -14,7 +14,12 @@ MOST_NAMED = 3
 def advise(findings: Findings) -> list[str]:
     """The first sentence is the headline."""
     found = findings.recommendation
-    return [*_choice(found, findings.prices.currency), *_caveats(found)]
+    sentences = [*_choice(found, findings.prices.currency), *_caveats(found)]
+    # An owner that every model shares, such as `hf:HuggingFaceTB/`, only lengthens a sentence.
+    owners = {arm.model.rpartition("/")[0] for arm in findings.arms}
+    if len(owners) != 1:
+        return sentences
+    return [sentence.replace(f" · {min(owners)}/", " · ") for sentence in sentences]
 
 
 def _choice(found: Recommendation, currency: str) -> Iterator[str]:
