@@ -46,6 +46,11 @@ def test_a_cheaper_arm_that_is_not_shown_to_be_worse(study):
         assert part in said(found)
 
 
+def test_a_share_of_an_undercounted_cost_is_a_bound(study):
+    found = study(arm("react", 50, flags=["undercounted"]), arm("rewoo", 47, input_tokens=12))
+    assert "is cheaper, at 20% or less of the tokens" in said(found)
+
+
 def test_a_tie_goes_to_the_cheaper(study):
     found = study(arm("react", 40), arm("rewoo", 40, input_tokens=12))
     assert found.recommendation.best.label == "rewoo"

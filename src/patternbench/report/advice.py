@@ -76,7 +76,7 @@ def _record(arm: ArmSummary, currency: str) -> str:
 def _cheaper(rival: Rival, best: ArmSummary, cost: str) -> str:
     bounded = best.money_lower_bound if cost == "money" else best.tokens_lower_bound
     return (
-        f"{rival.arm.label} is cheaper, at {'at most ' * bounded}{text.share(rival.cost_ratio)} of "
+        f"{rival.arm.label} is cheaper, at {text.share(rival.cost_ratio)}{' or less' * bounded} of "
         f"the {cost}, and is not shown to be worse: it scored {text.share(rival.arm.accuracy)}, "
         f"and could be up to {text.points(rival.could_be_worse_by)} behind."
     )
