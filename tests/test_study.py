@@ -1,4 +1,4 @@
-"""What is published of the study is what its stored run gives."""
+"""What is published of the study is what its stored runs give."""
 
 import gzip
 import json
@@ -10,6 +10,7 @@ import pytest
 
 from patternbench import load_runs
 from patternbench.analysis.findings import Findings
+from patternbench.analysis.slices import SHAPES
 from patternbench.report import exports
 from patternbench.report.advice import advise
 from patternbench.settings import load_settings
@@ -20,12 +21,11 @@ STUDY = ROOT / "runs/study"
 
 @pytest.fixture(scope="module")
 def findings(tmp_path_factory):
-    run = tmp_path_factory.mktemp("study")
-    shutil.copy(STUDY / "manifest.json", run)
-    (run / "episodes.jsonl").write_bytes(
-        gzip.decompress((STUDY / "episodes.jsonl.gz").read_bytes())
-    )
-    return Findings(load_runs(run))
+    copy = shutil.copytree(STUDY, tmp_path_factory.mktemp("runs") / "study")
+    stored = sorted(copy.glob("*/episodes.jsonl.gz"))
+    for packed in stored:
+        packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+    return Findings(load_runs(packed.parent for packed in stored))
 
 
 def rounded(text):
@@ -45,12 +45,18 @@ def test_the_readme_quotes_the_recommendation(findings):
     assert " ".join(advise(findings)).startswith(quoted)
 
 
-def test_the_run_is_whole_and_its_settings_repeat_it(findings):
-    settings, [manifest] = load_settings(STUDY / "bench.toml"), findings.runs.manifests
-    episodes = findings.runs.episodes
+def test_it_has_sixty_tasks_of_every_shape(findings):
+    assert findings.runs.tasks >= 60
+    assert set(SHAPES) <= set(findings.runs.episodes["tags"].explode())
+
+
+def test_it_is_whole_and_its_settings_repeat_it(findings):
+    settings, episodes = load_settings(STUDY / "bench.toml"), findings.runs.episodes
     assert not findings.runs.missing
+    assert not findings.runs.superseded
     assert set(episodes["pattern"]) == set(settings.patterns)
     assert set(episodes["model"]) == set(settings.models)
     assert set(episodes.groupby(["arm", "suite"]).size()) == {settings.limit}
-    for name in ("seed", "options", "budget"):
-        assert getattr(manifest, name) == getattr(settings, name)
+    for manifest in findings.runs.manifests:
+        for name in ("seed", "options", "budget"):
+            assert getattr(manifest, name) == getattr(settings, name)
