@@ -12,9 +12,9 @@ bench: setup  ## Compare the patterns and write a report. Takes MODELS="a b" and
 study: setup  ## Repeat the published study, into a run of your own. Hours on a CPU.
 	$(BIN)/patternbench run --config $(STUDY)/bench.toml --report $(ARGS)
 
-study-report: setup  ## Rebuild the published report from its stored runs. Needs no model.
-	gzip -dfk $(STUDY)/*/episodes.jsonl.gz
-	$(BIN)/patternbench report $(STUDY)/*/ --config $(STUDY)/bench.toml --out reports/study
+study-report: setup  ## Rebuild the published report from its stored run. Needs no model.
+	gzip -dc $(STUDY)/episodes.jsonl.gz > $(STUDY)/episodes.jsonl
+	$(BIN)/patternbench report $(STUDY) --config $(STUDY)/bench.toml
 
 test: setup-dev  ## Needs no model or server.
 	$(BIN)/pytest -q -n auto $(ARGS)

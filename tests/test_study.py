@@ -1,4 +1,4 @@
-"""What is published of the study is what its stored runs give."""
+"""What is published of the study is what its stored run gives."""
 
 import gzip
 import json
@@ -21,11 +21,12 @@ STUDY = ROOT / "runs/study"
 
 @pytest.fixture(scope="module")
 def findings(tmp_path_factory):
-    copy = shutil.copytree(STUDY, tmp_path_factory.mktemp("runs") / "study")
-    stored = sorted(copy.glob("*/episodes.jsonl.gz"))
-    for packed in stored:
-        packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
-    return Findings(load_runs(packed.parent for packed in stored))
+    run = tmp_path_factory.mktemp("study")
+    shutil.copy(STUDY / "manifest.json", run)
+    (run / "episodes.jsonl").write_bytes(
+        gzip.decompress((STUDY / "episodes.jsonl.gz").read_bytes())
+    )
+    return Findings(load_runs(run))
 
 
 def rounded(text):
@@ -50,13 +51,12 @@ def test_it_has_sixty_tasks_of_every_shape(findings):
     assert set(SHAPES) <= set(findings.runs.episodes["tags"].explode())
 
 
-def test_it_is_whole_and_its_settings_repeat_it(findings):
-    settings, episodes = load_settings(STUDY / "bench.toml"), findings.runs.episodes
+def test_the_run_is_whole_and_its_settings_repeat_it(findings):
+    settings, [manifest] = load_settings(STUDY / "bench.toml"), findings.runs.manifests
+    episodes = findings.runs.episodes
     assert not findings.runs.missing
-    assert not findings.runs.superseded
     assert set(episodes["pattern"]) == set(settings.patterns)
     assert set(episodes["model"]) == set(settings.models)
     assert set(episodes.groupby(["arm", "suite"]).size()) == {settings.limit}
-    for manifest in findings.runs.manifests:
-        for name in ("seed", "options", "budget"):
-            assert getattr(manifest, name) == getattr(settings, name)
+    for name in ("seed", "options", "budget"):
+        assert getattr(manifest, name) == getattr(settings, name)
