@@ -1,0 +1,128 @@
+"""The flags and Python names that users rely on. Entries may be added, but never changed."""
+
+import ast
+import dataclasses
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from patternbench.cli import cli
+
+ROOT = Path(__file__).parents[1]
+# The files that people read and copy.
+COPIED = [
+    *("README.md", "docs/*", "examples/*", "patterns/*.py", "tasks/*/*.py"),
+    *("src/patternbench/cli/starter/**/*.py", "src/patternbench/importers/templates/*/*.py"),
+]
+
+ARM = (
+    "-s --suite -p --pattern -m --model --host --protocol --tools --data --mcp --seed "
+    "--temperature --timeout --config"
+)
+LIMITS = "--min-accuracy --max-latency --max-tokens"
+FLAGS = {
+    "ask": ARM,
+    "baseline": "--out",
+    "doctor": "--host",
+    "gate": "--baseline --junit --markdown --margin --config",
+    "import": "--out",
+    "init": "",
+    "list": "--host",
+    "recommend": f"--json {LIMITS} --config",
+    "report": f"--out {LIMITS} --config",
+    "rescore": "-s --suite --grader --out --tools --data --mcp",
+    "run": f"{ARM} {LIMITS} --out --tag --repeats --limit --concurrency --race --no-race --shard "
+    "--ray --replay --report",
+    "serve": f"{ARM} --port --bind --concurrency",
+    "show": "-p --pattern --prompts",
+}
+
+# By module: each name, with the parameters of a function or the attributes of a class.
+NAMES = {
+    "patternbench": {
+        "Episode": "model tools instructions examples history tool_groups",
+        "Episode.call_tool": "self name arguments",
+        "Episode.describe_tools": "self tools",
+        "Episode.group_of": "self tool",
+        "Episode.in_context": "self question",
+        "Episode.is_right": "self answer",
+        "Episode.model_as": "self role temperature",
+        "Episode.next_attempt": "self",
+        "Episode.propose": "self answer accepted",
+        "Episode.report_usage": "self usage",
+        "Episode.structured": "self shape prompt role grammar",
+        "Episode.with_tools": "self tools",
+        "Example": "question calls answer",
+        "InvalidOutput": "outcome",
+        "InvalidOutput.__init__": "self message name",
+        "grade": "answer expected grader distractors question folder",
+        "load_pattern": "pattern",
+        "load_runs": "runs",
+        "run": "config settings",
+    },
+    "patternbench.analysis.arms": {"BUILT_IN": ""},
+    "patternbench.analysis.load": {"Runs": "episodes steps records manifests missing"},
+    "patternbench.catalog.patterns": {"builtin_patterns": ""},
+    "patternbench.errors": {"InputError": "", "IncompleteError": ""},
+    "patternbench.gate": {
+        "Verdict": "passed exit_code checks",
+        "gate": "run baseline config rules",
+        "write_baseline": "run out",
+    },
+    "patternbench.graders": {"GraderError": ""},
+    "patternbench.records.episode": {"Call": "tool arguments"},
+    "patternbench.source": {"load_source": "path", "Source": "module"},
+    "patternbench.suite.authoring": {"call": "tool arguments", "write_suite": "folder tasks dev"},
+    "patternbench.suite.task": {
+        "Task": "id question follow_ups answer grader distractors tags group reference forbidden "
+        "setup state data"
+    },
+    "patternbench.suite.templates": {
+        "Scene": "call forbid",
+        "Scene.__init__": "self rng language serial",
+        "write_templates": "path kind folder",
+    },
+    "patternbench.tools": {"calculator": ""},
+    "patternbench.tools.calculator": {"calculator": "expression"},
+    "patternbench.tools.search": {
+        "Index": "",
+        "Index.lookup": "self title keyword",
+        "Index.search": "self query",
+        "read_pages": "path",
+    },
+}
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_a_command_keeps_its_flags(command):
+    flags = {flag for p in cli.commands[command].params for flag in p.opts + p.secondary_opts}
+    assert set(FLAGS[command].split()) <= flags
+
+
+@pytest.mark.parametrize(("module", "name"), [(m, name) for m in NAMES for name in NAMES[m]])
+def test_a_name_keeps_its_place_and_its_parameters(module, name):
+    first, *rest = name.split(".")
+    found = getattr(__import__(module, fromlist=[first]), first)
+    found, wanted = getattr(found, *rest) if rest else found, NAMES[module][name].split()
+    if inspect.isfunction(found):
+        assert list(inspect.signature(found).parameters)[: len(wanted)] == wanted
+    else:
+        fields = dataclasses.fields(found) if dataclasses.is_dataclass(found) else []
+        known = {*dir(found), *getattr(found, "model_fields", []), *(f.name for f in fields)}
+        assert set(wanted) <= known
+
+
+def test_the_list_has_every_name_that_the_copied_files_use():
+    used = set()
+    for path in (path for pattern in COPIED for path in ROOT.glob(pattern) if path.is_file()):
+        text = path.read_text("utf-8")
+        for line in re.findall(r"^from patternbench.* import .*", text, re.MULTILINE):
+            [statement] = ast.parse(line).body
+            used |= {(statement.module, alias.name) for alias in statement.names}
+        used |= {("patternbench", name) for name in re.findall(r"patternbench\.(\w+)\(", text)}
+    assert len(used) > 15
+    assert used <= {(module, name) for module in NAMES for name in NAMES[module]}
+    assert set(import_module("patternbench").__all__) <= NAMES["patternbench"].keys()
