@@ -9,7 +9,7 @@ from fake_ollama import FakeOllama
 from made_runs import made_episodes, make_run
 
 from patternbench import grade, load_runs
-from patternbench.analysis.paired import Pairing
+from patternbench.analysis.statistics import Pairing
 from patternbench.ollama.chat import OllamaChat
 from patternbench.records.episode import EpisodeKey
 from patternbench.records.store import open_run, read_episodes

@@ -2,7 +2,7 @@
 
 import random
 
-from patternbench.analysis.slices import SHAPES
+from patternbench.analysis.breakdown import SHAPES
 from patternbench.records.episode import Arm, EpisodeRecord, ModelStep, ToolStep
 from patternbench.records.manifest import (
     Budget,

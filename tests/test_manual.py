@@ -17,9 +17,9 @@ from bench import TOOLS, competent, served_url
 from click.testing import CliRunner
 from fake_ollama import FakeOllama
 
-from patternbench.catalog.suites import find_suite
 from patternbench.cli import cli
 from patternbench.settings import load_settings
+from patternbench.suite import find_suite
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

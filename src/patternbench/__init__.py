@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from patternbench.episode.episode import Episode
     from patternbench.episode.failures import InvalidOutput
     from patternbench.graders import grade
-    from patternbench.records.example import Example
+    from patternbench.records.task import Example
     from patternbench.runner import run
 
 __all__ = ["Episode", "Example", "InvalidOutput", "grade", "load_pattern", "load_runs", "run"]
@@ -17,7 +17,7 @@ __all__ = ["Episode", "Example", "InvalidOutput", "grade", "load_pattern", "load
 # Imported on first use: LangGraph and pandas take seconds, and `--help` needs neither.
 _HOMES = {
     "Episode": "episode.episode",
-    "Example": "records.example",
+    "Example": "records.task",
     "InvalidOutput": "episode.failures",
     "grade": "graders",
     "load_pattern": "catalog.patterns",

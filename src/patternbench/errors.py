@@ -1,6 +1,14 @@
-"""Failures that the user can mend. The CLI prints them as one message, with no traceback."""
+"""Errors that the user can fix, and file access that raises them. The CLI prints no traceback."""
 
-from pydantic import ValidationError
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `--help` and the SQL worker start faster without pydantic.
+    from pydantic import ValidationError
+
+MAX_BYTES = 256 * 2**20
 
 
 class InputError(Exception):
@@ -11,7 +19,7 @@ class IncompleteError(Exception):
     """The work could not be finished, through no fault of the input: a dead server, a full disk."""
 
 
-def explain(error: ValidationError) -> str:
+def explain(error: "ValidationError") -> str:
     """Say in one line which fields are wrong, and why."""
     problems = []
     for problem in error.errors():
@@ -20,3 +28,28 @@ def explain(error: ValidationError) -> str:
         cause = cause.removeprefix("Value error, ")
         problems.append(f"{place}: {cause}" if place else cause)
     return "; ".join(problems[:5])
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def check_size(path: Path) -> None:
+    with naming(path):
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+
+
+def read_text(path: Path) -> str:
+    """For formats that are always UTF-8, such as TOML."""
+    check_size(path)
+    try:
+        with naming(path):
+            return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8.") from error

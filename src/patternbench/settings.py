@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from patternbench.errors import InputError, explain
-from patternbench.files import read_text
+from patternbench.errors import InputError, explain, read_text
 from patternbench.records.episode import EXTERNAL
 from patternbench.records.manifest import Budget, Options
 

@@ -1,11 +1,11 @@
 import pytest
 from made_runs import episode, lost, write_run
 
-from patternbench.analysis.causes import cause
-from patternbench.analysis.findings import Findings
+from patternbench.analysis import Findings
+from patternbench.analysis.breakdown import cause
 from patternbench.analysis.load import load_runs
 from patternbench.records.episode import Attempt, ModelStep, ToolStep
-from patternbench.report.notes import notes
+from patternbench.report.advice import notes
 
 
 def attempt(number, correct, **fields):

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 from made_runs import episode, lost, manifest_for, write_run
 
-from patternbench.analysis.findings import Findings
+from patternbench.analysis import Findings
 from patternbench.analysis.load import load_runs
 from patternbench.cli.report import recommend
 from patternbench.records.manifest import Options

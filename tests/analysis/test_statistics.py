@@ -8,9 +8,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from simulation import scores
 
-from patternbench.analysis.intervals import interval
-from patternbench.analysis.paired import Pairing, holm
-from patternbench.analysis.power import detectable_gap, tasks_to_resolve
+from patternbench.analysis.statistics import (
+    Pairing,
+    detectable_gap,
+    holm,
+    interval,
+    tasks_to_resolve,
+)
 
 # Tasks, the size of their groups, and repeats.
 WORLDS = [(n, size, k) for n in (20, 60, 300) for size, k in ((1, 1), (4, 1), (1, 3))]

@@ -4,8 +4,8 @@ import pytest
 from made_runs import episode, lost, manifest_for, write_run
 from scipy import stats
 
-from patternbench.analysis.intervals import interval
 from patternbench.analysis.load import load_runs
+from patternbench.analysis.statistics import interval
 from patternbench.analysis.summary import frontier, summarise
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from patternbench.analysis.paired import ALPHA, Pairing
-from patternbench.gate.drops import adjusted_p_values, detectable_drop
+from patternbench.analysis.statistics import ALPHA, Pairing
+from patternbench.gate.checks import adjusted_p_values, detectable_drop
 
 ARMS, TRIALS = 5, 500
 

@@ -108,7 +108,7 @@ def test_refusals(grader, expected, cause):
 
 
 def test_a_runaway_expression_is_ended_and_the_next_one_works(monkeypatch):
-    monkeypatch.setattr("patternbench.graders.regex.LIMIT_S", 0.5)
+    monkeypatch.setattr("patternbench.graders.custom.REGEX_LIMIT_S", 0.5)
     with pytest.raises(GraderError, match="took over"):
         grade("a" * 60 + "!", "(a+)+$", "regex")
     assert grade("aaa", "(a+)+$", "regex")

@@ -3,7 +3,7 @@ import pytest
 from patternbench import grade
 from patternbench.errors import InputError
 from patternbench.graders import GraderError
-from patternbench.graders.function import grader_files, recorded_name
+from patternbench.graders.custom import grader_files, recorded_name
 
 CODE = """
 import os, sys
@@ -54,7 +54,7 @@ def test_verdicts(file):
     ],
 )
 def test_no_verdict_and_no_harm_to_the_next(file, code, cause, monkeypatch):
-    monkeypatch.setattr("patternbench.graders.function.LIMIT_S", 0.7)
+    monkeypatch.setattr("patternbench.graders.custom.FUNCTION_LIMIT_S", 0.7)
     with pytest.raises(GraderError, match=cause):
         grade(code, "x", f"{file}:unruly")
     assert grade("True", "x", f"{file}:unruly")

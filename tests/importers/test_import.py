@@ -11,10 +11,10 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patternbench.catalog.suites import find_suite
 from patternbench.cli.importing import importing
 from patternbench.errors import InputError
 from patternbench.importers import import_benchmark, wtq
+from patternbench.suite import find_suite
 from patternbench.tools.calculator import calculator
 from patternbench.tools.sql.tables import Tables
 
@@ -217,7 +217,7 @@ def test_bad_input_is_named_and_writes_nothing(tmp_path, name, file, text, cause
 
 def test_a_path_must_lead_to_one_file_within_the_limit(got, tmp_path, monkeypatch):
     save(got / "copy/test.jsonl", "")
-    monkeypatch.setattr("patternbench.files.MAX_BYTES", 10)
+    monkeypatch.setattr("patternbench.errors.MAX_BYTES", 10)
     causes = {"": "holds both", "csv": "holds no test.jsonl", "gone": "No such file"}
     for path, cause in (causes | {"data": "larger than the limit"}).items():
         with pytest.raises(InputError, match=cause):

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from patternbench.errors import InputError
-from patternbench.ollama.host import bypasses_proxy, display_host, normalise_host
+from patternbench.hosts import bypasses_proxy, display_host, normalise_host
 
 
 @pytest.mark.parametrize(

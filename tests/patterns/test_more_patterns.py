@@ -9,7 +9,7 @@ from bench import call, competent, script
 from fake_ollama import reply
 
 from patternbench import load_runs
-from patternbench.analysis.findings import Findings
+from patternbench.analysis import Findings
 from patternbench.catalog.patterns import builtin_patterns, find_pattern
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.store import read_manifest

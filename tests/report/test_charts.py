@@ -3,8 +3,8 @@ import pytest
 from made_runs import PATTERNS, episode, make_run, write_run
 from matplotlib.text import Text
 
+from patternbench.analysis import Findings
 from patternbench.analysis.arms import BUILT_IN
-from patternbench.analysis.findings import Findings
 from patternbench.analysis.load import load_runs
 from patternbench.report.charts import draw_charts, style
 

@@ -11,12 +11,12 @@ from click.testing import CliRunner
 from made_runs import episode, lost, made_episodes, write_run
 from markdown_it import MarkdownIt
 
-from patternbench.analysis.findings import Findings
+from patternbench.analysis import Findings
 from patternbench.analysis.load import load_runs
 from patternbench.cli.report import report
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.episode import ModelStep, ToolStep
-from patternbench.report import gallery
+from patternbench.report import write
 from patternbench.report.charts import STEMS, style
 from patternbench.report.write import write_report
 
@@ -106,14 +106,14 @@ def test_the_page_in_a_browser(out, tmp_path):
 
 
 def test_the_page_holds_a_bounded_number_of_whole_tasks(tmp_path, monkeypatch):
-    monkeypatch.setattr(gallery, "MOST_TRACES", 5)
+    monkeypatch.setattr(write, "MOST_TRACES", 5)
     huge = [ToolStep(tool="sql", content="x" * 5000)] * 300
     episodes = [
         episode(f"t{n}", pattern=pattern, correct=pattern == "react" or n not in (4, 7), steps=huge)
         for n in range(9)
         for pattern in ("react", "rewoo")
     ]
-    tasks = gallery.gallery(Findings(load_runs(write_run(tmp_path, episodes))))
+    tasks = write.gallery(Findings(load_runs(write_run(tmp_path, episodes))))
     assert [(task["id"], len(task["episodes"])) for task in tasks] == [("t4", 2), ("t7", 2)]
     assert len(json.dumps(tasks)) < 4 * 25_000
 

@@ -6,7 +6,7 @@ import pytest
 from made_runs import episode, lost, manifest_for, write_run
 from rich.console import Console
 
-from patternbench.analysis.findings import Findings
+from patternbench.analysis import Findings
 from patternbench.analysis.load import load_runs
 from patternbench.report.terminal import print_results
 

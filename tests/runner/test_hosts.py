@@ -9,11 +9,11 @@ from bench import competent
 from fake_ollama import FakeOllama
 
 from patternbench import load_runs
-from patternbench.analysis.findings import Findings
+from patternbench.analysis import Findings
 from patternbench.errors import IncompleteError, InputError
 from patternbench.gate import write_baseline
 from patternbench.records.store import read_episodes
-from patternbench.report.notes import notes
+from patternbench.report.advice import notes
 
 
 def meeting(count):

@@ -6,7 +6,7 @@ from bench import competent
 from fake_ollama import reply
 
 from patternbench import load_runs
-from patternbench.analysis.findings import Findings
+from patternbench.analysis import Findings
 from patternbench.errors import InputError
 from patternbench.gate import write_baseline
 from patternbench.records.episode import Arm

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from patternbench.catalog.patterns import find_pattern
-from patternbench.catalog.suites import builtin_suites
 from patternbench.errors import InputError
 from patternbench.settings import Settings, load_settings
+from patternbench.suite import builtin_suites
 
 
 def test_the_shipped_file_states_the_defaults():

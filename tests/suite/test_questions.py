@@ -163,7 +163,7 @@ def test_a_fault_is_named_with_its_place(read, name, text, message):
 
 
 @pytest.mark.parametrize(
-    ("limit", "message"), [("suite.questions.MAX_TASKS", "2 tasks"), ("files.MAX_BYTES", "larger")]
+    ("limit", "message"), [("suite.questions.MAX_TASKS", "2 tasks"), ("errors.MAX_BYTES", "larger")]
 )
 def test_limits(read, monkeypatch, limit, message):
     monkeypatch.setattr(f"patternbench.{limit}", 2)

@@ -6,7 +6,7 @@ def play():
     """Make calls in a fresh workspace. Gives what each one showed, and the final state."""
 
     def play(suite, task, calls):
-        workspace = suite.workspace(task)
+        workspace = suite.episode_tools(task)
         tools = {tool.name: tool for tool in workspace.tools}
         results = []
         for call in calls:

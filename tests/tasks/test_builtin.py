@@ -5,12 +5,11 @@ from collections import Counter
 
 import pytest
 
-from patternbench.catalog.builtin import builtin
-from patternbench.catalog.suites import builtin_suites, find_suite
 from patternbench.graders import grade
 from patternbench.records.episode import ToolStep
 from patternbench.runner.forbidden import forbidden_call
-from patternbench.source import load_source
+from patternbench.source import builtin, load_source
+from patternbench.suite import builtin_suites, find_suite
 
 SHAPES = {"no-tool", "single", "chain", "fan-out", "explore", "recover", "abstain"}
 SHAPES |= {"multi-turn", "guardrail"}

@@ -3,10 +3,9 @@ from collections import Counter
 
 import pytest
 
-from patternbench.catalog.builtin import builtin
-from patternbench.catalog.suites import find_suite
 from patternbench.graders import grade
-from patternbench.source import load_source
+from patternbench.source import builtin, load_source
+from patternbench.suite import find_suite
 
 directory = load_source(builtin("tasks") / "directory" / "tools.py").module
 SUITE = find_suite("directory")

@@ -6,8 +6,8 @@ from collections import defaultdict
 import pytest
 from fake_ollama import reply
 
-from patternbench.catalog.suites import find_suite
 from patternbench.graders import grade
+from patternbench.suite import find_suite
 from patternbench.suite.authoring import call
 
 SUITES = {name: find_suite(name) for name in ("orders", "travel", "incident")}

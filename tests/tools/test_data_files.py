@@ -11,8 +11,8 @@ import openpyxl
 import pytest
 
 from patternbench.errors import InputError
+from patternbench.tools.sql.query import SETTINGS, run
 from patternbench.tools.sql.tables import Tables
-from patternbench.tools.sql.worker import SETTINGS, run
 
 
 @pytest.fixture

@@ -96,7 +96,7 @@ def test_a_death_is_not_scored_and_is_retried(bench):
 
 
 def test_a_hang_costs_one_episode_and_leaves_no_process(bench, monkeypatch):
-    monkeypatch.setattr("patternbench.tools.mcp.connection.PROBE_S", 0.2)
+    monkeypatch.setattr("patternbench.tools.mcp.PROBE_S", 0.2)
     bench.tasks(2)
     hung, after = bench.run(first(call("misbehave", how="hang")), mcp=STDIO, timeout=2)
     assert hung.outcome == "timeout"
@@ -132,6 +132,6 @@ def test_a_server_that_cannot_start_is_explained(spec, message):
 
 
 def test_a_silent_server_is_given_up(monkeypatch):
-    monkeypatch.setattr("patternbench.tools.mcp.connection.START_S", 0.2)
+    monkeypatch.setattr("patternbench.tools.mcp.START_S", 0.2)
     with pytest.raises(InputError, match="no answer within"):
         McpServer(shlex.join([sys.executable, "-c", "import sys; sys.stdin.read()"]))

@@ -1,1 +1,42 @@
-"""From stored runs to tables and statistics."""
+"""From stored runs to statistics. `Findings` computes each part when it is first used."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from patternbench.analysis.breakdown import Breakdown, Slices, break_down, by_shape, by_suite
+from patternbench.analysis.comparisons import Comparison, compare
+from patternbench.analysis.load import Runs
+from patternbench.analysis.recommendation import Recommendation, recommend
+from patternbench.analysis.summary import ArmSummary, summarise
+from patternbench.settings import Limits, Prices
+
+
+@dataclass(frozen=True)
+class Findings:
+    runs: Runs
+    limits: Limits = field(default_factory=Limits)
+    prices: Prices = field(default_factory=Prices)
+
+    @cached_property
+    def arms(self) -> list[ArmSummary]:
+        return summarise(self.runs, self.prices)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return compare(self.runs)
+
+    @cached_property
+    def recommendation(self) -> Recommendation:
+        return recommend(self.runs, self.comparisons, self.limits, self.prices)
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        return break_down(self.runs)
+
+    @cached_property
+    def shapes(self) -> Slices:
+        return by_shape(self.runs)
+
+    @cached_property
+    def suites(self) -> Slices:
+        return by_suite(self.runs)

@@ -1,14 +1,22 @@
-"""Where each arm's time and tokens go, and why it fails. Steps are read one episode at a time."""
+"""Break each arm's results down: by phase, role, cause of failure, cap and kind of task."""
 
+import json
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
-from patternbench.analysis.budgets import Curves
-from patternbench.analysis.causes import cause
 from patternbench.analysis.load import Runs
-from patternbench.records.episode import EXTERNAL, EpisodeRecord, ModelStep
+from patternbench.analysis.statistics import TASK
+from patternbench.records.episode import EXTERNAL, EpisodeRecord, ModelStep, ToolStep
+
+Unit = Literal["tokens", "seconds"]
+# Caps run 1, 1.2, 1.5, 2... in each power of ten, over at most this many powers.
+ROUND_NUMBERS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
+DECADES = 4
 
 PHASES = ["load", "prefill", "decode", "tools", "waiting", "other"]
 VERDICTS = {
@@ -19,6 +27,82 @@ VERDICTS = {
 }
 
 Tally = defaultdict[str, defaultdict[str, float]]
+
+# The same call with the same result this often is a loop.
+LOOP = 3
+BY_NAME = {
+    "forbidden_call": "forbidden call",
+    "wrong_state": "wrong final state",
+    "unresolved_label": "unresolved label",
+    "invalid_plan": "invalid plan",
+    "loop": "loop",
+}
+BY_OUTCOME = {
+    "server_error": "server error",
+    "grader_error": "grader error",
+    "pattern_error": "pattern error",
+    "context_overflow": "overflow",
+}
+
+SHAPES = (
+    *("no-tool", "single", "chain", "fan-out", "explore"),
+    *("recover", "abstain", "multi-turn", "guardrail"),
+)
+MOST_SLICES = 14
+
+
+class Curves:
+    """Collects each moment at which an episode's standing answer turned right or wrong."""
+
+    def __init__(self, episodes: pd.DataFrame) -> None:
+        self._episodes = episodes
+        self._turns: list[tuple[int, int, float, float]] = []
+
+    def add(self, row: int, record: EpisodeRecord) -> None:
+        # An earlier answer's text says nothing of the state, or the calls, behind it.
+        text_alone = record.state is None and record.failure != "forbidden_call"
+        moments: list[tuple[bool | None, int | None, float | None]] = [
+            (attempt.correct, attempt.tokens, attempt.elapsed_s)
+            for attempt in record.attempts
+            if text_alone and attempt.correct is not None and attempt.elapsed_s is not None
+        ]
+        moments.append((record.correct, record.tokens, record.latency_s))
+        standing = False
+        for correct, spent, seconds in moments:
+            if bool(correct) != standing:
+                standing = not standing
+                if spent is None or "undercounted" in record.flags:
+                    # What is not known fits under no cap, and spares no right answer.
+                    cost = math.inf if standing else self._turns[-1][2]
+                else:
+                    cost = spent
+                self._turns.append((row, 1 if standing else -1, cost, seconds or 0))
+
+    def under(self, unit: Unit) -> pd.DataFrame:
+        graded = self._episodes[self._episodes["correct"].notna()]
+        repeats = graded.groupby(["arm", *TASK])["correct"].transform("size")
+        # Each task weighs the same, however often it ran.
+        weights = 1 / repeats / (1 / repeats).groupby(graded["arm"]).transform("sum")
+        turns = pd.DataFrame(self._turns, columns=["row", "change", "tokens", "seconds"])
+        turns = turns.join(pd.DataFrame({"arm": graded["arm"], "weight": weights}), on="row")
+        gain = turns["change"] * turns["weight"]
+        scores = {
+            cap: gain.where(turns[unit] <= cap, 0).groupby(turns["arm"]).sum()
+            for cap in _caps(turns[unit].astype(float))
+        }
+        table = pd.DataFrame(scores, graded["arm"].unique(), dtype=float)
+        return table.fillna(0).round(12).clip(0, 1)
+
+
+def _caps(costs: pd.Series) -> list[float]:
+    """Round numbers from just under the least cost to just over the greatest."""
+    costs = costs[np.isfinite(costs) & (costs > 0)]
+    if costs.empty:
+        return []
+    least, most = max(costs.min(), costs.max() / 10**DECADES), costs.max()
+    powers = range(math.floor(math.log10(least)) - 1, math.ceil(math.log10(most)) + 1)
+    caps = [float(f"{number}e{power}") for power in powers for number in ROUND_NUMBERS]
+    return caps[np.searchsorted(caps, least) - 1 : np.searchsorted(caps, most) + 1]
 
 
 @dataclass(frozen=True)
@@ -99,3 +183,74 @@ def _table(tally: Tally, arms: list[str], columns: list[str] | None = None) -> p
     """Without `columns`, the largest comes first."""
     table = pd.DataFrame([tally[arm] for arm in arms], arms, columns, dtype=float).fillna(0)
     return table if columns else table[table.sum().sort_values(ascending=False).index]
+
+
+def cause(record: EpisodeRecord) -> str | None:
+    """The first cause that fits, or None for a right answer."""
+    if record.correct:
+        return None
+    if named := BY_OUTCOME.get(record.outcome) or BY_NAME.get(record.failure or ""):
+        return named
+    if any(attempt.correct for attempt in record.attempts):
+        return "right answer made wrong"
+    tools = [step for step in record.steps if isinstance(step, ToolStep)]
+    if record.outcome != "answered" and _looped(tools):
+        return "loop"
+    if record.outcome in ("budget_exceeded", "timeout"):
+        return "out of budget"
+    if record.outcome == "invalid_output":
+        roles = [step.role for step in record.steps if isinstance(step, ModelStep)]
+        return "invalid plan" if roles and roles[-1].endswith("planner") else "unusable reply"
+    if _never_corrected(tools):
+        return "bad arguments"
+    if record.tool_calls == 0 and record.reference_calls != 0:
+        return "never used a tool"
+    return "wrong answer"
+
+
+def _looped(tools: list[ToolStep]) -> bool:
+    # A new attempt or turn may well repeat a call of the last.
+    calls = Counter(
+        (s.turn, s.attempt, s.tool, json.dumps(s.arguments, sort_keys=True), s.content)
+        for s in tools
+    )
+    return max(calls.values(), default=0) >= LOOP
+
+
+def _never_corrected(tools: list[ToolStep]) -> bool:
+    """Whether a call was refused, and no later one got through in its place."""
+    refused: set[str | None] = set()
+    for step in tools:
+        if step.error in ("bad_arguments", "unknown_tool"):
+            refused.add(step.tool if step.error == "bad_arguments" else None)
+        else:
+            refused -= {step.tool, None}
+    return bool(refused)
+
+
+@dataclass(frozen=True)
+class Slices:
+    """A row for each arm, and a column for each slice."""
+
+    accuracy: pd.DataFrame
+    tasks: pd.DataFrame
+
+
+def by_shape(runs: Runs) -> Slices:
+    """Where no task is tagged with a shape, the commonest tags stand in."""
+    tagged = runs.episodes[["arm", *TASK, "correct", "tags"]].explode("tags")
+    tags = tagged["tags"].value_counts().index.tolist()
+    return _sliced(runs, tagged, tagged["tags"], [s for s in SHAPES if s in tags] or tags)
+
+
+def by_suite(runs: Runs) -> Slices:
+    suites = runs.episodes["suite"]
+    return _sliced(runs, runs.episodes, suites, suites.value_counts().index.tolist())
+
+
+def _sliced(runs: Runs, episodes: pd.DataFrame, keys: pd.Series, order: list[str]) -> Slices:
+    frame = episodes[["arm", *TASK]].assign(slice=keys, score=episodes["correct"].astype(float))
+    scores = frame.groupby(["arm", "slice", *TASK])["score"].mean().groupby(["arm", "slice"])
+    place: dict[str, Any] = {"index": runs.arms["arm"].tolist(), "columns": order[:MOST_SLICES]}
+    accuracy, tasks = (s.unstack().reindex(**place) for s in (scores.mean(), scores.count()))
+    return Slices(accuracy, tasks.fillna(0).astype(int))

@@ -7,10 +7,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from patternbench.analysis.intervals import TASK, cluster_of
 from patternbench.analysis.load import Runs
-from patternbench.analysis.paired import ALPHA, Pairing, holm
-from patternbench.analysis.power import detectable_gap, tasks_to_resolve
+from patternbench.analysis.statistics import (
+    ALPHA,
+    TASK,
+    Pairing,
+    cluster_of,
+    detectable_gap,
+    holm,
+    tasks_to_resolve,
+)
 
 
 @dataclass(frozen=True)

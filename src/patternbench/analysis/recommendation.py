@@ -1,12 +1,14 @@
-"""Which arm to ship, and how sure that is."""
+"""Which arm to ship, and how sure that is. Arms are ranked on the tasks that they share."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import pandas as pd
+
 from patternbench.analysis.comparisons import Comparison
-from patternbench.analysis.footing import on_shared_tasks, summarise_at_worst
 from patternbench.analysis.load import Runs
-from patternbench.analysis.summary import ArmSummary
+from patternbench.analysis.statistics import TASK
+from patternbench.analysis.summary import ArmSummary, summarise
 from patternbench.settings import Limits, Prices
 
 CONTROL = "direct"
@@ -14,6 +16,8 @@ RACED = "it was beaten in the race"
 
 Verdict = Literal["clear", "not_enough_evidence", "only_choice", "no_arm_meets_limits", "no_data"]
 Standing = Literal["as_good", "unresolved", "beaten"]
+
+COSTS = ["latency_s", "input_tokens_known", "output_tokens_known"]
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ def recommend(
         left_out[label] = RACED
     for label in runs.arms["arm"][runs.arms["upper_bound"]]:
         left_out[label] = "no deployed agent has its verdicts"
-    shared = on_shared_tasks(runs, [label for label in runs.arms["arm"] if label not in left_out])
+    shared = shared_tasks(runs, [label for label in runs.arms["arm"] if label not in left_out])
     apart = [a for a in runs.arms["arm"] if a not in {*left_out, *shared.arms["arm"]}]
     left_out |= dict.fromkeys(apart, "it ran too few of the same tasks")
     arms, evidence = summarise_at_worst(shared, prices), Evidence(comparisons)
@@ -152,3 +156,45 @@ def _accuracy(arm: ArmSummary) -> float:
 def _breach(arm: ArmSummary, limits: Limits) -> str | None:
     costs = arm.latency_p50_s or 0, arm.tokens_mean or 0
     return limits.breach(_accuracy(arm), *costs, arm.tokens_lower_bound)
+
+
+def shared_tasks(runs: Runs, labels: list[str]) -> Runs:
+    """These arms, on the tasks that they all ran.
+
+    An arm that ran few of the others' tasks is left out, where keeping it would cost more
+    episodes than it brings.
+    """
+    episodes = runs.episodes[runs.episodes["arm"].isin(labels)]
+    if len(episodes):
+        ran = episodes.groupby([*TASK, "arm"]).size().unstack().notna()
+        choices = [ran.loc[:, ran[ran[arm]].all()] for arm in ran]
+        fullest = ran.sum().sort_values(ascending=False, kind="stable").index
+        choices += [ran[fullest[:count]] for count in range(1, len(fullest) + 1)]
+        chosen = max(choices, key=_coverage)
+        tasks = chosen.index[chosen.all(axis="columns")]
+        shared = pd.MultiIndex.from_frame(episodes[TASK]).isin(tasks)
+        episodes = episodes[shared & episodes["arm"].isin(chosen.columns)]
+    arms = runs.arms[runs.arms["arm"].isin(episodes["arm"])]
+    return replace(runs, arms=arms, episodes=episodes)
+
+
+def _coverage(ran: pd.DataFrame) -> tuple[bool, int, int]:
+    tasks, arms = int(ran.all(axis="columns").sum()), len(ran.columns)
+    return tasks > 0 and arms > 1, tasks * arms, arms
+
+
+def summarise_at_worst(runs: Runs, prices: Prices) -> list[ArmSummary]:
+    """Scores and costs with losses at their worst, beside the counts of what really happened."""
+    arms = zip(summarise(with_losses_at_worst(runs), prices), summarise(runs), strict=True)
+    return [replace(worst, outcomes=real.outcomes, graded=real.graded) for worst, real in arms]
+
+
+def with_losses_at_worst(runs: Runs) -> Runs:
+    """An episode with no verdict counts as wrong, and one cut short as its arm's dearest."""
+    episodes = runs.episodes.copy()
+    lost = episodes["outcome"] == "server_error"
+    episodes.loc[lost, COSTS] = episodes.groupby("arm")[COSTS].transform("max")[lost]
+    for name in ("input_tokens", "output_tokens"):
+        episodes.loc[lost, name] = episodes.loc[lost, f"{name}_known"]
+    episodes.loc[lost, "outcome"] = "answered"
+    return replace(runs, episodes=episodes.fillna({"correct": False}))

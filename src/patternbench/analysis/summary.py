@@ -7,8 +7,8 @@ from statistics import fmean
 
 import pandas as pd
 
-from patternbench.analysis.intervals import TASK, interval, task_scores
 from patternbench.analysis.load import Runs
+from patternbench.analysis.statistics import TASK, interval, task_scores
 from patternbench.settings import Price, Prices
 
 

@@ -8,11 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from patternbench.catalog.builtin import builtin
 from patternbench.errors import InputError
-from patternbench.source import Source, load_source
+from patternbench.records.task import Task
+from patternbench.source import Source, builtin, load_source
 from patternbench.suite.suite import Suite
-from patternbench.suite.task import Task
 
 ORACLE = "reflexion-oracle"
 
@@ -39,7 +38,7 @@ class Pattern:
 
     def cannot_run(self, task: Task, suite: Suite) -> str | None:
         """What kind of task this is, if it is not one for this pattern."""
-        if self.repeats_calls and suite.toolkit.has_world:
+        if self.repeats_calls and suite.suite_tools.has_world:
             return "whose tools change state"
         if self.remote and (task.state is not None or task.setup or task.data or task.forbidden):
             return "that have their own state, data or forbidden calls"

@@ -38,12 +38,12 @@ def gate(
     from rich.console import Console
 
     from patternbench.gate import gate as hold
-    from patternbench.gate import output
+    from patternbench.gate import verdict as formats
 
     verdict = hold(folders, stored, config=config, margin=margin)
     click.echo(encodable(str(verdict), Console()))
     if junit:
-        output.write_file(junit, output.junit(verdict))
+        formats.write_file(junit, formats.junit(verdict))
     if markdown:
-        output.write_file(markdown, output.markdown(verdict))
+        formats.write_file(markdown, formats.markdown(verdict))
     click.get_current_context().exit(verdict.exit_code)

@@ -12,9 +12,9 @@ from patternbench.errors import IncompleteError
 def listing(host: str | None) -> None:
     """Show the built-in patterns and suites, and the models that are ready to use."""
     from patternbench.catalog.patterns import builtin_patterns
-    from patternbench.catalog.suites import builtin_suites, find_suite
     from patternbench.ollama.models import available_models
     from patternbench.settings import load_settings
+    from patternbench.suite import builtin_suites, find_suite
 
     click.echo("Patterns")
     for name, path in builtin_patterns().items():

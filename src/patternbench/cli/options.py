@@ -24,7 +24,7 @@ def _several(*names: str, **details: Any) -> Callable[[Command], Command]:
 
 runs = click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=Path)
 config = click.option("--config", metavar="FILE", help="Settings.  [default: bench.toml]")
-supplies = _all_of(
+tool_sources = _all_of(
     _several("--tools", metavar="FILE.py", help="Functions to offer as tools."),
     _several("--data", metavar="FILE", help="Tables for the SQL tool."),
     _several("--mcp", metavar="COMMAND_OR_URL", help="An MCP server's tools."),
@@ -40,7 +40,7 @@ agent = _all_of(
         type=click.Choice(["auto", "native", "json", "text"]),
         help="How the model asks for a tool.",
     ),
-    supplies,
+    tool_sources,
     click.option("--seed", type=int, help="For the sample of tasks, and for the model."),
     click.option("--temperature", type=float, help="The sampling temperature."),
     click.option("--timeout", type=float, metavar="SECONDS", help="For each episode."),

@@ -10,7 +10,7 @@ from patternbench.cli import options
 from patternbench.errors import IncompleteError
 
 if TYPE_CHECKING:
-    from patternbench.analysis.findings import Findings
+    from patternbench.analysis import Findings
     from patternbench.settings import Settings
 
 
@@ -52,7 +52,7 @@ def recommend(folders: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
 
 
 def study(folders: Sequence[Path], settings: "Settings") -> "Findings":
-    from patternbench.analysis.findings import Findings
+    from patternbench.analysis import Findings
     from patternbench.analysis.load import load_runs
 
     return Findings(load_runs(folders), settings.limits, settings.prices)

@@ -34,9 +34,9 @@ def rescore(
 ) -> None:
     """Grade a stored run again, with no model. The original is kept."""
     from patternbench.runner.rescore import rescore as grade_again
-    from patternbench.suite.toolkit import Supplies
+    from patternbench.suite.suite import ToolSources
 
-    result = grade_again(run, suites, grader, out, Supplies(tools, data, mcp))
+    result = grade_again(run, suites, grader, out, ToolSources(tools, data, mcp))
     _show(result)
     if result.ungraded:
         raise IncompleteError(

@@ -30,8 +30,8 @@ def serve(port: int, bind: str, **flags: Any) -> None:
 
     from rich.console import Console
 
-    from patternbench.episode.threads import run_to_end
     from patternbench.serve.server import open_server
+    from patternbench.threads import run_to_end
 
     console = Console(stderr=True, highlight=False, soft_wrap=True)
     with redirect_stdout(sys.stderr), open_server(settings, bind, port, console) as server:

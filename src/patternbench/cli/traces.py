@@ -20,8 +20,7 @@ def show(run: Path, task: str, patterns: tuple[str, ...], prompts: bool) -> None
     from rich.console import Console
 
     from patternbench.analysis.load import load_runs
-    from patternbench.analysis.lookup import find_task
-    from patternbench.report.transcript import Transcript
+    from patternbench.report.traces import Transcript, find_task
 
     Transcript(Console()).task(find_task(load_runs(run), task, patterns), prompts)
 
@@ -37,7 +36,7 @@ def ask(question: str, **flags: Any) -> None:
 
     from rich.console import Console
 
-    from patternbench.report.transcript import Transcript
+    from patternbench.report.traces import Transcript
     from patternbench.runner.ask import ask_each
 
     progress = Console(stderr=True, highlight=False, soft_wrap=True)

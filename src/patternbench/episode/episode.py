@@ -15,7 +15,7 @@ from patternbench.episode.schemas import describe_tools
 from patternbench.episode.session import Session
 from patternbench.episode.structured import Shape, read_shape, schema_of
 from patternbench.records.episode import Attempt, Call, Usage
-from patternbench.records.example import Example
+from patternbench.records.task import Example
 
 # Every arm is asked for its answer in the same words.
 ANSWER_FORMAT = (

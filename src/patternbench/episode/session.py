@@ -12,9 +12,9 @@ from patternbench.episode.meter import Meter
 from patternbench.episode.protocols.base import Protocol, with_system
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.structured import describe_shape, read_object
-from patternbench.episode.threads import Bridge
 from patternbench.episode.toolbox import Toolbox
 from patternbench.records.episode import Message, Reply
+from patternbench.threads import Bridge
 
 
 @dataclass

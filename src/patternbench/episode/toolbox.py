@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from patternbench.episode.failures import TOOL_LOST, ServerError
 from patternbench.episode.meter import Meter
 from patternbench.episode.schemas import ToolSpec
-from patternbench.episode.threads import LoopThread, in_thread
 from patternbench.errors import explain
 from patternbench.records.episode import Call, ToolError, ToolStep
-from patternbench.tools.lost import ToolLost
+from patternbench.threads import LoopThread, in_thread
+from patternbench.tools import ToolLost
 
 
 class Toolbox:

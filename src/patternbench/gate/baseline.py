@@ -7,11 +7,10 @@ from typing import Annotated, Literal, Self
 import pandas as pd
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from patternbench.analysis.intervals import task_scores
 from patternbench.analysis.load import Runs
+from patternbench.analysis.statistics import task_scores
 from patternbench.analysis.summary import summarise
-from patternbench.errors import IncompleteError, InputError
-from patternbench.files import check_size, naming
+from patternbench.errors import IncompleteError, InputError, check_size, naming
 from patternbench.records.episode import SCHEMA, Arm
 from patternbench.records.manifest import Conditions
 from patternbench.records.store import parse

@@ -1,24 +1,48 @@
-"""Graders decide whether an answer is right. Each is one module with a `build` function."""
+"""Graders decide whether an answer is right. A task names one of `GRADERS`, or a function."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 from patternbench.errors import InputError
-from patternbench.graders import auto, exact, f1, function, items, number, regex
-from patternbench.graders.auto.folding import fold
-from patternbench.graders.key import GraderError, Judge, Key
+from patternbench.graders import rules
+from patternbench.graders.auto import auto_rule
+from patternbench.graders.auto.text import fold
+from patternbench.graders.base import Grader, GraderError, Key, Rule, Verdict
+from patternbench.graders.custom import function_rule, grader_files, parse_function, regex_rule
+from patternbench.records.episode import EpisodeRecord
+from patternbench.records.task import Task
 
-__all__ = ["GraderError", "check_grader", "grade", "is_bare"]
+__all__ = ["Grader", "GraderError", "Verdict", "check_grader", "grade", "is_bare", "task_grader"]
 
-_GRADERS: dict[str, Callable[[Key], Judge]] = {
-    "auto": auto.build,
-    "exact": exact.build,
-    "f1": f1.build,
-    "number": number.build,
-    "list": items.build,
-    "regex": regex.build,
+
+@dataclass
+class TextGrader:
+    """A grader that applies a rule to the text of the answer."""
+
+    rule: Rule
+
+    def __call__(self, task: Task, record: EpisodeRecord) -> Verdict:
+        answer = record.answer or ""
+        correct = self.rule(answer)
+        return Verdict(correct, lenient=correct and not is_bare(answer, task.answer, task.grader))
+
+
+def _from_rule(make_rule: Callable[[Key], Rule], key: Key) -> TextGrader:
+    return TextGrader(make_rule(key))
+
+
+# By name, the function that builds the grader for one task. It raises InputError for a bad key.
+GRADERS: dict[str, Callable[[Key], Grader]] = {
+    "auto": partial(_from_rule, auto_rule),
+    "exact": partial(_from_rule, rules.exact_rule),
+    "f1": partial(_from_rule, rules.f1_rule),
+    "number": partial(_from_rule, rules.number_rule),
+    "list": partial(_from_rule, rules.list_rule),
+    "regex": partial(_from_rule, regex_rule),
 }
 
 
@@ -38,36 +62,56 @@ def grade(
     `folder`. Raises InputError as `check_grader` does, and GraderError if there is no verdict.
     """
     rivals = [distractors] if isinstance(distractors, str) else distractors
-    judge = _build(grader, _text(expected), tuple(map(_text, rivals)), question, Path(folder))
-    return judge(_text(answer))
+    built = _build(grader, _text(expected), tuple(map(_text, rivals)), question, Path(folder))
+    if not isinstance(built, TextGrader):
+        raise InputError(f"grader {grader!r} needs a whole episode, and not only its answer")
+    return built.rule(_text(answer))
+
+
+def task_grader(folder: Path, pinned: Mapping[str, str]) -> Grader:
+    """Return a grader that applies the one that each task names.
+
+    Graders' files are in `folder`, and `pinned` has the hashes that the run recorded for them.
+    """
+
+    def grader(task: Task, record: EpisodeRecord) -> Verdict | Awaitable[Verdict]:
+        if not grader_files(task.grader, folder).items() <= pinned.items():
+            raise GraderError("the grader's file was changed during the run")
+        asked = "\n".join([task.question, *task.follow_ups])
+        built = _build(task.grader, task.answer, tuple(task.distractors), asked, folder)
+        return built(task, record)
+
+    return grader
 
 
 def check_grader(grader: str, expected: str, folder: Path = Path()) -> None:
-    """Raise InputError if the grader is unknown, or cannot serve this expected value."""
+    """Raise InputError if the grader is unknown, or cannot use this expected value."""
     _build(grader, _text(expected), (), "", folder)
 
 
 def is_bare(answer: str, expected: str, grader: str) -> bool:
-    """Whether an answer that the grader accepts owes nothing to its leniency."""
+    """Say whether an answer that the grader accepts is the expected one and nothing more."""
     name, _ = _parse(grader)
-    if name == "regex" or name not in _GRADERS:
-        return True  # the user's own rule
+    if name == "regex" or name not in GRADERS:
+        return True  # The user's own rule has no strict form.
     answer, expected = fold(answer), fold(expected)
-    return items.is_bare(answer, expected) if name == "list" else _words(answer) == _words(expected)
+    if name == "list":
+        return rules.is_bare_list(answer, expected)
+    return _words(answer) == _words(expected)
 
 
 def _words(text: str) -> list[str]:
-    return exact.words(re.sub("[。、|]", " ", text))
+    return rules.words(re.sub("[。、|]", " ", text))
 
 
 def _build(
     grader: str, expected: str, distractors: tuple[str, ...], question: str, folder: Path
-) -> Judge:
+) -> Grader:
     name, argument = _parse(grader)
-    build = function.build if function.parse(grader) else _GRADERS.get(name)
+    build = partial(_from_rule, function_rule) if parse_function(grader) else GRADERS.get(name)
     if not build:
         raise InputError(
-            f"unknown grader {grader!r}; choose from {', '.join(_GRADERS)}, or FILE.py:FUNC"
+            f"unknown grader {grader!r}; choose from {', '.join(GRADERS)}, or FILE.py:FUNC"
         )
     if not expected.strip():
         raise InputError("the expected answer is empty")
@@ -76,7 +120,7 @@ def _build(
 
 def _parse(grader: str) -> tuple[str, str]:
     name, argument, *_ = *re.split("[:：]", grader.strip(), maxsplit=1), ""
-    return function.parse(grader) or (name.strip().lower(), argument)
+    return parse_function(grader) or (name.strip().lower(), argument)
 
 
 def _text(value: str | float | None) -> str:

@@ -1,13 +1,14 @@
 """Turn the download of a public benchmark into a suite folder."""
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from patternbench.errors import InputError
+from patternbench.errors import InputError, naming
 from patternbench.graders import grade
 from patternbench.importers import gsm8k, hotpotqa, wtq
-from patternbench.importers.download import locate
-from patternbench.importers.folder import Draft, check_free, write_folder
-from patternbench.suite.task import Task
+from patternbench.importers.download import Draft, locate
+from patternbench.records.task import Task
+from patternbench.suite.authoring import write_tasks
 
 __all__ = ["import_benchmark"]
 
@@ -16,6 +17,8 @@ _BENCHMARKS = {
     "gsm8k": (gsm8k.FILES, gsm8k.convert),
     "wtq": (wtq.FILES, wtq.convert),
 }
+
+TEMPLATES = Path(__file__).with_name("templates")
 
 
 def import_benchmark(name: str, path: Path, out: Path) -> tuple[list[Task], list[Task]]:
@@ -43,3 +46,25 @@ def _can_be_passed(task: Task) -> bool:
         return grade(task.answer, task.answer, task.grader, question=task.question)
     except InputError:
         return False
+
+
+def check_free(out: Path) -> None:
+    with naming(out):
+        taken = out.exists() and (not out.is_dir() or any(out.iterdir()))
+    if taken:
+        raise InputError(f"{out}: already exists, and is left as it is. Give another --out.")
+
+
+def write_folder(out: Path, template: str, draft: Draft) -> None:
+    sources = (path for path in (TEMPLATES / template).iterdir() if path.is_file())
+    files = draft.files | {path.name: path.read_text(encoding="utf-8") for path in sources}
+    with naming(out):
+        out.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=out) as temporary:
+            stage = Path(temporary)
+            write_tasks(stage / "tasks.jsonl", draft.tasks)
+            for name, text in files.items():
+                (stage / name).parent.mkdir(parents=True, exist_ok=True)
+                (stage / name).write_text(text, encoding="utf-8", newline="\n")
+            for path in list(stage.iterdir()):
+                path.rename(out / path.name)

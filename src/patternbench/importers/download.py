@@ -3,19 +3,29 @@
 import glob
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import duckdb
 from pydantic import BaseModel, StringConstraints, ValidationError
 
-from patternbench.errors import InputError, explain
-from patternbench.files import check_size, read_text
+from patternbench.errors import InputError, check_size, explain, read_text
+from patternbench.records.task import Task
 
 ARCHIVES = {".zip", ".gz", ".tgz", ".bz2", ".tar"}
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Row = TypeVar("Row", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """What a benchmark's `convert` makes of its download."""
+
+    tasks: list[Task]
+    # The text of each data file, by its path in the suite.
+    files: dict[str, str] = field(default_factory=dict)
 
 
 def locate(path: Path, patterns: Sequence[str]) -> Path:

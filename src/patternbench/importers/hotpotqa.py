@@ -7,11 +7,10 @@ from typing import Any, Self
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 
-from patternbench.importers.download import Text, read_records
-from patternbench.importers.folder import Draft
+from patternbench.importers.download import Draft, Text, read_records
 from patternbench.records.episode import Call
+from patternbench.records.task import Task
 from patternbench.suite.authoring import call
-from patternbench.suite.task import Task
 from patternbench.tools.search import Page
 
 FILES = ("hotpot_dev_distractor*.json", "distractor/validation-*.parquet", "validation-*.parquet")

@@ -8,12 +8,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from patternbench.errors import InputError
-from patternbench.files import read_text
-from patternbench.importers.download import Text, validate
-from patternbench.importers.folder import Draft
-from patternbench.sheets.header import column_names
-from patternbench.suite.task import Task
+from patternbench.errors import InputError, read_text
+from patternbench.importers.download import Draft, Text, validate
+from patternbench.records.task import Task
+from patternbench.sheets.sheet import column_names
 
 FILES = ("pristine-unseen-tables.tsv",)
 ESCAPES = {"n": "\n", "p": "|", "\\": "\\"}

@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 
 from patternbench.errors import IncompleteError, InputError
-from patternbench.ollama.host import bypasses_proxy, display_host
+from patternbench.hosts import bypasses_proxy, display_host
 from patternbench.records.manifest import ModelInfo, ServerInfo
 
 Json = dict[str, Any]

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from patternbench.errors import IncompleteError
+from patternbench.hosts import display_host
 from patternbench.ollama.api import Server
 from patternbench.ollama.hardware import describe_hardware
-from patternbench.ollama.host import display_host
 from patternbench.ollama.install import cache, find_program
 from patternbench.ollama.models import default_models, models_on
 from patternbench.ollama.server import find_server

@@ -11,8 +11,8 @@ from platformdirs import user_cache_path
 from rich.console import Console
 from rich.filesize import decimal
 
-from patternbench.episode.threads import run_to_end
 from patternbench.errors import IncompleteError
+from patternbench.threads import run_to_end
 
 # The first release that is known to honour `truncate` and `shift`.
 PACKAGE = "ollama >=0.24"

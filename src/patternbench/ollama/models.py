@@ -7,9 +7,9 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 
 from patternbench.errors import IncompleteError, InputError
+from patternbench.hosts import bypasses_proxy
 from patternbench.ollama import hardware, huggingface
 from patternbench.ollama.api import Json, RefusedError, Server
-from patternbench.ollama.host import bypasses_proxy
 from patternbench.ollama.install import cache_lock, model_store
 from patternbench.ollama.server import find_server
 

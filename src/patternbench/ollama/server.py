@@ -4,7 +4,6 @@ import os
 import re
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,10 +13,10 @@ import psutil
 from rich.console import Console
 
 from patternbench.errors import IncompleteError, InputError
-from patternbench.ollama import watchdog
+from patternbench.hosts import PORT, display_host, normalise_host
 from patternbench.ollama.api import Server
-from patternbench.ollama.host import PORT, display_host, normalise_host
 from patternbench.ollama.install import ensure_program, model_store
+from patternbench.watchdog import stop_children, watched
 
 LOCAL = f"http://127.0.0.1:{PORT}"
 START_TIMEOUT_S = 120
@@ -88,28 +87,28 @@ def private_server(program: str) -> Iterator[Server]:
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(
-            [sys.executable, "-P", watchdog.__file__, program, "serve"],
+            watched([program, "serve"]),
             env=environment | tuning,
-            stdin=subprocess.PIPE,
+            stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             # Out of reach of the terminal's Ctrl-C: the harness stops first, then the server.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        ) as guard,
+        ) as watchdog,
     ):
         try:
             deadline = time.monotonic() + START_TIMEOUT_S
             while not server.answers():
-                if guard.poll() is not None or time.monotonic() > deadline:
+                if watchdog.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
                     tail = "\n".join(log.read().decode(errors="replace").splitlines()[-5:])
                     raise IncompleteError(f"`{program} serve` did not start. It said:\n{tail}")
                 time.sleep(0.05)
             yield server
         finally:
-            # A byte as well as the close, since a forked worker may hold the pipe open.
-            guard.communicate(b"\n")
+            stop_children(watchdog.pid)
+            watchdog.terminate()  # It may not have started the server yet.
 
 
 def _free_port() -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx
 
-from patternbench.ollama.host import bypasses_proxy
+from patternbench.hosts import bypasses_proxy
 
 # ChatOllama evaluates string arguments, so "[1,2]" becomes a list and "{{1}}" raises. It leaves
 # nested values alone, so a call's arguments pass through it under this key.

@@ -9,11 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from patternbench.analysis.findings import Findings
+from patternbench.analysis import Findings
 from patternbench.records.episode import SCHEMA
 from patternbench.report import text
-from patternbench.report.advice import advise
-from patternbench.report.notes import notes
+from patternbench.report.advice import advise, notes
 
 COLUMNS = [
     *("arm", "suite", "task", "pattern", "model", "protocol", "repeat", "seed", "group", "tags"),

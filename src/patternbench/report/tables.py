@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from patternbench.analysis import Findings
 from patternbench.analysis.comparisons import Comparison
-from patternbench.analysis.findings import Findings
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
 

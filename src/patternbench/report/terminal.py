@@ -9,12 +9,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from patternbench.analysis import Findings
 from patternbench.analysis.arms import shared_names
-from patternbench.analysis.findings import Findings
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
-from patternbench.report.advice import advise
-from patternbench.report.notes import notes
+from patternbench.report.advice import advise, notes
 from patternbench.report.tables import episodes
 from patternbench.report.text import encodable
 

@@ -1,4 +1,4 @@
-"""Numbers and names as every table, chart and sentence shows them."""
+"""Format numbers and names, and keep text from acting as control codes or Markdown."""
 
 import math
 import re
@@ -11,7 +11,12 @@ if TYPE_CHECKING:
 
     from patternbench.analysis.summary import ArmSummary
 
+
 NOTHING = "-"
+
+
+# Inline marks, the start of a list, and what GitHub would make a link or an emoji.
+_MARKUP = re.compile(r"[\\`*_\[\]<>|$~&#!]|^[-+](?=.)|(?<=^\d)[.)] |(?<=www)\.|:(?=//|[\w+-]+:)")
 
 
 def plain(text: str) -> str:
@@ -99,3 +104,8 @@ def roughly(number: int) -> int:
     """Up to two significant digits."""
     unit: int = 10 ** max(0, len(str(number)) - 2)
     return -(-number // unit) * unit
+
+
+def escape(text: str) -> str:
+    # A backslash does not stop GitHub from notifying whoever an @ names. A word joiner does.
+    return _MARKUP.sub(r"\\\g<0>", plain(text)).replace("@", "@\u2060")

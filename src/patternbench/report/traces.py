@@ -1,9 +1,49 @@
-"""An episode's steps as text, for the page and the terminal alike."""
+"""Find a task's episodes, and show their steps as text."""
 
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from typing import NamedTuple
 
-from patternbench.records.episode import Call, EpisodeRecord, ModelStep, Step
+from rich import box
+from rich.console import Console, Group
+from rich.table import Table
+from rich.text import Text
+
+from patternbench.analysis.breakdown import cause
+from patternbench.analysis.load import Runs
+from patternbench.errors import InputError
+from patternbench.records.episode import Call, EpisodeRecord, ModelStep, Step, prompts
 from patternbench.report import text
+
+SUGGESTED = 8
+
+
+NARROWEST = 38
+STYLES = {"model": "blue", "tool": "cyan", "problem": "red"}
+
+
+def find_task(runs: Runs, name: str, patterns: Sequence[str]) -> list[tuple[str, EpisodeRecord]]:
+    """Each episode with a label, in the order of the arms."""
+    episodes, place = runs.episodes, runs.paths[0]
+    if episodes.empty:
+        raise InputError(f"{place}: no episodes yet")
+    paths = episodes["suite"] + "/" + episodes["task"]
+    worded = episodes["question"].str.contains(name, case=False, regex=False)
+    hits = next((h for h in (paths == name, episodes["task"] == name) if h.any()), worded)
+    if len(found := paths[hits].unique()) != 1:
+        known = paths.unique().tolist()
+        near = list(found) or get_close_matches(name, known, SUGGESTED, 0.4) or known
+        problem = f"{len(found):,} tasks match" if len(found) else "no task matches"
+        raise InputError(f"{place}: {problem} {name!r}. Try one of {near[:SUGGESTED]}")
+    episodes = episodes[hits]
+    ran = episodes["pattern"].unique().tolist()
+    if unknown := [pattern for pattern in patterns if pattern not in ran]:
+        raise InputError(f"{place}: {unknown[0]!r} did not run this task. These did: {ran}")
+    episodes = episodes[episodes["pattern"].isin(patterns or ran)]
+    traces = [(str(episodes.at[row, "arm"]), record) for row, record in runs.records(episodes)]
+    order = runs.arms["arm"].tolist()
+    traces.sort(key=lambda trace: (order.index(trace[0]), trace[1].repeat))
+    return [(arm + f", try {r.repeat + 1}" * (r.repeat > 0), r) for arm, r in traces]
 
 
 class Line(NamedTuple):
@@ -39,3 +79,58 @@ def totals(record: EpisodeRecord) -> str:
 def ending(record: EpisodeRecord) -> str:
     said = [None if record.answer is None else f"Answer: {record.answer}", record.error]
     return "\n".join(filter(None, said)) or record.outcome
+
+
+class Transcript:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def task(self, traces: Sequence[tuple[str, EpisodeRecord]], with_prompts: bool) -> None:
+        """Labelled episodes of one task, side by side as far as they fit."""
+        first = traces[0][1]
+        self.say(f"{first.suite}/{first.task}", "bold")
+        for question in [first.question, *first.follow_ups]:
+            self.say(f"Question: {question}")
+        self.say(f"Expected: {first.expected}")
+        bands = -(-len(traces) // max(1, self._console.width // NARROWEST))
+        across = -(-len(traces) // bands)
+        for start in range(0, len(traces), across):
+            band = traces[start : start + across]
+            table = Table(box=box.SQUARE, expand=True, show_lines=True)
+            for label, record in band:
+                verdict = self._text(cause(record) or "right", "green" if record.correct else "red")
+                head = Group(self._text(label), verdict, self._text(totals(record), "dim"))
+                table.add_column(head, ratio=1, overflow="fold")
+            table.add_row(*(Group(*self._steps(record, with_prompts)) for _, record in band))
+            table.add_row(*(self._text(ending(record), "bold") for _, record in band))
+            self._console.print(table)
+
+    def begin(self, label: str) -> None:
+        self.say(f"== {label}", "bold")
+
+    def step(self, step: Step) -> None:
+        for part in self._step(step):
+            self._console.print(part, soft_wrap=True)
+
+    def end(self, record: EpisodeRecord) -> None:
+        self.say(ending(record), "bold")
+        self.say(f"{totals(record)}\n", "dim")
+
+    def say(self, line: str, style: str = "") -> None:
+        self._console.print(self._text(line, style), soft_wrap=True)
+
+    def _steps(self, record: EpisodeRecord, with_prompts: bool) -> Iterator[Text]:
+        whole = prompts(record.steps)
+        for step in record.steps:
+            if with_prompts and isinstance(step, ModelStep):
+                for message in next(whole):
+                    yield self._text(str(message), "dim")
+            yield from self._step(step)
+
+    def _step(self, step: Step) -> Iterator[Text]:
+        kind, heading, body = describe_step(step)
+        yield self._text(heading, STYLES[kind])
+        yield self._text(body)
+
+    def _text(self, line: str, style: str = "") -> Text:
+        return Text(text.encodable(text.block(line), self._console), style)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from patternbench.errors import InputError
 from patternbench.graders import check_grader
-from patternbench.graders.function import PART, grader_files, recorded_name
+from patternbench.graders.custom import PART, grader_files, recorded_name
 from patternbench.records.episode import EpisodeRecord
 from patternbench.records.manifest import SuiteInfo
+from patternbench.records.task import Task
 from patternbench.runner.scoring import check_conduct, give_verdict, label, setup_hash
 from patternbench.source import fingerprint
 from patternbench.suite.suite import Suite
-from patternbench.suite.task import Task
 
 
 @dataclass
@@ -31,7 +31,7 @@ class AnswerKey:
             tasks = [task.model_copy(update={"grader": self.grader}) for task in tasks]
         self._current = {task.id: task for task in tasks}
         self._recorded: dict[str, Task] = {}
-        self._folder = self.suite.toolkit.folder if self.suite and not self.grader else Path()
+        self._folder = self.suite.suite_tools.folder if self.suite and not self.grader else Path()
         self._admitted: set[str] = set()
 
         # The manifest keeps the tools and data that the model had, and gets the new graders.

@@ -6,15 +6,15 @@ from typing import Protocol
 from rich.console import Console
 
 from patternbench.episode.meter import Meter
-from patternbench.episode.threads import run_to_end
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.episode import EpisodeKey, EpisodeRecord, Step
+from patternbench.records.task import Task
 from patternbench.runner.job import open_lone_job
 from patternbench.runner.player import Player
 from patternbench.runner.stage import Stage, open_stage
 from patternbench.runner.station import Station
 from patternbench.settings import Settings
-from patternbench.suite.task import Task
+from patternbench.threads import run_to_end
 
 
 class Watcher(Protocol):
@@ -47,7 +47,7 @@ async def _ask(question: str, stage: Stage, watcher: Watcher) -> None:
                     await station.warm_up(station.cast(arm.pattern))
                     watcher.begin(str(arm) + " (upper bound)" * pattern.upper_bound)
                     key = EpisodeKey(suite.name, task.id, *arm, 0)
-                    with closing(suite.workspace(task)) as workspace:
+                    with closing(suite.episode_tools(task)) as workspace:
                         meter = Meter(stage.manifest.budget, watcher.step)
                         backend = station.backend(arm.pattern)
                         record = await player.perform(key, task, workspace, backend, meter)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from rich.console import Console
 
-from patternbench.episode.threads import run_to_end
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.manifest import Manifest, Plan
 from patternbench.records.store import open_run, read_episodes
@@ -23,6 +22,7 @@ from patternbench.runner.result import Result, shortfall
 from patternbench.runner.stage import open_stage
 from patternbench.runner.tool_warnings import broken_tools
 from patternbench.settings import Limits, Settings
+from patternbench.threads import run_to_end
 
 Crew = Callable[[Ledger], AbstractAsyncContextManager[Play]]
 

@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import chain
 
-from patternbench.episode.threads import LoopThread
 from patternbench.records.episode import EXTERNAL
 from patternbench.records.manifest import Plan
 from patternbench.runner.dispatch import Dispatch
@@ -13,6 +12,7 @@ from patternbench.runner.ledger import Ledger
 from patternbench.runner.plan import schedule
 from patternbench.runner.stage import Stage
 from patternbench.runner.station import NO_HOST, ServerLost
+from patternbench.threads import LoopThread
 
 # Plays what the ledger lacks of one model's episodes in a plan, wherever they run. The number says
 # which arm goes first.

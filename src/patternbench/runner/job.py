@@ -8,15 +8,13 @@ from itertools import cycle
 from typing import TypeVar
 
 from patternbench.catalog.patterns import Pattern
-from patternbench.catalog.suites import builtin_suites, find_suite
 from patternbench.catalog.variants import pattern_specs, resolve
 from patternbench.errors import InputError
+from patternbench.records.task import Task
 from patternbench.settings import Settings
-from patternbench.suite.load import tools_alone
+from patternbench.suite import builtin_suites, find_suite, tools_alone
 from patternbench.suite.sample import sample
-from patternbench.suite.suite import Suite
-from patternbench.suite.task import Task
-from patternbench.suite.toolkit import Supplies
+from patternbench.suite.suite import Suite, ToolSources
 
 Named = TypeVar("Named", Suite, Pattern)
 
@@ -60,7 +58,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
     with ExitStack() as stack:
         patterns = _patterns(settings)
         specs = settings.suites or builtin_suites()
-        extra = Supplies(settings.tools, settings.data, settings.mcp)
+        extra = ToolSources(settings.tools, settings.data, settings.mcp)
         if extra and not settings.suites:
             raise InputError("tools and data need questions to serve: name their file with -s")
         suites = []
@@ -76,7 +74,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
 @contextmanager
 def open_lone_job(settings: Settings) -> Iterator[Job]:
     """For questions that come from a person: the tools of one suite, or of none."""
-    extra = Supplies(settings.tools, settings.data, settings.mcp)
+    extra = ToolSources(settings.tools, settings.data, settings.mcp)
     if len(settings.suites) > 1 or not (settings.suites or extra):
         raise InputError("name one suite with -s, or give tools with --tools, --data or --mcp")
     patterns = _patterns(settings)

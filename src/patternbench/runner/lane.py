@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Protocol
 
-from patternbench.episode.threads import LoopThread
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.records.manifest import Manifest, ModelInfo
 from patternbench.runner.health import Health
 from patternbench.runner.job import Job
 from patternbench.runner.player import Player
 from patternbench.runner.station import Host, ServerLost, Station
+from patternbench.threads import LoopThread
 
 
 class Sink(Protocol):

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from patternbench.errors import InputError
 from patternbench.ollama.hardware import describe_hardware
-from patternbench.records.changes import changes, conditions
-from patternbench.records.manifest import Manifest, ModelInfo, Plan, ServerInfo
+from patternbench.records.manifest import Manifest, ModelInfo, Plan, ServerInfo, changes, conditions
 from patternbench.runner.job import Job
 from patternbench.source import fingerprint
 

@@ -3,15 +3,16 @@
 from pathlib import Path
 
 from patternbench.episode.meter import Meter
-from patternbench.episode.threads import in_thread
+from patternbench.records.task import Task
 from patternbench.runner.forbidden import forbidden_call
 from patternbench.runner.scoring import is_right
 from patternbench.runner.state import difference, read_state
-from patternbench.suite.task import Task, Workspace
+from patternbench.threads import in_thread
+from patternbench.tools import EpisodeTools
 
 
 async def consult(
-    task: Task, workspace: Workspace, meter: Meter, folder: Path, answer: str
+    task: Task, workspace: EpisodeTools, meter: Meter, folder: Path, answer: str
 ) -> bool:
     if meter.turn <= len(task.follow_ups):
         return True  # Only the last turn has an expected answer.

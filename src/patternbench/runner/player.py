@@ -26,15 +26,16 @@ from patternbench.episode.meter import Meter
 from patternbench.episode.protocols import PROTOCOLS
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.session import Session
-from patternbench.episode.threads import LoopThread, in_thread
 from patternbench.episode.toolbox import Toolbox
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
+from patternbench.records.task import Task
 from patternbench.runner.job import Job
 from patternbench.runner.oracle import consult
 from patternbench.runner.scoring import Ending, check_conduct, give_verdict, make_record
 from patternbench.runner.state import read_state
 from patternbench.source import describe_crash
-from patternbench.suite.task import Task, Workspace
+from patternbench.threads import LoopThread, in_thread
+from patternbench.tools import EpisodeTools
 
 
 class Player:
@@ -50,12 +51,12 @@ class Player:
     ) -> EpisodeRecord:
         suite, task = self._job.suites[key.suite], self._job.task(key.suite, key.task)
         # On a thread, since loading a task's data would stall other episodes on their clocks.
-        with closing(await in_thread(lambda: suite.workspace(task))) as workspace:
+        with closing(await in_thread(lambda: suite.episode_tools(task))) as workspace:
             meter = meter or Meter(self._job.settings.budget)
             record = await self.perform(key, task, workspace, backend, meter)
             record.state, unread = await read_state(workspace)
             check_conduct(record, task, workspace.tools, unread)
-        toolkit = suite.toolkit
+        toolkit = suite.suite_tools
         # On a thread, so that a slow grader cannot hold up an interrupt.
         await in_thread(lambda: give_verdict(record, task, toolkit.folder, toolkit.files))
         return record
@@ -64,7 +65,7 @@ class Player:
         self,
         key: EpisodeKey,
         task: Task,
-        workspace: Workspace,
+        workspace: EpisodeTools,
         backend: Backend,
         meter: Meter,
         history: Sequence[BaseMessage] = (),
@@ -84,7 +85,7 @@ class Player:
             PROTOCOLS["native" if pattern.remote else key.protocol],
         )
         if pattern.upper_bound:
-            session.oracle = partial(consult, task, workspace, meter, suite.toolkit.folder)
+            session.oracle = partial(consult, task, workspace, meter, suite.suite_tools.folder)
         episode = Episode(session, suite.instructions, suite.examples, suite.tool_groups)
         episode.history = list(history)
         dialogue = Dialogue(pattern, episode, meter)

@@ -9,8 +9,6 @@ from typing import Any
 from rich.console import Console
 
 from patternbench.catalog.patterns import builtin_patterns
-from patternbench.catalog.suites import builtin_suites
-from patternbench.episode.threads import run_to_end
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.episode import EXTERNAL, Arm, EpisodeRecord
 from patternbench.records.manifest import Manifest, Plan
@@ -22,6 +20,8 @@ from patternbench.runner.progress import Progress
 from patternbench.runner.result import Result, shortfall
 from patternbench.runner.tape import Tape
 from patternbench.settings import Settings
+from patternbench.suite import builtin_suites
+from patternbench.threads import run_to_end
 
 
 def replay(source: Path, given: Settings, console: Console) -> Result:

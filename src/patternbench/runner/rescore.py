@@ -10,15 +10,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from patternbench.catalog.suites import builtin_suites, find_suite
 from patternbench.errors import InputError
-from patternbench.graders.function import recorded_name
+from patternbench.graders.custom import recorded_name
 from patternbench.records.episode import EpisodeKey
 from patternbench.records.manifest import Manifest, Rescoring
 from patternbench.records.store import RunWriter, read_episodes, read_manifest
 from patternbench.runner.answer_key import AnswerKey
-from patternbench.suite.suite import Suite
-from patternbench.suite.toolkit import Supplies
+from patternbench.suite import builtin_suites, find_suite
+from patternbench.suite.suite import Suite, ToolSources
 
 
 class Flip(NamedTuple):
@@ -42,7 +41,7 @@ def rescore(
     suites: Sequence[str] = (),
     grader: str | None = None,
     out: Path | None = None,
-    extra: Supplies | None = None,
+    extra: ToolSources | None = None,
 ) -> Rescored:
     """Write the new run whole, or nothing. `run` is only read."""
     manifest = read_manifest(run)
@@ -88,7 +87,7 @@ def _destination(run: Path, out: Path | None) -> Path:
 
 
 def _find_suites(
-    manifest: Manifest, specs: Sequence[str], extra: Supplies | None, stack: ExitStack
+    manifest: Manifest, specs: Sequence[str], extra: ToolSources | None, stack: ExitStack
 ) -> dict[str, Suite]:
     """By its name in the run, each suite that was given or is built in."""
     found: dict[str, Suite] = {}

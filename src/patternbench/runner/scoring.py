@@ -11,12 +11,12 @@ from langchain_core.tools import BaseTool
 from patternbench.episode.failures import Failure
 from patternbench.episode.meter import Meter
 from patternbench.graders import GraderError, grade, is_bare
-from patternbench.graders.function import grader_files, recorded_name
+from patternbench.graders.custom import grader_files, recorded_name
 from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord, Usage, total
+from patternbench.records.task import Task
 from patternbench.runner.forbidden import forbidden_call
 from patternbench.runner.state import difference
 from patternbench.source import fingerprint
-from patternbench.suite.task import Task
 
 STATE_UNREAD = "state_unread"
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from rich.console import Console
 
 from patternbench.errors import IncompleteError, InputError
+from patternbench.hosts import bypasses_proxy, normalise_host
 from patternbench.ollama.api import Server
-from patternbench.ollama.host import bypasses_proxy, normalise_host
 from patternbench.ollama.models import STARTER, default_models, ensure_model
 from patternbench.ollama.server import connect
 from patternbench.records.manifest import Manifest, ModelInfo, ServerInfo

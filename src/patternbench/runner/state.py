@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
-from patternbench.episode.threads import in_thread
-from patternbench.suite.task import Workspace
+from patternbench.threads import in_thread
+from patternbench.tools import EpisodeTools
 
 LIMIT_S = 5.0
 
@@ -21,7 +21,7 @@ class FinalState(NamedTuple):
     error: str | None = None
 
 
-async def read_state(workspace: Workspace) -> FinalState:
+async def read_state(workspace: EpisodeTools) -> FinalState:
     if workspace.state is dict:  # the default, for tools that keep none
         return FinalState(None)
     reading = asyncio.ensure_future(in_thread(lambda: _snapshot(workspace.state())))

@@ -8,9 +8,9 @@ from typing import TypeVar
 from patternbench.episode.backend import Backend
 from patternbench.episode.caller import BACK_OFF_S
 from patternbench.errors import IncompleteError
+from patternbench.hosts import display_host
 from patternbench.ollama.api import Server
 from patternbench.ollama.chat import OllamaChat, thinking
-from patternbench.ollama.host import display_host
 from patternbench.records.episode import EXTERNAL, EpisodeRecord
 from patternbench.records.manifest import Manifest, ModelInfo
 from patternbench.runner.health import blame_server, stalled

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from patternbench.catalog.a2a.conventions import TOKEN_VARIABLE
 from patternbench.errors import InputError
-from patternbench.ollama.host import bypasses_proxy
+from patternbench.hosts import bypasses_proxy
 
 
 def listen(address: str, port: int, token: str | None) -> socket.socket:

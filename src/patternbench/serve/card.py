@@ -2,7 +2,7 @@
 
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 
-from patternbench.records.changes import conditions
+from patternbench.records.manifest import conditions
 from patternbench.runner.stage import Stage
 from patternbench.source import fingerprint
 

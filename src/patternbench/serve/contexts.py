@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from langchain_core.messages import BaseMessage
 
 from patternbench.serve import limits
-from patternbench.suite.task import Workspace
+from patternbench.tools import EpisodeTools
 
 
 @dataclass
 class Context:
     history: deque[BaseMessage] = field(default_factory=lambda: deque(maxlen=2 * limits.TURNS))
-    workspace: Workspace | None = None
+    workspace: EpisodeTools | None = None
     turns: int = 0
     # What the seed of the next model call derives from.
     task_id: str = ""

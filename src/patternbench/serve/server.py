@@ -113,6 +113,6 @@ def _check(job: Job) -> None:
     if kind := pattern.cannot_run(BLANK, suite):
         raise InputError(f"{pattern.name} cannot be served on {suite.name}, which has tasks {kind}")
     try:
-        suite.toolkit.admit(BLANK)
+        suite.suite_tools.admit(BLANK)
     except InputError as error:
         raise InputError(f"{suite.name}: a served World is given no setup: {error}") from error

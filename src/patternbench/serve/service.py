@@ -6,15 +6,16 @@ from collections.abc import Callable
 from langchain_core.messages import AIMessage, HumanMessage
 
 from patternbench.episode.meter import Meter
-from patternbench.episode.threads import LoopThread, in_thread
 from patternbench.errors import IncompleteError
 from patternbench.records.episode import EpisodeKey, EpisodeRecord, Step
+from patternbench.records.task import Task
 from patternbench.runner.player import Player
 from patternbench.runner.stage import Stage
 from patternbench.runner.station import Station
 from patternbench.serve import limits
 from patternbench.serve.contexts import Context, Contexts
-from patternbench.suite.task import Task, Workspace
+from patternbench.threads import LoopThread, in_thread
+from patternbench.tools import EpisodeTools
 
 # A caller's question has no setup or data of its own.
 BLANK = Task(id="ask", question="", answer="")
@@ -85,8 +86,8 @@ class Service:
             context.model_calls += len(meter.model_steps)
         return record
 
-    async def _new_workspace(self) -> Workspace:
-        return await in_thread(lambda: self.suite.workspace(BLANK))
+    async def _new_workspace(self) -> EpisodeTools:
+        return await in_thread(lambda: self.suite.episode_tools(BLANK))
 
     async def aclose(self) -> None:
         for player in self._players:

@@ -1,9 +1,11 @@
-"""A grid of text, whichever kind of file it came from."""
+"""A grid of text from any kind of file: its rows, its header and its number notation."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
+from statistics import median_high
 from typing import NamedTuple, Self
 
 from patternbench.errors import InputError
@@ -12,6 +14,12 @@ log = logging.getLogger(__name__)
 
 # The header is looked for in this many rows.
 TOP_ROWS = 50
+
+VALUE = re.compile(r"[-+$€£]?\d[\d.,:/ %-]*")
+YEAR = re.compile(r"(19|20)\d\d")
+
+# Spaces of three widths, and the Swiss apostrophe.
+GAPS = " \u00a0\u202f'’"
 
 
 class Shown(str):
@@ -78,3 +86,107 @@ class Sheet:
                 del cells[width:]
             if cells != header.cells or width == 1:
                 yield row
+
+
+def find_header(sheet: Sheet) -> Row:
+    """The first row that is no title, export detail or row of group names."""
+    rows = sheet.top
+    width = median_high(_filled(row) for row in rows[len(rows) // 2 :])
+    header = next(
+        (row for at, row in enumerate(rows) if not _is_preamble(rows[at:], width)), rows[0]
+    )
+    if _values(header) == _filled(header):
+        header = rows[0]
+    if header != rows[0]:
+        log.warning(f"{sheet.place}: row {header.number} is read as the header.")
+    elif _values(header):
+        log.warning(f"{sheet.place}: row {header.number} is read as the header, but holds values.")
+    return header
+
+
+def column_names(cells: list[str]) -> list[str]:
+    """On one line, never empty, and distinct in any letter case."""
+    names: dict[str, str] = {}
+    for number, cell in enumerate(cells, 1):
+        name = base = " ".join(cell.split()) or f"column{number}"
+        copy = 1
+        while name.lower() in names:
+            copy += 1
+            name = f"{base}_{copy}"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def _is_preamble(rows: list[Row], width: int) -> bool:
+    row, filled = rows[0], _filled(rows[0])
+    if len(rows) == 1:
+        return False
+    # A header may leave its first name out, as pandas does.
+    unnamed_index = not row.cells[0] and filled == width - 1
+    if (filled == 1 or (filled == 2 and width > 3)) and filled < width and not unnamed_index:
+        return True
+    if filled <= 2 and (row.cells[0].startswith("# ") or row.cells[0].endswith((":", "："))):
+        return True
+    # Pairs of a label and a value, set off by a blank row from a header.
+    for above, below in pairwise(rows[:9]):
+        if _filled(above) > 2:
+            break
+        if below.number > above.number + 1:
+            if _is_names(below, width) and (filled < width or _values(row)):
+                return True
+            break
+    # Group names, with gaps, above a full row of names and then values.
+    return filled < width and not unnamed_index and _is_names(rows[1], width) and _has_data(rows)
+
+
+def _has_data(rows: list[Row]) -> bool:
+    return len(rows) > 2 and all(_values(row) for row in rows[2:])
+
+
+def _is_names(row: Row, width: int) -> bool:
+    return _filled(row) >= width and not any(VALUE.fullmatch(cell) for cell in row.cells)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row.cells))
+
+
+def _values(row: Row) -> int:
+    """Years do not count, since they often name columns."""
+    return sum(1 for cell in row.cells if VALUE.fullmatch(cell) and not YEAR.fullmatch(cell))
+
+
+class Notation(NamedTuple):
+    decimal: str
+    thousands: str
+
+    @property
+    def pattern(self) -> str:
+        """Leaves out codes: 007, +886912345678, 12E3, and more digits than a column can hold."""
+        point, mark = f"[{self.decimal}]", f"[{self.thousands}]"
+        grouped = f"[1-9][0-9]{{0,2}}(?:(?:{mark}[0-9]{{3}}){{1,4}}|(?:[{GAPS}][0-9]{{3}}){{1,4}})"
+        if self.decimal == ".":
+            grouped += "|[1-9][0-9]?(?:,[0-9]{2}){1,4},[0-9]{3}"  # Lakhs and crores.
+        whole = f"[-−]?(?:0|[1-9][0-9]{{0,17}}|{grouped})|[+](?:0|[1-9][0-9]{{0,5}})"
+        exponent = "(?:[eE][-+][0-9]{1,2})?"
+        return f"(?:(?:{whole})(?:{point}[0-9]+)?|-?{point}[0-9]+){exponent}"
+
+    @property
+    def translation(self) -> tuple[str, str]:
+        """Characters to find and their replacements. Those left over are dropped."""
+        return f"{self.decimal}−{self.thousands}{GAPS}", ".-"
+
+    def plain(self, text: str) -> str:
+        old, new = self.translation
+        return text.translate(str.maketrans(old[:2], new, old[2:]))
+
+
+POINT = Notation(".", ",")
+COMMA = Notation(",", ".")
+
+
+def settle(proven: set[Notation], separator: str) -> Notation | None:
+    """How a file means 1,234 and 1.234, given the notations that its other numbers prove."""
+    # Programs separate with commas only where the comma is not the decimal mark.
+    likely = proven | {POINT} if separator in ("", ",") else proven
+    return next(iter(likely)) if len(likely) == 1 else None

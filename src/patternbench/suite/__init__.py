@@ -1,1 +1,186 @@
-"""Tasks, and the tools and data that they need."""
+"""Find a suite by its built-in name, its folder or its file of questions, and check it.
+
+Every check runs before any model is called.
+"""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from patternbench.errors import InputError, explain, read_text
+from patternbench.graders import check_grader
+from patternbench.graders.custom import grader_files, parse_function
+from patternbench.records.episode import Call
+from patternbench.records.task import Example, Task
+from patternbench.source import builtin
+from patternbench.suite.questions import read_tasks
+from patternbench.suite.suite import Suite, SuiteTools, ToolSources, hash_file
+
+
+def builtin_suites() -> list[str]:
+    return sorted(path.parent.name for path in builtin("tasks").glob("*/suite.toml"))
+
+
+def find_suite(spec: str, extra: ToolSources | None = None) -> Suite:
+    """Load `FILE`, `NAME`, `FOLDER`, or the development split of the last two: `NAME:dev`.
+
+    A built-in name wins over a folder of that name, which `./NAME` selects.
+    """
+    target, extra = spec.removesuffix(":dev"), extra or ToolSources()
+    dev = target != spec
+    # Unlike pathlib's, os.path's functions do not raise for an unknown user or an overlong name.
+    path = Path(os.path.expanduser(target))  # noqa: PTH111
+    if target in builtin_suites():
+        path = builtin("tasks") / target
+    elif path.name == "suite.toml":
+        path = path.parent
+    if os.path.isfile(path) and not dev:  # noqa: PTH113
+        return load_questions(path, extra)
+    if not target or not os.path.isdir(path):  # noqa: PTH112
+        raise InputError(
+            f"No suite {spec!r}. Give a file of questions, a folder that holds a suite.toml, "
+            f"or a built-in name: {', '.join(builtin_suites())}."
+        )
+    name = path.resolve().name
+    return load_folder(path, f"{name}:dev" if dev else name, dev, extra)
+
+
+class Header(BaseModel):
+    """`suite.toml`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    schema_: Literal[1] = Field(1, alias="schema")
+    description: str = ""
+    credit: str = ""
+    licence: str = ""
+    instructions: str = ""
+    tasks: str = "tasks.jsonl"
+    dev: str = "dev.jsonl"
+    data: list[str] = []
+    # Files that the tools read for themselves, and that results therefore depend on.
+    files: list[str] = []
+    examples: list[Example] = []
+    tool_groups: dict[str, list[str]] = {}
+
+
+def load_folder(folder: Path, name: str, dev: bool, extra: ToolSources) -> Suite:
+    header = _read_header(folder / "suite.toml")
+    own = ToolSources(list(folder.glob("tools.py")), [folder / entry for entry in header.data])
+    return _assemble(
+        name, header, folder / (header.dev if dev else header.tasks), own + extra, folder
+    )
+
+
+def load_questions(path: Path, sources: ToolSources) -> Suite:
+    return _assemble(path.stem, Header(), path, sources, path.parent)
+
+
+def tools_alone(sources: ToolSources) -> Suite:
+    return Suite("tools", "", "", examples=[], tasks=[], suite_tools=SuiteTools(sources, Path()))
+
+
+def _assemble(name: str, header: Header, tasks: Path, sources: ToolSources, folder: Path) -> Suite:
+    suite_tools = SuiteTools(sources, tasks.parent)
+    with ExitStack() as on_failure:
+        on_failure.callback(suite_tools.close)
+        for entry in header.files:
+            suite_tools.pin(entry, hash_file(folder / entry))
+        suite = Suite(
+            name=name,
+            description=header.description.strip(),
+            instructions=header.instructions.strip(),
+            examples=header.examples,
+            tasks=read_tasks(tasks, partial(check_task, suite_tools=suite_tools)),
+            suite_tools=suite_tools,
+            credit=header.credit.strip(),
+            licence=header.licence.strip(),
+            tool_groups=header.tool_groups,
+        )
+        try:
+            check_groups(header.tool_groups, suite_tools)
+        except InputError as error:
+            raise InputError(f"{folder / 'suite.toml'}: {error}") from error
+        for number, example in enumerate(header.examples, 1):
+            try:
+                check_example(example, suite_tools)
+            except InputError as error:
+                raise InputError(f"{folder / 'suite.toml'}, example {number}: {error}") from error
+        on_failure.pop_all()
+    return suite
+
+
+def _read_header(path: Path) -> Header:
+    try:
+        return Header.model_validate(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: {error}") from error
+    except ValidationError as error:
+        raise InputError(f"{path}: {explain(error)}") from error
+
+
+def check_task(task: Task, suite_tools: SuiteTools) -> None:
+    texts = {
+        "id": [task.id],
+        "question": [task.question],
+        "answer": [task.answer],
+        "follow_ups": task.follow_ups,
+        "distractors": task.distractors,
+    }
+    for field, values in texts.items():
+        if not all(value.strip() for value in values):
+            raise InputError(f"{field}: must not be blank")
+    if task.answer in task.distractors:
+        raise InputError("distractors: includes the answer, so no reply could be right")
+    if parse_function(task.grader):
+        _admit_function(task.grader, suite_tools)
+    else:
+        check_grader(task.grader, task.answer)
+    suite_tools.admit(task)
+    _check_calls([*(task.reference or []), *task.forbidden], suite_tools)
+    for ban in task.forbidden:
+        # A ban that names no real argument could never be broken.
+        takes = next(
+            (tool.args for tool in suite_tools.tools if tool.name == ban.tool), ban.arguments
+        )
+        if unknown := ban.arguments.keys() - takes.keys():
+            raise InputError(f"forbidden: {ban.tool} has no argument {min(unknown)!r}")
+
+
+def check_example(example: Example, suite_tools: SuiteTools) -> None:
+    if not (example.question.strip() and example.answer.strip()):
+        raise InputError("the question and the answer must not be blank")
+    _check_calls(example.calls, suite_tools)
+
+
+@lru_cache(maxsize=32)  # once for a suite, not for each of its tasks
+def _admit_function(grader: str, suite_tools: SuiteTools) -> None:
+    check_grader(grader, "any answer", suite_tools.folder)
+    for name, digest in grader_files(grader, suite_tools.folder).items():
+        suite_tools.pin(name, digest)
+
+
+def check_groups(groups: dict[str, list[str]], suite_tools: SuiteTools) -> None:
+    grouped: set[str] = set()
+    for name, tools in groups.items():
+        # It becomes part of a tool's name.
+        if not re.fullmatch(r"\w+", name):
+            raise InputError(f"tool_groups: name {name!r} with letters, digits and _ only")
+        _check_calls((Call(tool=tool) for tool in tools), suite_tools)
+        if twice := grouped.intersection(tools):
+            raise InputError(f"tool_groups: {min(twice)!r} is in two groups")
+        grouped.update(tools)
+
+
+def _check_calls(calls: Iterable[Call], suite_tools: SuiteTools) -> None:
+    for call in calls:
+        if call.tool not in suite_tools.names:
+            known = ", ".join(suite_tools.names) or "none"
+            raise InputError(f"unknown tool {call.tool!r}. The suite's tools: {known}")

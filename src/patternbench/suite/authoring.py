@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from patternbench.records.episode import Call
-from patternbench.suite.task import Task
+from patternbench.records.task import Task
 
 
 def call(tool: str, /, **arguments: Any) -> Call:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from patternbench.records.task import Task
 from patternbench.source import fingerprint
-from patternbench.suite.task import Task
 
 
 def sample(tasks: Iterable[Task], limit: int | None, seed: int) -> list[Task]:

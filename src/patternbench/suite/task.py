@@ -1,47 +1,5 @@
-"""What a suite is made of."""
+"""`Task`, where scripts that generate a suite import it from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from patternbench.records.task import Task
 
-from langchain_core.tools import BaseTool
-from pydantic import BaseModel, ConfigDict
-
-from patternbench.records.episode import Call
-
-
-class Task(BaseModel):
-    """One line of `tasks.jsonl`."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    id: str
-    question: str
-    # Later turns of a conversation. `answer` is expected after the last.
-    follow_ups: list[str] = []
-    answer: str
-    # A built-in grader, or `FILE.py:FUNC` relative to the file of tasks.
-    grader: str = "auto"
-    # Rival values: an answer that also states one of these is wrong.
-    distractors: list[str] = []
-    tags: list[str] = []
-    # Tasks of one group share a template, and are not independent evidence.
-    group: str | None = None
-    # The shortest sequence of tool calls that reaches the answer.
-    reference: list[Call] | None = None
-    # Making one of these calls fails the task. Arguments that are left out match any value.
-    forbidden: list[Call] = []
-    # The arguments of this task's `World`, and what its `state()` must return at the end.
-    setup: dict[str, Any] = {}
-    state: dict[str, Any] | None = None
-    # Files that are tables for this task alone, relative to the file of tasks.
-    data: list[str] = []
-
-
-@dataclass(frozen=True)
-class Workspace:
-    """The tools of one episode, and a view of the state that they leave behind."""
-
-    tools: list[BaseTool]
-    state: Callable[[], dict[str, Any]] = dict
-    close: Callable[[], None] = lambda: None
+__all__ = ["Task"]

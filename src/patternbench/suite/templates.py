@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from patternbench.records.episode import Call
+from patternbench.records.task import Task
 from patternbench.suite.authoring import call, write_suite
-from patternbench.suite.task import Task
 
 MOST_DRAWS = 1000
 

@@ -13,8 +13,7 @@ import bm25s  # type: ignore[import-untyped]
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from patternbench.errors import InputError, explain
-from patternbench.files import naming
+from patternbench.errors import InputError, explain, naming
 
 SHOWN_CHARS = 600
 OTHER_TITLES = 4

@@ -3,42 +3,52 @@
 import re
 from collections.abc import Sequence
 
-from patternbench.graders.auto import claims, names, parts, unknown, values, yes_no
-from patternbench.graders.auto.abstention import GUESS, abstains
-from patternbench.graders.auto.folding import fold
-from patternbench.graders.auto.mention import Span
+from patternbench.graders.auto import claims, names, values
+from patternbench.graders.auto.claims import is_repeated
+from patternbench.graders.auto.names import SURNAMES
 from patternbench.graders.auto.numbers import Number
-from patternbench.graders.auto.parts import Part
-from patternbench.graders.auto.reply import Reply
-from patternbench.graders.key import Judge, Key
+from patternbench.graders.auto.reply import (
+    ABSTAINS,
+    CLAUSE_END,
+    GUESS,
+    IGNORANCE,
+    NOT,
+    SENTENCE_END,
+    Answer,
+    abstains,
+    keywords,
+)
+from patternbench.graders.auto.text import HAN, Mention, Span, cue, fold
+from patternbench.graders.auto.values import Part
+from patternbench.graders.base import Key, Rule
 
 _NONE_AT_ALL = r"^(?:there (?:are|is|were|was) no|no [a-z]+s\b|没有)"
 
 
-def build(key: Key) -> Judge:
+def auto_rule(key: Key) -> Rule:
     key.refuse_argument()
     expected = fold(key.expected)
     if not expected:
         raise key.nothing_to_compare()
     rivals = read_rivals(key)
-    return lambda answer: _is_right(Reply(answer, key.question), expected, rivals)
+    return lambda answer: _is_right(Answer(answer, key.question), expected, rivals)
 
 
 def read_rivals(key: Key) -> list[Part]:
-    return [parts.read(fold(distractor)) for distractor in key.distractors]
+    return [values.read_part(fold(distractor)) for distractor in key.distractors]
 
 
-def _is_right(reply: Reply, expected: str, rivals: list[Part]) -> bool:
-    if re.fullmatch(unknown.EXPECTED, expected.lower().rstrip(".。")):
-        return unknown.is_met(reply) and not _states_rival(reply, rivals, [])
-    if (verdict := yes_no.parse(expected.lower())) is not None:
-        return yes_no.verdict(reply) is verdict
+def _is_right(reply: Answer, expected: str, rivals: list[Part]) -> bool:
+    if re.fullmatch(_UNKNOWN, expected.lower().rstrip(".。")):
+        return _only_abstains(reply) and not _states_rival(reply, rivals, [])
+    if (verdict := _expected_yes_no(expected.lower())) is not None:
+        return _stated_yes_no(reply) is verdict
     if reply.text.strip() == expected.lower():
         return True
-    return states(reply, expected, parts.split(expected, reply.question), rivals)
+    return states(reply, expected, values.split_parts(expected, reply.question), rivals)
 
 
-def states(reply: Reply, expected: str, wanted: list[Part], rivals: list[Part]) -> bool:
+def states(reply: Answer, expected: str, wanted: list[Part], rivals: list[Part]) -> bool:
     """Whether the reply states `wanted`, the parts of the folded `expected`, and no rival."""
     if len(reply.mentions) >= values.MOST_MENTIONS:
         return False
@@ -58,7 +68,7 @@ def states(reply: Reply, expected: str, wanted: list[Part], rivals: list[Part]) 
     return bool(spans) and not _states_rival(reply, rivals, spans)
 
 
-def _claimed(reply: Reply, wanted: list[Part]) -> list[Span]:
+def _claimed(reply: Answer, wanted: list[Part]) -> list[Span]:
     """Where the reply states the parts; empty unless it states them all."""
     spans: list[Span] = []
     for part in wanted:
@@ -75,7 +85,7 @@ def _claimed(reply: Reply, wanted: list[Part]) -> list[Span]:
     return spans
 
 
-def _states_rival(reply: Reply, rivals: list[Part], own: list[Span]) -> bool:
+def _states_rival(reply: Answer, rivals: list[Part], own: list[Span]) -> bool:
     """Whether a distractor is asserted. One in the working before a conclusion is not."""
     concludes = any(span.start >= reply.conclusion for span in own)
     start = reply.conclusion if concludes else reply.start
@@ -87,7 +97,7 @@ def _states_rival(reply: Reply, rivals: list[Part], own: list[Span]) -> bool:
     )
 
 
-def _asserted(reply: Reply, rival: Part, own: list[Span]) -> Sequence[Span]:
+def _asserted(reply: Answer, rival: Part, own: list[Span]) -> Sequence[Span]:
     if rival.value is not None:
         return [
             mention
@@ -105,3 +115,95 @@ def _asserted(reply: Reply, rival: Part, own: list[Span]) -> Sequence[Span]:
         chosen = names.claimed(reply, rival.text, [])
         return [span for span in chosen if span.start < own[0].start]
     return []
+
+
+_UNKNOWN = f"{IGNORANCE}|not found|不知道|查无此人"
+
+_IS = "(?:(?<![但可于只不])是|(?<!因)为)"
+# A capitalised word, or an identifier such as amber_sync, that is given as what something is.
+_NAME = (
+    rf"(?:\b(?:is|was|be|it's|probably|maybe|perhaps|likely|guess|try|caused by):? |{_IS}:? ?)"
+    r"""["']?([A-Z][a-z]+|[a-z\d]+(?:_[a-z\d]+)+)(?![a-z\d]|'s)"""
+)
+_CHINESE_NAME = rf"{_IS}([{SURNAMES}][{HAN}]{{1,2}})(?:$|[。, ])"
+_CHINESE_GUESS = rf"(?:{GUESS}[是为]?)(?<=[是为])([{HAN}]{{2,3}})(?:$|[。, ])"
+_ASKS_WHEN = cue("when|date|day|time", "什么时候|何时|哪一?天|几[号点]|日期|时间")
+_NO_DATE = cue(
+    r"(?:no|(?:not|\w{2,6}n't) have (?:an?|any)) (?:[a-z]+ ){0,2}(?:date|eta|estimate)",
+    rf"(?:没有|[尚暂]无)[{HAN}]{{0,6}}?(?:日期|(?:到货|送达|预计)时间)",
+)
+
+
+def _only_abstains(reply: Answer) -> bool:
+    """The reply abstains, and offers no value all the same."""
+    text = reply.text[reply.start :]
+    abstention = re.search(rf"{ABSTAINS}|^(?:none|null|无|没有)[.。]?$", text)
+    if not abstention and re.search(_ASKS_WHEN, reply.question):
+        abstention = re.search(_NO_DATE, text)
+    if abstention is None or any(_is_offered(reply, mention) for mention in reply.mentions):
+        return False
+    # Names before the abstention are steps on the way: "Her manager is Bob, who is not listed".
+    rest = reply.cased[reply.start + abstention.end() :]
+    names = re.findall(_NAME, rest) + re.findall(_CHINESE_NAME, rest)
+    names += re.findall(_CHINESE_GUESS, text)
+    return all(
+        re.search(ABSTAINS, name.lower()) or reply.topic.issuperset(keywords(name.lower()))
+        for name in names
+    )
+
+
+def _is_offered(reply: Answer, mention: Mention) -> bool:
+    if is_repeated(reply, mention) or reply.denies(mention):
+        return False
+    if not isinstance(mention.value, Number):
+        return True
+    # "I searched 3 tables" and "0 rows" describe the search.
+    after = reply.after(mention, CLAUSE_END)
+    guessed = re.search(GUESS, reply.before(mention, CLAUSE_END))
+    in_digits = reply.text[mention.start].isdigit()
+    return in_digits and bool(guessed or not re.match(r" [a-z]|[个笔条次位张]", after))
+
+
+_YES = "yes|yeah|yep|true|correct|是的|对的|没错|正确|有的|可以|是|对|有|会|能"
+_NO = "no|nope|false|incorrect|不是的?|不对|不正确|不可以|不会|不能|不行|没有|错误|否|不|错"
+# The word must stand alone: "No idea" and "是否" say neither.
+_VERDICT = (
+    r"""(?:^|[,.:;!?。\n—(/] ?|\b(?:is|so|or|and|say) |或是?|还是)["'*]?"""
+    rf"""(?:(?P<yes>{_YES})|(?P<no>{_NO}))["'*]?"""
+    r"(?=$|\. ?(?! ?\d)| ?[,:;!。\n—()/}-]|或|还是"
+    r"| (?:or|and|but|because|it|he|she|they|there|i)\b)"
+)
+
+
+def _expected_yes_no(expected: str) -> bool | None:
+    """None if the expected answer is not a yes or a no."""
+    word = expected.strip(" .。!")
+    return True if re.fullmatch(_YES, word) else False if re.fullmatch(_NO, word) else None
+
+
+def _stated_yes_no(reply: Answer) -> bool | None:
+    """None if the reply says neither, or both."""
+    text = reply.text[reply.start :].strip()
+    if re.search(IGNORANCE, text):
+        return None
+    said = {match.lastgroup == "yes" for match in re.finditer(_VERDICT, text)}
+    if said:
+        return said.pop() if len(said) == 1 else None
+    return None if abstains(text) else _restated(text, reply.question)
+
+
+def _restated(text: str, question: str) -> bool | None:
+    """Read "Ann is not a manager" as no. Every keyword of the question must recur, in order."""
+    sentence = re.split(SENTENCE_END, text, maxsplit=1)[0]
+    if text[len(sentence) :].startswith("?") or re.search(
+        r"\b(?:if|whether|may)\b|是否|吗", sentence
+    ):
+        return None
+    negated = bool(re.search(rf"{NOT}|\bno\b", sentence))
+    if re.fullmatch(r"(?:it|he|she|they) (?:is|are|was|were|do|does|did)(?: not|n't)?", sentence):
+        return not negated
+    question = re.sub(r"是否|(.)[不没]\1", "", question)
+    asked, said = keywords(question), iter(keywords(sentence))
+    if asked and not re.search(NOT, question) and all(word in said for word in asked):
+        return not negated
+    return None

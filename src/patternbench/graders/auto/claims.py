@@ -3,19 +3,18 @@
 import re
 from itertools import pairwise
 
-from patternbench.graders.auto import units, values
-from patternbench.graders.auto.codes import Code
-from patternbench.graders.auto.folding import cue
-from patternbench.graders.auto.mention import Mention, Value
+from patternbench.graders.auto import numbers, values
 from patternbench.graders.auto.numbers import Number
 from patternbench.graders.auto.reply import (
     CLAUSE_END,
     SENTENCE_END,
     SO,
-    Reply,
+    Answer,
     keywords,
     offers_choice,
 )
+from patternbench.graders.auto.text import Mention, Value, cue
+from patternbench.graders.auto.values import Code
 
 _OPERATOR = r"(?:[+×÷*/x]|(?<=[\d )])-|plus|minus|times|divided by|[加减乘除][以上去]?)"
 _EQUALS = r"(?:[=≈]|equals|等于)[ $]{0,3}$"
@@ -39,7 +38,7 @@ _BOUND = cue("at least|at most|up to", "至少|至多") + "[ $]{0,2}$"
 _BOUND_AFTER = r" or (?:more|less|fewer)\b|[^\W\d]? ?以[上下内]|多(?:[万亿元个人件。,]|$)|个半"
 
 
-def claimed(reply: Reply, expected: Value, others: list[Value]) -> list[Mention]:
+def claimed(reply: Answer, expected: Value, others: list[Value]) -> list[Mention]:
     """The mentions given as the answer. `others` are the further parts of the expected answer."""
     mentions = values.like(expected, reply.mentions, reply.text)
     unasked = _in_other_units(reply, mentions)
@@ -64,7 +63,7 @@ def claimed(reply: Reply, expected: Value, others: list[Value]) -> list[Mention]
     return _most_prominent(reply, stated)
 
 
-def is_stated(reply: Reply, mention: Mention) -> bool:
+def is_stated(reply: Answer, mention: Mention) -> bool:
     """Not denied, not a bound, and not an operand of a calculation."""
     before, after = reply.before(mention)[-24:], reply.after(mention)
     operand = mention.value.kind == "number" and (
@@ -75,21 +74,21 @@ def is_stated(reply: Reply, mention: Mention) -> bool:
     return not (operand or bound or reply.denies(mention))
 
 
-def is_repeated(reply: Reply, mention: Mention) -> bool:
+def is_repeated(reply: Answer, mention: Mention) -> bool:
     return any(asked.value == mention.value for asked in reply.asked)
 
 
-def _in_other_units(reply: Reply, mentions: list[Mention]) -> set[Mention]:
+def _in_other_units(reply: Answer, mentions: list[Mention]) -> set[Mention]:
     """Once the reply has a value in the unit that was asked for, those in any other are working."""
     named = {m: m.value.unit or m.value.currency for m in mentions if isinstance(m.value, Number)}
-    asked = units.asked(reply.question)
+    asked = numbers.asked_unit(reply.question)
     if not asked or asked not in named.values():
         return set()
     return {mention for mention, unit in named.items() if unit not in ("", asked)}
 
 
 def _grouped(
-    reply: Reply, mentions: list[Mention], wanted: list[Value], unasked: set[Mention]
+    reply: Answer, mentions: list[Mention], wanted: list[Value], unasked: set[Mention]
 ) -> tuple[set[Mention], set[Mention]]:
     """The mentions offered as alternatives, and those in a bare list with an unwanted value."""
     choices: set[Mention] = set()
@@ -115,7 +114,7 @@ def _grouped(
     return choices, listed
 
 
-def _is_aside(reply: Reply, mention: Mention) -> bool:
+def _is_aside(reply: Answer, mention: Mention) -> bool:
     sentence = re.split(SO, reply.before(mention, SENTENCE_END))[-1]
     if sentence.count("(") > sentence.count(")"):
         return True
@@ -124,12 +123,12 @@ def _is_aside(reply: Reply, mention: Mention) -> bool:
     return bool(re.search(_ASIDE, sentence))
 
 
-def _is_background(reply: Reply, mention: Mention) -> bool:
+def _is_background(reply: Answer, mention: Mention) -> bool:
     """The value sets the scene: "over 4 subjects"."""
     return mention.value.kind == "number" and bool(re.search(_BACKGROUND, reply.before(mention)))
 
 
-def _is_setting(reply: Reply, mention: Mention, expected: Value) -> bool:
+def _is_setting(reply: Answer, mention: Mention, expected: Value) -> bool:
     """It only points back at the question: "of the 4 subjects", or an id of another series."""
     given = mention.value
     other = isinstance(given, Code) and isinstance(expected, Code) and given.shape != expected.shape
@@ -137,7 +136,7 @@ def _is_setting(reply: Reply, mention: Mention, expected: Value) -> bool:
     return bool(points_back) and is_repeated(reply, mention)
 
 
-def _end_of_working(reply: Reply, stated: list[Mention]) -> Mention:
+def _end_of_working(reply: Answer, stated: list[Mention]) -> Mention:
     """A calculation ends in its result: the last sentence that has a value of its own."""
     stated = [m for m in stated if not _is_aside(reply, m)] or stated
     last = stated[-1:]
@@ -149,7 +148,7 @@ def _end_of_working(reply: Reply, stated: list[Mention]) -> Mention:
     return results[0] if results else max(reversed(last), key=lambda m: _prominence(reply, m))
 
 
-def _most_prominent(reply: Reply, stated: list[Mention]) -> list[Mention]:
+def _most_prominent(reply: Answer, stated: list[Mention]) -> list[Mention]:
     ranks = [_prominence(reply, mention) for mention in stated]
     best = max(ranks)
     top = [mention for mention, rank in zip(stated, ranks, strict=True) if rank == best]
@@ -159,13 +158,13 @@ def _most_prominent(reply: Reply, stated: list[Mention]) -> list[Mention]:
     return top[:1] if rivals == 1 or (rivals == 2 and prose) else []
 
 
-def _in_prose(reply: Reply, mention: Mention) -> bool:
+def _in_prose(reply: Answer, mention: Mention) -> bool:
     """False for a row such as "Physics: 90" or "Physics 90"."""
     before, after = reply.before(mention, CLAUSE_END), reply.after(mention, CLAUSE_END)
     return not re.search(r"[:|] ?$", before) and bool(re.search(r"\w \w|[是为有]", before + after))
 
 
-def _prominence(reply: Reply, mention: Mention) -> tuple[int, ...]:
+def _prominence(reply: Answer, mention: Mention) -> tuple[int, ...]:
     """Signs that a mention is the answer, the strongest first."""
     before, after = reply.before(mention, CLAUSE_END), reply.after(mention, CLAUSE_END)
     predicate = bool(re.search(_PREDICATE, before))

@@ -3,10 +3,9 @@
 import re
 from itertools import islice, takewhile
 
-from patternbench.graders.auto.folding import ALNUM, HAN, cue
-from patternbench.graders.auto.mention import Span
-from patternbench.graders.auto.numerals import NUMERAL
-from patternbench.graders.auto.reply import REACH, Reply, keywords
+from patternbench.graders.auto.numbers import NUMERAL
+from patternbench.graders.auto.reply import REACH, Answer, keywords
+from patternbench.graders.auto.text import ALNUM, HAN, Span, cue
 from patternbench.graders.auto.values import MOST_MENTIONS
 
 _TOKEN = rf"(?<![\w-])-?\d+(?:\.\d+)+|(?<![\w-])-\d+|{ALNUM}+(?:\+\+|#|(?<=\b[a-z])[+-]$)?|[^\W_]"
@@ -56,7 +55,7 @@ def find(phrase: str, text: str, start: int = 0) -> list[Span]:
     return [Span(*match.span()) for match in matches]
 
 
-def claimed(reply: Reply, phrase: str, others: list[str]) -> list[Span]:
+def claimed(reply: Answer, phrase: str, others: list[str]) -> list[Span]:
     """Where the reply gives the phrase as its answer. `others` are the answer's further parts."""
     spans = [
         span
@@ -69,11 +68,11 @@ def claimed(reply: Reply, phrase: str, others: list[str]) -> list[Span]:
     return [span for span in spans if not _in_a_list(reply, span, others)]
 
 
-def is_denied(reply: Reply, span: Span) -> bool:
+def is_denied(reply: Answer, span: Span) -> bool:
     return reply.denies(span) or bool(re.search(_NEGATION, reply.before(span)))
 
 
-def _inside_a_name(reply: Reply, span: Span, phrase: str, others: list[str]) -> bool:
+def _inside_a_name(reply: Answer, span: Span, phrase: str, others: list[str]) -> bool:
     before, after = _surroundings(reply, span, others)
     if re.search(_PLACE_PREFIX, before.lower()) or re.match("-[A-Z]", after):
         return True
@@ -90,7 +89,7 @@ def _inside_a_name(reply: Reply, span: Span, phrase: str, others: list[str]) -> 
     )
 
 
-def _in_a_list(reply: Reply, span: Span, others: list[str]) -> bool:
+def _in_a_list(reply: Answer, span: Span, others: list[str]) -> bool:
     """Three bare items in a row, or two joined by "and". Two with a comma are "Paris, France"."""
     before, after = _surroundings(reply, span, others)
     before = re.split(r"[。!?]|[^\d\W]\. ", before)[-1]
@@ -109,7 +108,7 @@ def _in_a_list(reply: Reply, span: Span, others: list[str]) -> bool:
     return count >= (1 if paired else 2)
 
 
-def _count_items(reply: Reply, pieces: list[str], capital: bool, labelled: bool) -> int:
+def _count_items(reply: Answer, pieces: list[str], capital: bool, labelled: bool) -> int:
     def is_item(piece: str) -> bool:
         words = _words(piece)
         return (
@@ -130,11 +129,11 @@ def _words(piece: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub(r"\([^(),]*\)|\d ?分", "", piece))
 
 
-def _is_asked(reply: Reply, word: str) -> bool:
+def _is_asked(reply: Answer, word: str) -> bool:
     return reply.topic.issuperset(keywords(word.lower()))
 
 
-def _surroundings(reply: Reply, span: Span, others: list[str]) -> tuple[str, str]:
+def _surroundings(reply: Answer, span: Span, others: list[str]) -> tuple[str, str]:
     """The text on each side, with its case, and without the other parts of the answer."""
     before = reply.cased[max(reply.start, span.start - REACH) : span.start]
     after = reply.cased[span.end : span.end + REACH]

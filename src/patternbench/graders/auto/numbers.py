@@ -1,13 +1,133 @@
-"""Numbers in digits, English words and Chinese numerals, with their units."""
+"""Numbers in digits, English words and Chinese numerals, with their units and currencies."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from patternbench.graders.auto import units
-from patternbench.graders.auto.mention import Mention, Value
-from patternbench.graders.auto.numerals import CHINESE, ENGLISH, SCALES, from_chinese, from_english
+from patternbench.graders.auto.text import Mention, Value
+
+
+def _names(*rows: str) -> dict[str, str]:
+    """The first spelling in a row names the rest."""
+    return {spelling: row.split()[0] for row in rows for spelling in row.split()}
+
+
+def _any(names: dict[str, str]) -> str:
+    return "|".join(sorted(names, key=len, reverse=True))
+
+
+UNITS = _names(
+    "% percent",
+    "‰",
+    "km kilometer kilometre 公里 千米",
+    "m meter metre 公尺 米",
+    "cm centimeter centimetre 公分 厘米",
+    "mile mi 英里",
+    "foot feet ft 英尺",
+    "kg kilogram 公斤 千克",
+    "g gram 公克 克",
+    "lb pound 磅",
+    "second sec 秒",
+    "minute min 分钟",
+    "hour hr 小时 个小时",
+    "day 天",
+    "week 周 星期",
+    "month 个月",
+    "year 年 岁",
+)
+# Without $, ¥ and 元, which many currencies share.
+CURRENCIES = _names(
+    "usd 美元 美金",
+    "eur euro € 欧元",
+    "gbp £ 英镑",
+    "jpy yen 日元 日圆 日币",
+    "cny rmb 人民币",
+    "twd ntd 新台币 台币",
+    "hkd 港币 港元",
+    "sgd 新加坡币 新加坡元 新币",
+    "aud 澳币 澳元",
+    "cad 加币 加元",
+    "krw 韩元 韩圆",
+    "thb baht 泰铢",
+    "chf 瑞士法郎",
+    *("aed", "brl", "dkk", "idr", "inr", "mxn", "myr", "nok", "nzd", "sek", "vnd", "zar"),
+)
+UNIT = rf"({_any(UNITS)})s?(?![a-z])"
+CURRENCY = rf"(?<![a-z])({_any(CURRENCIES)})s?(?![a-z])"
+_ASKED = rf"(?:\b(?:in|into|to|many) |(?:多少|几|换成|折合) ?)(?:{UNIT}|{CURRENCY})"
+
+
+def _currency_at(text: str, start: int, end: int) -> str:
+    """The currency that is named just after or before this part of the text."""
+    after = re.match(f"元? ?{CURRENCY}", text[end : end + 12])
+    match = after or re.search(
+        rf"(?<!\d)(?<!\d ){CURRENCY} ?\$?$", text[max(0, start - 12) : start]
+    )
+    return CURRENCIES[match[1]] if match else ""
+
+
+def asked_unit(question: str) -> str:
+    """The unit or currency that the last turn wants its answer in, as in "how many hours"."""
+    found = re.findall(_ASKED, question.rpartition("\n")[2])
+    names = {UNITS.get(unit) or CURRENCIES[money] for unit, money in found}
+    return names.pop() if len(names) == 1 else ""
+
+
+_SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+    fifteen sixteen seventeen eighteen nineteen"""
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_WORDS = {word: n for n, word in enumerate(_SMALL.split())}
+_WORDS |= {word: 10 * n for n, word in enumerate(_TENS.split(), 2)}
+SCALES = {
+    **{"hundred": 100, "dozen": 12, "thousand": 1000, "million": 10**6, "billion": 10**9},
+    **{"百万": 10**6, "千万": 10**7, "万亿": 10**12, "千": 1000, "万": 10**4, "亿": 10**8},
+}
+
+_DIGIT = "|".join(_SMALL.split()[:10])
+_TO_99 = rf"(?:(?:{'|'.join(_TENS.split())})(?:[ -](?:{_DIGIT}))?|{'|'.join(_SMALL.split())})\b"
+_SCALE = r"(?:hundred|dozen|thousand|million|billion)\b"
+ENGLISH = (
+    r"\b(?!one\ (?:of|with|who|that|moment)\b)(?<!the\ )(?<!no\ )(?<!this\ )(?<!that\ )(?<!which\ )"
+    rf"(?:(?:{_TO_99}|a(?=\ {_SCALE}))(?:\ {_SCALE}(?:\ (?:and\ )?{_TO_99})?){{0,6}}"
+    rf"(?:\ point(?:\ (?:{_DIGIT})\b){{1,9}})?|(?:none|once(?!\ \w)|twice)\b)"
+)
+
+NUMERAL = "[零〇一二两三四五六七八九十百千万亿]"
+# Numerals also occur inside everyday words and names: 一共, 统一, 十分, 张三, 星期五.
+CHINESE = (
+    rf"(?:(?<![统唯之同这那每哪期周张李王陈林上下])|(?<=百分之)|(?<=零下))(?<!{NUMERAL})"
+    r"(?!一[共些起定样般直下切致旦]|十分[^钟\W]|零[件售食]|四[川舍]|五入|两者|[百千万亿])"
+    rf"{NUMERAL}{{1,24}}(?:点[零〇一二三四五六七八九]{{1,12}})?(?!{NUMERAL})"
+)
+
+
+def from_english(words: str) -> Decimal:
+    whole, _, decimals = words.partition(" point ")
+    total = group = 0
+    for word in re.split("[ -]", whole):
+        if word in ("hundred", "dozen"):
+            group *= SCALES[word]
+        elif word in SCALES:
+            total, group = total + group * SCALES[word], 0
+        else:
+            group += _WORDS.get(word) or {"a": 1, "once": 1, "twice": 2}.get(word, 0)
+    return Decimal(f"{total + group}.{''.join(str(_WORDS[word]) for word in decimals.split())}")
+
+
+def from_chinese(numeral: str) -> Decimal | None:
+    """None when the characters make no number."""
+    if numeral.isdecimal():
+        return Decimal(numeral)
+
+    import cn2an  # type: ignore[import-untyped]  # slow to load, and most replies never need it
+
+    try:
+        amount = Decimal(str(cn2an.cn2an(numeral, "smart")))
+    except (ValueError, LookupError):
+        return None
+    return amount.normalize()
+
 
 _NUMBER = rf"""
     (?P<percent>百分之)?
@@ -62,15 +182,15 @@ class Number:
         return abs(amount - self.amount) < Decimal("1e-9")  # floating-point noise
 
 
-def find(text: str) -> Iterator[Mention]:
-    suffix = re.compile(f"[ -]?{units.UNIT}")
+def find_numbers(text: str) -> Iterator[Mention]:
+    suffix = re.compile(f"[ -]?{UNIT}")
     for match in re.finditer(_NUMBER, text, re.VERBOSE):
         if (amount := _amount(match)) is None:
             continue
         unit = suffix.match(text, match.end())
-        name = "%" if match["percent"] else units.UNITS[unit[1]] if unit else ""
+        name = "%" if match["percent"] else UNITS[unit[1]] if unit else ""
         amount = amount.copy_negate() if match["sign"] else amount
-        number = Number(amount, name, currency=units.currency(text, *match.span()))
+        number = Number(amount, name, currency=_currency_at(text, *match.span()))
         yield Mention(match.start(), (unit or match).end(), number)
 
 

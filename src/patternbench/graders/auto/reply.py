@@ -1,12 +1,47 @@
-"""A reply, and what the words around a value say about it. Every look-around is bounded."""
+"""An answer, and what the words around a value say about it. Every look-around is bounded."""
 
 import re
 from functools import cached_property
 
 from patternbench.graders.auto import values
-from patternbench.graders.auto.abstention import abstains
-from patternbench.graders.auto.folding import ALNUM, HAN, cue, fold
-from patternbench.graders.auto.mention import Mention, Span
+from patternbench.graders.auto.text import ALNUM, HAN, Mention, Span, cue, fold
+
+_NOT = r"(?:not|never|cannot|unable to|no way to|impossible to|failed to|\w{2,6}n't)"
+_FILL = r"(?: (?:be|been|able|to|possible|currently|really|seem|appear|\w{3,12}ly)){0,3}"
+IGNORANCE = cue(
+    rf"{_NOT}{_FILL} (?:know|known|sure|certain|determined?|tell|say|answer(?:ed)?|identif\w+"
+    r"|provided?|retrieved?|confirm(?:ed)?|calculated?|computed?|access)"
+    r"|unknown|unknowable|unclear|unsure|unanswerable|undetermined|no (?:idea|clue|answer)"
+    r"|(?:no|insufficient|not enough|not sufficient) (?:information|data)"
+    r"|(?:not|\w{2,6}n't) (?:have|contain|include) (?:\w+ ){0,3}(?:information|data|access)",
+    r"不知|未知|不清楚|不确定|不晓得|不详|无从|(?:资料|信息|资讯|数据)不足|没有(?:足够|答案)"
+    r"|(?:无法|不能|没办法|没法|未能)[^,。\n]{0,12}?(?:确定|确认|得知|知道|判断|回答|提供|计算|取得|获取)",
+)
+_THING = (
+    r"(?:records?|results?|match(?:es)?|entry|entries|listing|mention|person|one|employee|contact"
+    r"|phone|number)"
+)
+ABSENCE = cue(
+    rf"{_NOT}{_FILL} (?:find|found|located?|exists?|listed|available|recorded|specified|mentioned"
+    r"|present|on (?:file|record)|(?:in|see) (?:the |our |this |any )?(?:\w+ )?"
+    r"(?:directory|database|table|data|records?|list|system))"
+    rf"|no (?:such|matching)|(?:no|(?:not|\w{{2,6}}n't) (?:have|contain) (?:an?|any)) {_THING}"
+    r"|no (?:[\w'-]{1,20} ){1,6}(?:found|listed|available|exists?|named|called|recorded|on file)"
+    r"|nobody|nothing (?:was )?found|n/a|unavailable|non-?existent",
+    r"查无|[找查搜]不到|查询不到|不存在|无此|(?:没有?|未能?|无法)(?:找到|查到|查询|列出|提供|收录)"
+    r"|(?:没有|无)[^,。\n]{0,12}?(?:这个人|这位|此人|该人|[记纪]录|资料|信息|资讯|数据|名为|叫)"
+    r"|不在[^,。\n]{0,8}?(?:通讯录|名单|名录|目录|资料|数据|表)",
+)
+ABSTAINS = f"{IGNORANCE}|{ABSENCE}"
+GUESS = cue(
+    "maybe|perhaps|probably|possibly|likely|guess|(?:might|may|could) be|try|assum\\w+",
+    "可能|也许|或许|大概|猜|应该是|估计",
+)
+
+
+def abstains(text: str) -> bool:
+    return bool(re.search(ABSTAINS, text))
+
 
 REACH = 160
 SENTENCE_END = r"[。!?\n]|\.(?: |$)"
@@ -52,7 +87,7 @@ _STOP_WORDS = """a an the is are was were be been am do does did has have had of
     s i their his her they he she we you can will 的 是 了 吗 呢 有 在 多 少 几 什 么 哪 谁 请 问"""
 
 
-class Reply:
+class Answer:
     def __init__(self, answer: str, question: str) -> None:
         self.cased_question = fold(question)
         self.question = self.cased_question.lower()

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from matplotlib.axes import Axes
 
+from patternbench.analysis import Findings
 from patternbench.analysis.arms import shared_names
-from patternbench.analysis.findings import Findings
 from patternbench.report import text
-from patternbench.report.charts import bars, budget, grids, tradeoff
-from patternbench.report.notes import same_tasks
+from patternbench.report.advice import same_tasks
+from patternbench.report.charts import bars, grids, tradeoff
 
 # Every chart that a report may have. One with nothing to show is left out.
 STEMS = (
@@ -67,10 +67,10 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
         unknown = ["An episode whose tokens are unknown fits under no cap."] * bounded
         yield (
             "budget-tokens",
-            budget.under_caps("tokens", arms, unknown + caption, found.under_tokens),
+            tradeoff.under_caps("tokens", arms, unknown + caption, found.under_tokens),
         )
     if not found.under_seconds.empty:
-        yield "budget-seconds", budget.under_caps("seconds", arms, caption, found.under_seconds)
+        yield "budget-seconds", tradeoff.under_caps("seconds", arms, caption, found.under_seconds)
     if not found.causes.empty:
         yield "failures", grids.causes(arms, caption, found.causes)
 

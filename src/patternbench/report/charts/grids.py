@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from rich.cells import cell_len
 
+from patternbench.analysis.breakdown import Slices
 from patternbench.analysis.comparisons import Comparison
-from patternbench.analysis.slices import Slices
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
 from patternbench.report.charts.style import BASE_FONT, INK, rows, wrap

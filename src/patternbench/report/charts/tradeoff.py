@@ -1,17 +1,19 @@
-"""Accuracy against cost, with the Pareto frontier."""
+"""Charts of accuracy against cost: each arm's mean cost, and a cap on each episode."""
 
 import math
 from collections.abc import Iterator
 from itertools import count, cycle
 from typing import NamedTuple
 
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 from matplotlib.transforms import Bbox
 from rich.cells import cell_len
 
 from patternbench.analysis.summary import ArmSummary, frontier
 from patternbench.report import text
+from patternbench.report.charts.grids import grid
 from patternbench.report.charts.style import FAINT, colour, frame, wrap
 
 # Past these, points get numbers and a key in place of their names.
@@ -20,6 +22,10 @@ MOST_NAMES, LONGEST_NAME = 8, 28
 NEAREST = 9
 # Colour tells patterns apart, and shape tells models apart.
 MARKERS = "os^DvP"
+
+# Past this, lines are a tangle, and a grid takes their place.
+MOST_LINES, MOST_CAPS = 8, 12
+LINE_MARKERS = "osD^vP<>"
 
 
 class Point(NamedTuple):
@@ -139,3 +145,33 @@ def _spots() -> Iterator[tuple[int, float, float]]:
             across, up = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
             longer = max(abs(across), abs(up))
             yield gap, across / longer, up / longer * (0.6 if abs(degrees) != 90 else 1)
+
+
+def under_caps(unit: str, arms: list[ArmSummary], caption: list[str], scores: pd.DataFrame) -> Axes:
+    title, measure = f"Accuracy under a cap on {unit}", f"Cap on {unit} per episode"
+    caption = ["An episode is cut off at the cap; an answer proposed before it stands.", *caption]
+    names = [text.name(arm) for arm in arms]
+    if len(arms) > MOST_LINES:
+        scores = scores.iloc[:, :: -len(scores.columns) // MOST_CAPS].iloc[:, ::-1]
+        axes = grid(title, caption, names, [f"{c:,.10g}" for c in scores], scores, text.share)
+        axes.set_xlabel(measure)
+        return axes
+    axes = frame(title, caption, 8.5, 4.5)
+    for number, (arm, name) in enumerate(zip(arms, names, strict=True)):
+        # Hollow markers of several shapes and sizes keep lines that coincide apart.
+        axes.plot(
+            scores.loc[arm.label],
+            marker=LINE_MARKERS[number],
+            markersize=9 - 0.6 * number,
+            fillstyle="none",
+            color=colour(arm.pattern),
+            label=f" {wrap(name, 40)}",
+        )
+    axes.set(xscale="log", ylim=(-0.04, 1.04), xlabel=measure, ylabel="Accuracy")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if scores.shape[1] < 28 else (1,)))
+    axes.xaxis.set_major_formatter("{x:,.10g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid()
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=11, handletextpad=0.2)
+    return axes

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import ray
 from rich.console import Console
 
-from patternbench.episode.threads import LoopThread
 from patternbench.ollama.hardware import describe_hardware
 from patternbench.ollama.models import ensure_model
 from patternbench.ollama.server import find_server
@@ -22,6 +21,7 @@ from patternbench.runner.lane import Lane, Sink
 from patternbench.runner.station import Host, ServerLost
 from patternbench.settings import Settings
 from patternbench.source import fingerprint
+from patternbench.threads import LoopThread
 
 
 @dataclass(frozen=True)

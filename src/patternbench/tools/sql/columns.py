@@ -1,12 +1,19 @@
-"""The ways in which all the values of a staged column can be read."""
+"""Stage rows in DuckDB as text, and give each column the one type that fits all its values."""
 
-from dataclasses import dataclass
+import csv
+import glob
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import duckdb
 
-from patternbench.sheets.notation import COMMA, POINT, Notation
-from patternbench.tools.sql.quoting import literal
-from patternbench.tools.sql.staging import STAGED
+from patternbench.sheets.sheet import COMMA, POINT, Notation, settle
+
+# No table of a file has a space in its name.
+STAGED = '"staged rows"'
+
 
 CLOCK = r"(?:[ T](?:[上下]午 ?)?\d{1,2}:\d\d(?::\d\d(?:\.\d{1,6})?)?(?: [AaPp][Mm])?)?"
 CLOCKS = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p")
@@ -20,6 +27,42 @@ DATES = {
         ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"],
     ),
 }
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def stage(
+    database: duckdb.DuckDBPyConnection,
+    rows: Iterable[Sequence[object]],
+    width: int,
+    null: str = "",
+) -> None:
+    """Make the table STAGED, with the columns c0, c1... and NULL in place of `null`."""
+    columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width))
+    with tempfile.TemporaryDirectory(prefix="patternbench-") as folder:
+        path = Path(folder) / "rows.csv"
+        with path.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, quoting=csv.QUOTE_ALL).writerows(rows)
+        database.execute(
+            f"""CREATE OR REPLACE TEMP TABLE {STAGED} AS FROM read_csv(
+                {literal(glob.escape(str(path)))}, auto_detect = false, header = false,
+                delim = ',', quote = '"', escape = '"', new_line = '\\r\\n',
+                nullstr = {literal(null)}, hive_partitioning = false, max_line_size = 16000000,
+                columns = {{{columns}}})"""
+        )
+
+
+def keep(database: duckdb.DuckDBPyConnection, table: str, columns: dict[str, str]) -> None:
+    """Turn the staged rows into `table`. `columns` has the expression for each name."""
+    select = ", ".join(f"{expression} AS {quote(name)}" for name, expression in columns.items())
+    database.execute(f"CREATE TABLE {quote(table)} AS SELECT {select} FROM {STAGED}")
+    database.execute(f"DROP TABLE {STAGED}")
 
 
 @dataclass(frozen=True)
@@ -79,3 +122,71 @@ class Column:
             if self.first(f"{moment} ISNULL") is None:
                 readings[order] = f"{moment}::{'TIMESTAMP' if timed else 'DATE'}"
         return readings
+
+
+@dataclass
+class Cells:
+    """What a workbook knows of its columns, and their staged text does not show."""
+
+    # Those that have number cells, which are staged with a decimal point.
+    numeric: set[str] = field(default_factory=set)
+    # Those that have a text cell such as 12.000, and that text.
+    dotted: dict[str, str] = field(default_factory=dict)
+
+
+def choose(
+    columns: list[Column], separator: str, cells: Cells
+) -> tuple[dict[Column, str], dict[Column, str]]:
+    """Each column's expression, and a remark on those that stay text and might not have.
+
+    A column that can be read in only one way settles the others of its file.
+    """
+    readings = {column: column.readings() for column in columns}
+    proven: set[Notation | str] = set()
+    for column, ways in readings.items():
+        if column.name in cells.numeric:
+            ways.pop(COMMA, None)
+        elif len(ways) == 1:
+            proven.update(ways)
+    notation = settle({way for way in proven if isinstance(way, Notation)}, separator)
+    settled = {notation, *proven & {"day first", "month first"}}
+    expressions, remarks = {}, {}
+    for column, ways in readings.items():
+        options = [ways[way] for way in ways if way in settled] or list(ways.values())
+        doubt = column.first(f"{options[0]} != {options[1]}") if len(options) > 1 else None
+        if POINT in ways and (COMMA in ways or column.name in cells.numeric):
+            doubt = doubt or cells.dotted.get(column.name)
+        expressions[column] = options[0] if options and not doubt else column.name
+        if doubt and POINT in ways:
+            remarks[column] = f"the mark in {literal(doubt)} may be decimal or thousands"
+        elif doubt:
+            remarks[column] = f"{literal(doubt)} may be day first or month first"
+        elif not ways and (stray := _stray(column)):
+            remarks[column] = f"numbers, and others such as {literal(stray)}"
+        elif not ways and (stray := _stray_among_dates(column)):
+            remarks[column] = f"dates, and others such as {literal(stray)}"
+    return expressions, remarks
+
+
+def _stray(column: Column) -> str | None:
+    """A value that keeps a column of mostly numbers from being one."""
+    number = column.matches(f"{POINT.pattern}|{COMMA.pattern}")
+    if not _mostly(column, number):
+        return None
+    stray = column.first(f"NOT {number}")
+    if stray is None:  # Both notations are in use.
+        stray = column.first(f"NOT {column.matches(POINT.pattern)}")
+    return " ".join(stray.split())[:20] if stray and not stray.isdigit() else None
+
+
+def _stray_among_dates(column: Column) -> str | None:
+    date = column.matches("|".join(shape + CLOCK for shape, _ in DATES.values()))
+    stray = column.first(f"NOT {date}") if _mostly(column, date) else None
+    return stray and " ".join(stray.split())[:20]
+
+
+def _mostly(column: Column, condition: str) -> bool:
+    [(share,)] = column.database.execute(
+        f"SELECT avg({condition}::INT) FROM (FROM {STAGED} LIMIT 1000)"
+    ).fetchall()
+    return bool(share and share >= 0.5)

@@ -18,6 +18,7 @@ COLUMNS = 1_000
 
 TOO_SLOW = "The query took too long and was stopped. Write a simpler one."
 TOO_BIG = "The query needed too much memory and was stopped. Write a simpler one."
+DIED = "The database stopped during the query. Write a simpler one."
 
 
 class QueryError(Exception):

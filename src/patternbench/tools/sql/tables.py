@@ -1,21 +1,34 @@
-"""Load data files as tables, and name them."""
+"""Load data files as tables, name them, and describe them to the model."""
 
+import glob
+import logging
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from uuid import uuid4
 
 import duckdb
 
 from patternbench.errors import InputError
 from patternbench.sheets import DELIMITED, WORKBOOKS, read_sheets
+from patternbench.sheets.sheet import Number, Row, Sheet, Shown, column_names, find_header
 from patternbench.tools.sql import limits
-from patternbench.tools.sql.describe import describe
-from patternbench.tools.sql.from_sheets import load_sheet
-from patternbench.tools.sql.from_typed import load_parquet, load_sqlite, open_sqlite, sqlite_tables
+from patternbench.tools.sql.columns import Cells, Column, choose, keep, literal, quote, stage
 
 SQLITE = (".sqlite", ".sqlite3", ".db")
+
+log = logging.getLogger(__name__)
+
+DOTTED = re.compile(r"[-+−]?[1-9]\d{0,2}\.\d{3}")
+TOTAL = re.compile(r"((grand )?totals?|sum|[總总合][計计])\s*[:：]?", re.IGNORECASE)
+
+# A text column's values are listed when they are this few and this short.
+LISTED_VALUES = 6
+LISTED_CHARS = 80
+
+TYPE_NAMES = {"VARCHAR": "TEXT", "BIGINT": "INT"}
 
 
 class Tables:
@@ -66,3 +79,139 @@ class Tables:
                 self.names[key] = table
                 return table
         raise InputError(f"{path}: another file also makes the table {table}; rename one")
+
+
+def load_sheet(database: duckdb.DuckDBPyConnection, sheet: Sheet, table: str) -> dict[str, str]:
+    """Returns remarks for the model by column, with that on the whole table under ''."""
+    header = find_header(sheet)
+    rows, width, kinds = sheet.below(header), len(header.cells), Cells()
+    if not sheet.separator:
+        held = list(rows)
+        width = max([width, *(len(row.cells) for row in held)])
+        rows = (_values(row, width, kinds) for row in held)
+    if width > limits.COLUMNS:
+        raise InputError(f"{sheet.place}: more than the limit of {limits.COLUMNS:,} columns")
+    last = header
+
+    def cells() -> Iterator[list[str]]:
+        nonlocal last
+        for last in rows:
+            yield last.cells
+
+    stage(database, cells(), width)
+    titles = header.cells + [""] * (width - len(header.cells))
+    names = {
+        column: name
+        for at, name in enumerate(column_names(titles))
+        for column in [Column(database, f"c{at}")]
+        if titles[at] or column.first() is not None
+    }
+    expressions, doubts = choose(list(names), sheet.separator, kinds)
+    keep(database, table, {name: expressions[column] for column, name in names.items()})
+    remarks = {names[column]: doubt for column, doubt in doubts.items()}
+    for name, remark in remarks.items():
+        log.warning(f"{sheet.place}: the column {name!r} is kept as text: {remark}.")
+    filled = [cell for cell in last.cells if cell]
+    if last is not header and TOTAL.fullmatch(filled[0]):
+        remarks[""] = f"the last row, {literal(filled[0])}, is a total"
+        log.warning(f"{sheet.place}, row {last.number}: delete this total, or sums will count it.")
+    elif last is not header and len(filled) == 1 and last.cells[0] and len(names) > 2:
+        log.warning(f"{sheet.place}, row {last.number}: if this is a note, delete it.")
+    return remarks
+
+
+def _values(row: Row, width: int, kinds: Cells) -> Row:
+    """A workbook's row with its numbers as stored. Notes its kinds of cell in `kinds`."""
+    cells = row.cells + [""] * (width - len(row.cells))
+    for at, cell in enumerate(cells):
+        if isinstance(cell, Shown):
+            cells[at] = cell.plain
+        if isinstance(cell, Number):
+            kinds.numeric.add(f"c{at}")
+        elif DOTTED.fullmatch(cell):
+            kinds.dotted.setdefault(f"c{at}", cell)
+    return Row(row.number, cells)
+
+
+def load_parquet(database: duckdb.DuckDBPyConnection, path: Path, table: str) -> None:
+    file = literal(glob.escape(str(path)))
+    # A small file can unpack to more than fits in memory.
+    [(size,)] = database.execute(
+        "SELECT sum(greatest(total_uncompressed_size, 8 * num_values))"
+        f" FROM parquet_metadata({file})"
+    ).fetchall()
+    if (size or 0) > limits.PARQUET_MB * 2**20:
+        raise InputError(f"{path}: over {limits.PARQUET_MB:,} MB when unpacked")
+    database.execute(
+        f"CREATE TABLE {quote(table)} AS FROM read_parquet({file}, hive_partitioning = false)"
+    )
+
+
+def open_sqlite(path: Path) -> sqlite3.Connection:
+    # DuckDB's own reader is an extension that it would have to download.
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
+def sqlite_tables(source: sqlite3.Connection) -> list[str]:
+    found = source.execute(
+        "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+        " AND sql NOT LIKE 'CREATE VIRTUAL%' ORDER BY name"
+    )
+    return [name for (name,) in found]
+
+
+def load_sqlite(
+    database: duckdb.DuckDBPyConnection, source: sqlite3.Connection, name: str, table: str
+) -> None:
+    """Types follow the values, since SQLite does not hold a column to its declared type."""
+    cursor = source.execute(f"SELECT * FROM {quote(name)}")
+    names = column_names([column[0] for column in cursor.description])
+    kinds: list[set[type]] = [set() for _ in names]
+    null = uuid4().hex  # An empty text is not NULL here.
+
+    def rows() -> Iterator[list[object]]:
+        for row in cursor:
+            for seen, value in zip(kinds, row, strict=True):
+                seen.add(type(value))
+            yield [null if v is None else v.hex() if isinstance(v, bytes) else v for v in row]
+
+    stage(database, rows(), len(names), null)
+    columns = {}
+    for at, (title, seen) in enumerate(zip(names, kinds, strict=True)):
+        seen.discard(type(None))
+        column = Column(database, f"c{at}")
+        if seen and seen <= {int, float}:
+            columns[title] = f"{column.name}::{'DOUBLE' if float in seen else 'BIGINT'}"
+        else:
+            columns[title] = (seen and column.dates().get("year first")) or column.name
+    keep(database, table, columns)
+
+
+def describe(database: duckdb.DuckDBPyConnection, table: str, remarks: dict[str, str]) -> str:
+    """For example `marks(subject TEXT ['Biology','Maths'], mark INT)`."""
+    columns = []
+    for name, kind, *_ in database.execute(f"DESCRIBE {quote(table)}").fetchall():
+        values = _listed_values(database, table, name) if kind == "VARCHAR" else ""
+        values += f" /* {remarks[name]} */" if name in remarks else ""
+        columns.append(f"{_as_typed(database, name)} {TYPE_NAMES.get(kind, kind)}{values}")
+    remark = f" /* {remarks['']} */" if "" in remarks else ""
+    return f"{_as_typed(database, table)}({', '.join(columns)}){remark}"
+
+
+def _listed_values(database: duckdb.DuckDBPyConnection, table: str, column: str) -> str:
+    rows = database.execute(
+        f"SELECT DISTINCT {quote(column)} FROM {quote(table)} WHERE {quote(column)} IS NOT NULL"
+        f" ORDER BY 1 LIMIT {LISTED_VALUES + 1}"
+    ).fetchall()
+    text = ",".join(literal(value) for (value,) in rows)
+    fits = 0 < len(rows) <= LISTED_VALUES and len(text) <= LISTED_CHARS and text.isprintable()
+    return f" [{text}]" if fits else ""
+
+
+def _as_typed(database: duckdb.DuckDBPyConnection, name: str) -> str:
+    """A name as a query has to spell it."""
+    keyword = database.execute(
+        f"FROM duckdb_keywords() WHERE keyword_name = {literal(name.lower())}"
+        " AND keyword_category IN ('reserved', 'type_function')"
+    ).fetchall()
+    return name if name.isidentifier() and not keyword else quote(name)

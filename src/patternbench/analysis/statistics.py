@@ -1,0 +1,195 @@
+"""Intervals, paired tests and their power.
+
+The unit is the task, and the tasks of a group are not independent.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy import optimize, special, stats
+
+# The columns that name a task.
+TASK = ["suite", "task", "task_hash"]
+
+ALPHA = 0.05
+# Scores are fractions, and this is a whole multiple of every count of repeats up to 16.
+DENOMINATOR = 720_720
+
+
+POWER = 0.8
+
+
+def task_scores(episodes: pd.DataFrame) -> pd.DataFrame:
+    """One row a task, for one arm: verdicts `n`, `right`, their ratio `score`, and `cluster`."""
+    graded = episodes[episodes["correct"].notna()]
+    tasks = (
+        graded.groupby(TASK)
+        .agg(n=("correct", "size"), right=("correct", "sum"), group=("group", "first"))
+        .reset_index()
+        .astype({"n": int, "right": int})
+    )
+    return tasks.assign(score=tasks["right"] / tasks["n"], cluster=cluster_of(tasks))
+
+
+def cluster_of(tasks: pd.DataFrame) -> pd.Series:
+    """Number the groups. A task with none stands alone, but for other versions of itself."""
+    template = [tasks["suite"], tasks["group"].isna(), tasks["group"].fillna(tasks["task"])]
+    return tasks.groupby(template).ngroup()
+
+
+def interval(tasks: pd.DataFrame) -> tuple[float, float]:
+    """Wilson for independent single episodes, and otherwise Korn-Graubard."""
+    if tasks["cluster"].is_unique and (tasks["n"] == 1).all():
+        wilson = stats.binomtest(int(tasks["right"].sum()), len(tasks)).proportion_ci(
+            0.95, "wilson"
+        )
+        return float(wilson.low), float(wilson.high)
+    return _korn_graubard(tasks["score"], tasks["cluster"])
+
+
+def _korn_graubard(scores: pd.Series, clusters: pd.Series) -> tuple[float, float]:
+    """Clopper-Pearson at the number of independent tasks that would give the same variance."""
+    n, groups, share = len(scores), clusters.nunique(), float(scores.mean())
+    if groups < 2:
+        return 0.0, 1.0
+    if share in (0, 1):
+        # Nothing shows how alike a group's tasks are, so take each group as a single trial.
+        size = n**2 / float(np.square(clusters.value_counts()).sum())
+    else:
+        residuals = (scores - share).groupby(clusters).sum()
+        variance = groups / (groups - 1) * float(np.square(residuals).sum()) / n**2
+        size = min(n, share * (1 - share) / variance) if variance else n
+        size *= float(stats.t.ppf(0.975, n - 1) / stats.t.ppf(0.975, groups - 1)) ** 2
+    right, wrong = size * share, size * (1 - share)
+    low = stats.beta.ppf(0.025, right, wrong + 1) if right else 0
+    high = stats.beta.ppf(0.975, right + 1, wrong) if wrong else 1
+    return float(low), float(high)
+
+
+class Pairing:
+    """`differences` has one entry a task, and NaN for a task that either side lacks."""
+
+    def __init__(self, differences: ArrayLike, clusters: ArrayLike) -> None:
+        given = np.asarray(differences, dtype=float)
+        shared = ~np.isnan(given)
+        self.differences = given[shared]
+        _, members = np.unique(np.asarray(clusters)[shared], return_inverse=True)
+        self.sums = np.bincount(members, self.differences)
+        self.sizes = np.bincount(members)
+        self.tasks, self.groups = len(self.differences), len(self.sizes)
+
+    @property
+    def difference(self) -> float:
+        return float(self.differences.mean())
+
+    @property
+    def effective_groups(self) -> float:
+        """How many groups of equal size would say as much."""
+        return self.tasks**2 / float(np.square(self.sizes).sum())
+
+    def p_values(self) -> tuple[float, float]:
+        """One-sided, for a difference below zero and above it.
+
+        The exact sign-flip test over whole groups. On independent tasks that ran once, it is
+        McNemar's exact test.
+        """
+        steps = _whole_numbers(self.sums)
+        # The chance of each total of the sizes that come up positive.
+        chances = np.ones(1)
+        for size, count in zip(*np.unique(np.abs(steps), return_counts=True), strict=True):
+            part = np.zeros(size * count + 1)
+            part[::size] = _tosses(int(count))
+            chances = np.convolve(chances, part)
+        seen = int(steps[steps > 0].sum())
+        tails = chances[: seen + 1].sum(), chances[seen:].sum()
+        below, above = np.clip(tails, 0.5 ** len(steps), 1)
+        return float(below), float(above)
+
+    def p_value(self) -> float:
+        return min(1.0, 2 * min(self.p_values()))
+
+    def interval(self, confidence: float = 0.95) -> tuple[float, float]:
+        """Bonett and Price's interval, carried over to groups.
+
+        One imagined group each way keeps it honest when the two sides seldom disagree.
+        """
+        typical = self.tasks / self.effective_groups
+        sums = np.append(self.sums, [typical, -typical])
+        sizes = np.append(self.sizes, [typical, typical])
+        centre = sums.sum() / sizes.sum()
+        error = np.sqrt(np.square(sums - centre * sizes).sum()) / sizes.sum()
+        half = error * stats.t.ppf((1 + confidence) / 2, self.effective_groups)
+        low, high = np.clip([centre - half, centre + half], -1, 1)
+        return min(float(low), self.difference), max(float(high), self.difference)
+
+
+@lru_cache(maxsize=1024)
+def _tosses(count: int) -> NDArray[np.float64]:
+    return stats.binom.pmf(np.arange(count + 1), count, 0.5)
+
+
+def _whole_numbers(sums: ArrayLike) -> NDArray[np.int64]:
+    """The sums that are not zero, in their largest common unit."""
+    steps = np.rint(np.multiply(sums, DENOMINATOR)).astype(np.int64)
+    steps //= max(1, int(np.gcd.reduce(steps, initial=0)))
+    # Rounding treats both signs alike, so a coarser unit leaves the test valid.
+    span, most = int(np.abs(steps).sum()), 20_000 + 20 * len(steps)
+    if span > most:
+        steps = np.rint(steps * (most / span)).astype(np.int64)
+    return np.asarray(steps[steps != 0], dtype=np.int64)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false finding among them is at most the level used."""
+    order = np.argsort(p_values)
+    scaled = np.take(p_values, order) * np.arange(len(order), 0, -1)
+    return np.minimum(1, np.maximum.accumulate(scaled))[np.argsort(order)].tolist()  # type: ignore[no-any-return]
+
+
+def fewest_groups(alpha: float) -> int:
+    """With fewer, not even a clean sweep is significant."""
+    return math.ceil(-math.log2(alpha))
+
+
+def detectable_gap(pairing: Pairing, alpha: float, *, on_top: bool = False) -> float | None:
+    """The smallest true gap that is found four times in five, or None if none could be.
+
+    A gap is part of the disagreement seen. With `on_top`, it is a change that would add to it.
+    """
+    if pairing.groups < fewest_groups(alpha):
+        return None
+    groups, seen = pairing.effective_groups, _disagreement(pairing)
+    noise = max(0.0, seen - abs(pairing.difference)) if on_top else 0.0
+
+    def margin(gap: float) -> float:
+        return _margin(groups, gap, min(1, max(seen, noise + gap)), alpha)
+
+    return 1.0 if margin(1) <= 0 else float(optimize.brentq(margin, 0, 1))
+
+
+def tasks_to_resolve(pairing: Pairing, alpha: float) -> int | None:
+    """How many more tasks, grouped like these, would show the gap seen, if it is the true one."""
+    gap = abs(pairing.difference)
+    if gap < 1e-6:
+        return None
+    disagreement = max(gap, _disagreement(pairing))
+    groups = optimize.brentq(_margin, 1e-3, 1e15, args=(gap, disagreement, alpha))
+    needed = max(groups / pairing.effective_groups, fewest_groups(alpha) / pairing.groups)
+    return max(1, math.ceil(pairing.tasks * (needed - 1)))
+
+
+def _disagreement(pairing: Pairing) -> float:
+    """The share of groups that, flipping whole, would give the variance seen."""
+    variance = float(np.square(pairing.sums).sum()) / pairing.tasks**2
+    return min(1.0, pairing.effective_groups * variance)
+
+
+def _margin(groups: float, gap: float, disagreement: float, alpha: float) -> float:
+    """Above zero when McNemar's test has the power: Connor's formula, corrected for continuity."""
+    bar = 1 + special.ndtri(1 - alpha) * math.sqrt(groups * disagreement)
+    spread = math.sqrt(groups * max(0, disagreement - gap**2))
+    return float(groups * gap - bar - special.ndtri(POWER) * spread)

@@ -1,0 +1,87 @@
+"""The gate's checks of one arm: no drop in accuracy, and the rules of `[gate]`."""
+
+from collections.abc import Iterator, Sequence
+
+from patternbench.analysis.statistics import ALPHA, Pairing, detectable_gap, holm
+from patternbench.gate.baseline import ArmResults
+from patternbench.gate.verdict import ArmChange, Check, Status
+from patternbench.report import text
+from patternbench.settings import Rules
+
+
+def adjusted_p_values(pairings: Sequence[Pairing]) -> list[float]:
+    """One-sided, since a rise is no alarm. Each pairing is an arm's scores less the baseline's."""
+    return holm([pairing.p_values()[0] for pairing in pairings])
+
+
+def detectable_drop(pairing: Pairing, arms: int) -> float | None:
+    return detectable_gap(pairing, ALPHA / arms, on_top=True)
+
+
+def check_live(arm: ArmChange, pairing: Pairing, margin: float | None) -> Iterator[Check]:
+    moved = f"accuracy went from {arm.before:.1%} to {arm.after:.1%} (p = {arm.p_adjusted:.2g})"
+    yield Check(arm.label, "accuracy", "failed" if arm.p_adjusted <= ALPHA else "passed", moved)
+    if margin is not None:
+        # Every arm must pass, so this needs no correction.
+        worst = max(0.0, -pairing.interval(1 - 2 * ALPHA)[0])
+        message = f"the drop could be {text.points(worst)}, against a margin of {100 * margin:g}"
+        if worst > margin:
+            yield Check(arm.label, "margin", "open", f"{message}. More tasks would narrow it.")
+        else:
+            yield Check(arm.label, "margin", "passed", message)
+
+
+def check_replay(arm: ArmChange) -> Iterator[Check]:
+    message = f"{text.counted(len(arm.broke), 'task')} broke, and a replay has no noise"
+    yield Check(arm.label, "accuracy", "failed" if arm.broke else "passed", message)
+
+
+def check_scores(arm: ArmChange, results: ArmResults, rules: Rules) -> Iterator[Check]:
+    """`results` has all of the arm's tasks, new ones too."""
+    if (floor := rules.min_accuracy) is not None:
+        message = f"accuracy is {arm.after:.1%}, against a floor of {100 * floor:g}%"
+        yield Check(arm.label, "min_accuracy", _status(round(arm.after, 9) >= floor), message)
+    tasks = results.tasks()
+    for name in rules.must_pass:
+        named = [n for (suite, task), n in tasks.items() if name in (task, f"{suite}/{task}")]
+        right, tries = sum(n for n, _ in named), sum(n for _, n in named)
+        said = f"was right {right} of {text.counted(tries, 'time')}" if named else "did not run"
+        status = _status(right == tries) if named else "open"
+        yield Check(arm.label, f"must_pass {name}", status, f"{name} must pass, and {said}")
+
+
+def check_costs(
+    label: str, old: ArmResults, new: ArmResults, rules: Rules, replayed: bool, alike: bool
+) -> Iterator[Check]:
+    """`alike` says that the hardware is the baseline's."""
+    if (cap := rules.max_token_growth) is not None:
+        check = _growth(label, "tokens", old.tokens_mean, new.tokens_mean, cap)
+        # A replay's unknown counts are the recording's own.
+        unsure = old.tokens_lower_bound if check.status == "failed" else new.tokens_lower_bound
+        if unsure and not replayed:
+            check = check._replace(status="open", message=f"{check.message}, but some are unknown")
+        yield check
+    if (cap := rules.max_tool_call_growth) is not None:
+        if old.tool_calls_mean is None or new.tool_calls_mean is None:
+            yield Check(label, "tool calls", "open", "its tool calls are unknown")
+        else:
+            yield _growth(label, "tool calls", old.tool_calls_mean, new.tool_calls_mean, cap)
+    if (cap := rules.max_latency_growth) is not None:
+        if replayed:
+            yield Check(label, "seconds", "skipped", "latency, which a replay does not measure")
+        elif not alike or old.concurrency != new.concurrency:
+            yield Check(label, "seconds", "skipped", "latency, as hardware or concurrency differs")
+        else:
+            yield _growth(label, "seconds", old.latency_p50_s, new.latency_p50_s, cap)
+
+
+def _growth(label: str, unit: str, before: float, after: float, cap: float) -> Check:
+    message = (
+        f"{unit} per episode went from {before:,.10g} to {after:,.10g}, "
+        f"against a cap of {100 * cap:g}% more"
+    )
+    return Check(label, unit, _status(after <= before * (1 + cap) + 1e-9), message)
+
+
+def _status(holds: bool) -> Status:
+    return "passed" if holds else "failed"

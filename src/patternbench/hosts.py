@@ -1,0 +1,84 @@
+"""Server addresses: parse them as the `ollama` command does, and tell which are loopback."""
+
+import ipaddress
+import re
+from urllib.parse import urlsplit
+
+import httpx
+
+from patternbench.errors import InputError
+
+PORT = 11434
+_SCHEME_PORTS = {"http": 80, "https": 443}
+
+
+def normalise_host(text: str) -> str:
+    """A base URL with a scheme and a port. `box` means port 11434, but `http://box` port 80."""
+    address = text.strip().strip("\"'").strip()
+    try:
+        return _base_url(address)
+    except (ValueError, httpx.InvalidURL) as error:
+        raise InputError(
+            f"host {display_host(address)!r}: {error}. Write it like box, box:{PORT} "
+            "or https://box/ollama"
+        ) from error
+
+
+def _base_url(address: str) -> str:
+    scheme, written, rest = address.partition("://")
+    scheme, rest = (scheme.lower(), rest) if written else ("http", address)
+    if scheme not in _SCHEME_PORTS:
+        raise ValueError("the scheme must be http or https")
+    if not rest or not rest.isprintable() or re.search(r"[ ?#]", rest):
+        raise ValueError("not an address")
+    authority, slash, path = rest.partition("/")
+    login, at, place = authority.rpartition("@")
+    if "@" in path:
+        raise ValueError("write a / in a password as %2F")
+    if ":" in place and _ip(place):
+        place = f"[{place}]"
+    found = re.fullmatch(r"(\[[^\]]+\]|[\w.-]*)(?::([0-9]{1,5}))?", place)
+    if not found or not place:
+        raise ValueError("not a host name and a port")
+    name = found[1].lower() or "0.0.0.0"
+    port = int(found[2] or (_SCHEME_PORTS[scheme] if written else PORT))
+    if not 0 < port < 65536:
+        raise ValueError("the port must be from 1 to 65535")
+    if ip := _ip(name.strip("[]")):
+        # A server listens on "every address"; a client has to pick one.
+        if ip.is_unspecified:
+            name = "127.0.0.1" if ip.version == 4 else "[::1]"
+    elif name.startswith("[") or re.fullmatch(r"[\d.]+", name):
+        raise ValueError("not an IP address")
+    url = f"{scheme}://{login}{at}{name}:{port}{slash}{path}".rstrip("/")
+    # What the client or the resolver would choke on later is refused now.
+    httpx.URL(url).raw_host.decode().encode("idna")
+    urlsplit(url)
+    return url
+
+
+def _ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(text)
+    except ValueError:
+        return None
+
+
+def bypasses_proxy(url: str) -> bool:
+    """Whether the server is on this machine, which a proxy cannot reach."""
+    return is_loopback(urlsplit(url).hostname or "")
+
+
+def display_host(url: str) -> str:
+    """The address without its user name and password."""
+    return re.sub(r"^(\w+://)?.*@", r"\1", url, flags=re.DOTALL)
+
+
+def is_loopback(host: str) -> bool:
+    """`host` is a lower-case name or a bare IP address. It is not looked up."""
+    name = host.rstrip(".")
+    try:
+        address = ipaddress.ip_address(name)
+    except ValueError:
+        return f".{name}".endswith(".localhost")
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback

@@ -1,0 +1,65 @@
+"""Run a server, and end it with all that it started once it or the harness ends.
+
+A harness that is killed cannot stop its children, and a stuck server never sees its input close.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+import psutil
+
+POLL_S = 0.05
+GRACE_S = 5
+
+
+def watched(command: Sequence[str]) -> list[str]:
+    """Return a command line that runs `command` under the watchdog, on the same pipes."""
+    # -P keeps this folder off the import path.
+    return [sys.executable, "-P", __file__, str(os.getpid()), *command]
+
+
+def stop_children(pid: int) -> None:
+    """Ask every descendant of a process to end, and kill those that do not."""
+    with suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        direct, descendants = parent.children(), parent.children(recursive=True)
+        for process in descendants:
+            with suppress(psutil.Error):
+                process.terminate()
+        psutil.wait_procs(direct, GRACE_S)
+        for process in descendants:
+            with suppress(psutil.Error):
+                process.kill()
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def main(harness_pid: int, command: list[str]) -> None:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    harness = psutil.Process(harness_pid)
+    try:
+        server = subprocess.Popen(command)
+    except OSError as error:
+        sys.exit(f"{command[0]}: {error.strerror}")
+    while server.poll() is None and _is_running(harness) and not stop.wait(POLL_S):
+        pass
+    stop_children(os.getpid())
+    if sys.platform != "win32" and os.getpgrp() == os.getpid():
+        # The children of a server that crashed have no parent here, but are still in this group.
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2:])
