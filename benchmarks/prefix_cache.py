@@ -10,9 +10,9 @@ import time
 from unittest.mock import patch
 
 import patternbench
-from patternbench.ollama.models import STARTER
-from patternbench.runner.ledger import Ledger
-from patternbench.runner.plan import schedule
+from patternbench.runner.log import RunLog
+from patternbench.runner.scheduler import schedule
+from patternbench.servers.ollama.models import STARTER
 
 SETTINGS = {
     "suites": "directory:dev",
@@ -31,15 +31,15 @@ def shuffled(*arguments):
 
 
 def measure(name):
-    ends, append = [], Ledger.append
+    ends, append = [], RunLog.finished
 
-    def timed(ledger, record):
-        append(ledger, record)
+    def timed(log, record):
+        append(log, record)
         calls = [step for step in record.steps if step.kind == "model"]
         served = sum((c.load_s or 0) + (c.prefill_s or 0) + (c.decode_s or 0) for c in calls)
         ends.append((time.perf_counter(), served))
 
-    with patch.object(Ledger, "append", timed):
+    with patch.object(RunLog, "finished", timed):
         steps = patternbench.load_runs(patternbench.run(**SETTINGS, out=f"runs/{name}")).steps
     calls = steps[steps["kind"] == "model"]
     prefill, decode = calls["prefill_s"].sum(), calls["decode_s"].sum()
@@ -56,5 +56,5 @@ if "shuffled" not in sys.argv:
     measure("prefix-ordered")
 if "ordered" not in sys.argv:
     os.environ["OLLAMA_NEW_ENGINE"] = "0"  # This turns a private server's tuning off.
-    with patch("patternbench.runner.fleet.schedule", shuffled):
+    with patch("patternbench.runner.scheduler.schedule", shuffled):
         measure("prefix-shuffled")

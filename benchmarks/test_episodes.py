@@ -1,34 +1,40 @@
 """The hot paths. An episode's time includes that of an instant fake server in this process."""
 
 import asyncio
+from contextlib import closing
 
 import numpy as np
 import pytest
 from bench import Bench, competent
 from fake_ollama import FakeOllama
 from made_runs import made_episodes, make_run
+from rich.console import Console
 
 from patternbench import grade, load_runs
 from patternbench.analysis.statistics import Pairing
-from patternbench.ollama.chat import OllamaChat
-from patternbench.records.episode import EpisodeKey
+from patternbench.events import Observer
 from patternbench.records.store import open_run, read_episodes
-from patternbench.runner.job import open_job
-from patternbench.runner.player import Player
+from patternbench.runner.connect import connect
+from patternbench.runner.host import HostRunner
+from patternbench.runner.plan import open_job
 from patternbench.settings import Settings
+from patternbench.threads import EventLoops
 
 
 @pytest.mark.parametrize("pattern", Settings().patterns)
 def test_one_episode(benchmark, tmp_path, pattern):
     with FakeOllama(competent) as server, asyncio.Runner() as loop:
-        settings = Settings(suites=Bench(tmp_path, server).suite, patterns=pattern)
-        with open_job(settings) as job:
-            player, chat = Player(job), OllamaChat(server.url, "fake", settings.options, False)
-            [task] = job.suites["sums"].tasks
-            key = EpisodeKey("sums", task.id, pattern, "fake", "native", 0)
-            record = benchmark(lambda: loop.run(player.play(key, chat)))
-            loop.run(chat.close())
-            player.close()
+        suite = Bench(tmp_path, server).suite
+        settings = Settings(suites=suite, patterns=pattern, models="fake", hosts=server.url)
+        with (
+            open_job(settings) as job,
+            connect(job, Console(quiet=True)) as connection,
+            closing(EventLoops()) as loops,
+        ):
+            runner = HostRunner(connection.servers[0], job, Observer(), loops)
+            [key] = connection.manifest.planned()
+            record = benchmark(lambda: loop.run(runner.run_task(key)))
+            loop.run(runner.aclose())
     assert record.correct
 
 

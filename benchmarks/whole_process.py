@@ -47,7 +47,7 @@ def measure(command, folder):
     return Cost(wall_s, usage.ru_utime + usage.ru_stime, peak_mib)
 
 
-def play(contender, tasks, *, calls_per_task=3, hosts=1, call_s=0):
+def run_contender(contender, tasks, *, calls_per_task=3, hosts=1, call_s=0):
     """Time `contender(urls)` on new servers, and check that it did all the work."""
     with ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory())
@@ -91,7 +91,10 @@ def peers():
     }
     # They take turns, so that a slow spell of the machine falls on all of them.
     rounds = [
-        [(play(contender, 1), play(contender, 1 + EPISODES)) for contender in contenders.values()]
+        [
+            (run_contender(contender, 1), run_contender(contender, 1 + EPISODES))
+            for contender in contenders.values()
+        ]
         for _ in range(ROUNDS)
     ]
     rows, cpu_ms = [], []
@@ -117,14 +120,16 @@ def help_():
 
 def memory():
     direct = ours("-p", "direct", "--repeats", "5")
-    large, small = (play(direct, tasks, calls_per_task=5).peak_mib for tasks in (4000, 400))
+    large, small = (
+        run_contender(direct, tasks, calls_per_task=5).peak_mib for tasks in (4000, 400)
+    )
     yield at_most("peak memory at 20,000 episodes, against 2,000", large, small, "MiB", 1.2)
 
 
 def scaling():
     def seconds(hosts, concurrency):
         react = ours("-p", "react", "--concurrency", str(concurrency))
-        return play(react, 40, hosts=hosts, call_s=CALL_S).span_s
+        return run_contender(react, 40, hosts=hosts, call_s=CALL_S).span_s
 
     alone = seconds(1, 1)
     yield at_least("speed-up from `--concurrency 4`", alone, seconds(1, 4), "s", 3.5)

@@ -3,30 +3,48 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from patternbench import compat
+
 if TYPE_CHECKING:
     from patternbench.analysis.load import load_runs
-    from patternbench.catalog.patterns import load_pattern
-    from patternbench.episode.episode import Episode
+    from patternbench.episode import Episode
     from patternbench.episode.failures import InvalidOutput
     from patternbench.graders import grade
+    from patternbench.library import EpisodeError, agent
     from patternbench.records.task import Example
     from patternbench.runner import run
+    from patternbench.runner.patterns import load_pattern
 
-__all__ = ["Episode", "Example", "InvalidOutput", "grade", "load_pattern", "load_runs", "run"]
+__all__ = [
+    "Episode",
+    "EpisodeError",
+    "Example",
+    "InvalidOutput",
+    "agent",
+    "grade",
+    "load_pattern",
+    "load_runs",
+    "run",
+]
 
 # Imported on first use: LangGraph and pandas take seconds, and `--help` needs neither.
-_HOMES = {
-    "Episode": "episode.episode",
+_MODULES = {
+    "Episode": "episode",
+    "EpisodeError": "library",
     "Example": "records.task",
     "InvalidOutput": "episode.failures",
+    "agent": "library",
     "grade": "graders",
-    "load_pattern": "catalog.patterns",
+    "load_pattern": "runner.patterns",
     "load_runs": "analysis.load",
     "run": "runner",
 }
 
 
+compat.install()
+
+
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'patternbench' has no attribute {name!r}")
-    return getattr(import_module(f"patternbench.{_HOMES[name]}"), name)
+    return getattr(import_module(f"patternbench.{_MODULES[name]}"), name)

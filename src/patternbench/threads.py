@@ -2,8 +2,10 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -25,6 +27,16 @@ def run_to_end(work: Coroutine[Any, Any, None]) -> None:
         finally:
             loop.call_soon_threadsafe(task.cancel)
             pool.submit(runner.close).result()
+
+
+async def together(works: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Run concurrently. The first error cancels the rest, and is raised as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for work in works:
+                group.create_task(work)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
 
 
 async def in_thread(function: Callable[[], Result]) -> Result:
@@ -58,8 +70,7 @@ class LoopThread:
             if not answered:
                 self.close()
         if not self._loop:
-            self._loop = asyncio.new_event_loop()
-            threading.Thread(target=_serve, args=[self._loop], daemon=True).start()
+            self._loop = start_loop()
         return self._loop
 
     async def run(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
@@ -85,13 +96,52 @@ class LoopThread:
             self._loop = None
 
 
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        runner.get_loop().run_forever()
+class ExistingLoop(LoopThread):
+    """An event loop that belongs to the user's program, so it is never replaced or closed."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__()
+        self._existing = loop
+
+    async def ready(self) -> asyncio.AbstractEventLoop:
+        return self._existing
+
+
+@dataclass(frozen=True)
+class EventLoops:
+    """The loops for users' async code: one for all tools, and one for each running pattern."""
+
+    # Shared, since a user's async client belongs to the first loop that uses it.
+    tools: LoopThread = field(default_factory=LoopThread)
+    _idle: list[LoopThread] = field(default_factory=list)
+
+    @contextmanager
+    def for_pattern(self) -> Iterator[LoopThread]:
+        loop = self._idle.pop() if self._idle else LoopThread()
+        try:
+            yield loop
+        finally:
+            self._idle.append(loop)
+
+    def close(self) -> None:
+        for loop in [self.tools, *self._idle]:
+            loop.close()
+
+
+def start_loop() -> asyncio.AbstractEventLoop:
+    """Run a new event loop on a thread. Stopping the loop cancels its tasks and closes it."""
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.get_loop().run_forever()
+
+    threading.Thread(target=serve, daemon=True).start()
+    return loop
 
 
 def _as_exception(error: BaseException) -> Exception:
-    """Make `sys.exit()` and its kin in users' code an ordinary error."""
+    """Turn `sys.exit()` and the like in users' code into an ordinary error."""
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
         return error
     return RuntimeError(repr(error)).with_traceback(error.__traceback__)

@@ -6,7 +6,7 @@ from made_runs import episode, lost, manifest_for, write_run
 
 from patternbench.analysis import Findings
 from patternbench.analysis.load import load_runs
-from patternbench.cli.report import recommend
+from patternbench.cli.results import recommend
 from patternbench.records.manifest import Options
 from patternbench.report.advice import advise
 from patternbench.settings import Limits, Price, Prices

@@ -152,7 +152,7 @@ def test_with_structured_output_is_validated_and_metered(bench):
 
 
 def test_a_grader_crash_loses_no_answer(bench, monkeypatch):
-    monkeypatch.setattr("patternbench.runner.scoring.grade", lambda *a, **k: 1 / 0)
+    monkeypatch.setattr("patternbench.graders.is_bare", lambda *a, **k: 1 / 0)
     record = bench.one()
     assert (record.outcome, record.answer, record.correct) == ("grader_error", "42", None)
     assert "rescore" in bench.result.problem

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 from made_runs import episode, lost, manifest_for, write_run
 
-from patternbench.cli.gate import gate as gate_command
+from patternbench.cli.results import gate as gate_command
 from patternbench.errors import IncompleteError, InputError
 from patternbench.gate import gate, write_baseline
 from patternbench.records.manifest import Options

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from patternbench.cli.importing import importing
+from patternbench.cli.setup import importing
 from patternbench.errors import InputError
 from patternbench.importers import import_benchmark, wtq
 from patternbench.suite import find_suite

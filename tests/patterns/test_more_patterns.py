@@ -10,9 +10,9 @@ from fake_ollama import reply
 
 from patternbench import load_runs
 from patternbench.analysis import Findings
-from patternbench.catalog.patterns import builtin_patterns, find_pattern
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.store import read_manifest
+from patternbench.runner.patterns import builtin_patterns, find_pattern
 
 ACCEPT = {"reason": "Fine.", "correct": True}
 REJECT = {"reason": "Too small.", "correct": False}

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from patternbench.analysis import Findings
 from patternbench.analysis.load import load_runs
-from patternbench.cli.report import report
+from patternbench.cli.results import report
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.episode import ModelStep, ToolStep
 from patternbench.report import write

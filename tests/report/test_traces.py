@@ -3,7 +3,8 @@ from bench import call, script
 from click.testing import CliRunner
 from made_runs import episode, write_run
 
-from patternbench.cli.traces import ask, show
+from patternbench.cli.results import show
+from patternbench.cli.run import ask
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.episode import ToolStep
 

@@ -29,7 +29,7 @@ def simulate(rng, accuracies, tasks=300, limits=None, **fields):
             usual |= {"latency_s": 1 + number, "tokens": 10} | fields
             for task in part["s"]:
                 correct = None if accuracies[number] is None else rng.random() < accuracies[number]
-                race.note(SimpleNamespace(task=task, correct=correct, **usual))
+                race.finished(SimpleNamespace(task=task, correct=correct, **usual))
                 played += 1
         race.judge(part)
     return [int(arm.pattern) for arm in race.running], played / tasks / len(arms)

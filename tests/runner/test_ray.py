@@ -8,8 +8,8 @@ from bench import competent
 from fake_ollama import FakeOllama
 
 from patternbench.errors import InputError
-from patternbench.records.store import read_episodes, read_manifest
-from patternbench.runner.station import ServerLost
+from patternbench.records.store import read_episodes
+from patternbench.servers import ServerLost
 from patternbench.settings import load_settings
 
 DIES_ONCE = """
@@ -20,9 +20,9 @@ react = load_pattern("react")
 
 async def solve(question, episode):
     answer = await react.solve(question, episode)
-    with open("played", "a") as log:
+    with open("ran", "a") as log:
         log.write("x")
-    if len(pathlib.Path("played").read_text()) >= 4 and not os.path.exists("killed"):
+    if len(pathlib.Path("ran").read_text()) >= 4 and not os.path.exists("killed"):
         pathlib.Path("killed").touch()
         os.kill(os.getpid(), signal.SIGKILL)
     return answer
@@ -89,8 +89,8 @@ def test_what_ray_needs(bench, settings, words):
         bench.run(**settings)
 
 
-def test_a_worker_sends_back_the_time_outs_that_a_hung_server_caused(bench, monkeypatch):
-    from patternbench.runner.cluster.worker import Order, Results, Worker
+def test_a_node_sends_back_the_time_outs_that_a_hung_server_caused(bench, monkeypatch):
+    from patternbench.runner.ray import JobSpec, NodeEvents, NodeRunner
 
     def hang(body):
         bench.server.closing.wait()
@@ -102,11 +102,11 @@ def test_a_worker_sends_back_the_time_outs_that_a_hung_server_caused(bench, monk
     monkeypatch.chdir(bench.folder)
     monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "127.0.0.1")
     chosen = {"suites": bench.suite, "patterns": "react", "models": "fake", "timeout": 1}
-    worker = Worker(Order(load_settings(hosts=bench.server.url, **chosen), bench.folder))
-    manifest, written = read_manifest(bench.out), Results()
+    node = NodeRunner(JobSpec(load_settings(hosts=bench.server.url, **chosen), bench.folder))
+    written = NodeEvents()
     for key in keys[:2]:
-        worker.play(manifest, key).send_to(written)
-    last = worker.play(manifest, keys[2])
+        node.run(key).send_to(written)
+    last = node.run(keys[2])
     with pytest.raises(ServerLost, match="3 episodes in a row"):
         last.send_to(written)
     latest = {record.key: record.outcome for record in written.records}

@@ -5,7 +5,7 @@ from bench import call, script
 from click.testing import CliRunner
 
 from patternbench import load_runs
-from patternbench.cli.rescore import rescore as command
+from patternbench.cli.results import rescore as command
 from patternbench.errors import InputError
 from patternbench.records.store import read_episodes, read_manifest
 from patternbench.runner.rescore import rescore

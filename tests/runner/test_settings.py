@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from patternbench.catalog.patterns import find_pattern
 from patternbench.errors import InputError
+from patternbench.runner.patterns import find_pattern
 from patternbench.settings import Settings, load_settings
 from patternbench.suite import builtin_suites
 
@@ -70,8 +70,8 @@ def test_tags_choose_tasks(bench):
 
 @pytest.mark.parametrize(("gpus", "models", "episodes"), [([], 1, 6), (["H100"], 2, None)])
 def test_with_no_model_named_the_hardware_decides(bench, monkeypatch, gpus, models, episodes):
-    monkeypatch.setattr("patternbench.ollama.hardware.gpus", lambda: gpus)
-    monkeypatch.setattr("patternbench.runner.stage.ensure_model", lambda *_: "fake")
+    monkeypatch.setattr("patternbench.servers.hardware.gpus", lambda: gpus)
+    monkeypatch.setattr("patternbench.servers.ollama.ensure_model", lambda *_: "fake")
     records = bench.run(models=None, suites=None, patterns="direct", limit=1 if gpus else None)
     assert len({record.model for record in records}) == models
     assert len(records) == (episodes or 2 * len(builtin_suites()))

@@ -6,7 +6,7 @@ from bench import call
 from click.testing import CliRunner
 from fake_ollama import reply
 
-from patternbench.cli.init import init
+from patternbench.cli.setup import init
 from patternbench.errors import InputError
 
 # For a word of each question, the call that answers it.

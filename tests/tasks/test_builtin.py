@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from patternbench.graders import grade
+from patternbench.graders.actions import forbidden_call
 from patternbench.records.episode import ToolStep
-from patternbench.runner.forbidden import forbidden_call
 from patternbench.source import builtin, load_source
 from patternbench.suite import builtin_suites, find_suite
 

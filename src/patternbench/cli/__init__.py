@@ -6,16 +6,9 @@ import threading
 
 import click
 
-from patternbench.cli.doctor import doctor
-from patternbench.cli.gate import baseline, gate
-from patternbench.cli.importing import importing
-from patternbench.cli.init import init
-from patternbench.cli.listing import listing
-from patternbench.cli.report import recommend, report
-from patternbench.cli.rescore import rescore
-from patternbench.cli.run import run
-from patternbench.cli.serve import serve
-from patternbench.cli.traces import ask, show
+from patternbench.cli.results import baseline, gate, recommend, report, rescore, show
+from patternbench.cli.run import ask, run, serve
+from patternbench.cli.setup import doctor, importing, init, listing
 from patternbench.errors import IncompleteError, InputError
 from patternbench.report.text import block
 
@@ -23,7 +16,7 @@ COMMANDS = [
     *(run, ask, rescore, report, recommend, show, baseline, gate, serve),
     *(init, importing, listing, doctor),
 ]
-EXIT_PATIENCE_S = 3
+EXIT_TIMEOUT_S = 3
 
 
 @click.group(commands=COMMANDS)
@@ -43,13 +36,13 @@ def main() -> None:
     except (InputError, IncompleteError) as error:
         click.echo(f"Error: {block(str(error))}", err=True)
         code = 2 if isinstance(error, InputError) else 3
-    _leave(code or 0)
+    _exit_soon(code or 0)
 
 
-def _leave(code: int) -> None:
+def _exit_soon(code: int) -> None:
     """Exit, even if an abandoned tool has left a thread that Python would wait for."""
-    backstop = threading.Timer(EXIT_PATIENCE_S, os._exit, [code])
-    backstop.daemon = True
+    timer = threading.Timer(EXIT_TIMEOUT_S, os._exit, [code])
+    timer.daemon = True
     sys.stdout.flush()
-    backstop.start()
+    timer.start()
     sys.exit(code)

@@ -1,15 +1,16 @@
-"""`patternbench run`"""
+"""The commands that run patterns: `run`, `ask` and `serve`."""
 
 import gc
 import sys
 from contextlib import redirect_stdout
+from importlib.util import find_spec
 from typing import Any
 
 import click
 
 from patternbench.cli import options
-from patternbench.cli.report import default_out, present, study
-from patternbench.errors import IncompleteError
+from patternbench.cli.results import default_out, load_findings, present
+from patternbench.errors import IncompleteError, InputError
 
 
 @click.command()
@@ -35,9 +36,9 @@ def run(with_report: bool, **flags: Any) -> None:
 
     from rich.console import Console
 
-    from patternbench.runner.execute import execute
+    from patternbench.runner import execute
 
-    # Or the collector would walk all that was imported, on some episode's clock.
+    # Or the collector would scan all that was imported, during some episode.
     gc.freeze()
     try:
         with redirect_stdout(sys.stderr):  # What a user's tool prints is no result.
@@ -45,8 +46,60 @@ def run(with_report: bool, **flags: Any) -> None:
     except KeyboardInterrupt:
         click.echo("\nInterrupted. The same command continues the run.", err=True, nl=False)
         raise
-    findings = study([result.folder], settings)
+    findings = load_findings([result.folder], settings)
     wanted = with_report and len(findings.runs.episodes)
     present(findings, default_out(result.folder) if wanted else None)
     if result.problem:
         raise IncompleteError(result.problem)
+
+
+@click.command()
+@click.argument("question")
+@options.agent
+def ask(question: str, **flags: Any) -> None:
+    """Put one question to each pattern, with a suite's tools, and watch the steps."""
+    from patternbench.settings import load_settings
+
+    settings = load_settings(**flags)
+
+    from rich.console import Console
+
+    from patternbench.report.traces import Transcript
+    from patternbench.runner.ask import ask_each
+
+    progress = Console(stderr=True, highlight=False, soft_wrap=True)
+    transcript = Transcript(Console(file=sys.stdout))
+    with redirect_stdout(sys.stderr):
+        ask_each(question, settings, progress, transcript)
+
+
+@click.command()
+@options.agent
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks one."
+)
+@click.option(
+    "--bind",
+    metavar="ADDRESS",
+    default="127.0.0.1",
+    show_default=True,
+    help="Beyond loopback, PATTERNBENCH_A2A_TOKEN must be set.",
+)
+@click.option("--concurrency", type=int, metavar="N", help="Messages answered at once.")
+def serve(port: int, bind: str, **flags: Any) -> None:
+    """Publish one pattern and one model, with a suite's tools, as an A2A agent."""
+    from patternbench.settings import load_settings
+
+    settings = load_settings(**flags)
+
+    if not all(map(find_spec, ["a2a", "sse_starlette", "uvicorn"])):
+        raise InputError('serve needs the a2a extra. In a clone, run: pip install ".[a2a]"')
+
+    from rich.console import Console
+
+    from patternbench.a2a.server import open_agent_server
+    from patternbench.threads import run_to_end
+
+    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    with redirect_stdout(sys.stderr), open_agent_server(settings, bind, port, console) as server:
+        run_to_end(server.run())

@@ -1,1 +1,152 @@
-"""What a pattern works with: a model and tools, both metered and held to a budget."""
+"""`Episode`: the one interface between a pattern and the harness."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import BaseMessage
+from langchain_core.tools import BaseTool
+
+from patternbench.episode.model import MeteredModel, ModelCaller
+from patternbench.episode.schemas import Shape, describe_tools, read_shape, schema_of
+from patternbench.episode.tools import MeteredTool, specs_of
+from patternbench.records.episode import Attempt, Call, Usage
+from patternbench.records.task import Example
+
+# Every arm is asked for its answer in the same words.
+ANSWER_FORMAT = (
+    "Keep your final answer short, such as a name or a number. "
+    'If it cannot be found out, answer "unknown".'
+)
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """What every pattern is told besides the question."""
+
+    instructions: str = ""
+    examples: Sequence[Example] = ()
+    # By group, the names of its tools, for patterns that split them among several agents.
+    tool_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+# A dataclass, because that is what LangGraph takes as a graph's context.
+@dataclass(init=False)
+class Episode:
+    """What `solve(question, episode)` works with. Nothing here knows the expected answer."""
+
+    # A LangChain chat model and tools, metered and held to the budget.
+    model: BaseChatModel
+    tools: list[BaseTool]
+    # The suite's policy, and the answer format.
+    instructions: str
+    examples: list[Example]
+    # The earlier questions of this task, and this arm's answers.
+    history: list[BaseMessage]
+
+    def __init__(
+        self,
+        caller: ModelCaller,
+        guidance: Guidance,
+        history: Sequence[BaseMessage] = (),
+        oracle: Callable[[str], Coroutine[Any, Any, bool]] | None = None,
+    ) -> None:
+        self._caller, self._tools, self._meter = caller, caller.tools, caller.meter
+        self._oracle = oracle
+        self._groups = {t: name for name, tools in guidance.tool_groups.items() for t in tools}
+        # The tools that `call_tool` will run, where that is not all of them.
+        self._offered: list[str] | None = None
+        self.model = self._model = MeteredModel(caller=caller, role="agent")
+        self.tools = [MeteredTool.of(self._tools, spec) for spec in self._tools.specs.values()]
+        self.instructions = f"{guidance.instructions.strip()}\n{ANSWER_FORMAT}".strip()
+        self.examples = [example.model_copy(deep=True) for example in guidance.examples]
+        self.history = list(history)
+
+    @property
+    def tool_groups(self) -> dict[str, list[BaseTool]]:
+        """The suite's groups of tools, in its order. A tool in none is a group of its own."""
+        groups: dict[str, list[BaseTool]] = {name: [] for name in self._groups.values()}
+        for tool in self.tools:
+            groups.setdefault(self._groups.get(tool.name, tool.name), []).append(tool)
+        return {name: tools for name, tools in groups.items() if tools}
+
+    def group_of(self, tool: str) -> str | None:
+        return self._groups.get(tool, tool if tool in self._tools.specs else None)
+
+    def with_tools(self, tools: Sequence[BaseTool]) -> "Episode":
+        """Return the same episode, for an agent that has only some of its tools."""
+        view = copy(self)
+        view.tools, view._offered = list(tools), [tool.name for tool in tools]
+        return view
+
+    def model_as(self, role: str, *, temperature: float | None = None) -> BaseChatModel:
+        """Return the model, with its calls recorded under `role`."""
+        return self._model.model_copy(update={"role": role, "temperature": temperature})
+
+    async def structured(
+        self,
+        shape: type[Shape],
+        prompt: LanguageModelInput,
+        *,
+        role: str = "agent",
+        grammar: dict[str, Any] | None = None,
+    ) -> Shape:
+        """Ask for a reply that validates as the pydantic model `shape`, or raise InvalidOutput.
+
+        `grammar` is a JSON schema that holds decoding more tightly than `shape`'s own.
+        """
+        caller = self._caller
+        request = self._model.request(prompt, format=schema_of(shape))
+        request.role = role
+        read = partial(read_shape, shape)
+        value, _ = await caller.bridge.call(lambda: caller.structured(request, read, grammar))
+        return value
+
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
+        """Run a tool by name. An unknown name or any error comes back as the observation."""
+        call = Call(tool=name, arguments=arguments)
+        return await asyncio.wrap_future(self._tools.submit(call, self._offered))
+
+    def describe_tools(self, tools: Sequence[BaseTool] | None = None) -> str:
+        """List the tools for a prompt, for roles that plan with them but do not call them."""
+        return describe_tools(specs_of(self.tools if tools is None else tools))
+
+    def in_context(self, question: str) -> str:
+        """Return the question as one text, after the earlier turns if there are any."""
+        speakers = {"human": "User", "ai": "Assistant"}
+        earlier = "".join(f"{speakers.get(m.type, m.type)}: {m.text}\n" for m in self.history)
+        recap = f"Conversation so far:\n{earlier}\n" if earlier else ""
+        return f"{recap}Question: {question}"
+
+    def propose(self, answer: str, *, accepted: bool | None = None) -> None:
+        """Record this attempt's answer, and later the pattern's verdict on it.
+
+        If the budget runs out, the last answer proposed in the turn is kept.
+        """
+        meter = self._meter
+        turn, number = meter.turn, meter.attempt
+        earlier = [a for a in meter.attempts if (a.turn, a.attempt) != (turn, number)]
+        tokens, elapsed = meter.tokens(), meter.elapsed()
+        new = Attempt(turn=turn, attempt=number, answer=answer, tokens=tokens, elapsed_s=elapsed)
+        # A verdict that comes later does not change when the answer was proposed.
+        same = (a for a in meter.attempts if a not in earlier and a.answer == answer)
+        meter.attempts = [*earlier, next(same, new).model_copy(update={"accepted": accepted})]
+
+    async def is_right(self, answer: str) -> bool:
+        """Return the grader's verdict. Only the built-in upper bound gets it."""
+        oracle = self._oracle
+        if oracle is None:
+            raise PermissionError("only reflexion-oracle may ask whether an answer is right")
+        return await self._caller.bridge.call(lambda: oracle(answer))
+
+    def report_usage(self, usage: Usage) -> None:
+        """Record what a remote agent says that this turn cost."""
+        self._meter.reported[self._meter.turn] = usage
+
+    def next_attempt(self) -> None:
+        """Record the steps from here on under the next attempt."""
+        self._meter.attempt += 1

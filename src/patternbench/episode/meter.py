@@ -11,14 +11,18 @@ from patternbench.records.manifest import Budget
 
 
 class Meter:
-    def __init__(self, budget: Budget, on_step: Callable[[Step], None] | None = None) -> None:
-        self.budget = budget
-        self._on_step = on_step
+    """`host` and `concurrency` say where, and under what load, the episode is measured."""
+
+    def __init__(self, budget: Budget, host: str | None = None, concurrency: int = 1) -> None:
+        self.budget, self.host, self.concurrency = budget, host, concurrency
+        self.on_step: Callable[[Step], None] = lambda step: None
         self.steps: list[Step] = []
         self.attempts: list[Attempt] = []
         # By turn, what an agent that runs elsewhere said that it spent.
         self.reported: dict[int, Usage] = {}
+        # What happened to the episode's calls, and what applies to its host.
         self.flags: set[str] = set()
+        self.host_flags: list[str] = []
         # Model calls of this conversation under earlier meters. A call is seeded by its place.
         self.earlier_calls = 0
         self.turn = 1
@@ -29,6 +33,9 @@ class Meter:
 
     def start(self) -> None:
         self._started = time.perf_counter()
+
+    def close(self) -> None:
+        """Make the steps final. It is called once, before the record is built."""
 
     @property
     def model_steps(self) -> list[ModelStep]:
@@ -45,7 +52,7 @@ class Meter:
     def elapsed(self) -> float:
         return time.perf_counter() - self._started
 
-    def excuse(self, seconds: float) -> None:
+    def pause_clock(self, seconds: float) -> None:
         """Take time that is not the pattern's doing off the clock."""
         self._started += seconds
 
@@ -58,7 +65,7 @@ class Meter:
 
     @contextmanager
     def measure(self, step: Step) -> Iterator[None]:
-        """Admit a step if the budget allows, and time it. It is on record from its start."""
+        """Admit a step if the budget allows, and time it. It is recorded from its start."""
         self._admit(step)
         step.turn, step.attempt, step.start_s = self.turn, self.attempt, self.elapsed()
         self.steps.append(step)
@@ -69,8 +76,7 @@ class Meter:
             raise
         finally:
             step.duration_s = max(0.0, self.elapsed() - step.start_s)
-            if self._on_step:
-                self._on_step(step)
+            self.on_step(step)
 
     def _admit(self, step: Step) -> None:
         if self.stopped:

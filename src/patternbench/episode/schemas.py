@@ -1,14 +1,21 @@
-"""Describe tools to a model, and fit the arguments that it writes to their types."""
+"""JSON schemas of tools and of replies: describe them to a model, and read what it writes."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import BaseModel
+from langchain_core.utils.json_schema import dereference_refs
+from pydantic import BaseModel, ValidationError
 
+from patternbench.episode.failures import InvalidOutput
+from patternbench.errors import explain
 from patternbench.records.episode import Call
+
+Shape = TypeVar("Shape", bound=BaseModel)
 
 
 class ToolSpec(BaseModel):
@@ -18,7 +25,7 @@ class ToolSpec(BaseModel):
 
     @classmethod
     def of(cls, tool: Any) -> "ToolSpec":
-        """From anything that LangChain takes for a tool."""
+        """Describe anything that LangChain accepts as a tool."""
         function = convert_to_openai_tool(tool)["function"]
         schema = function.get("parameters", {})
         properties = {name: _flat(value) for name, value in schema.get("properties", {}).items()}
@@ -41,7 +48,7 @@ class ToolSpec(BaseModel):
         return f"{self.name}({typed})"
 
     def fit(self, arguments: dict[str, Any]) -> Call:
-        """Mend what differs only in spelling: 7 for a string, "7" or "[7]" for anything else."""
+        """Convert what differs only in spelling: 7 for a string, "7" or "[7]" for anything else."""
         fitted = dict(arguments)
         for name, value in arguments.items():
             wanted = self.arguments.get(name, {}).get("type")
@@ -87,3 +94,59 @@ def _type_name(schema: dict[str, Any]) -> str:
         return "{" + ", ".join(fields) + "}"
     kind = schema.get("type", "any")
     return " | ".join(kind) if isinstance(kind, list) else str(kind)
+
+
+def read_object(text: str) -> dict[str, Any]:
+    """Return the JSON object in a reply. A server may ignore `format`, so text may surround it."""
+    start = re.search(r'\{\s*["}]', text)
+    try:
+        if start:
+            found, _ = json.JSONDecoder(strict=False).raw_decode(text, start.start())
+            # Half a surrogate pair is valid JSON, but could not be sent back to the server.
+            return dict(json.loads(json.dumps(found, ensure_ascii=False).encode(errors="replace")))
+    except (ValueError, RecursionError):
+        pass
+    raise InvalidOutput("Your reply was not one valid JSON object.", "not_json")
+
+
+def read_shape(shape: type[Shape], text: str) -> Shape:
+    try:
+        return shape.model_validate(read_object(text))
+    except ValidationError as error:
+        message = f"Your JSON had the wrong shape. {explain(error)}."
+        raise InvalidOutput(message, "wrong_shape") from error
+
+
+@cache
+def schema_of(shape: type[BaseModel]) -> dict[str, Any]:
+    schema = dereference_refs(shape.model_json_schema())
+    schema.pop("$defs", None)
+    return schema
+
+
+def describe_shape(schema: dict[str, Any]) -> str:
+    """The model never sees `format`, so the prompt sketches it."""
+    return f"Reply with one JSON object: {_sketch(schema)}\n{schema.get('description', '')}".strip()
+
+
+def _sketch(schema: dict[str, Any]) -> str:
+    outline, note = _outline(schema), schema.get("description")
+    if outline is None:
+        kind = schema.get("type", "value")
+        return f"<{note or kind}>" if kind == "string" or not note else f"<{kind}: {note}>"
+    return f"{outline} ({note})" if note and "properties" not in schema else outline
+
+
+def _outline(schema: dict[str, Any]) -> str | None:
+    if "anyOf" in schema:
+        return " or ".join(_sketch(choice) for choice in schema["anyOf"])
+    if "properties" in schema:
+        fields = (f'"{name}": {_sketch(value)}' for name, value in schema["properties"].items())
+        return "{" + ", ".join(fields) + "}"
+    if "items" in schema:
+        return f"[{_sketch(schema['items'])}, ...]"
+    if "enum" in schema:
+        return " or ".join(json.dumps(value, ensure_ascii=False) for value in schema["enum"])
+    if schema.get("type") == "boolean":
+        return "true or false"
+    return None

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_serializer
 
+from patternbench.source import fingerprint
+
 SCHEMA = 1
 # The model and the protocol of an agent that runs elsewhere.
 EXTERNAL, A2A = "external", "a2a"
@@ -73,6 +75,21 @@ class Message(BaseModel):
 
     def __str__(self) -> str:
         return "\n".join([f"[{self.role}] {self.content}", *map(str, self.calls)])
+
+
+class Request(BaseModel):
+    """One model call. A step stores its messages and its hash."""
+
+    role: str
+    messages: list[Message]
+    tools: list[dict[str, Any]] = []
+    format: dict[str, Any] | None = None
+    stop: list[str] = []
+    # None means the run's own temperature.
+    temperature: float | None = None
+
+    def hash(self) -> str:
+        return fingerprint(self.model_dump(exclude_defaults=True))
 
 
 class Reply(BaseModel):
@@ -213,7 +230,7 @@ class EpisodeRecord(BaseModel):
 
     @field_serializer("strict")
     def _within_correct(self, strict: bool | None) -> bool | None:
-        """Whoever withdraws a verdict withdraws the strict one too."""
+        """Store no strict verdict for an episode that has no verdict."""
         return None if strict is None else self.correct and strict
 
     @property
@@ -230,8 +247,14 @@ class EpisodeRecord(BaseModel):
 
     @property
     def timed_out(self) -> bool:
-        """Whether the deadline ended it, with an earlier answer standing or not."""
+        """Whether the deadline ended it, even if an earlier answer was kept."""
         return self.outcome == "timeout" or "stood_at_timeout" in self.flags
+
+    @property
+    def stalled(self) -> bool:
+        """Whether the deadline passed while it was waiting for the server."""
+        calls = [step for step in self.steps if isinstance(step, ModelStep)]
+        return self.timed_out and bool(calls) and calls[-1].error == "abandoned"
 
 
 def total(counts: Iterable[int | None]) -> int | None:

@@ -12,12 +12,11 @@ from rich.text import Text
 from patternbench.analysis.breakdown import cause
 from patternbench.analysis.load import Runs
 from patternbench.errors import InputError
-from patternbench.records.episode import Call, EpisodeRecord, ModelStep, Step, prompts
+from patternbench.events import Observer
+from patternbench.records.episode import Call, EpisodeKey, EpisodeRecord, ModelStep, Step, prompts
 from patternbench.report import text
 
 SUGGESTED = 8
-
-
 NARROWEST = 38
 STYLES = {"model": "blue", "tool": "cyan", "problem": "red"}
 
@@ -81,7 +80,9 @@ def ending(record: EpisodeRecord) -> str:
     return "\n".join(filter(None, said)) or record.outcome
 
 
-class Transcript:
+class Transcript(Observer):
+    """Prints stored episodes, or those that it observes as they run."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
 
@@ -105,14 +106,16 @@ class Transcript:
             table.add_row(*(self._text(ending(record), "bold") for _, record in band))
             self._console.print(table)
 
-    def begin(self, label: str) -> None:
-        self.say(f"== {label}", "bold")
+    def started(self, key: EpisodeKey, upper_bound: bool) -> None:
+        self.say(f"== {key.arm} (upper bound)" if upper_bound else f"== {key.arm}", "bold")
 
     def step(self, step: Step) -> None:
         for part in self._step(step):
             self._console.print(part, soft_wrap=True)
 
-    def end(self, record: EpisodeRecord) -> None:
+    def finished(self, record: EpisodeRecord) -> None:
+        if record.outcome == "server_error":
+            return  # The command ends with this error, and prints it then.
         self.say(ending(record), "bold")
         self.say(f"{totals(record)}\n", "dim")
 

@@ -1,56 +1,88 @@
-"""Put one question to each arm, with no grading and no record."""
+"""Answer people's questions, with no grading and no stored run: for `ask`, `serve` and `agent`."""
 
-from contextlib import aclosing, closing
-from typing import Protocol
+from collections.abc import Iterator
+from contextlib import aclosing, closing, contextmanager
 
 from rich.console import Console
 
-from patternbench.episode.meter import Meter
 from patternbench.errors import IncompleteError, InputError
-from patternbench.records.episode import EpisodeKey, EpisodeRecord, Step
+from patternbench.events import Observer
+from patternbench.records.episode import EXTERNAL, EpisodeKey
 from patternbench.records.task import Task
-from patternbench.runner.job import open_lone_job
-from patternbench.runner.player import Player
-from patternbench.runner.stage import Stage, open_stage
-from patternbench.runner.station import Station
+from patternbench.runner.connect import Connection, connect
+from patternbench.runner.host import EpisodeRunner, HostRunner
+from patternbench.runner.plan import Job, load_patterns
 from patternbench.settings import Settings
-from patternbench.threads import run_to_end
+from patternbench.suite import find_suite, tools_alone
+from patternbench.suite.suite import Suite, ToolSources
+from patternbench.threads import EventLoops, run_to_end
+
+# A person's question has no setup or data of its own.
+BLANK = Task(id="ask", question="", answer="")
 
 
-class Watcher(Protocol):
-    def begin(self, label: str) -> None: ...
-    def step(self, step: Step) -> None: ...
-    def end(self, record: EpisodeRecord) -> None: ...
+@contextmanager
+def open_question_job(settings: Settings) -> Iterator[Job]:
+    """Load the patterns, and the tools of one suite or of none."""
+    extra = ToolSources(settings.tools, settings.data, settings.mcp)
+    if len(settings.suites) > 1 or not (settings.suites or extra):
+        raise InputError("name one suite with -s, or give tools with --tools, --data or --mcp")
+    patterns = load_patterns(settings)
+    suite = find_suite(settings.suites[0], extra) if settings.suites else tools_alone(extra)
+    with closing(suite):
+        yield Job(settings, {suite.name: suite}, patterns)
 
 
-def ask_each(question: str, settings: Settings, console: Console, watcher: Watcher) -> None:
+def check_deployable(job: Job) -> None:
+    """Raise InputError unless the job's one pattern can answer questions outside a benchmark."""
+    [pattern], [suite] = job.patterns.values(), job.suites.values()
+    if pattern.upper_bound:
+        raise InputError(
+            f"{pattern.name} needs the expected answer, so it cannot be served or shipped"
+        )
+    if pattern.remote:
+        raise InputError(f"{pattern.name} is served already: give a built-in pattern or a .py file")
+    if kind := pattern.cannot_run(BLANK, suite):
+        raise InputError(f"{pattern.name} cannot be served on {suite.name}, which has tasks {kind}")
+    try:
+        suite.suite_tools.admit(BLANK)
+    except InputError as error:
+        raise InputError(f"{suite.name}: a served World is given no setup: {error}") from error
+
+
+def task_id_of(question: str, suite: Suite) -> str:
+    """Return the id that seeds the model calls, so that a suite's question gets the run's seeds."""
+    return next((task.id for task in suite.tasks if task.question == question), BLANK.id)
+
+
+def ask_each(question: str, settings: Settings, console: Console, observer: Observer) -> None:
+    """Put one question to each arm."""
     if not question.strip():
         raise InputError("the question is empty")
-    with open_lone_job(settings) as job, open_stage(job, console) as stage:
-        run_to_end(_ask(question, stage, watcher))
+    with open_question_job(settings) as job, connect(job, console) as connection:
+        run_to_end(_ask_each(question, connection, observer))
 
 
-async def _ask(question: str, stage: Stage, watcher: Watcher) -> None:
-    [suite], [plan] = stage.job.suites.values(), stage.manifest.plans
+async def _ask_each(question: str, connection: Connection, observer: Observer) -> None:
+    job, manifest = connection.job, connection.manifest
+    [suite], [plan] = job.suites.values(), manifest.plans
     # One of the suite's own questions comes with its state, its data and its later turns.
     own = (task for task in suite.tasks if question.strip() in (task.question, task.id))
-    task = next(own, Task(id="ask", question=question, answer=""))
-    if stage.manifest.upper_bounds and not task.answer:
+    task = next(own, BLANK.model_copy(update={"question": question}))
+    if manifest.upper_bounds and not task.answer:
         raise InputError("the oracle needs an expected answer: ask one of the suite's own tasks")
-    with closing(Player(stage.job)) as player:
-        for model in plan.models:
-            async with aclosing(Station(stage.hosts[0], model, stage.manifest)) as station:
-                for arm in (arm for arm in plan.arms if arm.model == model):
-                    pattern = stage.job.patterns[arm.pattern]
-                    if pattern.cannot_run(task, suite):
-                        continue
-                    await station.warm_up(station.cast(arm.pattern))
-                    watcher.begin(str(arm) + " (upper bound)" * pattern.upper_bound)
-                    key = EpisodeKey(suite.name, task.id, *arm, 0)
-                    with closing(suite.episode_tools(task)) as workspace:
-                        meter = Meter(stage.manifest.budget, watcher.step)
-                        backend = station.backend(arm.pattern)
-                        record = await player.perform(key, task, workspace, backend, meter)
-                    if record.outcome == "server_error":
-                        raise IncompleteError(f"the server failed: {record.error!r}")
-                    watcher.end(record)
+    with closing(EventLoops()) as loops:
+        for arm in plan.arms:
+            if job.patterns[arm.pattern].cannot_run(task, suite):
+                continue
+            runner = (
+                EpisodeRunner(job, observer, loops)
+                if arm.model == EXTERNAL
+                else HostRunner(connection.servers[0], job, observer, loops)
+            )
+            async with aclosing(runner):
+                await runner.load(arm)
+                with closing(suite.episode_tools(task)) as tools:
+                    record = await runner.run(EpisodeKey(suite.name, task.id, *arm, 0), task, tools)
+            if record.outcome == "server_error":
+                raise IncompleteError(f"the server failed: {record.error!r}")

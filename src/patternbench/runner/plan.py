@@ -1,27 +1,129 @@
-"""Which episodes to run, and in what order."""
+"""Decide what a run does: load its suites and patterns, list its arms, and pin its conditions."""
 
-from collections.abc import Iterator
-from itertools import count, pairwise
-from math import ceil
+import platform
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+from itertools import cycle
+from typing import TypeVar
 
-from patternbench.records.episode import A2A, EXTERNAL, Arm, EpisodeKey
-from patternbench.records.manifest import ModelInfo, Plan
-from patternbench.runner.job import Job
+from patternbench.errors import InputError
+from patternbench.records.episode import A2A, EXTERNAL, Arm
+from patternbench.records.manifest import Manifest, ModelInfo, Plan, ServerInfo
+from patternbench.records.task import Task
+from patternbench.runner.patterns import Pattern, pattern_specs, resolve
+from patternbench.servers.hardware import describe_hardware
 from patternbench.settings import Settings
+from patternbench.source import fingerprint
+from patternbench.suite import builtin_suites, find_suite
+from patternbench.suite.suite import Suite, ToolSources
 
-# An arm runs up to this many tasks in a row, so that its prompts stay in the server's prefix cache.
-BLOCK = 10
+LIBRARIES = ("patternbench", "langgraph", "langchain-core", "langchain-ollama", "duckdb")
+
+Named = TypeVar("Named", Suite, Pattern)
+
+
+@dataclass(frozen=True)
+class Job:
+    """The settings, with their suites and patterns loaded and checked. It needs no server."""
+
+    settings: Settings
+    suites: dict[str, Suite]
+    patterns: dict[str, Pattern]
+
+    @cached_property
+    def tasks(self) -> dict[str, list[Task]]:
+        """The tasks to run from each suite that has any, in their seeded order."""
+        tags, limit, seed = set(self.settings.tags), self.settings.limit, self.settings.seed
+        chosen = {
+            name: sample((task for task in suite.tasks if tags <= set(task.tags)), limit, seed)
+            for name, suite in self.suites.items()
+        }
+        # Round-robin, so that shards differ in size by one task at most.
+        index, shards = self.settings.shard or (1, 1)
+        shard_of_next = cycle(range(1, shards + 1))
+        chosen = {
+            name: [t for t in chosen[name] if next(shard_of_next) == index]
+            for name in sorted(chosen)
+        }
+        return {name: chosen[name] for name in self.suites if chosen[name]}
+
+    @property
+    def models(self) -> list[str]:
+        """The run's models, and those that variants give to roles."""
+        roles = (model for pattern in self.patterns.values() for model in pattern.models.values())
+        return list(dict.fromkeys([*self.settings.models, *roles]))
+
+    def task(self, suite: str, task: str) -> Task:
+        return self._by_id[suite][task]
+
+    @cached_property
+    def _by_id(self) -> dict[str, dict[str, Task]]:
+        return {name: {t.id: t for t in suite.tasks} for name, suite in self.suites.items()}
+
+
+@contextmanager
+def open_job(settings: Settings) -> Iterator[Job]:
+    with ExitStack() as stack:
+        patterns = load_patterns(settings)
+        specs = settings.suites or builtin_suites()
+        extra = ToolSources(settings.tools, settings.data, settings.mcp)
+        if extra and not settings.suites:
+            raise InputError("tools and data need questions to serve: name their file with -s")
+        suites = []
+        for spec in specs:
+            suites.append(find_suite(spec, extra))
+            stack.callback(suites[-1].close)
+        job = Job(settings, _by_name(suites, specs), patterns)
+        if not any(set(settings.tags) <= set(t.tags) for suite in suites for t in suite.tasks):
+            raise InputError(f"no task has all of these tags: {', '.join(settings.tags)}")
+        yield job
+
+
+def load_patterns(settings: Settings) -> dict[str, Pattern]:
+    specs = pattern_specs(settings)
+    return _by_name([resolve(spec, settings) for spec in specs], specs)
+
+
+def _by_name(items: list[Named], specs: Sequence[str]) -> dict[str, Named]:
+    given: dict[str, str] = {}
+    for item, spec in zip(items, specs, strict=True):
+        if given.setdefault(item.name, spec) != spec:
+            raise InputError(
+                f"{given[item.name]} and {spec} would both be recorded as {item.name!r}: rename one"
+            )
+    return {item.name: item for item in items}
+
+
+def sample(tasks: Iterable[Task], limit: int | None, seed: int) -> list[Task]:
+    """Take one task of every template, then a second of each, and so on, cut at `limit`.
+
+    Hashes decide the order, so it is the same on every Python and for any order of the file,
+    and a larger limit extends a smaller one.
+    """
+    taken: Counter[tuple[str, str]] = Counter()
+    places: dict[str, tuple[int, str]] = {}
+    shuffled = sorted(tasks, key=lambda task: fingerprint([seed, task.id]))
+    for task in shuffled:
+        group = ("group", task.group) if task.group else ("task", task.id)
+        places[task.id] = (taken[group], fingerprint([seed, *group]))
+        taken[group] += 1
+    return sorted(shuffled, key=lambda task: places[task.id])[:limit]
 
 
 def make_plan(job: Job, models: dict[str, ModelInfo]) -> tuple[Plan, list[str]]:
-    """The plan, and a sentence on each combination that a model cannot run."""
+    """Return the plan, and a sentence on each combination that a model cannot run."""
     arms: list[Arm] = []
     unsupported: list[str] = []
     for model in job.settings.models:
         for name, pattern in job.patterns.items():
             if not pattern.remote:
-                cast = {used: models[used] for used in [model, *pattern.models.values()]}
-                protocols, reasons = _protocols(cast, job.settings)
+                needed = {used: models[used] for used in [model, *pattern.models.values()]}
+                protocols, reasons = _protocols(needed, job.settings)
                 arms += [Arm(name, model, protocol) for protocol in protocols]
                 unsupported += [reason for reason in reasons if reason not in unsupported]
     arms += [Arm(name, EXTERNAL, A2A) for name, pattern in job.patterns.items() if pattern.remote]
@@ -30,19 +132,19 @@ def make_plan(job: Job, models: dict[str, ModelInfo]) -> tuple[Plan, list[str]]:
     for name, pattern in job.patterns.items():
         for suite, chosen in job.tasks.items():
             kinds = {task.id: pattern.cannot_run(task, job.suites[suite]) for task in chosen}
-            if barred := {task: kind for task, kind in kinds.items() if kind}:
-                excluded.setdefault(name, {})[suite] = set(barred)
-                unsupported.append(f"{name} does not run tasks of {suite} {min(barred.values())}")
+            if refused := {task: kind for task, kind in kinds.items() if kind}:
+                excluded.setdefault(name, {})[suite] = set(refused)
+                unsupported.append(f"{name} does not run tasks of {suite} {min(refused.values())}")
     tasks = {name: [task.id for task in chosen] for name, chosen in job.tasks.items()}
     choice = job.settings.model_dump(include={"repeats", "limit", "tags", "shard", "race"})
     return Plan(arms=arms, tasks=tasks, excluded=excluded, **choice), unsupported
 
 
-def _protocols(cast: dict[str, ModelInfo], settings: Settings) -> tuple[list[str], list[str]]:
-    """Those that all of an arm's models can speak, and why not the others."""
+def _protocols(models: dict[str, ModelInfo], settings: Settings) -> tuple[list[str], list[str]]:
+    """Return the protocols that all of an arm's models support, and why others are left out."""
 
     def lacking(capability: str) -> list[str]:
-        return [name for name, info in cast.items() if capability not in info.capabilities]
+        return [name for name, info in models.items() if capability not in info.capabilities]
 
     if settings.options.think and lacking("thinking"):
         return [], [f"{name} does not support thinking" for name in lacking("thinking")]
@@ -54,19 +156,29 @@ def _protocols(cast: dict[str, ModelInfo], settings: Settings) -> tuple[list[str
     return wanted, [f"{name} does not support native tool calls" for name in lacking("tools")]
 
 
-def schedule(plan: Plan, model: str, hosts: int = 1, turn: int = 0) -> Iterator[list[EpisodeKey]]:
-    """One model's episodes, in blocks. Arms take turns to go first, so drift favours none."""
-    arms = [arm for arm in plan.arms if arm.model == model]
-    turns = count(turn)
-    for repeat in range(plan.repeats):
-        for suite, tasks in plan.tasks.items():
-            # Blocks of like size, as many for each host, so that none waits for another's last.
-            blocks = min(len(tasks), hosts * ceil(len(tasks) / hosts / BLOCK))
-            for start, end in pairwise(len(tasks) * n // blocks for n in range(blocks + 1)):
-                first = next(turns) % len(arms)
-                yield [
-                    EpisodeKey(suite, task, *arm, repeat)
-                    for arm in arms[first:] + arms[:first]
-                    for task in tasks[start:end]
-                    if plan.includes(arm, suite, task)
-                ]
+def make_manifest(
+    job: Job,
+    server: ServerInfo,
+    models: dict[str, ModelInfo],
+    plans: list[Plan],
+    unsupported: list[str],
+) -> Manifest:
+    suites = {name: job.suites[name].info() for plan in plans for name in plan.tasks}
+    for name, info in suites.items():
+        info.tasks = {task: info.tasks[task] for plan in plans for task in plan.tasks.get(name, [])}
+    return Manifest(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        seed=job.settings.seed,
+        options=job.settings.options,
+        budget=job.settings.budget,
+        server=server,
+        hardware=describe_hardware(),
+        libraries={"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
+        models=models,
+        patterns={name: pattern.files for name, pattern in job.patterns.items()},
+        roles={name: pattern.models for name, pattern in job.patterns.items() if pattern.models},
+        upper_bounds=[name for name, pattern in job.patterns.items() if pattern.upper_bound],
+        suites=suites,
+        plans=plans,
+        unsupported=unsupported,
+    )

@@ -1,4 +1,4 @@
-"""Drop an arm once another has clearly beaten it, by a test that repeated looks do not spoil."""
+"""Drop an arm once another has clearly beaten it, by a test that stays valid when repeated."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from patternbench.events import Observer
 from patternbench.records.episode import Arm, EpisodeRecord
 from patternbench.records.manifest import Drop, Plan
 from patternbench.settings import Limits
@@ -27,7 +28,7 @@ class Score(NamedTuple):
 
 
 def rounds(plan: Plan) -> Iterator[dict[str, list[str]]]:
-    """Each round has its share of every suite, whose tasks are already in a seeded order."""
+    """Yield rounds that each have a share of every suite, in its tasks' seeded order."""
     placed = sorted(
         ((place + 0.5) / len(tasks), suite, task)
         for suite, tasks in plan.tasks.items()
@@ -43,13 +44,13 @@ def rounds(plan: Plan) -> Iterator[dict[str, list[str]]]:
 
 
 def is_beaten(leads: list[float], arms: int) -> bool:
-    """Bet on the rival at each of its `leads`, from -1 to 1. Luck seldom makes a fortune."""
-    fortunes = np.log1p(np.outer(STAKES, leads)).sum(axis=1)
-    return bool(np.logaddexp.reduce(fortunes) - log(len(STAKES)) >= log((arms - 1) / ALPHA))
+    """Apply a betting test to the rival's `leads`, each from -1 to 1, averaged over `STAKES`."""
+    log_wealth = np.log1p(np.outer(STAKES, leads)).sum(axis=1)
+    return bool(np.logaddexp.reduce(log_wealth) - log(len(STAKES)) >= log((arms - 1) / ALPHA))
 
 
-class Race:
-    """`upper_bounds` are patterns that cannot be shipped, and so put no other out."""
+class Race(Observer):
+    """`upper_bounds` are patterns that cannot be shipped, and so never cause a drop."""
 
     def __init__(self, plan: Plan, limits: Limits, upper_bounds: Container[str] = ()) -> None:
         self.plan, self._limits, self._upper_bounds = plan, limits, upper_bounds
@@ -59,16 +60,16 @@ class Race:
         self._groups: dict[TaskName, tuple[str, ...]] = {}
         self._judged: list[TaskName] = []
 
-    def note(self, record: EpisodeRecord) -> None:
+    def finished(self, record: EpisodeRecord) -> None:
         task = record.suite, record.task
         self._groups[task] = (record.suite, "group", record.group) if record.group else task
         if record.repeat < self.plan.repeats:
             score = Score(record.correct, record.latency_s, record.tokens)
             self._scores[record.key.arm, task][record.repeat] = score
 
-    def judge(self, played: dict[str, list[str]]) -> list[Drop]:
-        """The arms that drop out after this round."""
-        self._judged += [(suite, task) for suite, tasks in played.items() for task in tasks]
+    def judge(self, tasks_run: dict[str, list[str]]) -> list[Drop]:
+        """Return the arms that drop out after this round."""
+        self._judged += [(suite, task) for suite, tasks in tasks_run.items() for task in tasks]
         worst = {arm: self._by_group(arm, lost=0) for arm in self.running}
         rivals = sorted(
             filter(self._qualifies, self.running), key=lambda a: -sum(worst[a].values())
@@ -89,7 +90,7 @@ class Race:
         return drops
 
     def _by_group(self, arm: Arm, lost: int) -> dict[tuple[str, ...], float]:
-        """One score for each group so far, since its tasks are not independent evidence."""
+        """Return one score for each group, since its tasks are not independent evidence."""
         groups = defaultdict(list)
         for task in self._judged:
             for score in self._scores[arm, task].values():

@@ -1,6 +1,6 @@
 """Run patterns, tools and graders for real, on the model's replies from a stored run."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -8,23 +8,23 @@ from typing import Any
 
 from rich.console import Console
 
-from patternbench.catalog.patterns import builtin_patterns
 from patternbench.errors import IncompleteError, InputError
-from patternbench.records.episode import EXTERNAL, Arm, EpisodeRecord
+from patternbench.events import Progress
+from patternbench.records.episode import EXTERNAL, Arm
 from patternbench.records.manifest import Manifest, Plan
-from patternbench.records.store import MANIFEST, RunWriter, open_run, read_episodes, read_manifest
-from patternbench.runner.job import Job, open_job
-from patternbench.runner.manifest import make_manifest
-from patternbench.runner.player import Player
-from patternbench.runner.progress import Progress
-from patternbench.runner.result import Result, shortfall
-from patternbench.runner.tape import Tape
+from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
+from patternbench.runner.host import HostRunner
+from patternbench.runner.log import RunLog, shortfall
+from patternbench.runner.patterns import builtin_patterns
+from patternbench.runner.plan import Job, make_manifest, open_job
+from patternbench.servers.recording import RecordedServer
 from patternbench.settings import Settings
 from patternbench.suite import builtin_suites
-from patternbench.threads import run_to_end
+from patternbench.threads import EventLoops, run_to_end
 
 
-def replay(source: Path, given: Settings, console: Console) -> Result:
+def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str | None]:
+    """Return the replay's folder, and what kept it from completing."""
     recording = read_manifest(source)
     if any(EXTERNAL in plan.models for plan in recording.plans):
         raise InputError(f"{source}: an agent that runs elsewhere leaves no replies to replay")
@@ -40,41 +40,36 @@ def replay(source: Path, given: Settings, console: Console) -> Result:
         writer.clear()
         with open_job(_settings(given, recording, source)) as job:
             plans = _plans(job, given, recording, source)
-            manifest = make_manifest(job, recording.server, recording.models, plans, [])
+            server = RecordedServer(recording, read_episodes(source))
+            models = {model: server.fetch(model) for model in server.default_models()}
+            manifest = make_manifest(job, server.identify(), models, plans, [])
             manifest.replay_of = source.resolve().name
             # The model's time was spent on those machines, not on this one.
             manifest.hardware, manifest.remote_hosts = recording.hardware, recording.remote_hosts
-            writer.write_manifest(manifest)
+            log = RunLog(writer, manifest, console)
             console.print(
                 f"Replaying {source} into {folder}, with no model. This checks code; "
                 "a changed prompt needs a live run.",
                 markup=False,
             )
             with Progress(console, 0, len(manifest.planned())) as progress:
-                run_to_end(_play(job, source, manifest, writer, progress.advance))
-    return Result(folder, shortfall(folder, manifest.planned(), replayed=True))
+                log.observers.append(progress)
+                run_to_end(_run_planned(server, job, log))
+    return folder, shortfall(folder, manifest.planned(), replayed=True)
 
 
-async def _play(
-    job: Job,
-    source: Path,
-    manifest: Manifest,
-    writer: RunWriter,
-    on_episode: Callable[[EpisodeRecord], None],
-) -> None:
-    recorded = {record.key: record for record in read_episodes(source)}
-    # In the order of the recording, for tools that remember.
-    places = {key: place for place, key in enumerate(recorded)}
-    with closing(Player(job)) as player:
-        for key in sorted(manifest.planned(), key=lambda key: (places.get(key, len(places)), key)):
-            tape = Tape(job.settings.budget, recorded.get(key))
-            record = tape.finish(await player.play(key, tape, tape))
-            writer.append(record)
-            on_episode(record)
+async def _run_planned(server: RecordedServer, job: Job, log: RunLog) -> None:
+    # In the order of the recording, for tools that keep state between episodes.
+    places = {key: place for place, key in enumerate(server.records)}
+    keys = sorted(log.manifest.planned(), key=lambda key: (places.get(key, len(places)), key))
+    with closing(EventLoops()) as loops:
+        runner = HostRunner(server, job, log, loops)
+        for key in keys:
+            await runner.run_task(key)
 
 
 def _settings(given: Settings, recording: Manifest, source: Path) -> Settings:
-    """What the user leaves unsaid is as it was recorded."""
+    """Take from the recording each setting that the user did not give."""
     then = dict(recording.options) | {"seed": recording.seed}
     stated = given.options.model_dump(exclude_unset=True) | {"seed": given.seed or recording.seed}
     for name, now in stated.items():
@@ -110,16 +105,20 @@ def _plans(job: Job, given: Settings, recording: Manifest, source: Path) -> list
         "protocol": (given.protocols, ["auto", *(arm.protocol for arm in arms)]),
     }
     for kind, (names, recorded) in asked.items():
-        if strangers := [name for name in names if name not in recorded]:
-            raise IncompleteError(f"{source} has no recording of the {kind} {strangers[0]!r}")
+        if unknown := [name for name in names if name not in recorded]:
+            raise IncompleteError(f"{source} has no recording of the {kind} {unknown[0]!r}")
 
     for name, pattern in job.patterns.items():
         if pattern.models != recording.roles.get(name, {}):
             raise IncompleteError(f"{source} has no recording of {name} with these roles' models")
 
     def wanted(arm: Arm) -> bool:
-        spoken = "auto" in given.protocols or arm.protocol in given.protocols
-        return spoken and arm.pattern in job.patterns and arm.model in (given.models or [arm.model])
+        has_protocol = "auto" in given.protocols or arm.protocol in given.protocols
+        return (
+            has_protocol
+            and arm.pattern in job.patterns
+            and arm.model in (given.models or [arm.model])
+        )
 
     plans = []
     for plan in recording.plans:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import count
@@ -10,14 +10,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+from patternbench.episode.grading import grade_record
+from patternbench.episode.run import setup_hash, task_labels
 from patternbench.errors import InputError
-from patternbench.graders.custom import recorded_name
-from patternbench.records.episode import EpisodeKey
-from patternbench.records.manifest import Manifest, Rescoring
+from patternbench.graders import check_grader, task_grader
+from patternbench.graders.actions import actions_grader, recorded_actions
+from patternbench.graders.custom import PART, grader_files, recorded_name
+from patternbench.records.episode import EpisodeKey, EpisodeRecord
+from patternbench.records.manifest import Manifest, Rescoring, SuiteInfo
 from patternbench.records.store import RunWriter, read_episodes, read_manifest
-from patternbench.runner.answer_key import AnswerKey
+from patternbench.records.task import Task
+from patternbench.source import fingerprint
 from patternbench.suite import builtin_suites, find_suite
 from patternbench.suite.suite import Suite, ToolSources
+from patternbench.threads import run_to_end
 
 
 class Flip(NamedTuple):
@@ -58,20 +64,29 @@ def rescore(
         if not latest:
             raise InputError(f"{run}: no episodes to grade")
 
-        writer = stack.enter_context(_drafted(result.folder))
-        for number, record in enumerate(read_episodes(run)):
-            if latest.get(record.key) == number:
-                before = record.correct
-                keys[record.suite].grade(record)
-                writer.append(record)
-                result.episodes += 1
-                if record.correct != before:
-                    result.flips.append(Flip(record.key, before, record.correct))
-                if record.correct is None:
-                    result.ungraded.append(f"{record.outcome}: {record.error!r}")
+        writer = stack.enter_context(_atomic_writer(result.folder))
+        records = (r for number, r in enumerate(read_episodes(run)) if latest.get(r.key) == number)
+        run_to_end(_grade_all(records, keys, writer, result))
         writer.write_manifest(_amended(manifest, keys, run, grader))
         result.warnings = [line for name, key in keys.items() for line in _warnings(name, key)]
     return result
+
+
+async def _grade_all(
+    records: Iterator[EpisodeRecord],
+    keys: dict[str, "AnswerKey"],
+    writer: RunWriter,
+    result: Rescored,
+) -> None:
+    for record in records:
+        before = record.correct
+        await keys[record.suite].grade(record)
+        writer.append(record)
+        result.episodes += 1
+        if record.correct != before:
+            result.flips.append(Flip(record.key, before, record.correct))
+        if record.correct is None:
+            result.ungraded.append(f"{record.outcome}: {record.error!r}")
 
 
 def _destination(run: Path, out: Path | None) -> Path:
@@ -89,7 +104,7 @@ def _destination(run: Path, out: Path | None) -> Path:
 def _find_suites(
     manifest: Manifest, specs: Sequence[str], extra: ToolSources | None, stack: ExitStack
 ) -> dict[str, Suite]:
-    """By its name in the run, each suite that was given or is built in."""
+    """Return each suite that was given or is built in, by its name in the run."""
     found: dict[str, Suite] = {}
     for spec in specs:
         suite = stack.enter_context(closing(find_suite(spec, extra)))
@@ -115,7 +130,7 @@ def _overlaps(suite: Suite, manifest: Manifest, name: str) -> bool:
 
 
 @contextmanager
-def _drafted(folder: Path) -> Iterator[RunWriter]:
+def _atomic_writer(folder: Path) -> Iterator[RunWriter]:
     target = folder.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -128,6 +143,100 @@ def _drafted(folder: Path) -> Iterator[RunWriter]:
             draft.rename(target)
     except OSError as error:
         raise InputError(f"{folder}: cannot write a run here: {error.strerror}") from error
+
+
+@dataclass
+class AnswerKey:
+    """What one suite's episodes are graded against: the suite as it is now, or their records."""
+
+    stored: SuiteInfo
+    suite: Suite | None
+    # Replaces each task's own. Its file is relative to the working directory.
+    grader: str | None
+    # Tasks that the suite no longer asks as they were asked.
+    outdated: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        tasks = self.suite.tasks if self.suite else []
+        if self.grader:
+            tasks = [task.model_copy(update={"grader": self.grader}) for task in tasks]
+        self._current = {task.id: task for task in tasks}
+        self._recorded: dict[str, Task] = {}
+        self._folder = self.suite.suite_tools.folder if self.suite and not self.grader else Path()
+        self._admitted: set[str] = set()
+
+        # The manifest keeps the tools and data that the model had, and gets the new graders.
+        self.info = self.stored.model_copy(deep=True)
+        self.info.parts = {n: h for n, h in self.stored.parts.items() if not n.startswith(PART)}
+        if self.grader:
+            self.info.parts |= grader_files(self.grader, self._folder)
+        if self.suite:
+            named = [t.model_copy(update={"grader": self._name(t)}) for t in tasks]
+            now = replace(self.suite, tasks=named).info()
+            self.info.tasks |= {t: now.tasks[t] for t in self.stored.tasks if t in now.tasks}
+            if not self.grader:
+                self.info.parts |= {n: h for n, h in now.parts.items() if n.startswith(PART)}
+
+    def admit(self, record: EpisodeRecord) -> None:
+        """Decide what grades this episode's task, or raise InputError if nothing can."""
+        if record.task in self._admitted:
+            return
+        self._admitted.add(record.task)
+        task = self._current.get(record.task)
+        try:
+            if not task or not _asks_the_same(task, record):
+                self._current.pop(record.task, None)
+                task = self._fall_back(record)
+            if task:
+                check_grader(task.grader, task.answer, self._folder)
+                self.info.parts |= grader_files(task.grader, self._folder)
+        except InputError as error:
+            hint = "" if self.suite or self.grader else ". Name the run's suite with -s."
+            raise InputError(f"task {record.task!r} of {record.suite}: {error}{hint}") from error
+
+    async def grade(self, record: EpisodeRecord) -> None:
+        grader = task_grader(self._folder, self.info.parts)
+        if self.suite and (task := self._current.get(record.task)):
+            for name, value in task_labels(task).items():
+                setattr(record, name, value)
+            await grade_record(record, task, actions_grader(self.suite.tools), grader)
+        elif task := self._recorded.get(record.task):
+            await grade_record(record, task, recorded_actions, grader)
+
+    def changed_parts(self) -> list[str]:
+        """Return the tools, data and instructions that are no longer what the model had."""
+        now = self.suite.info().parts if self.suite else {}
+        kept = (name for name in self.stored.parts if not name.startswith(PART))
+        return [name for name in kept if name in now and now[name] != self.stored.parts[name]]
+
+    def _name(self, task: Task) -> str:
+        return recorded_name(self.grader) if self.grader else task.grader
+
+    def _fall_back(self, record: EpisodeRecord) -> Task | None:
+        """Return the task as it was recorded, or None if its verdicts are to stay as they are."""
+        digest = self.info.tasks[record.task] = self.stored.tasks.get(record.task, "")
+        if self.suite:
+            self.outdated.append(record.task)
+            if not self.grader:
+                return None
+        if not (grader := self.grader or record.grader):
+            raise InputError("its episodes do not say which grader they had")
+        if recorded_name(grader) != record.grader:
+            self.info.tasks[record.task] = fingerprint([digest, recorded_name(grader)])
+        self._recorded[record.task] = Task(
+            id=record.task,
+            question=record.question,
+            follow_ups=record.follow_ups,
+            answer=record.expected,
+            grader=grader,
+            distractors=record.distractors,
+        )
+        return self._recorded[record.task]
+
+
+def _asks_the_same(task: Task, record: EpisodeRecord) -> bool:
+    asked = record.question, record.follow_ups, record.setup_hash
+    return asked == (task.question, task.follow_ups, setup_hash(task))
 
 
 def _amended(

@@ -29,13 +29,18 @@ class ToolSources:
     tools: Sequence[Path] = ()
     data: Sequence[Path] = ()
     mcp: Sequence[str] = ()
+    # Tools from the caller's own program.
+    objects: Sequence[BaseTool] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.tools or self.data or self.mcp)
+        return bool(self.tools or self.data or self.mcp or self.objects)
 
     def __add__(self, other: "ToolSources") -> "ToolSources":
         return ToolSources(
-            [*self.tools, *other.tools], [*self.data, *other.data], [*self.mcp, *other.mcp]
+            [*self.tools, *other.tools],
+            [*self.data, *other.data],
+            [*self.mcp, *other.mcp],
+            [*self.objects, *other.objects],
         )
 
 
@@ -55,6 +60,7 @@ class SuiteTools:
         with ExitStack() as opened:
             for path in _distinct(sources.tools):
                 self._add_file(path)
+            self._add(sources.objects, "the argument `tools`")
             for spec in sources.mcp:
                 self._add_server(spec, opened)
             if self._data:
@@ -75,7 +81,7 @@ class SuiteTools:
             raise InputError(f"two files are named {name.rpartition('/')[2]!r}: rename one")
 
     def admit(self, task: Task) -> None:
-        """Check that the task can have its workspace, and pin its own data."""
+        """Check that the task can have its tools, and pin its own data."""
         if self._world:
             self._world.check(task.setup, task.state is not None)
         elif task.setup or task.state is not None:

@@ -2,9 +2,11 @@
 
 import inspect
 import re
+import reprlib
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
+from pathlib import Path
 from types import MethodType
 from typing import Annotated, Any, Self, get_type_hints
 
@@ -47,15 +49,27 @@ def load_tools(source: Source) -> list[BaseTool]:
             continue
         seen.add(id(value))
         if isinstance(value, BaseTool):
-            tool = _describable(source, value)
+            tool = _describable(str(source.path), value)
         elif _defined_in(source, value):
-            tool = as_tool(source, name, value)
+            tool = as_tool(source.path, name, value)
         else:
             continue
         if tool.name in tools:
             raise InputError(f"{source.path}: two tools are named {tool.name!r}")
         tools[tool.name] = tool
     return list(tools.values())
+
+
+def as_tools(value: object) -> list[BaseTool]:
+    """Convert a function, a LangChain tool or a toolkit, exactly as if it were in a tools file."""
+    if isinstance(value, BaseToolkit):
+        return value.get_tools()
+    if isinstance(value, BaseTool):
+        return [_describable("tools", value)]
+    inner = inspect.unwrap(value) if callable(value) else None
+    if not callable(value) or not (inspect.isfunction(inner) or inspect.ismethod(inner)):
+        raise InputError(f"tools: {reprlib.repr(value)} is not a function or a LangChain tool")
+    return [as_tool(Path(inner.__code__.co_filename), inner.__name__, value)]
 
 
 def _public(source: Source) -> list[tuple[str, Any]]:
@@ -78,12 +92,12 @@ def _public(source: Source) -> list[tuple[str, Any]]:
     return public
 
 
-def _describable(source: Source, tool: BaseTool) -> BaseTool:
+def _describable(origin: str, tool: BaseTool) -> BaseTool:
     try:
         convert_to_openai_tool(tool)
     except (ValueError, PydanticUserError) as error:
         raise InputError(
-            f"{source.path}: the tool {tool.name!r} has an argument that JSON cannot carry"
+            f"{origin}: the tool {tool.name!r} has an argument that JSON cannot carry"
         ) from error
     return tool
 
@@ -94,9 +108,9 @@ def _defined_in(source: Source, value: object) -> bool:
     return inspect.isfunction(inner) and inner.__module__ == source.module.__name__
 
 
-def as_tool(source: Source, name: str, function: Callable[..., Any]) -> FunctionTool:
+def as_tool(path: Path, name: str, function: Callable[..., Any]) -> FunctionTool:
     inner = inspect.unwrap(function)
-    place = f"{source.path}, line {inner.__code__.co_firstlineno}: {name}() cannot be a tool"
+    place = f"{path}, line {inner.__code__.co_firstlineno}: {name}() cannot be a tool"
     hint = "If it is a helper, start its name with an underscore."
     description, notes = _read_docstring(inspect.getdoc(function) or "")
     if not description:
@@ -161,7 +175,7 @@ class World:
         members = {n: v for base in reversed(kind.__mro__) for n, v in vars(base).items()}
         # Bound to a stand-in, so that `self` is not among the arguments.
         self.tools = [
-            as_tool(source, name, MethodType(method, kind))
+            as_tool(source.path, name, MethodType(method, kind))
             for name, method in members.items()
             if inspect.isfunction(method) and not name.startswith("_") and name != "state"
         ]

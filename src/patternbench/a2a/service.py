@@ -1,0 +1,266 @@
+"""Answer each A2A message with an episode, under the same budget and seeds as a run."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from a2a.helpers import get_message_text, new_task, new_text_part
+from a2a.server.agent_execution import AgentExecutor, RequestContext, SimpleRequestContextBuilder
+from a2a.server.context import ServerCallContext
+from a2a.server.events import EventQueue
+from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.types import Task, TaskState
+from a2a.utils.constants import TERMINAL_TASK_STATES
+from a2a.utils.errors import (
+    ContentTypeNotSupportedError,
+    InvalidParamsError,
+    UnsupportedOperationError,
+)
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from rich.console import Console
+
+from patternbench.a2a import EPISODE, USAGE
+from patternbench.errors import IncompleteError
+from patternbench.events import Observer
+from patternbench.records.episode import EpisodeKey, EpisodeRecord, ModelStep, Step, Usage
+from patternbench.runner.ask import BLANK, task_id_of
+from patternbench.runner.connect import Connection
+from patternbench.runner.host import HostRunner
+from patternbench.threads import EventLoops, in_thread
+from patternbench.tools import EpisodeTools
+
+# Limits on what callers can make the server hold. First, messages besides those being answered.
+MAX_WAITING = 32
+MAX_CONTEXTS = 100
+# The earlier turns of a context that its pattern is given.
+MAX_TURNS = 20
+MAX_FINISHED_TASKS = 1000
+
+
+class Busy(IncompleteError):
+    """Too many messages are waiting."""
+
+
+@dataclass
+class Context:
+    """One conversation's history and tool state."""
+
+    history: deque[BaseMessage] = field(default_factory=lambda: deque(maxlen=2 * MAX_TURNS))
+    tools: EpisodeTools | None = None
+    turns: int = 0
+    # What the seed of the next model call derives from.
+    task_id: str = ""
+    model_calls: int = 0
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    # The messages that hold the lock or wait for it.
+    users: int = 0
+
+    def close(self) -> None:
+        if self.tools:
+            self.tools.close()
+
+
+class Contexts:
+    def __init__(self) -> None:
+        # The one that was used longest ago comes first.
+        self._kept: dict[str, Context] = {}
+
+    @asynccontextmanager
+    async def hold(self, name: str) -> AsyncIterator[Context]:
+        """Yield a context, to one message at a time. An unknown name begins a new one."""
+        context = self._kept[name] = self._kept.pop(name, Context())
+        context.users += 1
+        try:
+            idle = [other for other, kept in self._kept.items() if not kept.users]
+            for other in idle[: max(0, len(self._kept) - MAX_CONTEXTS)]:
+                self._kept.pop(other).close()
+            async with context.lock:
+                yield context
+        finally:
+            context.users -= 1
+
+    def close(self) -> None:
+        for context in self._kept.values():
+            context.close()
+
+
+class Service:
+    def __init__(self, connection: Connection) -> None:
+        job = connection.job
+        [self.suite], [self.arm] = job.suites.values(), connection.manifest.plans[0].arms
+        self._loops = EventLoops()
+        self._runner = HostRunner(connection.servers[0], job, Observer(), self._loops)
+        self._concurrency = job.settings.concurrency
+        self._slots = asyncio.Semaphore(self._concurrency)
+        self._contexts, self._admitted = Contexts(), 0
+        self._warm, self._warming = False, asyncio.Lock()
+
+    async def warm_up(self) -> None:
+        async with self._warming:
+            if not self._warm:
+                # Making an episode's tools also restarts any MCP server that has died.
+                (await self._new_tools()).close()
+                self._runner.forget_loaded()
+                await self._runner.load(self.arm)
+                self._warm = True
+
+    async def answer(
+        self, context_id: str, question: str, observer: Observer
+    ) -> tuple[EpisodeRecord, int]:
+        """Return the episode, and which turn of its context it was. Raises IncompleteError."""
+        if self._admitted >= self._concurrency + MAX_WAITING:
+            raise Busy(f"{MAX_WAITING} messages are waiting already")
+        self._admitted += 1
+        try:
+            async with self._contexts.hold(context_id) as context, self._slots:
+                turn = context.turns + 1
+                return await self._run(context, question, observer), turn
+        finally:
+            self._admitted -= 1
+
+    async def _run(self, context: Context, question: str, observer: Observer) -> EpisodeRecord:
+        await self.warm_up()
+        context.tools = context.tools or await self._new_tools()
+        if not context.turns:
+            context.task_id = task_id_of(question, self.suite)
+        record = await self._runner.run(
+            EpisodeKey(self.suite.name, context.task_id, *self.arm, 0),
+            BLANK.model_copy(update={"question": question}),
+            context.tools,
+            probed=True,
+            history=context.history,
+            earlier_calls=context.model_calls,
+            observer=observer,
+        )
+        if record.outcome == "server_error":
+            self._warm = False
+        if record.answer is not None:
+            context.history += [HumanMessage(question), AIMessage(record.answer)]
+            context.turns += 1
+            context.model_calls += record.model_calls or 0
+        return record
+
+    async def _new_tools(self) -> EpisodeTools:
+        return await in_thread(lambda: self.suite.episode_tools(BLANK))
+
+    async def aclose(self) -> None:
+        self._loops.close()
+        self._contexts.close()
+        await self._runner.aclose()
+
+
+class StepQueue(Observer, asyncio.Queue[Step | None]):
+    def step(self, step: Step) -> None:
+        self.put_nowait(step)
+
+
+class Executor(AgentExecutor):
+    """Shows an episode as an A2A task. Callers learn what kind of step ran, not its content."""
+
+    def __init__(self, service: Service, console: Console) -> None:
+        self._service, self._console = service, console
+
+    async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
+        task = _updater(context, event_queue)
+        asked = [context.message] if context.message else []
+        submitted = TaskState.TASK_STATE_SUBMITTED
+        await event_queue.enqueue_event(
+            new_task(task.task_id, task.context_id, submitted, history=asked)
+        )
+        lost = {EPISODE: {"outcome": "server_error"}}
+        try:
+            record, turn = await self._work(task, context.get_user_input())
+        except Busy as error:
+            await _set_status(task, TaskState.TASK_STATE_REJECTED, f"Busy: {error}.", lost)
+        except Exception as error:
+            await self._fail(task, "server_error", str(error), lost)
+        else:
+            metadata = _metadata(record, turn)
+            if record.answer is None:
+                await self._fail(task, record.outcome, record.error, metadata)
+                return
+            await task.add_artifact([new_text_part(record.answer)], name="answer", last_chunk=True)
+            await task.update_status(TaskState.TASK_STATE_COMPLETED, metadata=metadata)
+
+    async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
+        # The SDK then cancels `execute`, and with it the episode.
+        await _updater(context, event_queue).cancel()
+
+    async def _work(self, task: TaskUpdater, question: str) -> tuple[EpisodeRecord, int]:
+        await task.start_work()
+        steps = StepQueue()
+        running = asyncio.create_task(self._service.answer(task.context_id, question, steps))
+        running.add_done_callback(lambda _: steps.put_nowait(None))
+        try:
+            while step := await steps.get():
+                await _set_status(task, TaskState.TASK_STATE_WORKING, _describe(step))
+            return running.result()
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+
+    async def _fail(
+        self, task: TaskUpdater, outcome: str, cause: str | None, metadata: dict[str, Any]
+    ) -> None:
+        # The cause may quote a tool's result, a path or a host.
+        self._console.print(f"Task {task.task_id}: {outcome}: {cause!r}", markup=False)
+        await _set_status(task, TaskState.TASK_STATE_FAILED, f"No answer: {outcome}.", metadata)
+
+
+def _updater(context: RequestContext, queue: EventQueue) -> TaskUpdater:
+    assert context.task_id and context.context_id
+    return TaskUpdater(queue, context.task_id, context.context_id)
+
+
+async def _set_status(
+    task: TaskUpdater, state: TaskState, text: str, metadata: dict[str, Any] | None = None
+) -> None:
+    message = task.new_agent_message([new_text_part(text)])
+    await task.update_status(state, message, metadata=metadata)
+
+
+def _describe(step: Step) -> str:
+    if isinstance(step, ModelStep):
+        return f"Called the model as {step.role}."
+    # The name of a tool that does not exist is the model's own text.
+    return f"Called {'an unknown tool' if step.error == 'unknown_tool' else step.tool}."
+
+
+def _metadata(record: EpisodeRecord, turn: int) -> dict[str, Any]:
+    usage = record.model_dump(include=set(Usage.model_fields))
+    if "undercounted" in record.flags:
+        usage |= {"input_tokens": None, "output_tokens": None}
+    ending = {"outcome": record.outcome, "failure": record.failure, "turn": turn}
+    return {USAGE: usage, EPISODE: ending}
+
+
+class Questions(SimpleRequestContextBuilder):
+    """Refuses messages that are not a question in text."""
+
+    async def build(self, *arguments: Any, **named: Any) -> RequestContext:
+        message = named["params"].message
+        if message.task_id:
+            raise UnsupportedOperationError("A task takes one message. Send its contextId alone.")
+        # To answer without a file that was sent would be to answer another question.
+        if not all(part.HasField("text") for part in message.parts):
+            raise ContentTypeNotSupportedError("This agent reads text only.")
+        if not get_message_text(message).strip():
+            raise InvalidParamsError("The message is empty.")
+        return await super().build(*arguments, **named)
+
+
+class RecentTasks(InMemoryTaskStore):
+    def __init__(self) -> None:
+        super().__init__()
+        self._finished: dict[str, ServerCallContext] = {}
+
+    async def save(self, task: Task, context: ServerCallContext) -> None:
+        await super().save(task, context)
+        if task.status.state in TERMINAL_TASK_STATES:
+            self._finished[task.id] = context
+        if len(self._finished) > MAX_FINISHED_TASKS:
+            oldest = next(iter(self._finished))
+            await self.delete(oldest, self._finished.pop(oldest))

@@ -1,1 +1,0 @@
-"""Find patterns and suites by name or path."""

@@ -1,0 +1,185 @@
+"""The commands that read stored runs: report, recommend, show, rescore, baseline and gate."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from patternbench.cli import options
+from patternbench.errors import IncompleteError
+from patternbench.report.text import encodable, plain
+
+if TYPE_CHECKING:
+    from patternbench.analysis import Findings
+    from patternbench.runner.rescore import Rescored
+    from patternbench.settings import Settings
+
+LISTED = 20
+VERDICTS = {True: "right", False: "wrong", None: "no verdict"}
+
+
+@click.command()
+@options.runs
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where to write.  [default: reports/<name of the first run>]",
+)
+@options.limits
+@options.config
+def report(folders: tuple[Path, ...], out: Path | None, **flags: Any) -> None:
+    """Write a page, charts and summaries of one or more runs."""
+    from patternbench.settings import load_settings
+
+    present(load_findings(folders, load_settings(**flags)), out or default_out(folders[0]))
+
+
+@click.command()
+@options.runs
+@click.option("--json", "as_json", is_flag=True, help="For programs.")
+@options.limits
+@options.config
+def recommend(folders: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
+    """Say which arm to choose, and how sure that is."""
+    from rich.console import Console
+
+    from patternbench.report import exports, terminal
+    from patternbench.settings import load_settings
+
+    findings = load_findings(folders, load_settings(**flags))
+    if as_json:
+        click.echo(exports.to_json(exports.recommendation(findings)).encode(), nl=False)
+    else:
+        terminal.print_advice(findings, Console())
+    if findings.recommendation.verdict == "no_data":
+        raise IncompleteError("there is nothing to recommend")
+
+
+def load_findings(folders: Sequence[Path], settings: "Settings") -> "Findings":
+    from patternbench.analysis import Findings
+    from patternbench.analysis.load import load_runs
+
+    return Findings(load_runs(folders), settings.limits, settings.prices)
+
+
+def default_out(run: Path) -> Path:
+    return Path("reports") / run.resolve().name
+
+
+def present(findings: "Findings", out: Path | None) -> None:
+    """Print the table, write the report if there is a place for it, and end with the advice."""
+    from rich.console import Console
+
+    from patternbench.report import terminal
+
+    terminal.print_results(findings, Console())
+    if out:
+        from patternbench.report.write import write_report
+
+        write_report(findings, out)
+        click.echo(f"\nOpen {plain(str(out / 'index.html'))}. Its charts are beside it.")
+    if not findings.runs.episodes.empty:
+        click.echo()
+        terminal.print_advice(findings, Console())
+
+
+@click.command()
+@click.argument("run", type=Path)
+@click.argument("task")
+@click.option("-p", "--pattern", "patterns", multiple=True, help="Only this pattern.")
+@click.option("--prompts", is_flag=True, help="Show what the model was sent, too.")
+def show(run: Path, task: str, patterns: tuple[str, ...], prompts: bool) -> None:
+    """Print every arm's steps on a task, named by its id, SUITE/ID, or words of its question."""
+    from rich.console import Console
+
+    from patternbench.analysis.load import load_runs
+    from patternbench.report.traces import Transcript, find_task
+
+    Transcript(Console()).task(find_task(load_runs(run), task, patterns), prompts)
+
+
+@click.command()
+@click.argument("run", type=Path)
+@click.option("-s", "--suite", "suites", multiple=True, help="The run's suite, as it is now.")
+@click.option("--grader", metavar="G", help="Grade every task with this, such as number:0.01.")
+@click.option("--out", type=Path, metavar="DIR", help="The new run.  [default: RUN-rescored]")
+@click.option("--tools", multiple=True, type=Path, metavar="FILE.py", help="As given to run.")
+@click.option("--data", multiple=True, type=Path, metavar="FILE", help="As given to run.")
+@click.option("--mcp", multiple=True, metavar="COMMAND_OR_URL", help="As given to run.")
+def rescore(
+    run: Path,
+    suites: tuple[str, ...],
+    grader: str | None,
+    out: Path | None,
+    tools: tuple[Path, ...],
+    data: tuple[Path, ...],
+    mcp: tuple[str, ...],
+) -> None:
+    """Grade a stored run again, with no model. The original is kept."""
+    from patternbench.runner.rescore import rescore as grade_again
+    from patternbench.suite.suite import ToolSources
+
+    result = grade_again(run, suites, grader, out, ToolSources(tools, data, mcp))
+    _print_changes(result)
+    if result.ungraded:
+        raise IncompleteError(
+            f"{len(result.ungraded)} episodes have no verdict. The first is {result.ungraded[0]}"
+        )
+
+
+def _print_changes(result: "Rescored") -> None:
+    for warning in result.warnings:
+        click.echo(plain(f"Warning: {warning}"), err=True)
+    kinds = [f"{VERDICTS[flip.before]} to {VERDICTS[flip.after]}" for flip in result.flips]
+    counts = ", ".join(f"{number} {kind}" for kind, number in Counter(kinds).items())
+    changed = f"{len(kinds)} of {result.episodes} verdicts changed"
+    click.echo(f"{changed}: {counts}." if counts else f"{changed}.")
+    for (key, _, _), kind in zip(result.flips[:LISTED], kinds, strict=False):
+        arm = f"{key.pattern}, {key.model}, {key.protocol}, repeat {key.repeat}"
+        click.echo(plain(f"  {key.suite}/{key.task} ({arm}): {kind}"))
+    if len(kinds) > LISTED:
+        click.echo(f"  and {len(kinds) - LISTED} more")
+    click.echo(plain(f"The new run is in {result.folder}"))
+
+
+@click.command()
+@options.runs
+@click.option("--out", required=True, type=Path, metavar="FILE", help="The file to commit.")
+def baseline(folders: tuple[Path, ...], out: Path) -> None:
+    """Store a complete run's results, for the gate to compare later runs with."""
+    from patternbench.gate import write_baseline
+
+    write_baseline(folders, out)
+    click.echo(f"Wrote {plain(str(out))}")
+
+
+@click.command()
+@options.runs
+@click.option("--baseline", "stored", required=True, type=Path, metavar="FILE")
+@click.option("--junit", type=Path, metavar="FILE", help="Write JUnit XML.")
+@click.option("--markdown", type=Path, metavar="FILE", help="Write a job summary.")
+@click.option("--margin", type=float, help="Pass only if a larger drop is ruled out, as in 0.1.")
+@options.config
+def gate(
+    folders: tuple[Path, ...],
+    stored: Path,
+    junit: Path | None,
+    markdown: Path | None,
+    margin: float | None,
+    config: str | None,
+) -> None:
+    """Compare a run with a baseline. Exits with 1 on a regression, and 3 with no verdict."""
+    from rich.console import Console
+
+    from patternbench.gate import gate as run_gate
+    from patternbench.gate import verdict as formats
+
+    verdict = run_gate(folders, stored, config=config, margin=margin)
+    click.echo(encodable(str(verdict), Console()))
+    if junit:
+        formats.write_file(junit, formats.junit(verdict))
+    if markdown:
+        formats.write_file(markdown, formats.markdown(verdict))
+    click.get_current_context().exit(verdict.exit_code)

@@ -1,0 +1,235 @@
+"""The three ways for a model to ask for a tool: `native`, `json` and `text`."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from patternbench.episode.failures import InvalidOutput
+from patternbench.episode.schemas import ToolSpec, describe_tools, read_object
+from patternbench.records.episode import Call, Message, Reply, Request
+
+
+class Protocol(ABC):
+    # Whether the model is expected to write a thought before each call.
+    writes_thoughts = True
+
+    @abstractmethod
+    def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
+        """Put a conversation and its tools into the form that the server gets."""
+
+    @abstractmethod
+    def decode(self, reply: Reply, tools: Sequence[ToolSpec]) -> Message:
+        """Read a reply as a thought with calls, or as an answer. Raises InvalidOutput."""
+
+
+class PromptedProtocol(Protocol):
+    """A protocol that is described in the prompt, and needs nothing of the model's template."""
+
+    rules: str
+
+    @abstractmethod
+    def write_call(self, thought: str, call: Call) -> str: ...
+
+    @abstractmethod
+    def write_answer(self, answer: str) -> str: ...
+
+    def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
+        messages = [self._as_text(message, bool(tools)) for message in request.messages]
+        if tools:
+            messages = with_system(messages, f"Tools:\n{describe_tools(tools)}\n\n{self.rules}")
+        return request.model_copy(update={"messages": messages})
+
+    def _as_text(self, message: Message, has_tools: bool) -> Message:
+        if message.role == "tool":
+            return Message(role="user", content=f"Observation: {message.content}")
+        if message.calls:
+            calls = (self.write_call(message.content, call) for call in message.calls)
+            return Message(role="assistant", content="\n".join(calls))
+        if message.role == "assistant" and has_tools:
+            return Message(role="assistant", content=self.write_answer(message.content))
+        return message
+
+
+def with_system(messages: list[Message], text: str) -> list[Message]:
+    """Add fixed text to the system message, where the prefix cache keeps it."""
+    if messages and messages[0].role == "system":
+        text, messages = f"{messages[0].content}\n\n{text}", messages[1:]
+    return [Message(role="system", content=text), *messages]
+
+
+# What is left in the text when the server fails to recognise a call.
+MARKUP = re.compile(r"</?tool_call>|<function=|<\|python_tag\|>|\[TOOL_CALLS\]")
+NAME = re.compile(r'"name"\s*:')
+ARGUMENTS = re.compile(r'"(?:arguments|parameters)"\s*:')
+
+
+class NativeProtocol(Protocol):
+    """The server's own tool calls. A reply with no call is the answer."""
+
+    # Many chat templates show a turn's text or its calls, never both.
+    writes_thoughts = False
+
+    def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
+        functions = [{"type": "function", "function": tool.model_dump()} for tool in tools]
+        return request.model_copy(update={"tools": functions})
+
+    def decode(self, reply: Reply, tools: Sequence[ToolSpec]) -> Message:
+        text = reply.content.strip()
+        leaked = MARKUP.search(text) or (NAME.search(text) and ARGUMENTS.search(text))
+        if leaked and not reply.calls:
+            names = ", ".join(tool.name for tool in tools)
+            message = f"Your tool call could not be read. The tools are: {names}."
+            raise InvalidOutput(message, "bad_tool_call")
+        return Message(role="assistant", content=text, calls=reply.calls)
+
+
+TEXT = {"type": "string"}
+
+
+class JsonProtocol(PromptedProtocol):
+    """One JSON object in each reply, held to a schema by the server's grammar."""
+
+    rules = (
+        "Reply with one JSON object. To call a tool:\n"
+        '{"thought": "<why>", "tool": "<name>", "arguments": {"<argument>": <value>}}\n'
+        "Its result comes back as an observation. To give the final answer:\n"
+        '{"answer": "<answer>"}'
+    )
+
+    def write_call(self, thought: str, call: Call) -> str:
+        return json.dumps({"thought": thought, **call.model_dump()}, ensure_ascii=False)
+
+    def write_answer(self, answer: str) -> str:
+        return json.dumps({"answer": answer}, ensure_ascii=False)
+
+    def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
+        request = super().encode(request, tools)
+        if tools:
+            calls = [
+                _object(thought=TEXT, tool={"enum": [tool.name]}, arguments=tool.parameters)
+                for tool in tools
+            ]
+            request.format = {"anyOf": [*calls, _object(answer=TEXT)]}
+        return request
+
+    def decode(self, reply: Reply, tools: Sequence[ToolSpec]) -> Message:
+        fields = read_object(reply.content)
+        tool, arguments = fields.get("tool"), fields.get("arguments") or {}
+        if tool and isinstance(tool, str) and isinstance(arguments, dict):
+            call = Call(tool=tool, arguments=arguments)
+            return Message(role="assistant", content=str(fields.get("thought", "")), calls=[call])
+        answer = fields.get("answer")
+        if tool or answer is None or not str(answer).strip():
+            message = 'Your JSON needs either "tool" and an "arguments" object, or "answer".'
+            raise InvalidOutput(message, "wrong_shape")
+        text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+        return Message(role="assistant", content=text.strip())
+
+
+def _object(**properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+# Models number their labels, set them in bold and, in Chinese, widen the colon. The long labels
+# are unmistakable, so they also count in the middle of a line.
+LABEL = re.compile(
+    r"(?:^[ \t*#]{0,8}(thought|action|answer|observation)|\*{0,2}(action input|final answer))"
+    r" ?\d{0,3}\*{0,2} ?[:：](?:\*\*)?",
+    re.IGNORECASE | re.MULTILINE,
+)
+ACTION = re.compile(r"[`*\"']*([\w.-]+)[`*\"']*\s*(.*)", re.DOTALL)
+FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
+
+
+class TextProtocol(PromptedProtocol):
+    """Thought, Action and Observation in free text, as in the ReAct paper."""
+
+    rules = (
+        "To call a tool, write:\n"
+        "Thought: <why>\n"
+        "Action: <name>\n"
+        'Action Input: {"<argument>": <value>}\n'
+        "Its result comes back as an observation. To give the final answer, write:\n"
+        "Final Answer: <answer>"
+    )
+
+    def write_call(self, thought: str, call: Call) -> str:
+        arguments = json.dumps(call.arguments, ensure_ascii=False)
+        action = f"Action: {call.tool}\nAction Input: {arguments}"
+        return f"Thought: {thought}\n{action}" if thought else action
+
+    def write_answer(self, answer: str) -> str:
+        return f"Final Answer: {answer}"
+
+    def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
+        request = super().encode(request, tools)
+        if tools:
+            request.stop = [*request.stop, "\nObservation:"]
+        return request
+
+    def decode(self, reply: Reply, tools: Sequence[ToolSpec]) -> Message:
+        sections = _sections(reply.content)
+        thought = " ".join(text for label, text in sections[:2] if label == "thought").strip()
+        # The first action or answer counts: whatever follows an action, the model made up.
+        for (label, text), following in zip(sections, [*sections[1:], ("", "")], strict=True):
+            if label in ("answer", "final answer") and text:
+                return Message(role="assistant", content=text)
+            action = ACTION.fullmatch(text) if label == "action" else None
+            if action and action[1].lower() not in ("none", "n"):
+                given = following[1] if following[0] == "action input" else _unwrap(action[2])
+                return _act(thought, action[1], given, tools)
+        message = 'Write either "Action:" and "Action Input:", or "Final Answer:".'
+        raise InvalidOutput(message, "wrong_shape")
+
+
+def _sections(text: str) -> list[tuple[str, str]]:
+    """Return each label with its text. JSON arguments run to their own end, whatever they quote."""
+    labels = [((found[1] or found[2]).lower(), found) for found in LABEL.finditer(text)]
+    action = next((found.start() for name, found in labels if name == "action"), 0)
+    sections, label, start = [], "thought", 0
+    for name, found in labels:
+        mid_line = found.start() > 0 and text[found.start() - 1] != "\n"
+        if name == "final answer" and mid_line and found.start() < action:
+            continue  # A thought that only speaks of the final answer.
+        sections.append((label, text[start : found.start()].strip()))
+        label, start = name, found.end()
+        if label == "action input" and text[start:].lstrip().startswith("{"):
+            break
+    return [*sections, (label, text[start:].strip())]
+
+
+def _unwrap(text: str) -> str:
+    """Return what is inside `tool(...)` or `tool[...]`."""
+    return text[1:-1].strip() if text[:1] + text[-1:] in ("()", "[]") else text
+
+
+def _act(thought: str, name: str, given: str, tools: Sequence[ToolSpec]) -> Message:
+    tool = next((tool for tool in tools if tool.name == name), None)
+    if not tool and name.lower() == "finish" and given:
+        return Message(role="assistant", content=given)
+    call = Call(tool=name, arguments=_arguments(given, tool))
+    return Message(role="assistant", content=thought, calls=[call])
+
+
+def _arguments(given: str, tool: ToolSpec | None) -> dict[str, Any]:
+    fenced = FENCE.match(given)
+    given = (fenced[1] if fenced else given).strip("` \n")
+    if given.startswith("{"):
+        return read_object(given)
+    if not given or not tool or not tool.arguments:
+        return {}
+    # A bare value will do for a tool that needs only one.
+    needed = tool.parameters["required"] or list(tool.arguments)
+    if len(needed) > 1 or ("=" in given and given.partition("=")[0].strip() in tool.arguments):
+        raise InvalidOutput(f"Action Input must be JSON for {tool.signature()}.", "not_json")
+    quoted = len(given) > 1 and given[0] == given[-1] and given[0] in "\"'"
+    return {needed[0]: given[1:-1] if quoted else given}
+
+
+PROTOCOLS: dict[str, Protocol] = {
+    "native": NativeProtocol(),
+    "json": JsonProtocol(),
+    "text": TextProtocol(),
+}

@@ -1,0 +1,231 @@
+"""`run_episode`: run a pattern on a task under a budget and a deadline, and build the record."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langgraph.errors import GraphRecursionError
+from langsmith import tracing_context
+
+from patternbench.episode import Episode, Guidance
+from patternbench.episode.failures import (
+    BudgetExceeded,
+    ContextOverflow,
+    Failure,
+    PatternError,
+    Timeout,
+)
+from patternbench.episode.grading import grade_record, read_state, would_pass
+from patternbench.episode.meter import Meter
+from patternbench.episode.model import Backend, ModelCaller
+from patternbench.episode.protocols import PROTOCOLS
+from patternbench.episode.tools import MeteredTools
+from patternbench.events import Observer
+from patternbench.graders.actions import actions_grader
+from patternbench.graders.base import Grader
+from patternbench.records.episode import EpisodeKey, EpisodeRecord, Usage, total
+from patternbench.records.task import Task
+from patternbench.source import describe_crash, fingerprint
+from patternbench.threads import Bridge, EventLoops
+from patternbench.tools import EpisodeTools
+
+Solve = Callable[[str, Episode], Coroutine[Any, Any, object]]
+
+
+class Ending(NamedTuple):
+    answer: str | None
+    failure: Failure | None = None
+    flag: str | None = None
+
+
+async def run_episode(
+    solve: Solve,
+    task: Task,
+    tools: EpisodeTools,
+    backend: Backend | None,
+    *,
+    key: EpisodeKey,
+    meter: Meter,
+    loops: EventLoops,
+    source: Path,
+    seed: int = 0,
+    guidance: Guidance | None = None,
+    history: Sequence[BaseMessage] = (),
+    grader: Grader | None = None,
+    oracle: Grader | None = None,
+    probe: Callable[[str], Awaitable[bool]] | None = None,
+    observer: Observer | None = None,
+) -> EpisodeRecord:
+    """Run one episode and return its record. A failure is an outcome, and is not raised.
+
+    Args:
+        backend: Answers the model calls. None for a remote agent, which reports its own usage.
+        key: Names the episode, and its protocol.
+        source: The pattern's file, whose line a crash is reported at.
+        history: What was said before the task's first question.
+        grader: Gives the verdict. Without one, `correct` is None.
+        oracle: Answers `episode.is_right`, for a pattern that is an upper bound.
+        probe: Says whether a role's model still responds, after a call to it has timed out.
+    """
+    observer, bridge = observer or Observer(), Bridge()
+    observer.started(key, oracle is not None)
+    meter.on_step = observer.step
+    caller = ModelCaller(
+        backend,
+        PROTOCOLS[key.protocol if backend else "native"],
+        MeteredTools(tools.tools, meter, loops.tools, bridge),
+        meter,
+        [seed, key.suite, key.task, key.repeat],
+        bridge,
+    )
+
+    async def is_right(answer: str) -> bool:
+        assert oracle
+        if meter.turn <= len(task.follow_ups):
+            return True  # Only the last turn has an expected answer.
+        so_far = _build_record(key, task, meter, Ending(answer), meter.elapsed())
+        return await would_pass(so_far, task, tools, oracle)
+
+    episode = Episode(caller, guidance or Guidance(), history, is_right if oracle else None)
+    with loops.for_pattern() as loop:
+        await loop.ready()
+        await loops.tools.ready()
+        meter.start()
+        # LangChain would upload every prompt if the environment had tracing switched on.
+        with tracing_context(enabled=False):
+            running = asyncio.ensure_future(
+                loop.run(lambda: _run_turns(solve, source, task, episode, meter))
+            )
+        try:
+            answer, failure = await _until_deadline(running, meter)
+        finally:
+            failure_of_meter = meter.stopped
+            # Code that was abandoned may still be running, and must add no steps.
+            meter.stopped = meter.stopped or Timeout("the episode is over")
+            running.cancel()
+            await bridge.close()
+    latency = meter.elapsed()
+    meter.close()
+
+    ending = _ending(answer, failure_of_meter or failure, meter, task)
+    record = _build_record(key, task, meter, ending, latency, reported=backend is None)
+    if grader:
+        record.state, unread = await read_state(tools)
+        await grade_record(record, task, actions_grader(tools.tools, unread), grader)
+    if probe and record.stalled and not await probe(meter.model_steps[-1].role):
+        record = as_server_error(record)
+    observer.finished(record)
+    return record
+
+
+async def _run_turns(solve: Solve, source: Path, task: Task, episode: Episode, meter: Meter) -> str:
+    """Ask each of the task's questions, and return the last answer."""
+    for turn, question in enumerate([task.question, *task.follow_ups], 1):
+        meter.turn, meter.attempt = turn, 1
+        history = list(episode.history)
+        try:
+            answer = await solve(question, episode)
+        except Exception as error:
+            raise _as_failure(error, source) from error
+        if not isinstance(answer, str | int | float):
+            raise PatternError(f"{source.name}: solve returned {type(answer).__name__}, not text")
+        episode.history = [*history, HumanMessage(question), AIMessage(str(answer))]
+    return str(answer)
+
+
+def _as_failure(error: BaseException, source: Path) -> Failure:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, GraphRecursionError):
+        return BudgetExceeded("reached the graph's own recursion limit", "graph_steps")
+    return PatternError(describe_crash(error, source))
+
+
+async def _until_deadline(
+    running: asyncio.Future[Any], meter: Meter
+) -> tuple[str | None, Failure | None]:
+    # The deadline moves while the server is being retried, so look at it again on waking.
+    while not running.done() and (left := meter.budget.timeout - meter.elapsed()) > 0:
+        await asyncio.wait([running], timeout=left)
+    if not running.done():
+        return None, meter.out_of_time()
+    try:
+        return running.result(), None
+    except Failure as failure:
+        return None, failure
+    except Exception as error:
+        return None, PatternError(str(error))
+
+
+def _ending(answer: str | None, failure: Failure | None, meter: Meter, task: Task) -> Ending:
+    """A failure discards what the pattern returned, but an answer proposed in time is kept."""
+    proposed = [a for a in meter.attempts if a.turn == 1 + len(task.follow_ups)]
+    if proposed and isinstance(failure, BudgetExceeded | Timeout | ContextOverflow):
+        return Ending(proposed[-1].answer, None, f"stood_at_{failure.outcome}")
+    if failure:
+        return Ending(None, failure)
+    rejected = proposed and proposed[-1].answer == answer and proposed[-1].accepted is False
+    return Ending(answer, None, "stood_at_attempt_cap" if rejected else None)
+
+
+def _build_record(
+    key: EpisodeKey,
+    task: Task,
+    meter: Meter,
+    ending: Ending,
+    latency: float,
+    reported: bool = False,
+) -> EpisodeRecord:
+    """Return the record, with no verdict yet. `reported` takes the usage from the agent."""
+    calls, failure = meter.model_steps, ending.failure
+    usage = {
+        "model_calls": len(calls),
+        "tool_calls": len(meter.tool_steps),
+        "input_tokens": total(call.input_tokens for call in calls),
+        "output_tokens": total(call.output_tokens for call in calls),
+    }
+    if reported:
+        turns = [meter.reported.get(turn, Usage()) for turn in range(1, meter.turn + 1)]
+        usage = {name: total(getattr(turn, name) for turn in turns) for name in usage}
+    return EpisodeRecord(
+        **key._asdict(),
+        question=task.question,
+        follow_ups=task.follow_ups,
+        setup_hash=setup_hash(task),
+        **task_labels(task),
+        outcome=failure.outcome if failure else "answered",
+        failure=failure.name if failure else None,
+        error=str(failure) if failure else None,
+        flags=[*sorted(meter.flags), *filter(None, [ending.flag]), *meter.host_flags],
+        answer=ending.answer,
+        correct=None,
+        host=meter.host,
+        concurrency=meter.concurrency,
+        latency_s=latency,
+        waiting_s=sum(call.waiting_s for call in calls),
+        **usage,
+        attempts=meter.attempts,
+        steps=meter.steps,
+    )
+
+
+def task_labels(task: Task) -> dict[str, Any]:
+    """Return the fields of a record that reports group it by."""
+    reference_calls = None if task.reference is None else len(task.reference)
+    return {"group": task.group, "tags": task.tags, "reference_calls": reference_calls}
+
+
+def setup_hash(task: Task) -> str | None:
+    return fingerprint([task.setup, task.data]) if task.setup or task.data else None
+
+
+def as_server_error(record: EpisodeRecord) -> EpisodeRecord:
+    """Relabel a time-out as a server error, so that it is retried and not scored."""
+    withdrawn = dict.fromkeys(["answer", "correct", "strict"])
+    flags = [flag for flag in record.flags if flag != "stood_at_timeout"]
+    cause = {"outcome": "server_error", "failure": "stalled", "flags": flags}
+    return record.model_copy(update=withdrawn | cause)

@@ -1,0 +1,81 @@
+"""The events of a run: the `Observer` interface, and the observer that shows progress."""
+
+import time
+from datetime import timedelta
+from typing import Self
+
+import rich.progress
+from rich.console import Console
+
+from patternbench.records.episode import EpisodeKey, EpisodeRecord, Step
+from patternbench.records.manifest import ModelInfo
+
+LOG_EVERY_S = 20
+
+
+class Observer:
+    """Receives events as they happen. A subclass overrides those that it needs.
+
+    Methods are called on the harness's event loop, so they must be quick.
+    """
+
+    def started(self, key: EpisodeKey, upper_bound: bool) -> None:
+        """An episode began. `upper_bound` says whether its pattern gets the grader's verdict."""
+
+    def step(self, step: Step) -> None:
+        """A model call or a tool call ended."""
+
+    def finished(self, record: EpisodeRecord) -> None:
+        """An episode ended. A later record with the same key replaces this one."""
+
+    def loaded(self, model: str, info: ModelInfo) -> None:
+        """A server loaded a model."""
+
+    def warning(self, message: str) -> None:
+        """Something happened that affects the results."""
+
+
+class Progress(Observer):
+    """Shows the time left: as a bar on a terminal, and as an occasional line in a log."""
+
+    def __init__(self, console: Console, done: int, total: int) -> None:
+        self._console, self._before, self._total = console, done, total
+        self._started = self._logged = time.monotonic()
+        self._finished = self._right = 0
+        # These may finish twice: on another host, or relabelled as a server error.
+        self._lost: set[EpisodeKey] = set()
+        self._bar = rich.progress.Progress(
+            rich.progress.BarColumn(bar_width=20),
+            rich.progress.TextColumn("{task.description}", markup=False),
+            console=console,
+            disable=not console.is_terminal,
+        )
+        self._row = self._bar.add_task(f"{done}/{total} episodes", total=total, completed=done)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def skip(self, episodes: int) -> None:
+        self._total -= episodes
+
+    def finished(self, record: EpisodeRecord) -> None:
+        self._finished += record.key not in self._lost
+        self._right += bool(record.correct)
+        if record.outcome in ("server_error", "timeout"):
+            self._lost.add(record.key)
+        done, now = self._before + self._finished, time.monotonic()
+        pace = (now - self._started) / self._finished
+        left = timedelta(seconds=round(pace * (self._total - done)))
+        status = (
+            f"{done}/{self._total} episodes, {self._right} of {self._finished} right, {left} left"
+        )
+        self._bar.update(self._row, completed=done, total=self._total, description=status)
+        due = now - self._logged >= LOG_EVERY_S or done == self._total
+        if due and not self._console.is_terminal:
+            self._logged = now
+            self._console.print(status, markup=False)

@@ -1,0 +1,130 @@
+"""Grade what an episode did: its tool calls, and the state that they left."""
+
+import json
+import math
+import reprlib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from patternbench.graders.base import Grader, GraderError, Verdict
+from patternbench.records.episode import Call, EpisodeRecord, Step, ToolStep
+from patternbench.records.task import Task
+
+FORBIDDEN_CALL, WRONG_STATE, STATE_UNREAD = "forbidden_call", "wrong_state", "state_unread"
+
+_BOOL, _INT, _FLOAT = TypeAdapter(bool), TypeAdapter(int), TypeAdapter(float)
+
+
+class StateUnread(GraderError):
+    """The task expects a final state, and the record has none."""
+
+
+def actions_grader(tools: Sequence[BaseTool], unread: str | None = None) -> Grader:
+    """Return a grader of forbidden calls and final state. `unread` is why there is no state."""
+
+    def grader(task: Task, record: EpisodeRecord) -> Verdict:
+        if made := forbidden_call(record.steps, task.forbidden, tools):
+            return Verdict(False, made, FORBIDDEN_CALL)
+        if task.state is not None and record.state is None:
+            raise StateUnread(unread or "no final state was recorded")
+        if task.state is not None and (differs := difference(record.state, task.state)):
+            return Verdict(False, differs, WRONG_STATE)
+        return Verdict(True)
+
+    return grader
+
+
+def recorded_actions(task: Task, record: EpisodeRecord) -> Verdict:
+    """Repeat the stored verdict on the actions, for when the task's rules are not at hand."""
+    if record.failure == STATE_UNREAD:
+        raise StateUnread(record.error)
+    if record.failure in (FORBIDDEN_CALL, WRONG_STATE):
+        return Verdict(False, record.error, record.failure)
+    return Verdict(True)
+
+
+def forbidden_call(
+    steps: Iterable[Step], bans: Sequence[Call], tools: Sequence[BaseTool]
+) -> str | None:
+    """Describe the first forbidden call. One that failed counts too: the model still made it."""
+    by_name = {tool.name: tool for tool in tools}
+    for step in steps:
+        if isinstance(step, ToolStep) and any(
+            _breaks(step, ban, by_name.get(ban.tool)) for ban in bans if ban.tool == step.tool
+        ):
+            arguments = json.dumps(step.arguments, ensure_ascii=False, default=str)
+            return f"called {step.tool} with {arguments[:300]}"
+    return None
+
+
+def _breaks(step: ToolStep, ban: Call, tool: BaseTool | None) -> bool:
+    takes = tool.args if tool else {}
+    given = {name: one["default"] for name, one in takes.items() if "default" in one}
+    given |= step.arguments
+    return all(
+        name in given and _covers(_read(tool, name, given[name]), _read(tool, name, banned))
+        for name, banned in ban.arguments.items()
+    )
+
+
+def _read(tool: BaseTool | None, name: str, value: Any) -> Any:
+    """Return the value as the tool's own type for this argument reads it."""
+    if field := getattr(tool and tool.args_schema, "model_fields", {}).get(name):
+        with suppress(ValueError, PydanticUserError):
+            kind: TypeAdapter[Any] = TypeAdapter(field.rebuild_annotation())
+            return to_jsonable_python(kind.validate_python(value))
+    return value
+
+
+def _covers(given: Any, banned: Any) -> bool:
+    """Say whether `given` includes the banned value, alone or among others."""
+    if isinstance(banned, dict):
+        return isinstance(given, dict) and all(
+            name in given and _covers(given[name], value) for name, value in banned.items()
+        )
+    if isinstance(banned, list):
+        return all(_covers(given, item) for item in banned) if banned else given == []
+    if isinstance(given, list):
+        return any(_covers(item, banned) for item in given)
+    if isinstance(given, str) and isinstance(banned, str):
+        return bool(_plain(given) == _plain(banned))
+    readers: list[TypeAdapter[Any]] = (
+        [_BOOL] if bool in (type(given), type(banned)) else [_INT, _FLOAT]
+    )
+    for reader in readers:
+        with suppress(ValidationError):
+            one, other = (reader.validate_python(_plain(value)) for value in (given, banned))
+            return bool(one == other)
+    return bool(given == banned)
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+
+
+def difference(found: Any, wanted: Any, place: str = "state") -> str | None:
+    """Describe the first place where the two differ."""
+    if isinstance(found, dict) and isinstance(wanted, dict):
+        if odd := sorted(found.keys() ^ wanted.keys()):
+            return f"{place}.{odd[0]} is {'missing' if odd[0] in wanted else 'not expected'}"
+        inner = (difference(found[key], wanted[key], f"{place}.{key}") for key in wanted)
+        return next(filter(None, inner), None)
+    if isinstance(found, list) and isinstance(wanted, list) and len(found) == len(wanted):
+        inner = (difference(found[n], item, f"{place}[{n}]") for n, item in enumerate(wanted))
+        return next(filter(None, inner), None)
+    if found == wanted or _differs_by_noise(found, wanted):
+        return None
+    return f"{place} is {reprlib.repr(found)}, not {reprlib.repr(wanted)}"
+
+
+def _differs_by_noise(found: Any, wanted: Any) -> bool:
+    fractional = {type(found), type(wanted)} in ({float}, {float, int})
+    return fractional and math.isclose(found, wanted, rel_tol=1e-12, abs_tol=1e-9)

@@ -1,0 +1,237 @@
+"""`patternbench.agent`: a measured pattern as a LangChain Runnable in the user's own program."""
+
+import asyncio
+import contextvars
+import weakref
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.runnables import Runnable, RunnableConfig
+from pydantic import ValidationError
+from rich.console import Console
+
+from patternbench.errors import IncompleteError, InputError, explain
+from patternbench.events import Observer
+from patternbench.records.episode import EpisodeKey, EpisodeRecord, Outcome
+from patternbench.records.task import Example
+from patternbench.runner.ask import BLANK, check_deployable, task_id_of
+from patternbench.runner.connect import Connection, connect, connect_to
+from patternbench.runner.host import HostRunner
+from patternbench.runner.plan import Job, load_patterns
+from patternbench.servers.chat_model import ChatModelServer
+from patternbench.settings import Settings, load_settings
+from patternbench.suite import builtin_suites, check_example, find_suite, tools_alone
+from patternbench.suite.suite import Suite, ToolSources
+from patternbench.threads import EventLoops, ExistingLoop, in_thread, start_loop
+from patternbench.tools.functions import as_tools
+
+# A question, or a conversation that ends with one, in any form that LangChain takes for messages.
+Question = str | Sequence[Any]
+Result = TypeVar("Result")
+
+
+class EpisodeError(Exception):
+    """An episode ended with no answer. `record` has its steps, unless it could not start."""
+
+    def __init__(self, outcome: Outcome, cause: str, record: EpisodeRecord | None = None) -> None:
+        super().__init__(outcome, cause, record)
+        self.outcome, self.cause, self.record = outcome, cause, record
+
+    def __str__(self) -> str:
+        return f"{self.outcome}: {self.cause}"
+
+
+def agent(
+    pattern: str | Path,
+    *,
+    model: str | BaseChatModel,
+    tools: Iterable[Any] = (),
+    host: str | None = None,
+    protocol: str = "auto",
+    instructions: str = "",
+    examples: Iterable[Example | Mapping[str, Any]] = (),
+    config: str | Path | Mapping[str, Any] | None = None,
+) -> "Agent":
+    """Return a Runnable that answers questions as this arm did in a run.
+
+    Args:
+        pattern: A built-in name, a variant from `config`, or a `.py` file.
+        model: A name as for `-m`, or a LangChain chat model.
+        tools: Functions and LangChain tools. A string or a path is a suite, a tools file, a data
+            file or `mcp:COMMAND_OR_URL`. A suite also brings its instructions and examples.
+        config: A settings file in place of `bench.toml`, or a dict of settings that override it.
+
+    Raises InputError for bad arguments, and IncompleteError if the server cannot be reached.
+    """
+    server = ChatModelServer(model) if isinstance(model, BaseChatModel) else None
+    if not server and not isinstance(model, str):
+        raise InputError(f"model: give a name or a chat model, and not a {type(model).__name__}")
+    chosen = {"patterns": [pattern], "models": server.default_models() if server else [model]}
+    settings = _settings(config, protocol, chosen | {"hosts": host})
+    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    with ExitStack() as opened:
+        patterns = load_patterns(settings)
+        if len(patterns) > 1:
+            raise InputError("an agent has one pattern: name it")
+        suite = _with_guidance(opened.enter_context(closing(_suite(tools))), instructions, examples)
+        job = Job(settings, {suite.name: suite}, patterns)
+        check_deployable(job)
+        if not server:
+            connection = opened.enter_context(connect(job, console))
+        elif host or len(job.models) > 1:
+            raise InputError("a host, or a variant with models for its roles, needs a model's name")
+        else:
+            connection = connect_to([server], job, console)
+        return Agent(connection, opened.pop_all())
+
+
+def _settings(
+    config: str | Path | Mapping[str, Any] | None, protocol: str, chosen: dict[str, Any]
+) -> Settings:
+    file, overrides = (None, dict(config)) if isinstance(config, Mapping) else (config, {})
+    if protocol != "auto":
+        overrides["protocols"] = [protocol]
+    settings = load_settings(file, **overrides | {k: v for k, v in chosen.items() if v})
+    protocols = settings.protocols if len(settings.protocols) == 1 else ["auto"]
+    one_arm = {"protocols": protocols, "hosts": settings.hosts[:1]}
+    # The choice of tasks for a run has no meaning here.
+    return settings.model_copy(update=one_arm | {"tags": [], "limit": None, "shard": None})
+
+
+def _suite(tools: Iterable[Any]) -> Suite:
+    """Return the suite that `tools` names, or an empty one, with all the other tools added."""
+    if isinstance(tools, str | Path):
+        tools = [tools]
+    elif callable(tools) or hasattr(tools, "model_fields_set"):
+        raise InputError("tools: give a list, even of one tool")
+    suites, sources = [], ToolSources()
+    for item in tools:
+        if not isinstance(item, str | Path):
+            sources += ToolSources(objects=as_tools(item))
+        elif (name := str(item)).startswith("mcp:"):
+            sources += ToolSources(mcp=[name.removeprefix("mcp:")])
+        elif (path := Path(name).expanduser()).suffix == ".py":
+            sources += ToolSources(tools=[path])
+        elif name in builtin_suites() or path.is_dir() or path.suffix in ("", ".toml"):
+            suites.append(name)
+        else:
+            sources += ToolSources(data=[path])
+    if len(suites) > 1:
+        raise InputError(f"tools: give one suite, and not both {suites[0]} and {suites[1]}")
+    return find_suite(suites[0], sources) if suites else tools_alone(sources)
+
+
+def _with_guidance(
+    suite: Suite, instructions: str, examples: Iterable[Example | Mapping[str, Any]]
+) -> Suite:
+    checked = []
+    for number, example in enumerate(examples, 1):
+        try:
+            checked.append(Example.model_validate(example))
+            check_example(checked[-1], suite.suite_tools)
+        except (ValidationError, InputError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise InputError(f"example {number}: {cause}") from error
+    instructions = instructions or suite.instructions
+    return replace(suite, instructions=instructions, examples=checked or suite.examples)
+
+
+class Agent(Runnable[Question, str]):
+    """Each call is one episode, with fresh tools. It returns the answer, or raises EpisodeError."""
+
+    def __init__(self, connection: Connection, opened: ExitStack) -> None:
+        job = connection.job
+        [self._suite], [self._arm] = job.suites.values(), connection.manifest.plans[0].arms
+        self.name = self._arm.pattern
+        # One loop for all calls, since the server's connections belong to the loop that made them.
+        self._loop, self._loops = start_loop(), EventLoops()
+        self._runner = runner = HostRunner(connection.servers[0], job, Observer(), self._loops)
+        # An episode's clock must not run while it waits in the server's queue.
+        self._slots = asyncio.Semaphore(job.settings.concurrency)
+        opened.callback(self._loops.close)
+        opened.callback(_stop, self._loop, runner)
+        self._close = weakref.finalize(self, opened.close)
+
+    def invoke(self, input: Question, config: RunnableConfig | None = None, **kwargs: Any) -> str:
+        def answer(question: Question) -> str:
+            future = self._submit(question, self._loops)
+            try:
+                return future.result()
+            finally:
+                future.cancel()  # After Ctrl-C, the episode must not go on.
+
+        return self._call_with_config(answer, input, config)
+
+    async def ainvoke(
+        self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> str:
+        async def answer(question: Question) -> str:
+            # Async tools may use clients that belong to the caller's loop.
+            loops = replace(self._loops, tools=ExistingLoop(asyncio.get_running_loop()))
+            return await asyncio.wrap_future(self._submit(question, loops))
+
+        result: str = await self._acall_with_config(answer, input, config)
+        return result
+
+    def close(self) -> None:
+        """End running calls, and stop any private server. This also happens at exit."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _submit(self, question: Question, loops: EventLoops) -> Future[str]:
+        if not self._close.alive:
+            raise InputError("this agent is closed")
+        return _run_on(self._loop, self._answer(_as_messages(question), loops))
+
+    async def _answer(self, messages: list[BaseMessage], loops: EventLoops) -> str:
+        task = BLANK.model_copy(update={"question": str(messages[-1].text)})
+        task_id = task_id_of(str(messages[0].text), self._suite)
+        key = EpisodeKey(self._suite.name, task_id, *self._arm, 0)
+        async with self._slots:
+            try:
+                await self._runner.load(self._arm)
+                tools = await in_thread(lambda: self._suite.episode_tools(task))
+            except IncompleteError as error:
+                raise EpisodeError("server_error", str(error)) from error
+            with closing(tools):
+                record = await self._runner.run(
+                    key, task, tools, history=messages[:-1], loops=loops
+                )
+        if record.outcome == "server_error":
+            self._runner.forget_loaded()
+        if record.answer is None:
+            raise EpisodeError(record.outcome, record.error or "", record)
+        return record.answer
+
+
+def _as_messages(question: Question) -> list[BaseMessage]:
+    problem = InputError("give a question as text, or a list of messages that ends with the user's")
+    if not isinstance(question, str | list | tuple):
+        raise problem
+    try:
+        messages = convert_to_messages([question] if isinstance(question, str) else question)
+    except (ValueError, NotImplementedError) as error:
+        raise problem from error
+    if not messages or not isinstance(messages[-1], HumanMessage) or not messages[-1].text.strip():
+        raise problem
+    return messages
+
+
+def _run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Result]) -> Future[Result]:
+    # In an empty context, or a calling graph's checkpointer and limits would apply to the pattern.
+    return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, loop)
+
+
+def _stop(loop: asyncio.AbstractEventLoop, runner: HostRunner) -> None:
+    _run_on(loop, runner.aclose()).add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))

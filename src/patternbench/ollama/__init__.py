@@ -1,1 +1,0 @@
-"""Finding or starting an Ollama server, getting models onto it, and talking to it."""

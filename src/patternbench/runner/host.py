@@ -1,0 +1,232 @@
+"""Run a job's episodes on one host, and notice when its server has failed."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
+
+from langchain_core.messages import BaseMessage
+
+from patternbench.episode import Guidance
+from patternbench.episode.meter import Meter
+from patternbench.episode.model import Backend
+from patternbench.episode.run import as_server_error, run_episode
+from patternbench.events import Observer
+from patternbench.graders import task_grader
+from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord
+from patternbench.records.task import Task
+from patternbench.runner.plan import Job
+from patternbench.servers import ModelServer, ServerLost
+from patternbench.threads import EventLoops, in_thread, together
+from patternbench.tools import EpisodeTools
+
+# A server is given up after this many failed episodes in a row.
+MAX_FAILURES = 3
+
+
+class EpisodeRunner:
+    """Runs episodes with no server, which is all that remote agents need."""
+
+    def __init__(self, job: Job, observer: Observer, loops: EventLoops) -> None:
+        self._job, self._observer, self._loops = job, observer, loops
+        self._health = Health()
+        # Episodes under way, and those that the server failed since it last served one.
+        self._running: list[EpisodeKey] = []
+        self._failed: list[EpisodeKey] = []
+
+    @property
+    def unfinished(self) -> list[EpisodeKey]:
+        return list(dict.fromkeys([*self._failed, *self._running]))
+
+    async def run_all(self, take: Callable[[], EpisodeKey | None]) -> None:
+        """Run what `take` returns, `concurrency` at a time, until None. Raises ServerLost."""
+
+        async def work() -> None:
+            while key := take():
+                self._running.append(key)
+                await self.load(key.arm)
+                record = await self.run_task(key)
+                self._running.remove(key)
+                self._check_health(record)
+
+        await together(work() for _ in range(self._job.settings.concurrency))
+
+    async def run_task(self, key: EpisodeKey) -> EpisodeRecord:
+        """Run one of the suite's tasks with fresh tools, and grade it."""
+        suite, task = self._job.suites[key.suite], self._job.task(key.suite, key.task)
+        # On a thread, since loading a task's data would count against other episodes' time.
+        with closing(await in_thread(lambda: suite.episode_tools(task))) as tools:
+            return await self.run(key, task, tools, graded=True, probed=True)
+
+    async def run(
+        self,
+        key: EpisodeKey,
+        task: Task,
+        tools: EpisodeTools,
+        *,
+        graded: bool = False,
+        probed: bool = False,
+        history: Sequence[BaseMessage] = (),
+        earlier_calls: int = 0,
+        observer: Observer | None = None,
+        loops: EventLoops | None = None,
+    ) -> EpisodeRecord:
+        """Call `run_episode` with the job's settings. `probed` checks the server on a time-out."""
+        pattern, suite = self._job.patterns[key.pattern], self._job.suites[key.suite]
+        grader = task_grader(suite.suite_tools.folder, suite.suite_tools.files)
+        meter = self._meter(key)
+        meter.earlier_calls = earlier_calls
+        return await run_episode(
+            pattern.solve,
+            task,
+            tools,
+            self._backend(key.arm),
+            key=key,
+            meter=meter,
+            loops=loops or self._loops,
+            source=pattern.path,
+            seed=self._job.settings.seed,
+            guidance=Guidance(suite.instructions, suite.examples, suite.tool_groups),
+            history=history,
+            grader=grader if graded else None,
+            oracle=grader if pattern.upper_bound else None,
+            probe=self._probe(key.arm) if probed else None,
+            observer=observer or self._observer,
+        )
+
+    async def load(self, arm: Arm) -> None:
+        """Get ready for the arm's episodes."""
+
+    async def aclose(self) -> None:
+        """Close any connections to the server."""
+
+    def _meter(self, key: EpisodeKey) -> Meter:
+        return Meter(self._job.settings.budget, concurrency=self._job.settings.concurrency)
+
+    def _backend(self, arm: Arm) -> Backend | None:
+        return None
+
+    def _probe(self, arm: Arm) -> Callable[[str], Awaitable[bool]] | None:
+        return None
+
+    def _check_health(self, record: EpisodeRecord) -> None:
+        self._failed = [*self._failed, record.key] if record.outcome == "server_error" else []
+        self._health.observe(record)
+        if problem := self._health.problem():
+            for relabelled in self._health.timeouts_as_server_errors():
+                self._observer.finished(relabelled)
+                self._failed.append(relabelled.key)
+            raise ServerLost(problem)
+
+
+class HostRunner(EpisodeRunner):
+    """Runs episodes on one `ModelServer`, and loads their models first, off the clock."""
+
+    def __init__(
+        self, server: ModelServer, job: Job, observer: Observer, loops: EventLoops
+    ) -> None:
+        super().__init__(job, observer, loops)
+        self.server = server
+        self._options = job.settings.options
+        # The model whose arms are being run, and all that were loaded for those arms.
+        self._model: str | None = None
+        self._in_memory: dict[str, None] = {}
+        # The models that were loaded last, and those that turned out not to fit together.
+        self._loaded: list[str] = []
+        self._swapping: list[list[str]] = []
+        self._loading = asyncio.Lock()
+
+    def models_for(self, arm: Arm) -> list[str]:
+        """Return the models that an arm needs in memory together."""
+        return list(dict.fromkeys([arm.model, *self._job.patterns[arm.pattern].models.values()]))
+
+    async def switch_to(self, model: str) -> None:
+        """Unload what the previous model's arms used. Raises ServerLost."""
+        if model != self._model:
+            # First, or the previous model's failed episodes would be scheduled among this one's.
+            self._model, self._loaded, self._health, self._failed = model, [], Health(), []
+            used, self._in_memory = self._in_memory, {}
+            for name in used:
+                await self.server.unload(name)
+
+    async def load(self, arm: Arm) -> None:
+        """Load the arm's models, unless they were the last to be loaded. Raises ServerLost."""
+        models = self.models_for(arm)
+        async with self._loading:
+            if self._loaded == models:
+                return
+            self._in_memory |= dict.fromkeys(models)
+            loaded = await self.server.load(models, self._options)
+            for model, info in loaded.items():
+                self._observer.loaded(model, info)
+            self._loaded = models
+            resident = [bool(info.context_size) for info in loaded.values()]
+            if any(resident) and not all(resident) and models not in self._swapping:
+                self._swapping.append(models)
+                self._observer.warning(
+                    f"{' and '.join(models)} do not fit in memory together, "
+                    "so latency will include loading them in turn."
+                )
+
+    def forget_loaded(self) -> None:
+        """Make the next `load` ask the server again, since it may have restarted."""
+        self._loaded = []
+
+    async def check_server(self) -> None:
+        """Raise ServerLost if the last episodes failed because the server is gone."""
+        if self._failed:
+            await self.load(self._failed[-1].arm)
+
+    async def aclose(self) -> None:
+        await self.server.aclose()
+
+    def _meter(self, key: EpisodeKey) -> Meter:
+        meter = self.server.meter(key, self._job.settings.budget, self._job.settings.concurrency)
+        if self.models_for(key.arm) in self._swapping:
+            meter.host_flags.append("swapping")
+        return meter
+
+    def _model_of(self, arm: Arm, role: str) -> str:
+        return self._job.patterns[arm.pattern].models.get(role, arm.model)
+
+    def _backend(self, arm: Arm) -> Backend:
+        return lambda request, seed: self.server.backend(
+            self._model_of(arm, request.role), self._options
+        )(request, seed)
+
+    def _probe(self, arm: Arm) -> Callable[[str], Awaitable[bool]]:
+        return lambda role: self.server.probe(self._model_of(arm, role), self._options)
+
+    def _check_health(self, record: EpisodeRecord) -> None:
+        if record.outcome == "server_error":
+            self.forget_loaded()
+        super()._check_health(record)
+
+
+class Health:
+    """Counts the episodes in a row that the server failed, to tell it from a failing pattern."""
+
+    def __init__(self) -> None:
+        self._streak: list[EpisodeRecord] = []
+
+    def observe(self, record: EpisodeRecord) -> None:
+        if record.stalled and (record.model_calls or 0) > 1:
+            # A slow model still answers some calls. One that is hung answers none.
+            self._streak = [record]
+        elif record.stalled or record.failure in ("unavailable", "stalled"):
+            self._streak.append(record)
+        elif record.model_calls != 0:
+            self._streak = []
+
+    def problem(self) -> str | None:
+        if len(self._streak) < MAX_FAILURES:
+            return None
+        last = self._streak[-1]
+        if last.failure == "unavailable":
+            return f"the server failed {MAX_FAILURES} episodes in a row: {last.error!r}"
+        return (
+            f"{MAX_FAILURES} episodes in a row timed out with no reply from the server. "
+            "Restart it, or start a new run with a longer --timeout"
+        )
+
+    def timeouts_as_server_errors(self) -> list[EpisodeRecord]:
+        return [as_server_error(record) for record in self._streak if record.timed_out]

@@ -1,0 +1,168 @@
+"""Find a run's patterns: built-in names, files, remote agents and the variants of `bench.toml`."""
+
+import inspect
+import json
+from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from patternbench.errors import InputError, explain
+from patternbench.records.task import Task
+from patternbench.settings import Settings, Variant
+from patternbench.source import Source, builtin, load_source
+from patternbench.suite.suite import Suite
+
+ORACLE = "reflexion-oracle"
+
+# The files loaded so far for the pattern that is being found.
+_loading: ContextVar[list[Source] | None] = ContextVar("loading", default=None)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    name: str
+    path: Path
+    solve: Callable[..., Coroutine[Any, Any, object]]
+    # Name to hash, for its own file and each pattern that it builds on.
+    files: dict[str, str]
+    # The roles that it calls the model in, and those that have a model of their own.
+    roles: tuple[str, ...] = ()
+    models: dict[str, str] = field(default_factory=dict)
+    # Whether it gets the grader's verdict.
+    upper_bound: bool = False
+    # Whether it repeats its calls, which is unsafe with tools that change state.
+    repeats_calls: bool = False
+    # Whether it runs elsewhere, with a model and tools of its own.
+    remote: bool = False
+
+    def cannot_run(self, task: Task, suite: Suite) -> str | None:
+        """Describe the kind of task that this is, if the pattern cannot run it."""
+        if self.repeats_calls and suite.suite_tools.has_world:
+            return "whose tools change state"
+        if self.remote and (task.state is not None or task.setup or task.data or task.forbidden):
+            return "that have their own state, data or forbidden calls"
+        return None
+
+
+def builtin_patterns() -> dict[str, Path]:
+    return {_name(path): path for path in sorted(builtin("patterns").glob("*.py"))}
+
+
+def load_pattern(pattern: str | Path) -> ModuleType:
+    """Load a pattern to build on, at the top of your own file, so that the run hashes it too."""
+    caller = Path(inspect.stack(0)[1].filename)
+    return _load(_locate(str(pattern), caller.parent))
+
+
+def _load(path: Path) -> ModuleType:
+    source = load_source(path)
+    loaded = _loading.get()
+    if loaded is not None:
+        loaded.append(source)
+    return source.module
+
+
+def find_pattern(spec: str) -> Pattern:
+    if spec.startswith("a2a:"):
+        from patternbench.a2a import client
+
+        agent = client.RemoteAgent(spec.removeprefix("a2a:"))
+        card = {"agent card": agent.card_hash}
+        return Pattern(agent.name, Path(client.__file__), agent.solve, card, remote=True)
+    loaded: list[Source] = []
+    token = _loading.set(loaded)
+    try:
+        module = _load(_locate(spec, Path()))
+    finally:
+        _loading.reset(token)
+    path, solve = loaded[-1].path, getattr(module, "solve", None)
+    if not inspect.iscoroutinefunction(solve) or not _takes_two_arguments(solve):
+        raise InputError(f"{spec}: a pattern must define `async def solve(question, episode)`")
+    files: dict[str, str] = {}
+    for source in loaded:
+        name = source.path.name
+        while files.setdefault(name, source.hash) != source.hash:
+            name = f"./{name}"
+    return Pattern(
+        spec if spec in builtin_patterns() else path.stem,
+        path,
+        solve,
+        files,
+        roles=tuple(getattr(module, "ROLES", ["agent"])),
+        upper_bound=path == builtin_patterns()[ORACLE].resolve(),
+        repeats_calls=bool(getattr(module, "REPEATS_CALLS", False)),
+    )
+
+
+def _takes_two_arguments(solve: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(solve).bind("question", "episode")
+    except TypeError:
+        return False
+    return True
+
+
+def _locate(spec: str, folder: Path) -> Path:
+    if spec.endswith(".py"):
+        return folder / Path(spec).expanduser()
+    known = builtin_patterns()
+    if spec not in known:
+        choices = f"a .py file, a2a:URL, or one of {', '.join(known)}"
+        raise InputError(f"unknown pattern {spec!r}: give {choices}")
+    return known[spec]
+
+
+def _name(path: Path) -> str:
+    return path.stem.replace("_", "-")
+
+
+def pattern_specs(settings: Settings) -> list[str]:
+    variants = settings.variants
+    if clash := variants.keys() & {"all", *builtin_patterns()}:
+        raise InputError(f"variants.{min(clash)}: that is a built-in name. Choose another.")
+    # Someone who defines a variant and lists no patterns means to run it.
+    named = [*settings.patterns, *(() if "patterns" in settings.model_fields_set else variants)]
+    deployable = [name for name in builtin_patterns() if name != ORACLE]
+    deployable += [name for name, variant in variants.items() if variant.pattern != ORACLE]
+    return list(
+        dict.fromkeys(s for spec in named for s in (deployable if spec == "all" else [spec]))
+    )
+
+
+def resolve(spec: str, settings: Settings) -> Pattern:
+    if spec not in settings.variants:
+        return find_pattern(spec)
+    try:
+        return _make_variant(spec, settings.variants[spec])
+    except InputError as error:
+        raise InputError(f"variants.{spec}: {error}") from error
+
+
+def _make_variant(name: str, variant: Variant) -> Pattern:
+    base = find_pattern(variant.pattern)
+    _, _, *takes = inspect.signature(base.solve, eval_str=True).parameters.values()
+    known = {parameter.name: parameter.annotation for parameter in takes}
+    values = {}
+    for key, value in variant.settings.items():
+        if key not in known:
+            names = ", ".join(known) or "none"
+            raise InputError(f"{base.name} has no setting {key!r}. It has: {names}.")
+        kind = object if known[key] is inspect.Parameter.empty else known[key]
+        try:
+            values[key] = TypeAdapter(kind).validate_python(value)
+        except ValidationError as error:
+            raise InputError(f"{key}: {explain(error)}") from error
+    # A misspelt role would run the plain pattern under the variant's name.
+    if unknown := variant.models.keys() - set(base.roles):
+        roles = ", ".join(base.roles) or "none"
+        raise InputError(f"{base.name} has no role {min(unknown)!r}. Its ROLES: {roles}.")
+    pinned = json.dumps([variant.settings, variant.models], sort_keys=True, default=str)
+    files = base.files | {"its settings": pinned}
+    solve = partial(base.solve, **values)
+    return replace(base, name=name, solve=solve, files=files, models=variant.models)

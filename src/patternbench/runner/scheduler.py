@@ -1,0 +1,112 @@
+"""Put a plan's episodes in order, spread them over the hosts, and go on while any host is left."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, count, pairwise
+from math import ceil
+
+from patternbench.records.episode import EXTERNAL, EpisodeKey
+from patternbench.records.manifest import Plan
+from patternbench.runner.connect import Connection
+from patternbench.runner.host import EpisodeRunner, HostRunner
+from patternbench.runner.log import RunLog
+from patternbench.servers import ServerLost
+from patternbench.threads import EventLoops, together
+
+# An arm runs up to this many tasks in a row, so that its prompts stay in the server's prefix cache.
+BLOCK = 10
+
+
+def schedule(
+    plan: Plan, model: str, hosts: int = 1, rotation: int = 0
+) -> Iterator[list[EpisodeKey]]:
+    """Yield one model's episodes in blocks. The first arm rotates, so that drift favours none."""
+    arms = [arm for arm in plan.arms if arm.model == model]
+    rotations = count(rotation)
+    for repeat in range(plan.repeats):
+        for suite, tasks in plan.tasks.items():
+            # Blocks of equal size, as many for each host, so that none waits for another's last.
+            blocks = min(len(tasks), hosts * ceil(len(tasks) / hosts / BLOCK))
+            for start, end in pairwise(len(tasks) * n // blocks for n in range(blocks + 1)):
+                first = next(rotations) % len(arms)
+                yield [
+                    EpisodeKey(suite, task, *arm, repeat)
+                    for arm in arms[first:] + arms[:first]
+                    for task in tasks[start:end]
+                    if plan.includes(arm, suite, task)
+                ]
+
+
+class Scheduler:
+    def __init__(self, connection: Connection, log: RunLog) -> None:
+        job, self._log, self._loops = connection.job, log, EventLoops()
+        self._hosts = [HostRunner(server, job, log, self._loops) for server in connection.servers]
+        self._remote = EpisodeRunner(job, log, self._loops)
+        self._queues = HostQueues((server.label for server in connection.servers), log.hosts)
+
+    async def run(self, plan: Plan, model: str, rotation: int) -> None:
+        """Run one model's episodes that the log lacks. `rotation` picks the arm that goes first."""
+        blocks = self._log.missing(schedule(plan, model, len(self._hosts) or 1, rotation))
+        if model == EXTERNAL:
+            # More hosts must not mean more episodes at once for a remote agent.
+            keys = chain.from_iterable(blocks)
+            await self._remote.run_all(lambda: next(keys, None))
+            return
+        self._queues.add(blocks)
+        # A host may be lost after the others have run out of work, and then they take its share.
+        while self._queues.pending:
+            await together([self._run_on(host, model) for host in self._hosts])
+
+    async def _run_on(self, host: HostRunner, model: str) -> None:
+        label = host.server.label
+        try:
+            await host.switch_to(model)
+            await host.run_all(partial(self._queues.take, label))
+            if len(self._hosts) > 1:
+                await host.check_server()
+        except ServerLost as error:
+            if len(self._hosts) == 1:
+                raise
+            self._log.warning(f"going on without {label}: {error}")
+            self._hosts.remove(host)
+            self._queues.remove(label, host.unfinished)
+            await host.aclose()
+
+    async def aclose(self) -> None:
+        self._loops.close()
+        for host in self._hosts:
+            await host.aclose()
+
+
+class HostQueues:
+    """Assigns episodes to hosts. A task stays with the host that first ran it, unless that is lost.
+
+    `owners` has the host of each suite and task that has run before.
+    """
+
+    def __init__(self, hosts: Iterable[str], owners: dict[tuple[str, str], str]) -> None:
+        self._queues: dict[str, deque[EpisodeKey]] = {host: deque() for host in hosts}
+        self._owners = owners
+        self._blocks: deque[list[EpisodeKey]] = deque()
+
+    def add(self, blocks: Iterable[list[EpisodeKey]]) -> None:
+        self._blocks.extend(blocks)
+
+    @property
+    def pending(self) -> bool:
+        return bool(self._blocks or any(self._queues.values()))
+
+    def take(self, host: str) -> EpisodeKey | None:
+        """A host claims a block only when it is free, so a quicker one gets more."""
+        own = self._queues[host]
+        while not own and self._blocks:
+            for key in self._blocks.popleft():
+                task = key.suite, key.task
+                if self._owners.get(task) not in self._queues:
+                    self._owners[task] = host
+                self._queues[self._owners[task]].append(key)
+        return own.popleft() if own else None
+
+    def remove(self, host: str, unfinished: Iterable[EpisodeKey]) -> None:
+        self._blocks.appendleft([*unfinished, *self._queues.pop(host)])

@@ -1,0 +1,61 @@
+"""`ModelServer`: the interface to whatever holds the models and answers their calls."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from patternbench.episode.meter import Meter
+from patternbench.episode.model import Backend
+from patternbench.errors import IncompleteError
+from patternbench.records.episode import EpisodeKey
+from patternbench.records.manifest import Budget, ModelInfo, Options, ServerInfo
+
+
+class ServerLost(IncompleteError):
+    """The server can run no more episodes."""
+
+
+class ModelServer(ABC):
+    """Models go by the names that the user gave. Each is fetched before any other use."""
+
+    # The `host` of its episodes' records. It holds no password.
+    label: str
+    # Whether it is on another machine, whose hardware is not known.
+    is_remote = False
+
+    @abstractmethod
+    def identify(self) -> ServerInfo:
+        """Return the version and the settings that results depend on."""
+
+    @abstractmethod
+    def default_models(self) -> list[str]:
+        """Return the models for a run that names none."""
+
+    @abstractmethod
+    def fetch(self, model: str) -> ModelInfo:
+        """Get the model if the server lacks it, and describe it. Raises InputError if unknown."""
+
+    @abstractmethod
+    async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:
+        """Load models together, and describe each as it then is. Raises ServerLost.
+
+        One that a later model evicted has no `context_size`.
+        """
+
+    @abstractmethod
+    async def probe(self, model: str, options: Options) -> bool:
+        """Say whether the model still responds, to tell a slow reply from a hung server."""
+
+    @abstractmethod
+    async def unload(self, model: str) -> None:
+        """Free the model's memory. Raises ServerLost."""
+
+    @abstractmethod
+    def backend(self, model: str, options: Options) -> Backend:
+        """Return what answers the model's calls. It is asked for again at every call."""
+
+    def meter(self, key: EpisodeKey, budget: Budget, concurrency: int) -> Meter:
+        """Return the meter of an episode that is about to run here."""
+        return Meter(budget, self.label, concurrency)
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Close the connections that `backend` opened."""

@@ -1,0 +1,117 @@
+"""A LangChain chat model from the user's program as a `ModelServer`."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import Runnable
+from langchain_ollama import ChatOllama
+from langsmith import tracing_context
+
+from patternbench.episode.model import Backend
+from patternbench.records.episode import Call, Message, Reply, Request
+from patternbench.records.manifest import ModelInfo, Options, ServerInfo
+from patternbench.servers import ModelServer
+from patternbench.servers.ollama.chat import error_reply, request_options
+from patternbench.threads import in_thread
+
+MESSAGE_TYPES = {"system": SystemMessage, "user": HumanMessage}
+
+
+class ChatModelServer(ModelServer):
+    """The user's program owns the model, so nothing is fetched, loaded or unloaded."""
+
+    label = "chat model"
+
+    def __init__(self, chat: BaseChatModel) -> None:
+        self._chat = chat
+
+    def identify(self) -> ServerInfo:
+        return ServerInfo(version="")
+
+    def default_models(self) -> list[str]:
+        return [self._chat.get_name()]
+
+    def fetch(self, model: str) -> ModelInfo:
+        has_tools = type(self._chat).bind_tools is not BaseChatModel.bind_tools
+        return ModelInfo(
+            digest="", capabilities=["thinking", "tools"] if has_tools else ["thinking"]
+        )
+
+    async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:
+        return {model: self.fetch(model) for model in models}
+
+    async def probe(self, model: str, options: Options) -> bool:
+        return True
+
+    async def unload(self, model: str) -> None:
+        """Do nothing."""
+
+    def backend(self, model: str, options: Options) -> Backend:
+        # On a thread, since the model's async client may belong to the user's own event loop.
+        return lambda request, seed: in_thread(partial(self._call, request, seed, options))
+
+    def _call(self, request: Request, seed: int, options: Options) -> Reply:
+        try:
+            chat: Runnable[Any, AIMessage] = self._chat
+            if request.tools:
+                chat = self._chat.bind_tools(request.tools)
+            with tracing_context(enabled=False):
+                arguments = self._arguments(request, seed, options)
+                return _to_reply(chat.invoke(_to_langchain(request.messages), **arguments))
+        except Exception as error:
+            # Clients share no base class for their errors, and have done their own retries.
+            return error_reply(f"{type(error).__name__}: {error}", temporary=False)
+
+    def _arguments(self, request: Request, seed: int, options: Options) -> dict[str, Any]:
+        chat = self._chat
+        if not isinstance(chat, ChatOllama):
+            given = {"stop": request.stop or None, "temperature": request.temperature}
+            return {name: value for name, value in given.items() if value is not None}
+        # What the user set on the model overrides the run's options.
+        own = {name: getattr(chat, name, None) for name in [*Options.model_fields, "seed"]}
+        own = {name: value for name, value in own.items() if value is not None}
+        chosen = options.model_dump(exclude={"think"}) | {"seed": seed} | own
+        return {
+            "options": request_options(request, chosen),
+            "format": request.format,
+            "reasoning": options.think if chat.reasoning is None else chat.reasoning,
+            "stream": False,
+        }
+
+
+def _to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
+    """Convert a prompt. Most servers need ids that pair each tool result with its call."""
+    converted: list[BaseMessage] = []
+    unanswered: list[str] = []
+    for number, message in enumerate(messages):
+        if message.role == "assistant":
+            unanswered = [f"{number:05}{place:04}" for place in range(len(message.calls))]
+            calls = [
+                {"name": call.tool, "args": call.arguments, "id": call_id}
+                for call, call_id in zip(message.calls, unanswered, strict=True)
+            ]
+            converted.append(AIMessage(message.content, tool_calls=calls))
+        elif message.role == "tool":
+            call_id = unanswered.pop(0) if unanswered else ""
+            converted.append(ToolMessage(message.content, tool_call_id=call_id))
+        else:
+            converted.append(MESSAGE_TYPES[message.role](message.content))
+    return converted
+
+
+def _to_reply(message: AIMessage) -> Reply:
+    facts, usage = message.response_metadata, message.usage_metadata
+    unreadable = message.invalid_tool_calls and not message.tool_calls
+    return Reply(
+        content=json.dumps(message.invalid_tool_calls) if unreadable else str(message.text),
+        thinking=message.additional_kwargs.get("reasoning_content") or "",
+        calls=[Call(tool=call["name"], arguments=call["args"]) for call in message.tool_calls],
+        done_reason=facts.get("done_reason") or facts.get("finish_reason"),
+        input_tokens=usage["input_tokens"] or None if usage else None,
+        output_tokens=usage["output_tokens"] or None if usage else None,
+        error="bad_tool_call" if unreadable else None,
+    )

@@ -1,0 +1,94 @@
+"""Ollama as a `ModelServer`."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from rich.console import Console
+
+from patternbench.episode.model import BACK_OFF_S
+from patternbench.errors import IncompleteError
+from patternbench.hosts import bypasses_proxy, display_host
+from patternbench.records.manifest import ModelInfo, Options, ServerInfo
+from patternbench.servers import ModelServer, ServerLost
+from patternbench.servers.ollama.api import OllamaApi
+from patternbench.servers.ollama.chat import OllamaChat, thinking
+from patternbench.servers.ollama.models import default_models, ensure_model
+
+LOAD_TIMEOUT_S = 600
+PROBE_TIMEOUT_S = 60
+
+Result = TypeVar("Result")
+
+
+class OllamaServer(ModelServer):
+    """`console` shows the progress of downloads."""
+
+    def __init__(self, api: OllamaApi, console: Console) -> None:
+        self._api, self._console = api, console
+        # A private server has a new port each time.
+        private = api.tuning is not None
+        self.label = "private" if private else display_host(api.url).partition("://")[2]
+        self.is_remote = not bypasses_proxy(api.url)
+        # By the name that the user gave: the model's name on the server, and its description.
+        self._names: dict[str, str] = {}
+        self._models: dict[str, ModelInfo] = {}
+        self._chats: dict[tuple[str, Options], OllamaChat] = {}
+
+    def identify(self) -> ServerInfo:
+        return self._api.info()
+
+    def default_models(self) -> list[str]:
+        return default_models(self._api)
+
+    def fetch(self, model: str) -> ModelInfo:
+        self._names[model] = ensure_model(self._api, model, self._console)
+        self._models[model] = self._api.describe(self._names[model])
+        return self._models[model]
+
+    async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:
+        for model in models:
+            await self._warm_up(model, self.backend(model, options))
+        return {model: await self._call(self._api.loaded, model) for model in models}
+
+    async def probe(self, model: str, options: Options) -> bool:
+        # Waiting for this reply also keeps the abandoned call off the next episode's clock.
+        try:
+            async with asyncio.timeout(PROBE_TIMEOUT_S):
+                return (await self.backend(model, options).warm_up()).error != "unavailable"
+        except TimeoutError:
+            return False
+
+    async def unload(self, model: str) -> None:
+        await self._call(self._api.unload, model)
+
+    def backend(self, model: str, options: Options) -> OllamaChat:
+        if (model, options) not in self._chats:
+            think = thinking(options, self._models[model])
+            self._chats[model, options] = OllamaChat(
+                self._api.url, self._names[model], options, think
+            )
+        return self._chats[model, options]
+
+    async def aclose(self) -> None:
+        while self._chats:
+            await self._chats.popitem()[1].close()
+
+    async def _warm_up(self, model: str, chat: OllamaChat) -> None:
+        try:
+            async with asyncio.timeout(LOAD_TIMEOUT_S):
+                reply = await chat.warm_up()
+                for delay in BACK_OFF_S:
+                    if reply.error == "unavailable":
+                        await asyncio.sleep(delay)
+                        reply = await chat.warm_up()
+        except TimeoutError as error:
+            raise ServerLost(f"{model} did not load in {LOAD_TIMEOUT_S} s") from error
+        if reply.error in ("unavailable", "refused"):
+            raise ServerLost(f"the server could not load {model}: {reply.content!r}")
+
+    async def _call(self, method: Callable[[str], Result], model: str) -> Result:
+        try:
+            return await asyncio.to_thread(method, self._names[model])
+        except IncompleteError as error:
+            raise ServerLost(str(error)) from error

@@ -1,0 +1,186 @@
+"""Get models onto an Ollama server: pull them, or import `hf:ORG/NAME` from Hugging Face."""
+
+import hashlib
+import re
+from importlib.resources import files
+from pathlib import Path
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from patternbench.errors import IncompleteError, InputError
+from patternbench.hosts import bypasses_proxy
+from patternbench.servers import hardware
+from patternbench.servers.ollama.api import Json, OllamaApi, RefusedError
+from patternbench.servers.ollama.launch import cache_lock, find_server, model_store
+
+STARTER = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+GPU_MODELS = ["qwen3.5:2b", "llama3.2:3b"]
+PREFIX = "hf:"
+QUANTIZATION = "q8_0"
+# Imports live under a name of their own, so that they replace none of the user's models.
+_HOME = "patternbench/"
+_NEEDED = re.compile(
+    r"model(-[^/]+)?\.safetensors|tokenizer\.model|chat_template\.jinja"
+    r"|(config|generation_config|tokenizer|tokenizer_config|special_tokens_map|added_tokens)\.json"
+)
+
+
+def default_models(server: OllamaApi | None) -> list[str]:
+    """Return the models for a run that names none. None means a private server yet to start."""
+    local = server is None or bypasses_proxy(server.url)
+    # Ollama does not report its hardware, but a loaded model shows whether there is a GPU.
+    on_gpu = (local and hardware.gpus()) or (server is not None and server.uses_gpu())
+    return list(GPU_MODELS) if on_gpu else [STARTER]
+
+
+def available_models(host: str | None) -> list[str]:
+    """Return the models that are ready to use. Starts and installs nothing."""
+    return models_on(find_server(host))
+
+
+def models_on(server: OllamaApi | None) -> list[str]:
+    """Return the models of a server, or of the private store, under the names that users write."""
+    names = server.installed() if server else _stored()
+    return sorted(set(map(given_name, names)))
+
+
+def _stored() -> list[str]:
+    names = []
+    for manifest in model_store().glob("manifests/*/*/*/[!.]*"):
+        *path, tag = manifest.parts[-4:]
+        name = "/".join(path).removeprefix("registry.ollama.ai/").removeprefix("library/")
+        names.append(f"{name}:{tag}")
+    return names
+
+
+def ensure_model(server: OllamaApi, name: str, console: Console) -> str:
+    """Pull or import a model if the server lacks it, and return its name on the server."""
+    if name.startswith(PREFIX):
+        wire = wire_name(name)
+        if not server.has(wire):
+            with cache_lock("import"):
+                if not server.has(wire):
+                    import_model(server, name, console)
+        return wire
+    if not re.fullmatch(r"\w[\w.:/-]*", name, re.ASCII):
+        raise InputError(f"model {name!r}: not a model name, such as llama3.2:3b or hf:ORG/NAME")
+    if not server.has(name):
+        _pull(server, name, console)
+    return name
+
+
+def _pull(server: OllamaApi, name: str, console: Console) -> None:
+    console.print(f"Pulling {name}, which the server does not have.", markup=False)
+    columns = TextColumn(name, markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
+    sizes: dict[str, int] = {}
+    done: dict[str, int] = {}
+    with Progress(*columns, console=console) as progress:
+        bar = progress.add_task(name, total=None)
+
+        def show(line: Json) -> None:
+            if line.get("total"):
+                if not sizes:
+                    console.print(f"Downloading {decimal(line['total'])} of weights.")
+                layer = line.get("digest", "")
+                sizes[layer], done[layer] = line["total"], line.get("completed", 0)
+                progress.update(bar, total=sum(sizes.values()), completed=sum(done.values()))
+
+        try:
+            server.pull(name, show)
+        except RefusedError as error:
+            if re.search("file does not exist|invalid model name", error.reason):
+                raise InputError(
+                    f"model {name!r} is neither on the server nor in its registry. Check the name "
+                    "at https://ollama.com/library; a Hugging Face model is hf:ORG/NAME"
+                ) from error
+            raise IncompleteError(
+                f"cannot pull {name}: {error}. Check the server's network and free disk space; "
+                "the same command continues the download."
+            ) from error
+
+
+def repository(name: str) -> str:
+    repo = name.removeprefix(PREFIX)
+    if not re.fullmatch(r"\w[\w-]{0,79}/\w[\w.-]{0,79}", repo, re.ASCII):
+        raise InputError(f"model {name!r}: write a Hugging Face model as hf:ORG/NAME")
+    return repo
+
+
+def recipe(repo: str) -> Json:
+    """Return the request to create the model. SmolLM2's own template has no place for tools."""
+    if not re.fullmatch(r"HuggingFaceTB/SmolLM2-.*-Instruct", repo, re.IGNORECASE):
+        return {"quantize": QUANTIZATION}
+    return {
+        "quantize": QUANTIZATION,
+        "template": files(__package__).joinpath("smollm2.gotmpl").read_text(encoding="utf-8"),
+        "parameters": {"stop": ["<|im_start|>", "<|im_end|>"]},
+    }
+
+
+def wire_name(name: str) -> str:
+    """Return the import's name on the server. A new template gives a new name and import."""
+    repo = repository(name)
+    template = recipe(repo).get("template")
+    suffix = "-" + hashlib.sha256(template.encode()).hexdigest()[:8] if template else ""
+    return f"{_HOME}{repo}:{QUANTIZATION}{suffix}"
+
+
+def given_name(wire: str) -> str:
+    """Return the name that a user writes for a model on the server."""
+    found = re.fullmatch(rf"{_HOME}(\w[\w-]*/\w[\w.-]*):{QUANTIZATION}.*", wire, re.ASCII)
+    return PREFIX + found[1] if found else wire
+
+
+def import_model(server: OllamaApi, name: str, console: Console) -> None:
+    repo = repository(name)
+    paths = download(repo, console)
+    console.print(f"Importing {repo} into Ollama as {QUANTIZATION}; this happens once.")
+    with console.status("copying the weights") as status:
+        try:
+            blobs = {path.name: server.upload(path) for path in paths}
+            server.create(
+                wire_name(name),
+                recipe(repo) | {"files": blobs},
+                lambda line: status.update(Text(str(line.get("status", "")))),
+            )
+        except RefusedError as error:
+            kind = InputError if "unsupported" in error.reason else IncompleteError
+            raise kind(f"cannot import {name}: {error}") from error
+    if server.show(wire_name(name)).get("template") == "{{ .Prompt }}":
+        console.print(f"Warning: Ollama shows no chat template for {repo}; it may answer badly.")
+
+
+def download(repo: str, console: Console) -> list[Path]:
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        info = hub.model_info(repo)
+        names = [f.rfilename for f in info.siblings or [] if _NEEDED.fullmatch(f.rfilename)]
+        if not any(name.endswith(".safetensors") for name in names):
+            raise InputError(
+                f"model hf:{repo}: it has no safetensors weights. "
+                f"For GGUF files, name it hf.co/{repo}"
+            )
+        plan = [hub.hf_hub_download(repo, name, revision=info.sha, dry_run=True) for name in names]
+        if size := sum(file.file_size or 0 for file in plan if file.will_download):
+            console.print(f"Downloading {repo} ({decimal(size)}) from Hugging Face.")
+        return [Path(hub.hf_hub_download(repo, name, revision=info.sha)) for name in names]
+    except InputError:
+        raise
+    except errors.GatedRepoError as error:
+        raise InputError(
+            f"model hf:{repo} is gated: accept its terms on Hugging Face, and set HF_TOKEN"
+        ) from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise InputError(
+            f"model hf:{repo} is not on Hugging Face. Check the name; if private, set HF_TOKEN"
+        ) from error
+    except Exception as error:  # the hub's HTTP and Xet clients share no base class
+        raise IncompleteError(
+            f"cannot download hf:{repo}: {' '.join(str(error).split())}\n"
+            "Check the network and free disk space; HF_ENDPOINT names a mirror."
+        ) from error

@@ -1,0 +1,145 @@
+"""A stored run as a `ModelServer`: it gives each request the reply that was recorded for it."""
+
+import asyncio
+import difflib
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from patternbench.episode.failures import UNRECORDED, ServerError
+from patternbench.episode.meter import Meter
+from patternbench.episode.model import Backend
+from patternbench.records.episode import (
+    EpisodeKey,
+    EpisodeRecord,
+    Message,
+    ModelStep,
+    Reply,
+    Request,
+    Step,
+    prompts,
+)
+from patternbench.records.manifest import Budget, Manifest, ModelInfo, Options, ServerInfo
+from patternbench.servers import ModelServer
+
+DIFF_LINES, DIFF_WIDTH = 20, 400
+
+
+class RecordedServer(ModelServer):
+    """Serves one episode at a time: the one whose meter was made last."""
+
+    label = "recording"
+
+    def __init__(self, manifest: Manifest, records: Iterable[EpisodeRecord]) -> None:
+        self._manifest = manifest
+        self.records = {record.key: record for record in records}
+        self._episode = RecordedEpisode(manifest.budget, None)
+
+    def identify(self) -> ServerInfo:
+        return self._manifest.server
+
+    def default_models(self) -> list[str]:
+        return list(self._manifest.models)
+
+    def fetch(self, model: str) -> ModelInfo:
+        return self._manifest.models[model]
+
+    async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:
+        return {model: self.fetch(model) for model in models}
+
+    async def probe(self, model: str, options: Options) -> bool:
+        return not self._episode.server_hung
+
+    async def unload(self, model: str) -> None:
+        """Do nothing, since a recording holds no model in memory."""
+
+    def backend(self, model: str, options: Options) -> Backend:
+        return self._episode.reply
+
+    def meter(self, key: EpisodeKey, budget: Budget, concurrency: int) -> Meter:
+        self._episode = RecordedEpisode(budget, self.records.get(key))
+        return self._episode
+
+
+class RecordedEpisode(Meter):
+    """The replies and the clock of one episode. `recorded` is None if it never ran."""
+
+    def __init__(self, budget: Budget, recorded: EpisodeRecord | None) -> None:
+        super().__init__(budget)
+        self._recorded = recorded
+        self.host_flags.append("replayed")
+        if recorded:
+            self.host, self.concurrency = recorded.host, recorded.concurrency
+        self.server_hung = recorded is not None and recorded.failure == "stalled"
+        steps = recorded.steps if recorded else []
+        calls = [step for step in steps if isinstance(step, ModelStep)]
+        self._unused = list(zip(calls, prompts(steps), strict=True))
+        self._replayed: list[tuple[ModelStep, ModelStep]] = []
+        timed_out = self.server_hung or (recorded and recorded.timed_out)
+        # The deadline falls after the same step as it did, however quick this machine is.
+        self._last_step = len(steps) if timed_out else None
+        self._ended_in_tool = bool(steps) and steps[-1].kind == "tool" and bool(steps[-1].error)
+
+    async def reply(self, request: Request, seed: int) -> Reply:
+        asked = request.hash()
+        place = next((n for n, (s, _) in enumerate(self._unused) if s.request == asked), None)
+        if place is None:
+            self.stop(ServerError(self._what_differs(request), UNRECORDED))
+        step, _ = self._unused.pop(place)
+        self._replayed.append((self.model_steps[-1], step))
+        # Time spent on this machine must not add up to a time-out that never happened.
+        now = min(self.elapsed() + step.duration_s, step.start_s + step.duration_s)
+        self.pause_clock(self.elapsed() - now)
+        if step.error in ("unavailable", "refused"):
+            self.stop(ServerError(step.content, step.error))
+        if step.error == "abandoned":
+            if self._last_step is not None and not self._unused:
+                if self._has_more_time():
+                    self._replayed.pop()
+                    self.stop(ServerError("the recording timed out sooner", UNRECORDED))
+                self._time_out()
+            await asyncio.Event().wait()  # The pattern gave up on this call, and will again.
+        if now > self.budget.timeout:
+            self._replayed.pop()
+            self._time_out()
+        return step
+
+    def close(self) -> None:
+        """Give each replayed call its recorded time and ending."""
+        for step, recorded in self._replayed:
+            step.duration_s, step.error = recorded.duration_s, recorded.error
+            step.content = recorded.content
+
+    def _admit(self, step: Step) -> None:
+        # A tool that now returns well in time has changed, and what follows was never recorded.
+        fixed = self._ended_in_tool and self.elapsed() < 0.9 * self.budget.timeout
+        if len(self.steps) == self._last_step and not (fixed or self._has_more_time()):
+            self._time_out()
+        super()._admit(step)
+
+    def _has_more_time(self) -> bool:
+        return self._recorded is not None and self.budget.timeout > self._recorded.latency_s
+
+    def _time_out(self) -> None:
+        self.stop(self.out_of_time())
+
+    def _what_differs(self, request: Request) -> str:
+        if not self._recorded:
+            return "this episode was not recorded"
+        call = f"model call {len(self.model_steps)} ({request.role})"
+        if not self._unused:
+            return f"{call} was not recorded: the recording ends before it"
+        step, prompt = self._unused[0]
+        if step.role != request.role:
+            return f"{call} was not recorded: the {step.role} was called next"
+        lines = difflib.unified_diff(_lines(prompt), _lines(request.messages), lineterm="", n=1)
+        shown = [line[:DIFF_WIDTH] for line in islice(lines, 3, 3 + DIFF_LINES)]
+        if not shown:
+            shown = ["The prompt is the same, but the tools, reply format or temperature differ."]
+        return "\n".join([f"{call} differs from the recording (- recorded, + now):", *shown])
+
+
+def _lines(messages: Iterable[Message]) -> list[str]:
+    """Long lines are split, so that a change far along one is still seen."""
+    lines = "\n".join(map(str, messages)).split("\n")
+    width = DIFF_WIDTH - 1
+    return [line[at : at + width] for line in lines for at in range(0, len(line) or 1, width)]
