@@ -9,7 +9,7 @@ from fake_ollama import FakeOllama, reply
 from rich.console import Console
 
 from patternbench.records.store import read_episodes
-from patternbench.runner import execute
+from patternbench.runner.execute import execute
 from patternbench.settings import load_settings
 
 TOOLS = '''

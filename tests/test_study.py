@@ -7,10 +7,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from patternbench.analysis.findings import Findings
-from patternbench.analysis.slices import SHAPES
 
 from patternbench import load_runs
+from patternbench.analysis import Findings
+from patternbench.analysis.breakdown import SHAPES
 from patternbench.report import exports
 from patternbench.report.advice import advise
 from patternbench.settings import load_settings

@@ -76,6 +76,7 @@ NAMES = {
     },
     "patternbench.graders": {"GraderError": ""},
     "patternbench.records.episode": {"Call": "tool arguments"},
+    "patternbench.runner.patterns": {"builtin_patterns": ""},
     "patternbench.source": {"load_source": "path", "Source": "module"},
     "patternbench.suite.authoring": {"call": "tool arguments", "write_suite": "folder tasks dev"},
     "patternbench.suite.task": {

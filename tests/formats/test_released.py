@@ -6,9 +6,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from patternbench.catalog.suites import find_suite
 
 from patternbench import load_runs
+from patternbench.catalog.suites import find_suite
 from patternbench.gate import gate
 from patternbench.gate.baseline import read_baseline
 from patternbench.records.store import read_episodes, read_manifest

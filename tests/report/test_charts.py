@@ -28,7 +28,7 @@ def test_labels_do_not_overlap(tmp_path, shape):
     for name, axes in charts(tmp_path).items():
         axes.figure.draw_without_rendering()
         key = axes.get_legend()
-        texts = [*axes.texts, *(key.texts if key else []), axes.xaxis.label]
+        texts = [*axes.texts, *(key.texts if key else []), axes.xaxis.label, axes._left_title]
         if not axes.get_ylabel():
             texts += axes.get_yticklabels()
         if axes.xaxis.get_tick_params().get("labeltop"):

@@ -185,12 +185,14 @@ def _coverage(ran: pd.DataFrame) -> tuple[bool, int, int]:
 
 def summarise_at_worst(runs: Runs, prices: Prices) -> list[ArmSummary]:
     """Scores and costs with losses at their worst, beside the counts of what really happened."""
+    if runs.episodes["correct"].notna().all():
+        return summarise(runs, prices)
     arms = zip(summarise(with_losses_at_worst(runs), prices), summarise(runs), strict=True)
     return [replace(worst, outcomes=real.outcomes, graded=real.graded) for worst, real in arms]
 
 
 def with_losses_at_worst(runs: Runs) -> Runs:
-    """An episode with no verdict counts as wrong, and one cut short as its arm's dearest."""
+    """An episode with no verdict counts as wrong, and one cut short as its arm's most costly."""
     episodes = runs.episodes.copy()
     lost = episodes["outcome"] == "server_error"
     episodes.loc[lost, COSTS] = episodes.groupby("arm")[COSTS].transform("max")[lost]

@@ -4,13 +4,15 @@ The unit is the task, and the tasks of a group are not independent.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import optimize, special, stats
+
+# Not scipy.stats or scipy.optimize: importing them would add a second to every command.
+from scipy import special
 
 # The columns that name a task.
 TASK = ["suite", "task", "task_hash"]
@@ -18,8 +20,6 @@ TASK = ["suite", "task", "task_hash"]
 ALPHA = 0.05
 # Scores are fractions, and this is a whole multiple of every count of repeats up to 16.
 DENOMINATOR = 720_720
-
-
 POWER = 0.8
 
 
@@ -44,11 +44,15 @@ def cluster_of(tasks: pd.DataFrame) -> pd.Series:
 def interval(tasks: pd.DataFrame) -> tuple[float, float]:
     """Wilson for independent single episodes, and otherwise Korn-Graubard."""
     if tasks["cluster"].is_unique and (tasks["n"] == 1).all():
-        wilson = stats.binomtest(int(tasks["right"].sum()), len(tasks)).proportion_ci(
-            0.95, "wilson"
-        )
-        return float(wilson.low), float(wilson.high)
+        return _wilson(int(tasks["right"].sum()), len(tasks))
     return _korn_graubard(tasks["score"], tasks["cluster"])
+
+
+def _wilson(right: int, n: int) -> tuple[float, float]:
+    z = float(special.ndtri(0.975))
+    centre = (right + z**2 / 2) / (n + z**2)
+    half = z * math.sqrt(right * (n - right) / n + z**2 / 4) / (n + z**2)
+    return centre - half if right else 0.0, centre + half if right < n else 1.0
 
 
 def _korn_graubard(scores: pd.Series, clusters: pd.Series) -> tuple[float, float]:
@@ -63,10 +67,10 @@ def _korn_graubard(scores: pd.Series, clusters: pd.Series) -> tuple[float, float
         residuals = (scores - share).groupby(clusters).sum()
         variance = groups / (groups - 1) * float(np.square(residuals).sum()) / n**2
         size = min(n, share * (1 - share) / variance) if variance else n
-        size *= float(stats.t.ppf(0.975, n - 1) / stats.t.ppf(0.975, groups - 1)) ** 2
+        size *= float(special.stdtrit(n - 1, 0.975) / special.stdtrit(groups - 1, 0.975)) ** 2
     right, wrong = size * share, size * (1 - share)
-    low = stats.beta.ppf(0.025, right, wrong + 1) if right else 0
-    high = stats.beta.ppf(0.975, right + 1, wrong) if wrong else 1
+    low = special.betaincinv(right, wrong + 1, 0.025) if right else 0
+    high = special.betaincinv(right + 1, wrong, 0.975) if wrong else 1
     return float(low), float(high)
 
 
@@ -122,14 +126,17 @@ class Pairing:
         sizes = np.append(self.sizes, [typical, typical])
         centre = sums.sum() / sizes.sum()
         error = np.sqrt(np.square(sums - centre * sizes).sum()) / sizes.sum()
-        half = error * stats.t.ppf((1 + confidence) / 2, self.effective_groups)
+        half = error * special.stdtrit(self.effective_groups, (1 + confidence) / 2)
         low, high = np.clip([centre - half, centre + half], -1, 1)
         return min(float(low), self.difference), max(float(high), self.difference)
 
 
 @lru_cache(maxsize=1024)
 def _tosses(count: int) -> NDArray[np.float64]:
-    return stats.binom.pmf(np.arange(count + 1), count, 0.5)
+    """Return the chance of each number of heads in `count` tosses of a fair coin."""
+    heads = np.arange(count + 1)
+    log_ways = -special.betaln(heads + 1, count - heads + 1) - math.log(count + 1)
+    return np.asarray(np.exp(log_ways - count * math.log(2)))
 
 
 def _whole_numbers(sums: ArrayLike) -> NDArray[np.int64]:
@@ -168,7 +175,7 @@ def detectable_gap(pairing: Pairing, alpha: float, *, on_top: bool = False) -> f
     def margin(gap: float) -> float:
         return _margin(groups, gap, min(1, max(seen, noise + gap)), alpha)
 
-    return 1.0 if margin(1) <= 0 else float(optimize.brentq(margin, 0, 1))
+    return 1.0 if margin(1) <= 0 else _root(margin, 0, 1)
 
 
 def tasks_to_resolve(pairing: Pairing, alpha: float) -> int | None:
@@ -177,9 +184,16 @@ def tasks_to_resolve(pairing: Pairing, alpha: float) -> int | None:
     if gap < 1e-6:
         return None
     disagreement = max(gap, _disagreement(pairing))
-    groups = optimize.brentq(_margin, 1e-3, 1e15, args=(gap, disagreement, alpha))
+    groups = _root(lambda groups: _margin(groups, gap, disagreement, alpha), 1e-3, 1e15)
     needed = max(groups / pairing.effective_groups, fewest_groups(alpha) / pairing.groups)
     return max(1, math.ceil(pairing.tasks * (needed - 1)))
+
+
+def _root(function: Callable[[float], float], low: float, high: float) -> float:
+    """Find by bisection where a function rises through zero."""
+    while low < (middle := (low + high) / 2) < high:
+        low, high = (low, middle) if function(middle) > 0 else (middle, high)
+    return high
 
 
 def _disagreement(pairing: Pairing) -> float:

@@ -1,5 +1,6 @@
 """The command line: wiring, messages and exit codes. Commands import heavy libraries late."""
 
+import gc
 import os
 import sys
 import threading
@@ -26,6 +27,8 @@ def cli() -> None:
 
 
 def main() -> None:
+    # At the default of 700, collecting garbage takes a tenth of the time that imports do.
+    gc.set_threshold(50_000)
     try:
         code = cli.main(prog_name="patternbench", standalone_mode=False)
     except click.ClickException as error:

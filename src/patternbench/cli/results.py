@@ -1,5 +1,6 @@
 """The commands that read stored runs: report, recommend, show, rescore, baseline and gate."""
 
+import gc
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -78,6 +79,7 @@ def present(findings: "Findings", out: Path | None) -> None:
     if out:
         from patternbench.report.write import write_report
 
+        gc.freeze()  # Or freeing each chart would scan all that was imported.
         write_report(findings, out)
         click.echo(f"\nOpen {plain(str(out / 'index.html'))}. Its charts are beside it.")
     if not findings.runs.episodes.empty:

@@ -36,7 +36,7 @@ def run(with_report: bool, **flags: Any) -> None:
 
     from rich.console import Console
 
-    from patternbench.runner import execute
+    from patternbench.runner.execute import execute
 
     # Or the collector would scan all that was imported, during some episode.
     gc.freeze()

@@ -54,9 +54,9 @@ def _write(findings: Findings, out: Path) -> Iterator[Path]:
     with chart_style(users_text(findings)):
         for stem, axes in draw_charts(findings):
             titles[stem] = axes.get_title("left")
-            for kind in FORMATS:
-                save(axes, out / f"{stem}.{kind}")
-                yield out / f"{stem}.{kind}"
+            paths = [out / f"{stem}.{kind}" for kind in FORMATS]
+            save(axes, paths)
+            yield from paths
             gc.collect()  # A figure is a cycle of references, and its pixels are large.
     # A chart of an earlier report would pass for one of this.
     for stem in set(STEMS) - set(titles):

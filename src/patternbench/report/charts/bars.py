@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
-from patternbench.report.charts.style import INK, PART_COLOURS, colour, rows, wrap
+from patternbench.report.charts.style import INK, PART_COLOURS, colour, rows, set_title, wrap
 
 SPREAD = [0.05, 0.25, 0.5, 0.75, 0.95, 1]
 
@@ -89,7 +89,7 @@ def parts(
         key.append(Patch(color=ink, label=f" {wrap(text.plain(str(part)), 24)}"))
     _figures(axes, figures)
     axes.set_xlim(0, 1.03 * (table.sum(axis=1).max() or 1))
-    axes.set_title(title, loc="left", size=16, pad=14 + 22 * -(-len(key) // 6))
+    set_title(axes, title, 22 * -(-len(key) // 6))
     look = {"fontsize": 11, "handlelength": 1, "handletextpad": 0.1, "borderaxespad": 0.1}
     axes.legend(handles=key, loc="lower left", bbox_to_anchor=(0, 1), ncols=6, **look)
     return axes

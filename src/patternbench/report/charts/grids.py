@@ -12,7 +12,7 @@ from patternbench.analysis.breakdown import Slices
 from patternbench.analysis.comparisons import Comparison
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
-from patternbench.report.charts.style import BASE_FONT, INK, rows, wrap
+from patternbench.report.charts.style import BASE_FONT, INK, rows, set_title, wrap
 
 INCHES_PER_CELL = 0.095
 
@@ -110,6 +110,7 @@ def grid(
         )
     axes.set_xticks(range(len(heads)), heads, size=11)
     axes.tick_params(axis="x", length=0, labeltop=True, labelbottom=False)
+    set_title(axes, title, 14 * max(head.count("\n") + 1 for head in heads))
     axes.xaxis.labelpad = 12
     axes.spines[:].set_visible(False)
     return axes

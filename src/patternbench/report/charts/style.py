@@ -4,7 +4,7 @@ import logging
 import textwrap
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -39,6 +39,9 @@ PART_COLOURS = (
 )
 INK, FAINT = "#222222", "#666666"
 BASE_FONT = "DejaVu Sans"
+DPI = 160
+# Run-length coding suits flat colours, and is the quickest.
+PNG_OPTIONS = {"compress_type": zlib.Z_RLE}
 
 
 def colour(pattern: str) -> str:
@@ -60,6 +63,8 @@ def chart_style(names: str) -> Iterator[None]:
         "font.family": fonts,
         "font.size": 12,
         "text.parse_math": False,
+        # At this resolution hinting is not seen, and it slows every glyph.
+        "text.hinting": "no_hinting",
         "text.color": INK,
         "axes.spines.top": False,
         "axes.spines.right": False,
@@ -96,11 +101,17 @@ def _fonts_for(text: str) -> tuple[list[str], set[str]]:
     return fonts, lacking
 
 
-def save(axes: Axes, path: Path) -> None:
+def save(axes: Axes, paths: Sequence[Path]) -> None:
+    """Write a chart to each file, in the format that its suffix names."""
     figure = axes.get_figure(root=True)
     assert figure is not None
-    # With no date in them, the same runs give the same files.
-    figure.savefig(path, dpi=160, bbox_inches="tight", pad_inches=0.25, metadata={"Date": None})
+    # Laying out text is most of the work, so it is done once and not again for each file.
+    figure.set_dpi(DPI)
+    box = figure.get_tightbbox().padded(0.25)
+    for path in paths:
+        options = {"pil_kwargs": PNG_OPTIONS} if path.suffix == ".png" else {}
+        # With no date in them, the same runs give the same files.
+        figure.savefig(path, dpi=DPI, bbox_inches=box, metadata={"Date": None}, **options)
 
 
 def wrap(label: str, width: int = 64) -> str:
@@ -120,7 +131,13 @@ def rows(
     axes.set_yticks(range(len(labels)), labels)
     axes.set_ylim(len(labels) - 0.3, -0.7)
     axes.tick_params(axis="y", length=0, pad=8)
+    axes.yaxis.set_label_coords(0, 0)  # It is empty, so no label need be measured to place it.
     return axes
+
+
+def set_title(axes: Axes, title: str, clearance: float = 0) -> None:
+    """Leave `clearance` points under the title. Placing it by measuring would slow every draw."""
+    axes.set_title(title, loc="left", size=16, y=1, pad=14 + clearance)
 
 
 def frame(title: str, caption: list[str], width: float, height: float) -> Axes:
@@ -128,7 +145,7 @@ def frame(title: str, caption: list[str], width: float, height: float) -> Axes:
     figure = Figure(figsize=(width, height))
     FigureCanvasAgg(figure)
     axes = figure.add_axes((0, 0, 1, 1))
-    axes.set_title(title, loc="left", size=16, pad=14)
+    set_title(axes, title)
     axes.annotate(
         "\n".join(textwrap.fill(line, int(max(width, 6) * 14)) for line in caption),
         (0, 0),

@@ -1,0 +1,134 @@
+"""A whole run: load the job, connect to its servers, and run the episodes that its folder lacks."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Protocol
+
+from rich.console import Console
+
+from patternbench.errors import IncompleteError, InputError
+from patternbench.events import Progress
+from patternbench.records.manifest import Manifest, Plan, conditions
+from patternbench.records.store import open_run, read_episodes
+from patternbench.runner.connect import connect
+from patternbench.runner.log import RunLog, broken_tools, shortfall
+from patternbench.runner.plan import Job, open_job
+from patternbench.runner.race import Race, rounds
+from patternbench.runner.replay import replay
+from patternbench.runner.scheduler import Scheduler
+from patternbench.settings import Limits, Settings
+from patternbench.source import fingerprint
+from patternbench.threads import run_to_end
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    # Why the run is incomplete, if it is.
+    problem: str | None
+
+
+class AnyScheduler(Protocol):
+    """A `Scheduler` or a `RayScheduler`."""
+
+    async def run(self, plan: Plan, model: str, rotation: int) -> None: ...
+    async def aclose(self) -> None: ...
+
+
+def execute(settings: Settings, console: Console) -> Result:
+    if settings.replay:
+        return Result(*replay(settings.replay, settings, console))
+    if settings.repeats > 1 and not settings.options.temperature:
+        console.print("Warning: at temperature 0, repeats mostly give the same answers.")
+    with open_job(settings) as job, _open_scheduler(job, console) as (manifest, make_scheduler):
+        folder = settings.out or default_folder(manifest)
+        problem = _run_missing(folder, manifest, make_scheduler, settings.limits, console)
+        return Result(folder, problem)
+
+
+def default_folder(manifest: Manifest) -> Path:
+    """The same command finds the same folder, until something that it depends on changes."""
+    suites = list(manifest.suites)
+    title = re.sub(r"\W+", "-", "-".join(suites))[:40] if len(suites) <= 2 else "bench"
+    identity = [conditions(manifest), manifest.plans[0].model_dump()]
+    return Path("runs", f"{title}-{fingerprint(identity)[:8]}")
+
+
+@contextmanager
+def _open_scheduler(
+    job: Job, console: Console
+) -> Iterator[tuple[Manifest, Callable[[RunLog], AnyScheduler]]]:
+    if not job.settings.ray:
+        with connect(job, console) as connection:
+            yield connection.manifest, partial(Scheduler, connection)
+        return
+    if not find_spec("ray"):
+        raise InputError('--ray needs the ray extra. In a clone, run: pip install ".[ray]"')
+    from patternbench.runner.ray import RayScheduler, join_cluster
+
+    with join_cluster(job.settings.ray, job, console) as cluster:
+        yield cluster.manifest, partial(RayScheduler, cluster)
+
+
+def _run_missing(
+    folder: Path,
+    manifest: Manifest,
+    make_scheduler: Callable[[RunLog], AnyScheduler],
+    limits: Limits,
+    console: Console,
+) -> str | None:
+    """Run the episodes that the folder lacks. Return what kept the run from completing."""
+    [plan] = manifest.plans
+
+    async def work() -> None:
+        async with aclosing(make_scheduler(log)) as scheduler:
+            if plan.race:
+                race = Race(plan, limits, manifest.upper_bounds)
+                await _run_race(race, scheduler, log, progress, console)
+            else:
+                log.record_drops(plan, [])
+                await _run_round(plan, scheduler)
+
+    with open_run(folder) as writer:
+        log = RunLog(writer, manifest, console)
+        total, done = sum(1 for _ in plan.episodes()), log.done(plan.episodes())
+        size = f"at most {total}" if plan.race else total
+        console.print(f"Run {folder}: {size} episodes, {done} of them done before.", markup=False)
+        try:
+            with Progress(console, done, total) as progress:
+                log.observers.append(progress)
+                run_to_end(work())
+        except IncompleteError as error:
+            return f"{str(error).rstrip('.')}. The same command continues the run."
+    for warning in broken_tools(read_episodes(folder)):
+        log.warning(warning)
+    return shortfall(folder, set(log.manifest.expected(plan)))
+
+
+async def _run_round(plan: Plan, scheduler: AnyScheduler, number: int = 0) -> None:
+    # Each round begins with the model that the last one left loaded.
+    for model in plan.models[:: -1 if number % 2 else 1]:
+        await scheduler.run(plan, model, number)
+
+
+async def _run_race(
+    race: Race, scheduler: AnyScheduler, log: RunLog, progress: Progress, console: Console
+) -> None:
+    """Run round by round. A continued race is judged again from its start, on what it stored."""
+    for record in read_episodes(log.folder):
+        race.finished(record)
+    log.observers.append(race)
+    all_rounds = list(rounds(race.plan))
+    for number, tasks in enumerate(all_rounds):
+        await _run_round(race.plan.part(race.running, tasks), scheduler, number)
+        later = all_rounds[number + 1 :]
+        for drop in race.judge(tasks) if later else []:
+            console.print(f"Dropped {drop}.", markup=False)
+            skipped = [key for rest in later for key in race.plan.part([drop.arm], rest).episodes()]
+            progress.skip(len(skipped) - log.done(skipped))
+        log.record_drops(race.plan, race.drops)
