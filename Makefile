@@ -17,7 +17,8 @@ study-report: setup  ## Rebuild the published report from its stored run. Needs 
 	$(BIN)/patternbench report $(STUDY) --config $(STUDY)/bench.toml
 
 test: setup-dev  ## Needs no model or server.
-	$(BIN)/pytest -q -n auto $(ARGS)
+	$(BIN)/python -m compileall -q src/patternbench
+	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
 
 test-live: setup-dev  ## Every pattern and protocol on a real Ollama and a small model.
 	$(BIN)/pytest -q -m live tests/live $(ARGS)

@@ -1,3 +1,5 @@
+import gc
+import os
 import signal
 
 import pytest
@@ -6,6 +8,17 @@ from fake_ollama import FakeOllama
 
 # A shell's background job ignores Ctrl-C, and so would every process that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# As the command does, since collecting garbage would take a fifth of the time.
+gc.set_threshold(50_000)
+
+
+def pytest_xdist_auto_num_workers():
+    # One more than the cores, since many tests wait for a deadline.
+    return os.cpu_count() + 1
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture

@@ -12,7 +12,10 @@ def test_an_earlier_module_gives_the_objects_of_the_one_that_replaced_it(new):
     assert names
     for old in MOVED[new].split():
         earlier = import_module(f"patternbench.{old}")
-        same = {name: name for name in names} | RENAMED.get(old, {})
+        # `catalog.builtin` is a module of its own.
+        same = {
+            name: name for name in names if (old, name) != ("catalog", "builtin")
+        } | RENAMED.get(old, {})
         assert all(getattr(earlier, was) is getattr(current, now) for was, now in same.items())
 
 

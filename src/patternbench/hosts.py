@@ -2,6 +2,8 @@
 
 import ipaddress
 import re
+import ssl
+from functools import cache
 from urllib.parse import urlsplit
 
 import httpx
@@ -67,6 +69,12 @@ def _ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 def bypasses_proxy(url: str) -> bool:
     """Whether the server is on this machine, which a proxy cannot reach."""
     return is_loopback(urlsplit(url).hostname or "")
+
+
+@cache
+def tls_context() -> ssl.SSLContext:
+    """Return one context for all clients, since each would load the certificates again."""
+    return httpx.create_ssl_context()
 
 
 def display_host(url: str) -> str:

@@ -6,8 +6,8 @@ import json
 import sys
 import traceback
 from codecs import BOM_UTF8
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Literal
@@ -71,32 +71,35 @@ def read_code(path: Path) -> bytes:
 def find_siblings(path: Path, code: bytes) -> dict[str, bytes]:
     """The modules in the file's folder that it imports, directly or not, by dotted name."""
     found: dict[str, bytes] = {}
-    waiting = list(_imports(code, []))
+    waiting = list(_imports(code, ()))
     while waiting:
         parts = waiting.pop()
         name, stem = ".".join(parts), path.parent.joinpath(*parts)
         for file in (stem / "__init__.py", stem.with_suffix(".py")):
             if name not in found and file.is_file():
                 found[name] = read_code(file)
-                waiting += _imports(found[name], list(file.parent.relative_to(path.parent).parts))
+                waiting += _imports(found[name], file.parent.relative_to(path.parent).parts)
     return found
 
 
-def _imports(code: bytes, package: list[str]) -> Iterator[list[str]]:
+@lru_cache(maxsize=64)  # Most patterns load react.py again, and a grader is hashed for each answer.
+def _imports(code: bytes, package: tuple[str, ...]) -> list[list[str]]:
     try:
         tree = ast.parse(code)
     except (SyntaxError, ValueError):
-        return  # Running the file reports this, with its place.
+        return []  # Running the file reports this, with its place.
+    imported: list[list[str]] = []
     for node in ast.walk(tree):
         if not isinstance(node, ast.Import | ast.ImportFrom):
             continue
         base: list[str] = []
         if isinstance(node, ast.ImportFrom):
-            base = package[: len(package) + 1 - node.level] if node.level else []
+            base = list(package[: len(package) + 1 - node.level]) if node.level else []
             base += node.module.split(".") if node.module else []
         for alias in node.names:
             parts = base + alias.name.removesuffix("*").split(".")
-            yield from (parts[:end] for end in range(1, len(parts) + 1) if parts[end - 1])
+            imported += [parts[:end] for end in range(1, len(parts) + 1) if parts[end - 1]]
+    return imported
 
 
 def _import_from(folder: Path, siblings: dict[str, bytes]) -> None:

@@ -18,10 +18,10 @@ from patternbench.settings import Limits
 
 
 def simulate(rng, accuracies, tasks=300, limits=None, **fields):
-    """The arms that last, and the share of all episodes that was played."""
+    """The arms that last, and the share of all episodes that was ran."""
     arms = [Arm(str(number), "m", "json") for number in range(len(accuracies))]
     plan = Plan(arms=arms, tasks={"s": list(map(str, range(tasks)))}, repeats=1)
-    race, played = Race(plan, limits or Limits()), 0
+    race, ran = Race(plan, limits or Limits()), 0
     for part in rounds(plan):
         for arm in race.running:
             number = int(arm.pattern)
@@ -30,18 +30,18 @@ def simulate(rng, accuracies, tasks=300, limits=None, **fields):
             for task in part["s"]:
                 correct = None if accuracies[number] is None else rng.random() < accuracies[number]
                 race.finished(SimpleNamespace(task=task, correct=correct, **usual))
-                played += 1
+                ran += 1
         race.judge(part)
-    return [int(arm.pattern) for arm in race.running], played / tasks / len(arms)
+    return [int(arm.pattern) for arm in race.running], ran / tasks / len(arms)
 
 
 def test_it_keeps_the_best_arm_on_under_half_the_episodes():
     rng = np.random.default_rng(7)
     trials = [simulate(rng, np.linspace(0.2, 0.8, 12)) for _ in range(200)]
-    kept, played = np.mean([(11 in left, share) for left, share in trials], axis=0)
-    print(f"kept {kept:.1%}, played {played:.1%}")
+    kept, ran = np.mean([(11 in left, share) for left, share in trials], axis=0)
+    print(f"kept {kept:.1%}, ran {ran:.1%}")
     assert kept >= 0.95
-    assert played <= 0.5
+    assert ran <= 0.5
 
 
 def test_equal_arms_are_seldom_dropped():

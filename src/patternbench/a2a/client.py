@@ -41,6 +41,7 @@ from patternbench.a2a import EPISODE, TOKEN_VARIABLE, USAGE, read_token
 from patternbench.episode import Episode
 from patternbench.episode.failures import Failure, InvalidOutput, PatternError, ServerError
 from patternbench.errors import IncompleteError, InputError
+from patternbench.hosts import tls_context
 from patternbench.records.episode import Usage
 from patternbench.source import fingerprint
 
@@ -66,8 +67,8 @@ class RemoteAgent:
         # A query may hold a key, just as the part before an @ may.
         self.name = f"a2a:{self._url.copy_with(query=None)}".rstrip("/")
         self._authorization = _authorization(url)
-        # Made once, since loading the certificates would count as the agent's latency.
-        self._tls = httpx.create_ssl_context()
+        # Made now, since loading the certificates would count as the agent's latency.
+        self._tls = tls_context()
         self.card = self._fetch_card()
         self._check_card()
         self._conversations: dict[int, Conversation] = {}

@@ -4,14 +4,13 @@ The unit is the task, and the tasks of a group are not independent.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+import scipy  # It imports `stats` and `optimize`, which take a second, only when they are used.
 from numpy.typing import ArrayLike, NDArray
-
-# Not scipy.stats or scipy.optimize: importing them would add a second to every command.
 from scipy import special
 
 # The columns that name a task.
@@ -43,9 +42,10 @@ def cluster_of(tasks: pd.DataFrame) -> pd.Series:
 
 def interval(tasks: pd.DataFrame) -> tuple[float, float]:
     """Wilson for independent single episodes, and otherwise Korn-Graubard."""
-    if tasks["cluster"].is_unique and (tasks["n"] == 1).all():
+    groups, members = np.unique(tasks["cluster"].to_numpy(), return_inverse=True)
+    if len(groups) == len(tasks) and (tasks["n"].to_numpy() == 1).all():
         return _wilson(int(tasks["right"].sum()), len(tasks))
-    return _korn_graubard(tasks["score"], tasks["cluster"])
+    return _korn_graubard(tasks["score"].to_numpy(float), members)
 
 
 def _wilson(right: int, n: int) -> tuple[float, float]:
@@ -55,16 +55,16 @@ def _wilson(right: int, n: int) -> tuple[float, float]:
     return centre - half if right else 0.0, centre + half if right < n else 1.0
 
 
-def _korn_graubard(scores: pd.Series, clusters: pd.Series) -> tuple[float, float]:
+def _korn_graubard(scores: NDArray[np.float64], members: NDArray[np.intp]) -> tuple[float, float]:
     """Clopper-Pearson at the number of independent tasks that would give the same variance."""
-    n, groups, share = len(scores), clusters.nunique(), float(scores.mean())
+    n, groups, share = len(scores), int(members.max(initial=0)) + 1, float(scores.mean())
     if groups < 2:
         return 0.0, 1.0
     if share in (0, 1):
         # Nothing shows how alike a group's tasks are, so take each group as a single trial.
-        size = n**2 / float(np.square(clusters.value_counts()).sum())
+        size = n**2 / float(np.square(np.bincount(members)).sum())
     else:
-        residuals = (scores - share).groupby(clusters).sum()
+        residuals = np.bincount(members, scores - share)
         variance = groups / (groups - 1) * float(np.square(residuals).sum()) / n**2
         size = min(n, share * (1 - share) / variance) if variance else n
         size *= float(special.stdtrit(n - 1, 0.975) / special.stdtrit(groups - 1, 0.975)) ** 2
@@ -134,9 +134,7 @@ class Pairing:
 @lru_cache(maxsize=1024)
 def _tosses(count: int) -> NDArray[np.float64]:
     """Return the chance of each number of heads in `count` tosses of a fair coin."""
-    heads = np.arange(count + 1)
-    log_ways = -special.betaln(heads + 1, count - heads + 1) - math.log(count + 1)
-    return np.asarray(np.exp(log_ways - count * math.log(2)))
+    return scipy.stats.binom.pmf(np.arange(count + 1), count, 0.5)
 
 
 def _whole_numbers(sums: ArrayLike) -> NDArray[np.int64]:
@@ -175,7 +173,7 @@ def detectable_gap(pairing: Pairing, alpha: float, *, on_top: bool = False) -> f
     def margin(gap: float) -> float:
         return _margin(groups, gap, min(1, max(seen, noise + gap)), alpha)
 
-    return 1.0 if margin(1) <= 0 else _root(margin, 0, 1)
+    return 1.0 if margin(1) <= 0 else float(scipy.optimize.brentq(margin, 0, 1))
 
 
 def tasks_to_resolve(pairing: Pairing, alpha: float) -> int | None:
@@ -184,16 +182,9 @@ def tasks_to_resolve(pairing: Pairing, alpha: float) -> int | None:
     if gap < 1e-6:
         return None
     disagreement = max(gap, _disagreement(pairing))
-    groups = _root(lambda groups: _margin(groups, gap, disagreement, alpha), 1e-3, 1e15)
+    groups = scipy.optimize.brentq(_margin, 1e-3, 1e15, args=(gap, disagreement, alpha))
     needed = max(groups / pairing.effective_groups, fewest_groups(alpha) / pairing.groups)
     return max(1, math.ceil(pairing.tasks * (needed - 1)))
-
-
-def _root(function: Callable[[float], float], low: float, high: float) -> float:
-    """Find by bisection where a function rises through zero."""
-    while low < (middle := (low + high) / 2) < high:
-        low, high = (low, middle) if function(middle) > 0 else (middle, high)
-    return high
 
 
 def _disagreement(pairing: Pairing) -> float:

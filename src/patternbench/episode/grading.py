@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
-from patternbench.graders.actions import STATE_UNREAD, StateUnread, actions_grader
+from patternbench.graders.actions import STATE_UNREAD, ActionsGrader, StateUnread, actions_grader
 from patternbench.graders.base import Grader, GraderError, Verdict
 from patternbench.graders.custom import recorded_name
 from patternbench.records.episode import EpisodeRecord
@@ -20,7 +20,9 @@ from patternbench.tools import EpisodeTools
 STATE_LIMIT_S = 5.0
 
 
-async def grade_record(record: EpisodeRecord, task: Task, actions: Grader, grader: Grader) -> None:
+async def grade_record(
+    record: EpisodeRecord, task: Task, actions: ActionsGrader, grader: Grader
+) -> None:
     """Write the verdict into the record. A grader that fails leaves it without one."""
     record.expected, record.distractors = task.answer, task.distractors
     record.grader = recorded_name(task.grader)
@@ -40,7 +42,7 @@ async def grade_record(record: EpisodeRecord, task: Task, actions: Grader, grade
         record.correct = record.strict = None if unknown else False
     else:
         try:
-            verdict = await _apply(actions, task, record)
+            verdict = actions(task, record)
             verdict = await verdict_on(record.answer) if verdict.correct else verdict
         except Exception as error:
             record.outcome, record.correct, record.strict = "grader_error", None, None
@@ -68,7 +70,7 @@ async def would_pass(
     if task.state is not None:
         record.state = (await read_state(tools)).value
     try:
-        acted = await _apply(actions_grader(tools.tools), task, record)
+        acted = actions_grader(tools.tools)(task, record)
         return acted.correct and (await _apply(grader, task, record)).correct
     except StateUnread:
         return False

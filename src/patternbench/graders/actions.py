@@ -4,7 +4,7 @@ import json
 import math
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,7 @@ from langchain_core.tools import BaseTool
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from patternbench.graders.base import Grader, GraderError, Verdict
+from patternbench.graders.base import GraderError, Verdict
 from patternbench.records.episode import Call, EpisodeRecord, Step, ToolStep
 from patternbench.records.task import Task
 
@@ -20,12 +20,15 @@ FORBIDDEN_CALL, WRONG_STATE, STATE_UNREAD = "forbidden_call", "wrong_state", "st
 
 _BOOL, _INT, _FLOAT = TypeAdapter(bool), TypeAdapter(int), TypeAdapter(float)
 
+# A `Grader` that is quick and never async.
+ActionsGrader = Callable[[Task, EpisodeRecord], Verdict]
+
 
 class StateUnread(GraderError):
     """The task expects a final state, and the record has none."""
 
 
-def actions_grader(tools: Sequence[BaseTool], unread: str | None = None) -> Grader:
+def actions_grader(tools: Sequence[BaseTool], unread: str | None = None) -> ActionsGrader:
     """Return a grader of forbidden calls and final state. `unread` is why there is no state."""
 
     def grader(task: Task, record: EpisodeRecord) -> Verdict:

@@ -18,6 +18,7 @@ ALPHA = 0.05
 STAKES = np.linspace(0.1, 0.75, 14)
 
 TaskName = tuple[str, str]
+GroupScores = dict[tuple[str, ...], float]
 
 
 class Score(NamedTuple):
@@ -45,6 +46,8 @@ def rounds(plan: Plan) -> Iterator[dict[str, list[str]]]:
 
 def is_beaten(leads: list[float], arms: int) -> bool:
     """Apply a betting test to the rival's `leads`, each from -1 to 1, averaged over `STAKES`."""
+    if sum(leads) <= 0:
+        return False  # No stake gains on a rival that is not ahead.
     log_wealth = np.log1p(np.outer(STAKES, leads)).sum(axis=1)
     return bool(np.logaddexp.reduce(log_wealth) - log(len(STAKES)) >= log((arms - 1) / ALPHA))
 
@@ -70,14 +73,15 @@ class Race(Observer):
     def judge(self, tasks_run: dict[str, list[str]]) -> list[Drop]:
         """Return the arms that drop out after this round."""
         self._judged += [(suite, task) for suite, tasks in tasks_run.items() for task in tasks]
-        worst = {arm: self._by_group(arm, lost=0) for arm in self.running}
+        bounds = {arm: self._by_group(arm) for arm in self.running}
+        worst = {arm: low for arm, (low, _) in bounds.items()}
         rivals = sorted(
             filter(self._qualifies, self.running), key=lambda a: -sum(worst[a].values())
         )
         drops = []
         for arm in self.running:
             # A lost episode counts for the arm at risk, and against its rival.
-            best = self._by_group(arm, lost=1)
+            _, best = bounds[arm]
             for rival in rivals:
                 # An arm that cannot run all of another's tasks does not replace it.
                 if rival == arm or not best.keys() <= worst[rival].keys():
@@ -89,20 +93,29 @@ class Race(Observer):
         self.running = [arm for arm in self.running if all(arm != drop.arm for drop in drops)]
         return drops
 
-    def _by_group(self, arm: Arm, lost: int) -> dict[tuple[str, ...], float]:
-        """Return one score for each group, since its tasks are not independent evidence."""
+    def _by_group(self, arm: Arm) -> tuple[GroupScores, GroupScores]:
+        """Return each group's score with lost episodes as wrong, and with them as right.
+
+        A group counts once, since its tasks are not independent evidence.
+        """
         groups = defaultdict(list)
         for task in self._judged:
             for score in self._scores[arm, task].values():
-                groups[self._groups[task]].append(lost if score.correct is None else score.correct)
-        return {group: fmean(scores) for group, scores in groups.items()}
+                groups[self._groups[task]].append(score.correct)
+        return (
+            {group: found.count(True) / len(found) for group, found in groups.items()},
+            {
+                group: (len(found) - found.count(False)) / len(found)
+                for group, found in groups.items()
+            },
+        )
 
     def _qualifies(self, arm: Arm) -> bool:
         scores = [s for task in self._judged for s in self._scores[arm, task].values()]
         ran = [score for score in scores if score.correct is not None]
         if not ran or arm.pattern in self._upper_bounds:
             return False
-        return not self._limits.breach(
+        return self._limits == Limits() or not self._limits.breach(
             accuracy=fmean(bool(score.correct) for score in scores),
             latency=median(score.latency for score in ran),
             tokens=fmean(score.tokens or 0 for score in ran),

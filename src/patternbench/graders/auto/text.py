@@ -45,17 +45,13 @@ def fold(text: str) -> str:
     return re.sub(" +", " ", text).strip()
 
 
+@cache
 def _fold_char(char: str) -> str:
     if char in _LOOKALIKES:
         return _LOOKALIKES[char]
     bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", char))
     bare = unicodedata.normalize("NFC", bare)
-    return _simplify(bare) if re.fullmatch(f"[{HAN}]", bare) else bare
-
-
-@cache
-def _simplify(char: str) -> str:
-    return str(_converter().convert(char))
+    return str(_converter().convert(bare)) if re.fullmatch(f"[{HAN}]", bare) else bare
 
 
 @cache

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import matplotlib.style
 from matplotlib import font_manager
@@ -109,7 +110,7 @@ def save(axes: Axes, paths: Sequence[Path]) -> None:
     figure.set_dpi(DPI)
     box = figure.get_tightbbox().padded(0.25)
     for path in paths:
-        options = {"pil_kwargs": PNG_OPTIONS} if path.suffix == ".png" else {}
+        options: dict[str, Any] = {"pil_kwargs": PNG_OPTIONS} if path.suffix == ".png" else {}
         # With no date in them, the same runs give the same files.
         figure.savefig(path, dpi=DPI, bbox_inches=box, metadata={"Date": None}, **options)
 

@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 
 from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import bypasses_proxy, display_host
+from patternbench.hosts import bypasses_proxy, display_host, tls_context
 from patternbench.records.manifest import ModelInfo, ServerInfo
 
 Json = dict[str, Any]
@@ -122,6 +122,7 @@ class OllamaApi:
         return httpx.Client(
             base_url=f"{self.url}/api/",
             timeout=QUICK,
+            verify=tls_context(),
             trust_env=not bypasses_proxy(self.url),
             # These calls are rare, so nothing stays open or goes stale between them.
             limits=httpx.Limits(max_keepalive_connections=0),

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage
 from langchain_ollama import ChatOllama
 from ollama import ResponseError
 
-from patternbench.hosts import bypasses_proxy
+from patternbench.hosts import bypasses_proxy, tls_context
 from patternbench.records.episode import Call, Message, Reply, ReplyError, Request
 from patternbench.records.manifest import ModelInfo, Options
 
@@ -47,6 +47,7 @@ class OllamaChat:
             # Longer than any tool should take, so that the model is never loaded on the clock.
             keep_alive="30m",
             cache=False,
+            client_kwargs={"verify": tls_context()},
             async_client_kwargs={"transport": self._transport},
         )
 
@@ -126,9 +127,9 @@ class ChatTransport(httpx.AsyncBaseTransport):
     def __init__(self, url: str) -> None:
         # Only a whole client finds the environment's proxy, and it costs far more per call.
         self._inner = (
-            httpx.AsyncHTTPTransport(trust_env=False)
+            httpx.AsyncHTTPTransport(verify=tls_context())
             if bypasses_proxy(url)
-            else httpx.AsyncClient()
+            else httpx.AsyncClient(verify=tls_context())
         )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
