@@ -14,6 +14,7 @@ from patternbench.analysis.arms import shared_names
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
 from patternbench.report.advice import advise, notes
+from patternbench.report.snippet import snippet
 from patternbench.report.tables import episodes
 from patternbench.report.text import encodable
 
@@ -54,6 +55,12 @@ def print_advice(findings: Findings, console: Console) -> None:
     _say(console, headline, "bold")
     for sentence in rest:
         _say(console, sentence)
+    if lines := snippet(findings):
+        _say(console, "")
+        _say(console, "To use it in your own program:")
+        for line in ["", *lines]:
+            # Never wrapped, so that it can be copied.
+            console.print(Text(encodable(line, console)), soft_wrap=True)
 
 
 def _say(console: Console, line: str, style: str = "") -> None:

@@ -21,6 +21,7 @@ from patternbench.report import exports, text
 from patternbench.report.advice import advise, notes
 from patternbench.report.charts import STEMS, draw_charts, users_text
 from patternbench.report.charts.style import chart_style, colour, save
+from patternbench.report.snippet import snippet
 from patternbench.report.tables import tables
 from patternbench.report.text import escape
 from patternbench.report.traces import Line, describe_step, ending, totals
@@ -73,6 +74,7 @@ def write_documents(findings: Findings, charts: dict[str, str], out: Path) -> li
     shared = {
         "facts": text.plain("; ".join(filter(None, facts))),
         "advice": list(map(text.plain, advise(findings))),
+        "snippet": snippet(findings),
         "notes": list(map(text.plain, notes(findings))),
         "tables": tables(findings),
         "charts": charts,
@@ -92,8 +94,13 @@ def write_documents(findings: Findings, charts: dict[str, str], out: Path) -> li
     }
     return [
         _render("index.html", shared | page, out, autoescape=True),
-        _render("report.md", shared, out, finalize=lambda value: escape(str(value))),
+        _render("report.md", shared, out, finalize=_as_markdown),
     ]
+
+
+def _as_markdown(value: object) -> str:
+    """Escape a value, unless the template has marked it `safe`, as in a code block."""
+    return str(value) if hasattr(value, "__html__") else escape(str(value))
 
 
 def _render(name: str, fields: dict[str, Any], out: Path, **escaping: Any) -> Path:

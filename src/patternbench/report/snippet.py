@@ -1,0 +1,60 @@
+"""The lines of Python that use the recommended arm, with the settings that it was measured on."""
+
+import json
+from collections.abc import Iterator
+
+from patternbench.analysis import Findings
+from patternbench.analysis.arms import BUILT_IN
+from patternbench.analysis.summary import ArmSummary
+from patternbench.records.episode import EXTERNAL
+from patternbench.records.manifest import Manifest
+from patternbench.report.text import plain
+from patternbench.source import builtin, fingerprint, read_code
+
+
+def snippet(findings: Findings) -> list[str]:
+    """Return a call to `patternbench.agent`, or no lines if no arm is worth using that way."""
+    best, runs = findings.recommendation.best, findings.runs
+    if best is None or not best.accuracy or best.model == EXTERNAL:
+        return []
+    run = runs.episodes.loc[runs.episodes["arm"] == best.label, "run"].iloc[0]
+    manifest = runs.manifests[[str(path) for path in runs.paths].index(run)]
+    lines = [
+        "import patternbench",
+        "",
+        "agent = patternbench.agent(",
+        *(f"    {argument}" for argument in _arguments(best, manifest)),
+        ")",
+        'print(agent.invoke("Your question"))',
+    ]
+    return [plain(line) for line in lines]
+
+
+def _arguments(arm: ArmSummary, manifest: Manifest) -> Iterator[str]:
+    yield _pattern(arm.pattern, manifest.patterns.get(arm.pattern, {}))
+    yield f"model={_quoted(arm.model)},"
+    yield f"protocol={_quoted(arm.protocol)},"
+    # A run stores no paths.
+    yield 'tools=my_tools,  # your functions, or ["SUITE"] with its instructions'
+    changed = {
+        "seed": manifest.seed,
+        "options": manifest.options.model_dump(exclude_defaults=True),
+        "budget": manifest.budget.model_dump(exclude_defaults=True),
+    }
+    if config := {name: value for name, value in changed.items() if value}:
+        yield f"config={config!r},".replace("'", '"')
+
+
+def _pattern(name: str, files: dict[str, str]) -> str:
+    if "its settings" in files:
+        return f"{_quoted(name)},  # a variant, from bench.toml"
+    if name not in BUILT_IN:
+        return f"{_quoted(f'{name}.py')},"
+    file = f"{name.replace('-', '_')}.py"
+    if files.get(file) == fingerprint(read_code(builtin("patterns") / file)):
+        return f"{_quoted(name)},"
+    return f"{_quoted(name)},  # the run had another {file}: if it is yours, give its path"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
