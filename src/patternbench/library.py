@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import reprlib
 import weakref
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -13,7 +14,7 @@ from typing import Any, Self, TypeVar
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from rich.console import Console
 
 from patternbench.errors import IncompleteError, InputError, explain
@@ -70,8 +71,8 @@ def agent(
     Raises InputError for bad arguments, and IncompleteError if the server cannot be reached.
     """
     server = ChatModelServer(model) if isinstance(model, BaseChatModel) else None
-    if not server and not isinstance(model, str):
-        raise InputError(f"model: give a name or a chat model, and not a {type(model).__name__}")
+    if not server and not (isinstance(model, str) and model):
+        raise InputError(f"model: give a name or a chat model, and not {reprlib.repr(model)}")
     chosen = {"patterns": [pattern], "models": server.default_models() if server else [model]}
     settings = _settings(config, protocol, chosen | {"hosts": host})
     console = Console(stderr=True, highlight=False, soft_wrap=True)
@@ -95,6 +96,8 @@ def _settings(
     config: str | Path | Mapping[str, Any] | None, protocol: str, chosen: dict[str, Any]
 ) -> Settings:
     file, overrides = (None, dict(config)) if isinstance(config, Mapping) else (config, {})
+    if misplaced := overrides.keys() & {"suites", "tools", "data", "mcp"}:
+        raise InputError(f"config: give {min(misplaced)} in the argument `tools`")
     if protocol != "auto":
         overrides["protocols"] = [protocol]
     settings = load_settings(file, **overrides | {k: v for k, v in chosen.items() if v})
@@ -108,7 +111,7 @@ def _suite(tools: Iterable[Any]) -> Suite:
     """Return the suite that `tools` names, or an empty one, with all the other tools added."""
     if isinstance(tools, str | Path):
         tools = [tools]
-    elif callable(tools) or hasattr(tools, "model_fields_set"):
+    elif callable(tools) or isinstance(tools, BaseModel):
         raise InputError("tools: give a list, even of one tool")
     suites, sources = [], ToolSources()
     for item in tools:

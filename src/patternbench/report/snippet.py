@@ -35,7 +35,7 @@ def _arguments(arm: ArmSummary, manifest: Manifest) -> Iterator[str]:
     yield f"model={_quoted(arm.model)},"
     yield f"protocol={_quoted(arm.protocol)},"
     # A run stores no paths.
-    yield 'tools=my_tools,  # your functions, or ["SUITE"] with its instructions'
+    yield 'tools=my_tools,  # your functions, or ["SUITE"] for its tools and instructions'
     changed = {
         "seed": manifest.seed,
         "options": manifest.options.model_dump(exclude_defaults=True),
