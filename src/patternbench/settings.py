@@ -63,7 +63,7 @@ class Limits(Table):
         if self.max_latency is not None and latency > self.max_latency:
             return f"its median latency is {latency:,.2f} s"
         if self.max_tokens is not None and tokens > self.max_tokens:
-            return f"it uses {'at least ' * lower_bound}{tokens:,.0f} tokens an episode"
+            return f"it uses {'at least ' if lower_bound else ''}{tokens:,.0f} tokens an episode"
         if self.max_tokens is not None and lower_bound:
             return "its tokens are not all known"
         return None

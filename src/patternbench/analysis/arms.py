@@ -43,7 +43,7 @@ def pin(arm: Arm, manifest: Manifest, reworked: set[str]) -> PinnedArm:
     if model:
         # The engine changes how prompts are counted, and some answers.
         new_engine = (manifest.server.tuning or {}).get("OLLAMA_NEW_ENGINE") == "1"
-        settings["Ollama"] = manifest.server.version + " new engine" * new_engine
+        settings["Ollama"] = manifest.server.version + (" new engine" if new_engine else "")
     for role, name in manifest.roles.get(arm.pattern, {}).items():
         settings[f"{role}'s digest"] = manifest.models[name].digest.removeprefix("sha256:")[:8]
     pairs = tuple((name, str(value)) for name, value in settings.items())
@@ -58,8 +58,12 @@ def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
     described = {}
     for pinned in ordered:
         names, variant = pinned.arm._asdict(), variants[pinned]
-        label = " · ".join(names[n] for n in ["pattern", *varied * (names["model"] != EXTERNAL)])
-        label += f" ({variant})" * bool(variant) + " (upper bound)" * pinned.upper_bound
+        shown = ["pattern"] if names["model"] == EXTERNAL else ["pattern", *varied]
+        label = " · ".join(names[name] for name in shown)
+        if variant:
+            label += f" ({variant})"
+        if pinned.upper_bound:
+            label += " (upper bound)"
         described[pinned] = {"arm": label, **names, "variant": variant}
     # Shortened hashes, or a user's own names, could still collide.
     taken: Counter[str] = Counter()

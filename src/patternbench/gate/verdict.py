@@ -70,6 +70,7 @@ class Verdict:
         def checks(status: Status) -> list[str]:
             return [f"{c.subject}: {c.message}" for c in self.checks if c.status == status]
 
+        replay_note = "It checks code. A changed prompt or model needs a live run."
         found = {
             "Failed": checks("failed"),
             "Undecided": checks("open"),
@@ -78,8 +79,7 @@ class Verdict:
             "Tasks that flipped": list(self._flips()),
             "Changed since the baseline": self.changes,
             "New, and not gated": self.additions,
-            "This was a replay": ["It checks code. A changed prompt or model needs a live run."]
-            * self.replayed,
+            "This was a replay": [replay_note] if self.replayed else [],
         }
         return {heading: lines for heading, lines in found.items() if lines}
 

@@ -105,8 +105,9 @@ class Plan(BaseModel):
         for suite, tasks in self.tasks.items():
             for task in tasks:
                 for arm in self.arms:
-                    for repeat in range(self.repeats * self.includes(arm, suite, task)):
-                        yield EpisodeKey(suite, task, *arm, repeat)
+                    if self.includes(arm, suite, task):
+                        for repeat in range(self.repeats):
+                            yield EpisodeKey(suite, task, *arm, repeat)
 
 
 class Drop(BaseModel):

@@ -39,7 +39,7 @@ def _choice(found: Recommendation, currency: str) -> Iterator[str]:
     elif best is None:
         yield f"No arm meets your limits: {limits}."
     else:
-        within = " within your limits" * bool(limits)
+        within = " within your limits" if limits else ""
         if not best.accuracy:
             yield f"Not enough evidence: no arm{within} got a task right. Read the traces."
             return
@@ -72,18 +72,20 @@ def _choice(found: Recommendation, currency: str) -> Iterator[str]:
 
 def _record(arm: ArmSummary, currency: str) -> str:
     tokens = text.tokens(arm.tokens_mean, arm.tokens_lower_bound)
-    price = f" ({text.money(arm.money_mean, arm.money_lower_bound)} {currency})"
+    money = text.money(arm.money_mean, arm.money_lower_bound)
+    price = "" if arm.money_mean is None else f" ({money} {currency})"
     return (
         f"scored {text.accuracy(arm).replace('(', '(95% interval ')} on "
         f"{text.counted(arm.tasks, 'task')}, with a median of {text.amount(arm.latency_p50_s)} s "
-        f"and {tokens} tokens{price * (arm.money_mean is not None)} an episode"
+        f"and {tokens} tokens{price} an episode"
     )
 
 
 def _cheaper(rival: Rival, best: ArmSummary, cost: str) -> str:
     bounded = best.money_lower_bound if cost == "money" else best.tokens_lower_bound
+    or_less = " or less" if bounded else ""
     return (
-        f"{rival.arm.label} is cheaper, at {text.share(rival.cost_ratio)}{' or less' * bounded} of "
+        f"{rival.arm.label} is cheaper, at {text.share(rival.cost_ratio)}{or_less} of "
         f"the {cost}, and is not shown to be worse: it scored {text.share(rival.arm.accuracy)}, "
         f"and could be up to {text.points(rival.could_be_worse_by)} behind."
     )
@@ -154,11 +156,12 @@ def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
     if runs.missing:
         ungraded = sum(arm.outcomes.get("grader_error", 0) for arm in arms)
         live = not any(manifest.replay_of for manifest in runs.manifests)
-        yield (
-            f"* Incomplete: no verdict yet for {runs.missing:,} of the planned episodes."
-            + " The same `run` command continues the run." * (live and runs.missing > ungraded)
-            + " `rescore` grades stored answers again." * (ungraded > 0)
-        )
+        note = f"* Incomplete: no verdict yet for {runs.missing:,} of the planned episodes."
+        if live and runs.missing > ungraded:
+            note += " The same `run` command continues the run."
+        if ungraded:
+            note += " `rescore` grades stored answers again."
+        yield note
     if short := [arm for arm in arms if arm.graded < arm.episodes]:
         worst = [f"{arm.label} {text.share(arm.accuracy_at_worst)}" for arm in short]
         yield (

@@ -84,5 +84,5 @@ def write_episodes(findings: Findings, path: Path) -> None:
 
 def _cell(value: object) -> object:
     if isinstance(value, str):
-        return "'" * bool(NOT_TEXT.match(value)) + text.block(value)
+        return f"'{text.block(value)}" if NOT_TEXT.match(value) else text.block(value)
     return _cell(", ".join(value)) if hasattr(value, "__iter__") else value

@@ -38,8 +38,8 @@ def _tables(findings: Findings) -> Iterator[tuple[str, Table]]:
 
 
 def episodes(arm: ArmSummary) -> str:
-    planned = f"/{max(arm.graded + arm.missing, arm.episodes):,}"
-    return f"{arm.graded:,}{planned * (not arm.complete)}"
+    planned = max(arm.graded + arm.missing, arm.episodes)
+    return f"{arm.graded:,}" if arm.complete else f"{arm.graded:,}/{planned:,}"
 
 
 def _results(arms: list[ArmSummary]) -> Table:
@@ -97,7 +97,9 @@ def _pair(found: Comparison) -> list[str]:
 
 def _cost(arms: list[ArmSummary], currency: str) -> Table:
     priced = any(arm.money_mean is not None for arm in arms)
-    units = ["input tokens", "output tokens", *[currency] * priced]
+    units = ["input tokens", "output tokens"]
+    if priced:
+        units.append(currency)
 
     def cells(arm: ArmSummary, per: str) -> list[str]:
         return [

@@ -42,7 +42,7 @@ def encodable(line: str, console: "Console") -> str:
 
 
 def name(arm: "ArmSummary") -> str:
-    return plain(arm.label) + " *" * (not arm.complete) + " †" * arm.dropped
+    return plain(arm.label) + ("" if arm.complete else " *") + (" †" if arm.dropped else "")
 
 
 def percent(share: float) -> int:
@@ -69,7 +69,7 @@ def points(gap: float) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:
@@ -82,7 +82,7 @@ def money(value: float | None, lower_bound: bool) -> str:
     if value is None:
         return "unknown" if lower_bound else NOTHING
     digits = max(2, 2 - math.floor(math.log10(value))) if value else 2
-    return f"{'≥' * lower_bound}{value:,.{digits}f}"
+    return f"{'≥' if lower_bound else ''}{value:,.{digits}f}"
 
 
 def amount(value: float | None) -> str:

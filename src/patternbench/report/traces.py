@@ -42,7 +42,7 @@ def find_task(runs: Runs, name: str, patterns: Sequence[str]) -> list[tuple[str,
     traces = [(str(episodes.at[row, "arm"]), record) for row, record in runs.records(episodes)]
     order = runs.arms["arm"].tolist()
     traces.sort(key=lambda trace: (order.index(trace[0]), trace[1].repeat))
-    return [(arm + f", try {r.repeat + 1}" * (r.repeat > 0), r) for arm, r in traces]
+    return [(f"{arm}, try {r.repeat + 1}" if r.repeat > 0 else arm, r) for arm, r in traces]
 
 
 class Line(NamedTuple):
@@ -54,8 +54,10 @@ class Line(NamedTuple):
 
 def describe_step(step: Step) -> Line:
     facts = [step.role if isinstance(step, ModelStep) else step.tool]
-    facts += [f"turn {step.turn}"] * (step.turn > 1)
-    facts += [f"attempt {step.attempt}"] * (step.attempt > 1)
+    if step.turn > 1:
+        facts.append(f"turn {step.turn}")
+    if step.attempt > 1:
+        facts.append(f"attempt {step.attempt}")
     facts.append(f"{text.amount(step.duration_s)} s")
     if isinstance(step, ModelStep):
         counts = (text.tokens(count, False) for count in (step.input_tokens, step.output_tokens))

@@ -68,7 +68,8 @@ class Sheet:
         # Some programs end every row but the header with a separator.
         allowed = max(width, min((len(row.cells) for row in body), default=0))
         # A workbook's cells cannot shift, and unnamed columns at the end need no values.
-        needed = max(at for at, name in enumerate(header.cells, 1) if name) * bool(self.separator)
+        last_named = max(at for at, name in enumerate(header.cells, 1) if name)
+        needed = last_named if self.separator else 0
         for row in chain(body, self.rest):
             cells = row.cells
             if len(cells) < needed:

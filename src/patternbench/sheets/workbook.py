@@ -104,7 +104,8 @@ def _text(cell: Any) -> str:
             return value.isoformat("seconds" if value.second else "minutes")
         case timedelta():
             minutes, seconds = divmod(round(abs(value.total_seconds())), 60)
-            return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+            sign = "-" if value.days < 0 else ""
+            return f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     # Excel writes a carriage return as _x000D_.
     return str(value).replace("_x000D_", "").replace("\r\n", "\n").strip()
 

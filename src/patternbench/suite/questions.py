@@ -262,7 +262,8 @@ def read_rows(path: Path) -> Iterator[Entry]:
         )
     for sheet, header in headed:
         if header:
-            yield from _entries(sheet, header, f"sheet {sheet.name!r}, " * (len(sheets) > 1))
+            prefix = f"sheet {sheet.name!r}, " if len(sheets) > 1 else ""
+            yield from _entries(sheet, header, prefix)
         else:
             log.warning(f"{sheet.place}: not used, as it has no question and answer columns.")
 

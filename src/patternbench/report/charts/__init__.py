@@ -32,7 +32,8 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
     comparable = same_tasks(runs, [arm for arm in arms if arm.contends])
     caption = _caption(findings, comparable)
     bounded = any(arm.tokens_lower_bound for arm in arms)
-    counted = caption + ["≥ A lower bound: some calls have no full token count."] * bounded
+    bound_note = "≥ A lower bound: some calls have no full token count."
+    counted = [*caption, bound_note] if bounded else caption
 
     yield "accuracy", bars.accuracy(arms, caption)
     yield "accuracy-vs-tokens", tradeoff.against_tokens(arms, caption, comparable)
@@ -64,7 +65,7 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
     yield "tool-calls", bars.tool_calls(arms, caption)
 
     if not found.under_tokens.empty:
-        unknown = ["An episode whose tokens are unknown fits under no cap."] * bounded
+        unknown = ["An episode whose tokens are unknown fits under no cap."] if bounded else []
         yield (
             "budget-tokens",
             tradeoff.under_caps("tokens", arms, unknown + caption, found.under_tokens),

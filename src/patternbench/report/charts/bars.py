@@ -39,7 +39,9 @@ def latency(arms: list[ArmSummary], caption: list[str]) -> Axes:
 
 def tool_calls(arms: list[ArmSummary], caption: list[str]) -> Axes:
     measured = [(row, arm) for row, arm in enumerate(arms) if arm.excess_calls_mean is not None]
-    measure = "Mean per episode" + "; the line marks the tasks' reference" * bool(measured)
+    measure = "Mean per episode"
+    if measured:
+        measure += "; the line marks the tasks' reference"
     axes = _rows("Tool calls", measure, arms, caption)
     figures = [text.amount(arm.tool_calls_mean) for arm in arms]
     for row, arm in measured:
