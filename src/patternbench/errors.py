@@ -45,7 +45,7 @@ def check_size(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    """For formats that are always UTF-8, such as TOML."""
+    """Read a file whose format is always UTF-8, such as TOML."""
     check_size(path)
     try:
         with naming(path):

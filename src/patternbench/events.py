@@ -20,19 +20,19 @@ class Observer:
     """
 
     def started(self, key: EpisodeKey, upper_bound: bool) -> None:
-        """An episode began. `upper_bound` says whether its pattern gets the grader's verdict."""
+        """Handle an episode's start. With `upper_bound`, its pattern gets the grader's verdict."""
 
     def step(self, step: Step) -> None:
-        """A model call or a tool call ended."""
+        """Handle the end of a model call or a tool call."""
 
     def finished(self, record: EpisodeRecord) -> None:
-        """An episode ended. A later record with the same key replaces this one."""
+        """Handle an episode's end. A later record with the same key replaces this one."""
 
     def loaded(self, model: str, info: ModelInfo) -> None:
-        """A server loaded a model."""
+        """Handle the loading of a model by a server."""
 
     def warning(self, message: str) -> None:
-        """Something happened that affects the results."""
+        """Handle a warning about something that affects the results."""
 
 
 class Progress(Observer):

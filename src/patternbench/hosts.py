@@ -15,7 +15,7 @@ _SCHEME_PORTS = {"http": 80, "https": 443}
 
 
 def normalise_host(text: str) -> str:
-    """A base URL with a scheme and a port. `box` means port 11434, but `http://box` port 80."""
+    """Return a base URL with a scheme and a port: 11434 for `box`, but 80 for `http://box`."""
     address = text.strip().strip("\"'").strip()
     try:
         return _base_url(address)
@@ -53,7 +53,7 @@ def _base_url(address: str) -> str:
     elif name.startswith("[") or re.fullmatch(r"[\d.]+", name):
         raise ValueError("not an IP address")
     url = f"{scheme}://{login}{at}{name}:{port}{slash}{path}".rstrip("/")
-    # What the client or the resolver would choke on later is refused now.
+    # What the client or the resolver would fail on later is refused now.
     httpx.URL(url).raw_host.decode().encode("idna")
     urlsplit(url)
     return url
@@ -67,7 +67,7 @@ def _ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 
 def bypasses_proxy(url: str) -> bool:
-    """Whether the server is on this machine, which a proxy cannot reach."""
+    """Return whether the server is on this machine, which a proxy cannot reach."""
     return is_loopback(urlsplit(url).hostname or "")
 
 
@@ -78,12 +78,12 @@ def tls_context() -> ssl.SSLContext:
 
 
 def display_host(url: str) -> str:
-    """The address without its user name and password."""
+    """Return the address without its user name and password."""
     return re.sub(r"^(\w+://)?.*@", r"\1", url, flags=re.DOTALL)
 
 
 def is_loopback(host: str) -> bool:
-    """`host` is a lower-case name or a bare IP address. It is not looked up."""
+    """Return whether a lower-case name or a bare IP address is loopback, without a look-up."""
     name = host.rstrip(".")
     try:
         address = ipaddress.ip_address(name)

@@ -13,7 +13,7 @@ from patternbench.records.episode import EXTERNAL
 from patternbench.records.manifest import Budget, Options
 
 DEFAULT_FILE = Path("bench.toml")
-# Settings that stand in a table of the file, and on their own as flags.
+# Settings that are in a table of the file, but have flags of their own.
 SHORTCUTS = {
     "temperature": "options",
     "timeout": "budget",
@@ -22,7 +22,7 @@ SHORTCUTS = {
 
 
 def _listed(value: object) -> object:
-    """One name will do for a list, and a name given twice counts once."""
+    """Accept one name in place of a list, and drop duplicates."""
     values = [value] if isinstance(value, str | Path) else value
     if not isinstance(values, list | tuple):
         return values
@@ -57,7 +57,7 @@ class Limits(Table):
     def breach(
         self, accuracy: float, latency: float, tokens: float, lower_bound: bool
     ) -> str | None:
-        """Why an arm with these figures is outside the limits, if it is."""
+        """Return why an arm with these figures is outside the limits, or None."""
         if self.min_accuracy is not None and round(accuracy, 9) < self.min_accuracy:
             return f"its accuracy is {accuracy:.1%}"
         if self.max_latency is not None and latency > self.max_latency:
@@ -147,7 +147,7 @@ class Settings(Table):
     ray: str | None = None
     shard: Annotated[tuple[int, int], BeforeValidator(_shard)] | None = None
     out: Path | None = None
-    # A run whose recorded replies stand in for the model.
+    # A run whose recorded replies replace the model's.
     replay: Path | None = None
     options: Options = Options()
     budget: Budget = Budget()

@@ -21,7 +21,7 @@ _seen: dict[Path, dict[str, bytes]] = {}
 
 
 def fingerprint(value: object) -> str:
-    """A short, stable hash of bytes or of JSON data."""
+    """Return a short, stable hash of bytes or of JSON data."""
     data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return hashlib.sha256(data).hexdigest()[:16]
 
@@ -69,7 +69,7 @@ def read_code(path: Path) -> bytes:
 
 
 def find_siblings(path: Path, code: bytes) -> dict[str, bytes]:
-    """The modules in the file's folder that it imports, directly or not, by dotted name."""
+    """Return the modules in the file's folder that it imports, directly or not, by dotted name."""
     found: dict[str, bytes] = {}
     waiting = list(_imports(code, ()))
     while waiting:
@@ -117,7 +117,7 @@ def _import_from(folder: Path, siblings: dict[str, bytes]) -> None:
 
 
 def _forget_edited(folder: Path, siblings: dict[str, bytes]) -> None:
-    """In a notebook, a module's old code would otherwise run under its new hash."""
+    """Unload edited modules, or in a notebook their old code would run under their new hash."""
     seen = _seen.setdefault(folder, {})
     if any(seen.get(name, code) != code for name, code in siblings.items()):
         for name in seen.keys() & sys.modules.keys():
@@ -127,7 +127,7 @@ def _forget_edited(folder: Path, siblings: dict[str, bytes]) -> None:
 
 
 def builtin(kind: Literal["patterns", "tasks"]) -> Path:
-    """The folder inside the installed wheel, or the checkout's own in an editable install."""
+    """Return the folder in the installed wheel, or the checkout's own in an editable install."""
     package = Path(__file__).resolve().parent
     packaged = package / "_builtin" / kind
     return packaged if packaged.is_dir() else package.parents[1] / kind

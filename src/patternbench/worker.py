@@ -120,7 +120,7 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
 
 
 def serve(jobs: Mapping[str, Callable[..., object]], reported: tuple[type[Exception], ...]) -> None:
-    """The child's side: run jobs until the harness ends. An error not in `reported` ends it."""
+    """Run jobs in the child until the harness ends. An error not in `reported` ends the child."""
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_read_requests, args=(os.dup(0), requests), daemon=True).start()
     with os.fdopen(os.dup(1), "w") as responses, Path(os.devnull).open("r+") as nowhere:

@@ -1,4 +1,4 @@
-"""A2A, as a client and as a server. This file has what both agree on, where A2A is silent."""
+"""A2A, as a client and as a server. This file has their conventions beyond the A2A standard."""
 
 import os
 import re
@@ -16,7 +16,7 @@ USAGE, EPISODE = "usage", "patternbench"
 
 def read_token() -> str | None:
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    # An HTTP library's own complaint would quote the token.
+    # An HTTP library's own error would quote the token.
     if not re.fullmatch(r"[!-~]*", token):
         raise InputError(f"{TOKEN_VARIABLE} may hold only printable ASCII, with no spaces")
     return token or None

@@ -174,7 +174,7 @@ class Turn:
     """What an agent has sent in one turn, read as an answer or a failure, and a cost."""
 
     def __init__(self, earlier: Task) -> None:
-        """`earlier` is the task that this turn continues, or an empty one."""
+        """Start a turn that continues the task `earlier`, which may be empty."""
         self._earlier, self.task = earlier, Task()
         self.task.CopyFrom(earlier)
         self._message: Message | None = None
@@ -274,16 +274,16 @@ def _entry(holder: Task | Message, key: str) -> dict[str, Any]:
 
 
 def _text(parts: Sequence[Part], separator: str) -> str:
-    data = (json.dumps(_whole(value), ensure_ascii=False) for value in get_data_parts(parts))
+    data = (json.dumps(_restore_ints(value), ensure_ascii=False) for value in get_data_parts(parts))
     return separator.join(get_text_parts(parts)) or "\n".join(data)
 
 
-def _whole(value: Any) -> Any:
-    """Protobuf makes every number a float, and an exact grader would fail 42.0."""
+def _restore_ints(value: Any) -> Any:
+    """Turn whole floats into ints: protobuf has only floats, and an exact grader fails 42.0."""
     if isinstance(value, dict):
-        return {key: _whole(value[key]) for key in sorted(value)}
+        return {key: _restore_ints(value[key]) for key in sorted(value)}
     if isinstance(value, list):
-        return [_whole(item) for item in value]
+        return [_restore_ints(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

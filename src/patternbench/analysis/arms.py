@@ -25,7 +25,7 @@ class PinnedArm(NamedTuple):
 
 
 def reworked_suites(manifests: Iterable[Manifest]) -> set[str]:
-    """Those whose instructions, examples, tools or data differ between the runs."""
+    """Return the suites whose instructions, examples, tools or data differ between the runs."""
     versions = {(n, fingerprint(s.parts)) for m in manifests for n, s in m.suites.items()}
     return {name for name, count in Counter(name for name, _ in versions).items() if count > 1}
 
@@ -51,8 +51,8 @@ def pin(arm: Arm, manifest: Manifest, reworked: set[str]) -> PinnedArm:
 
 
 def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
-    """Each arm's label (`arm`), names and `variant`, by model and then by pattern."""
-    ordered = sorted(set(arms), key=_place)
+    """Return each arm's label (`arm`), names and `variant`, by model and then by pattern."""
+    ordered = sorted(set(arms), key=_sort_key)
     varied = [name for name in ("model", "protocol") if _varies(ordered, name)]
     variants = _variants(ordered)
     described = {}
@@ -75,13 +75,13 @@ def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
 
 
 def shared_names(arms: pd.DataFrame) -> str:
-    """What the labels leave out, because every arm has it."""
+    """Return the model and protocol that the labels leave out, because every arm has them."""
     arms = arms[arms["model"] != EXTERNAL]
     shared = [name for name in ("model", "protocol") if arms[name].nunique() == 1]
     return ", ".join(f"{name} {arms[name].iloc[0]}" for name in shared)
 
 
-def _place(pinned: PinnedArm) -> tuple[str, int, PinnedArm]:
+def _sort_key(pinned: PinnedArm) -> tuple[str, int, PinnedArm]:
     pattern = pinned.arm.pattern
     rank = BUILT_IN.index(pattern) if pattern in BUILT_IN else len(BUILT_IN)
     return pinned.arm.model, rank, pinned
@@ -92,7 +92,7 @@ def _varies(arms: list[PinnedArm], name: str) -> bool:
 
 
 def _variants(arms: list[PinnedArm]) -> dict[PinnedArm, str]:
-    """The settings that differ where a fair comparison would hold them equal."""
+    """Return the settings that differ where a fair comparison would hold them equal."""
 
     def scope(arm: Arm, name: str) -> tuple[str, str]:
         own = name == "code" or name.endswith("'s digest")

@@ -52,11 +52,11 @@ MOST_SLICES = 14
 
 
 class Curves:
-    """Collects each moment at which an episode's standing answer turned right or wrong."""
+    """Collects each moment at which an episode's latest answer turned right or wrong."""
 
     def __init__(self, episodes: pd.DataFrame) -> None:
         self._episodes = episodes
-        self._turns: list[tuple[int, int, float, float]] = []
+        self._changes: list[tuple[int, int, float, float]] = []
 
     def add(self, row: int, record: EpisodeRecord) -> None:
         # An earlier answer's text says nothing of the state, or the calls, behind it.
@@ -67,35 +67,36 @@ class Curves:
             if text_alone and attempt.correct is not None and attempt.elapsed_s is not None
         ]
         moments.append((record.correct, record.tokens, record.latency_s))
-        standing = False
+        is_right = False
         for correct, spent, seconds in moments:
-            if bool(correct) != standing:
-                standing = not standing
+            if bool(correct) != is_right:
+                is_right = not is_right
                 if spent is None or "undercounted" in record.flags:
-                    # What is not known fits under no cap, and spares no right answer.
-                    cost = math.inf if standing else self._turns[-1][2]
+                    # With an unknown cost, a right answer fits under no cap, and a wrong one
+                    # cancels the right answer before it.
+                    cost = math.inf if is_right else self._changes[-1][2]
                 else:
                     cost = spent
-                self._turns.append((row, 1 if standing else -1, cost, seconds or 0))
+                self._changes.append((row, 1 if is_right else -1, cost, seconds or 0))
 
     def under(self, unit: Unit) -> pd.DataFrame:
         graded = self._episodes[self._episodes["correct"].notna()]
         repeats = graded.groupby(["arm", *TASK])["correct"].transform("size")
         # Each task weighs the same, however often it ran.
         weights = 1 / repeats / (1 / repeats).groupby(graded["arm"]).transform("sum")
-        turns = pd.DataFrame(self._turns, columns=["row", "change", "tokens", "seconds"])
-        turns = turns.join(pd.DataFrame({"arm": graded["arm"], "weight": weights}), on="row")
-        gain = turns["change"] * turns["weight"]
+        changes = pd.DataFrame(self._changes, columns=["row", "change", "tokens", "seconds"])
+        changes = changes.join(pd.DataFrame({"arm": graded["arm"], "weight": weights}), on="row")
+        gain = changes["change"] * changes["weight"]
         scores = {
-            cap: gain.where(turns[unit] <= cap, 0).groupby(turns["arm"]).sum()
-            for cap in _caps(turns[unit].astype(float))
+            cap: gain.where(changes[unit] <= cap, 0).groupby(changes["arm"]).sum()
+            for cap in _caps(changes[unit].astype(float))
         }
         table = pd.DataFrame(scores, graded["arm"].unique(), dtype=float)
         return table.fillna(0).round(12).clip(0, 1)
 
 
 def _caps(costs: pd.Series) -> list[float]:
-    """Round numbers from just under the least cost to just over the greatest."""
+    """Return round numbers from just under the least cost to just over the greatest."""
     costs = costs[np.isfinite(costs) & (costs > 0)]
     if costs.empty:
         return []
@@ -142,7 +143,7 @@ def break_down(runs: Runs) -> Breakdown:
             if isinstance(step, ModelStep):
                 roles[arm][step.role] += (step.input_tokens or 0) + (step.output_tokens or 0)
         if record.model == EXTERNAL and (record.input_tokens or record.output_tokens):
-            # It reports totals and no steps, and an empty bar would pass for no cost.
+            # It reports totals and no steps, and an empty bar would look like no cost.
             roles[arm]["agent"] += (record.input_tokens or 0) + (record.output_tokens or 0)
         for attempt in record.attempts:
             if attempt.correct is not None and attempt.accepted is not None:
@@ -162,7 +163,7 @@ def break_down(runs: Runs) -> Breakdown:
 
 
 def phases(record: EpisodeRecord) -> dict[str, float]:
-    """`other` is the pattern's own code, and calls for which the server gave no times."""
+    """Split the latency by phase. `other` is the pattern's code, and calls with no server times."""
     times = dict.fromkeys(PHASES, 0.0)
     tools_until = 0.0
     for step in record.steps:
@@ -180,13 +181,13 @@ def phases(record: EpisodeRecord) -> dict[str, float]:
 
 
 def _table(tally: Tally, arms: list[str], columns: list[str] | None = None) -> pd.DataFrame:
-    """Without `columns`, the largest comes first."""
+    """Return a table with a row for each arm. Without `columns`, the largest column is first."""
     table = pd.DataFrame([tally[arm] for arm in arms], arms, columns, dtype=float).fillna(0)
     return table if columns else table[table.sum().sort_values(ascending=False).index]
 
 
 def cause(record: EpisodeRecord) -> str | None:
-    """The first cause that fits, or None for a right answer."""
+    """Return the first cause that fits, or None for a right answer."""
     if record.correct:
         return None
     if named := BY_OUTCOME.get(record.outcome) or BY_NAME.get(record.failure or ""):
@@ -218,7 +219,7 @@ def _looped(tools: list[ToolStep]) -> bool:
 
 
 def _never_corrected(tools: list[ToolStep]) -> bool:
-    """Whether a call was refused, and no later one got through in its place."""
+    """Return whether a call was refused, and no later one got through in its place."""
     refused: set[str | None] = set()
     for step in tools:
         if step.error in ("bad_arguments", "unknown_tool"):
@@ -237,7 +238,7 @@ class Slices:
 
 
 def by_shape(runs: Runs) -> Slices:
-    """Where no task is tagged with a shape, the commonest tags stand in."""
+    """Slice accuracy by task shape, or by the commonest tags if no task has a shape."""
     tagged = runs.episodes[["arm", *TASK, "correct", "tags"]].explode("tags")
     tags = tagged["tags"].value_counts().index.tolist()
     return _sliced(runs, tagged, tagged["tags"], [s for s in SHAPES if s in tags] or tags)

@@ -42,7 +42,7 @@ class Comparison:
     more_tasks: int | None
 
     def lead(self, arm: str) -> tuple[float, float]:
-        """How far `arm` is ahead of the other, and how far ahead it could be."""
+        """Return how far `arm` is ahead of the other, and how far ahead it could be."""
         return (
             (self.difference, self.ci_high) if arm == self.a else (-self.difference, -self.ci_low)
         )
@@ -71,7 +71,7 @@ class Scores:
         return Pairing(self.by_task(ours) - self.by_task(theirs), self._clusters)
 
     def matched(self, ours: pd.Series, theirs: pd.Series) -> Pairing:
-        """On tries that both had. Unequal repeats skew differences, and that fools the test."""
+        """Pair only the tries that both had, since unequal repeats would bias the test."""
         return Pairing(self.by_task(ours - theirs), self._clusters)
 
 
@@ -87,7 +87,7 @@ def compare(runs: Runs) -> list[Comparison]:
         if (pairing := scores.pair(known[a], known[b])).tasks
     }
     p_values = [scores.matched(known[a], known[b]).p_value() for a, b in pairs]
-    # A lead must not rest on which episodes happened to be lost.
+    # A lead must not depend on which episodes happened to be lost.
     leads = [(a, b) if pairing.difference > 0 else (b, a) for (a, b), pairing in pairs.items()]
     cautious = holm([2 * scores.matched(worst[a], best[b]).p_values()[1] for a, b in leads])
     alpha = ALPHA / 2 / max(1, len(pairs))

@@ -133,7 +133,7 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
 
 
 def _refuse_regraded(paths: list[Path], manifests: list[Manifest]) -> None:
-    """Graded in two ways, the same episodes would count twice."""
+    """Refuse a run together with its rescored copy, since their episodes would count twice."""
     for (path, regraded), (other, source) in permutations(zip(paths, manifests, strict=True), 2):
         same = (regraded.created, regraded.plans[:1]) == (source.created, source.plans[:1])
         if regraded.rescored and same:
@@ -150,7 +150,7 @@ def _arms(manifest: Manifest, episodes: pd.DataFrame) -> set[Arm]:
 
 
 def _task_hashes(manifest: Manifest) -> dict[tuple[str, ...], str]:
-    """A question asked with other tools, data or instructions is another task."""
+    """Hash each task with its suite, since other tools, data or instructions make another task."""
     return {
         (name, task): fingerprint([suite.parts, own])
         for name, suite in manifest.suites.items()
@@ -159,7 +159,7 @@ def _task_hashes(manifest: Manifest) -> dict[tuple[str, ...], str]:
 
 
 def _count_once(episodes: pd.DataFrame) -> pd.DataFrame:
-    """The run named last wins, unless only an earlier one has a verdict."""
+    """Keep each episode from the run named last, unless only an earlier run has a verdict."""
     ranked = episodes.sort_values("correct", key=lambda column: column.notna(), kind="stable")
     return ranked.drop_duplicates(IDENTITY, keep="last").sort_index().reset_index(drop=True)
 
@@ -210,7 +210,7 @@ CONFIG: dict[str, str | bool | int | float | list[str]] = {
 
 
 def scan_episodes(run: Path) -> pd.DataFrame:
-    """A row for each whole line, replaced ones too. `entry` is its place among them."""
+    """Return a row for each whole line, replaced ones too. `entry` is its place among them."""
     ends_whole = _ends_whole(run / EPISODES)
     paths = [f"$.{name}" for name in [*FIELDS, "schema"]]
     values, checks = [], [f"coalesce(try_cast(raw[{len(paths)}] AS INT), 1) <= {SCHEMA}"]
@@ -252,7 +252,7 @@ def scan_episodes(run: Path) -> pd.DataFrame:
 
 
 def scan_steps(run: Path) -> pd.DataFrame:
-    """A row for each call of each line, without its text."""
+    """Return a row for each call of each line, without its text."""
     shape = json.dumps([{name: kind.sql for name, kind in STEP_FIELDS.items()}])
     steps = _query(
         run,
@@ -289,6 +289,6 @@ def _ends_whole(path: Path) -> bool:
 
 
 def _line_number(run: Path, entry: int) -> int:
-    """DuckDB does not count blank lines."""
+    """Return the line number of an entry. DuckDB does not count blank lines."""
     with (run / EPISODES).open("rb") as file:
         return [number for number, line in enumerate(file, 1) if line.strip()][entry - 1]

@@ -39,7 +39,7 @@ class Recommendation:
     unresolved: list[Rival] = field(default_factory=list)
     cheaper: list[Rival] = field(default_factory=list)
     cost: Literal["tokens", "money"] = "tokens"
-    # How the no-tools control stands against the agents.
+    # How the no-tools control compares with the agents.
     direct: Standing | None = None
     # The largest, among the best arm's unresolved comparisons, or else among all of them.
     detectable_gap: float | None = None
@@ -96,8 +96,12 @@ def recommend(
     unranked = [arm for arm in others if arm.label in apart and not _breach(arm, limits)]
     if within:
         return _choose(found, within, unranked, evidence)
-    hopes = [Rival(arm, 1, None, None) for arm in unranked]
-    return replace(found, verdict="not_enough_evidence", unresolved=hopes) if hopes else found
+    candidates = [Rival(arm, 1, None, None) for arm in unranked]
+    return (
+        replace(found, verdict="not_enough_evidence", unresolved=candidates)
+        if candidates
+        else found
+    )
 
 
 def _choose(
@@ -159,7 +163,7 @@ def _breach(arm: ArmSummary, limits: Limits) -> str | None:
 
 
 def shared_tasks(runs: Runs, labels: list[str]) -> Runs:
-    """These arms, on the tasks that they all ran.
+    """Return these arms, on the tasks that they all ran.
 
     An arm that ran few of the others' tasks is left out, where keeping it would cost more
     episodes than it brings.
@@ -184,7 +188,7 @@ def _coverage(ran: pd.DataFrame) -> tuple[bool, int, int]:
 
 
 def summarise_at_worst(runs: Runs, prices: Prices) -> list[ArmSummary]:
-    """Scores and costs with losses at their worst, beside the counts of what really happened."""
+    """Summarise with lost episodes at their worst, but keep the real counts of outcomes."""
     if runs.episodes["correct"].notna().all():
         return summarise(runs, prices)
     arms = zip(summarise(with_losses_at_worst(runs), prices), summarise(runs), strict=True)
@@ -192,7 +196,7 @@ def summarise_at_worst(runs: Runs, prices: Prices) -> list[ArmSummary]:
 
 
 def with_losses_at_worst(runs: Runs) -> Runs:
-    """An episode with no verdict counts as wrong, and one cut short as its arm's most costly."""
+    """Count an episode with no verdict as wrong, and one cut short as its arm's most costly."""
     episodes = runs.episodes.copy()
     lost = episodes["outcome"] == "server_error"
     episodes.loc[lost, COSTS] = episodes.groupby("arm")[COSTS].transform("max")[lost]

@@ -23,7 +23,7 @@ POWER = 0.8
 
 
 def task_scores(episodes: pd.DataFrame) -> pd.DataFrame:
-    """One row a task, for one arm: verdicts `n`, `right`, their ratio `score`, and `cluster`."""
+    """Return one arm's tasks, with verdicts `n`, `right`, their ratio `score`, and `cluster`."""
     graded = episodes[episodes["correct"].notna()]
     tasks = (
         graded.groupby(TASK)
@@ -35,13 +35,13 @@ def task_scores(episodes: pd.DataFrame) -> pd.DataFrame:
 
 
 def cluster_of(tasks: pd.DataFrame) -> pd.Series:
-    """Number the groups. A task with none stands alone, but for other versions of itself."""
+    """Number the groups. A task with none is grouped only with other versions of itself."""
     template = [tasks["suite"], tasks["group"].isna(), tasks["group"].fillna(tasks["task"])]
     return tasks.groupby(template).ngroup()
 
 
 def interval(tasks: pd.DataFrame) -> tuple[float, float]:
-    """Wilson for independent single episodes, and otherwise Korn-Graubard."""
+    """Return the 95% interval: Wilson for independent single episodes, else Korn-Graubard."""
     groups, members = np.unique(tasks["cluster"].to_numpy(), return_inverse=True)
     if len(groups) == len(tasks) and (tasks["n"].to_numpy() == 1).all():
         return _wilson(int(tasks["right"].sum()), len(tasks))
@@ -56,7 +56,7 @@ def _wilson(right: int, n: int) -> tuple[float, float]:
 
 
 def _korn_graubard(scores: NDArray[np.float64], members: NDArray[np.intp]) -> tuple[float, float]:
-    """Clopper-Pearson at the number of independent tasks that would give the same variance."""
+    """Apply Clopper-Pearson at the number of independent tasks that gives the same variance."""
     n, groups, share = len(scores), int(members.max(initial=0)) + 1, float(scores.mean())
     if groups < 2:
         return 0.0, 1.0
@@ -92,11 +92,11 @@ class Pairing:
 
     @property
     def effective_groups(self) -> float:
-        """How many groups of equal size would say as much."""
+        """The number of groups of equal size that would give as much information."""
         return self.tasks**2 / float(np.square(self.sizes).sum())
 
     def p_values(self) -> tuple[float, float]:
-        """One-sided, for a difference below zero and above it.
+        """Return the one-sided p-values, for a difference below zero and above it.
 
         The exact sign-flip test over whole groups. On independent tasks that ran once, it is
         McNemar's exact test.
@@ -106,7 +106,7 @@ class Pairing:
         chances = np.ones(1)
         for size, count in zip(*np.unique(np.abs(steps), return_counts=True), strict=True):
             part = np.zeros(size * count + 1)
-            part[::size] = _tosses(int(count))
+            part[::size] = _binomial_pmf(int(count))
             chances = np.convolve(chances, part)
         seen = int(steps[steps > 0].sum())
         tails = chances[: seen + 1].sum(), chances[seen:].sum()
@@ -117,9 +117,9 @@ class Pairing:
         return min(1.0, 2 * min(self.p_values()))
 
     def interval(self, confidence: float = 0.95) -> tuple[float, float]:
-        """Bonett and Price's interval, carried over to groups.
+        """Return Bonett and Price's interval, extended to groups.
 
-        One imagined group each way keeps it honest when the two sides seldom disagree.
+        One pseudo-group in each direction keeps its coverage when the two sides seldom disagree.
         """
         typical = self.tasks / self.effective_groups
         sums = np.append(self.sums, [typical, -typical])
@@ -132,13 +132,13 @@ class Pairing:
 
 
 @lru_cache(maxsize=1024)
-def _tosses(count: int) -> NDArray[np.float64]:
+def _binomial_pmf(count: int) -> NDArray[np.float64]:
     """Return the chance of each number of heads in `count` tosses of a fair coin."""
     return scipy.stats.binom.pmf(np.arange(count + 1), count, 0.5)
 
 
 def _whole_numbers(sums: ArrayLike) -> NDArray[np.int64]:
-    """The sums that are not zero, in their largest common unit."""
+    """Return the non-zero sums as multiples of their largest common unit."""
     steps = np.rint(np.multiply(sums, DENOMINATOR)).astype(np.int64)
     steps //= max(1, int(np.gcd.reduce(steps, initial=0)))
     # Rounding treats both signs alike, so a coarser unit leaves the test valid.
@@ -149,19 +149,19 @@ def _whole_numbers(sums: ArrayLike) -> NDArray[np.int64]:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them is at most the level used."""
+    """Adjust p-values so that the chance of any false finding is at most the level used."""
     order = np.argsort(p_values)
     scaled = np.take(p_values, order) * np.arange(len(order), 0, -1)
     return np.minimum(1, np.maximum.accumulate(scaled))[np.argsort(order)].tolist()  # type: ignore[no-any-return]
 
 
 def fewest_groups(alpha: float) -> int:
-    """With fewer, not even a clean sweep is significant."""
+    """Return the fewest groups on which winning every group is significant."""
     return math.ceil(-math.log2(alpha))
 
 
 def detectable_gap(pairing: Pairing, alpha: float, *, on_top: bool = False) -> float | None:
-    """The smallest true gap that is found four times in five, or None if none could be.
+    """Return the smallest true gap that is found four times in five, or None if none could be.
 
     A gap is part of the disagreement seen. With `on_top`, it is a change that would add to it.
     """
@@ -177,7 +177,7 @@ def detectable_gap(pairing: Pairing, alpha: float, *, on_top: bool = False) -> f
 
 
 def tasks_to_resolve(pairing: Pairing, alpha: float) -> int | None:
-    """How many more tasks, grouped like these, would show the gap seen, if it is the true one."""
+    """Return how many more tasks, grouped alike, would show the gap seen, if it is real."""
     gap = abs(pairing.difference)
     if gap < 1e-6:
         return None
@@ -188,13 +188,16 @@ def tasks_to_resolve(pairing: Pairing, alpha: float) -> int | None:
 
 
 def _disagreement(pairing: Pairing) -> float:
-    """The share of groups that, flipping whole, would give the variance seen."""
+    """Return the share of groups that, flipping whole, would give the variance seen."""
     variance = float(np.square(pairing.sums).sum()) / pairing.tasks**2
     return min(1.0, pairing.effective_groups * variance)
 
 
 def _margin(groups: float, gap: float, disagreement: float, alpha: float) -> float:
-    """Above zero when McNemar's test has the power: Connor's formula, corrected for continuity."""
+    """Return a value that is positive when McNemar's test has enough power.
+
+    This is Connor's formula, corrected for continuity.
+    """
     bar = 1 + special.ndtri(1 - alpha) * math.sqrt(groups * disagreement)
     spread = math.sqrt(groups * max(0, disagreement - gap**2))
     return float(groups * gap - bar - special.ndtri(POWER) * spread)

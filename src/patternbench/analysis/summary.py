@@ -14,7 +14,7 @@ from patternbench.settings import Price, Prices
 
 @dataclass(frozen=True)
 class ArmSummary:
-    """An entry of `summary.json`'s `arms`. A figure with nothing to rest on is None."""
+    """An entry of `summary.json`'s `arms`. A figure with no data is None."""
 
     label: str
     pattern: str
@@ -35,7 +35,7 @@ class ArmSummary:
     accuracy: float | None
     ci_low: float | None
     ci_high: float | None
-    # Were every episode that ended without a verdict wrong.
+    # The accuracy if every episode that ended without a verdict were wrong.
     accuracy_at_worst: float | None
     strict_accuracy: float | None
     pass_at_k: dict[int, float]
@@ -87,7 +87,7 @@ def summarise(runs: Runs, prices: Prices | None = None) -> list[ArmSummary]:
 
 
 def _price(arm: pd.Series, prices: Prices) -> Price:
-    """An arm whose models are priced differently has no one price."""
+    """Return the arm's price, which is empty if its models are priced differently."""
     first, *others = (prices.of(model) for model in [arm["model"], *arm["role_models"].values()])
     return first if all(other == first for other in others) else Price()
 
@@ -95,7 +95,7 @@ def _price(arm: pd.Series, prices: Prices) -> Price:
 def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSummary:
     tasks = task_scores(episodes)
     low, high = interval(tasks) if len(tasks) else (None, None)
-    # An episode that the server cut short would pass for a quick and cheap one.
+    # An episode that the server cut short would look quick and cheap.
     ran = episodes[episodes["outcome"] != "server_error"]
     (inputs, input_bound), (outputs, output_bound) = _tokens(ran, "input"), _tokens(ran, "output")
     money = price.charge(inputs or 0, outputs or 0, _mean(ran["latency_s"]) or 0)
@@ -151,7 +151,7 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
 
 
 def _tokens(episodes: pd.DataFrame, side: str) -> tuple[float | None, bool]:
-    """The mean of the counts that are known, and whether that is only a lower bound."""
+    """Return the mean of the counts that are known, and whether that is only a lower bound."""
     undercounted = any("undercounted" in flags for flags in episodes["flags"])
     bound = undercounted or episodes[f"{side}_tokens"].hasnans
     mean = _mean(episodes[f"{side}_tokens_known"])
@@ -171,7 +171,7 @@ def _quantile(values: pd.Series, share: float) -> float | None:
 
 
 def frontier(points: Sequence[tuple[float, float]]) -> list[int]:
-    """Which (cost, accuracy) points no other beats on one count and matches on the other."""
+    """Return the indices of the (cost, accuracy) points that are on the Pareto frontier."""
     return [
         index
         for index, point in sorted(enumerate(points), key=lambda entry: entry[1])

@@ -181,7 +181,7 @@ def _usable(reply: Reply, request: Request) -> Reply:
 
 
 def _hint(request: Request) -> str:
-    """Ollama drops a native call to an unknown tool, so the model needs the right names."""
+    """List the tools' names, since Ollama drops a native call to an unknown tool."""
     names = ", ".join(tool["function"]["name"] for tool in request.tools)
     return f" The tools are: {names}." if names else ""
 
@@ -240,7 +240,7 @@ class MeteredModel(BaseChatModel):
         return RunnableLambda(ask)
 
     def request(self, prompt: LanguageModelInput, **bound: Any) -> Request:
-        """`bound` is what a pattern may set for one call. Nothing else is silently dropped."""
+        """Build a request with a pattern's settings for one call, and refuse unsupported ones."""
         for hint in ("strict", "parallel_tool_calls"):
             bound.pop(hint, None)
         if refused := bound.keys() - {"stop", "temperature", "format"}:

@@ -162,7 +162,7 @@ async def _until_deadline(
 
 
 def _ending(answer: str | None, failure: Failure | None, meter: Meter, task: Task) -> Ending:
-    """A failure discards what the pattern returned, but an answer proposed in time is kept."""
+    """Decide the ending. A failure discards the result, but keeps an answer proposed in time."""
     proposed = [a for a in meter.attempts if a.turn == 1 + len(task.follow_ups)]
     if proposed and isinstance(failure, BudgetExceeded | Timeout | ContextOverflow):
         return Ending(proposed[-1].answer, None, f"stood_at_{failure.outcome}")

@@ -71,7 +71,7 @@ def describe_tools(specs: Sequence[ToolSpec]) -> str:
 
 
 def _flat(schema: dict[str, Any]) -> dict[str, Any]:
-    """Ollama's client drops `anyOf` and `default`, so say them in what it keeps."""
+    """Rewrite `anyOf` and `default`, which Ollama's client drops, in fields that it keeps."""
     flat = {key: value for key, value in schema.items() if key not in ("anyOf", "default")}
     choices = [choice for choice in schema.get("anyOf", []) if choice.get("type") != "null"]
     if len(choices) == 1:
@@ -125,7 +125,7 @@ def schema_of(shape: type[BaseModel]) -> dict[str, Any]:
 
 
 def describe_shape(schema: dict[str, Any]) -> str:
-    """The model never sees `format`, so the prompt sketches it."""
+    """Describe the reply's schema for the prompt, since the model never sees `format`."""
     return f"Reply with one JSON object: {_sketch(schema)}\n{schema.get('description', '')}".strip()
 
 

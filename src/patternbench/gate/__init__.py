@@ -41,7 +41,7 @@ TaskName = tuple[str, str]
 
 
 def write_baseline(run: Folders, out: str | Path) -> None:
-    """Raises IncompleteError unless every planned episode has a verdict."""
+    """Write a baseline. Raises IncompleteError unless every planned episode has a verdict."""
     baseline = make_baseline(load_runs(run))
     write_file(Path(out), baseline.model_dump_json(indent=2) + "\n")
 
@@ -49,7 +49,7 @@ def write_baseline(run: Folders, out: str | Path) -> None:
 def gate(
     run: Folders, baseline: str | Path, *, config: str | Path | None = None, **rules: Any
 ) -> Verdict:
-    """The keywords are those of `[gate]` in `bench.toml`, and override it."""
+    """Compare a run with a baseline. Keywords override those of `[gate]` in `bench.toml`."""
     given = {name: value for name, value in rules.items() if value is not None}
     settings = load_settings(config, gate=given)
     return judge(load_runs(run), read_baseline(Path(baseline)), settings.gate)
@@ -125,7 +125,7 @@ def _change(match: Match, p_adjusted: float, arms: int) -> ArmChange:
         before=before,
         after=fmean(tasks["score"]),
         broke=list(map("/".join, _names(tasks[tasks["score"] < tasks["before"]]))),
-        mended=list(map("/".join, _names(tasks[tasks["score"] > tasks["before"]]))),
+        fixed=list(map("/".join, _names(tasks[tasks["score"] > tasks["before"]]))),
         p_adjusted=p_adjusted,
         detectable_drop=detectable if detectable and detectable <= before else None,
     )
@@ -143,13 +143,13 @@ def _check_run(
         for name, (_, tries) in match.old.tasks().items()
         if found.get(name, (0, 0))[1] < tries
     }
-    strangers = set(rules.patterns) - {old.pattern for old in baseline.arms}
+    unknown = set(rules.patterns) - {old.pattern for old in baseline.arms}
     problems = {
         "complete": incompleteness(runs),
         "arms": absent and f"it has no results to compare for {text.listed(absent, MOST_NAMED)}",
         "tasks": short - edited and f"it lacks tasks, or repeats of them: {_list(short - edited)}",
         "unchanged": edited and f"tasks were edited, so make a new baseline: {_list(edited)}",
-        "rules": strangers and f"the rules name {min(strangers)!r}, which the baseline lacks",
+        "rules": unknown and f"the rules name {min(unknown)!r}, which the baseline lacks",
     }
     for name, problem in problems.items():
         yield Check("run", name, "open" if problem else "passed", str(problem or ""))

@@ -17,7 +17,7 @@ from patternbench.records.store import parse
 
 
 def counts(result: str) -> tuple[int, int]:
-    """`2/3` is two right answers in three tries."""
+    """Parse a result such as `2/3`: two right answers in three tries."""
     right, _, tries = result.partition("/")
     if not (right.isdecimal() and tries.isdecimal() and int(right) <= int(tries) > 0):
         raise ValueError("write right answers out of tries, such as 1/1 or 2/3")
@@ -101,12 +101,12 @@ def incompleteness(runs: Runs) -> str | None:
             f"{first['outcome']}, {first['error']}"
         )
     if runs.missing or runs.episodes.empty:
-        return f"{runs.missing:,} of its episodes have not run. The same `run` command plays them."
+        return f"{runs.missing:,} of its episodes have not run. The same `run` command runs them."
     return None
 
 
 def measure(runs: Runs, episodes: pd.DataFrame) -> ArmResults:
-    """The results of one arm's `episodes`, rounded so that a like run gives a like file."""
+    """Summarise one arm's `episodes`, rounded so that equivalent runs give the same file."""
     own = replace(runs, arms=runs.arms[runs.arms["arm"].isin(episodes["arm"])], episodes=episodes)
     [summary] = summarise(own)
     results: dict[str, dict[str, str]] = {}
@@ -127,7 +127,7 @@ def measure(runs: Runs, episodes: pd.DataFrame) -> ArmResults:
 
 
 def conditions_of(runs: Runs) -> Conditions:
-    """Several runs must be parts of one, as shards are."""
+    """Merge the conditions of runs, which must be parts of one, as shards are."""
     edited = runs.episodes.groupby(["suite", "task"])["task_hash"].nunique() > 1
     if runs.arms.duplicated(list(Arm._fields)).any() or edited.any():
         raise InputError("the runs differ in their settings or tasks, so they cannot count as one")

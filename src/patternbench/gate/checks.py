@@ -10,7 +10,7 @@ from patternbench.settings import Rules
 
 
 def adjusted_p_values(pairings: Sequence[Pairing]) -> list[float]:
-    """One-sided, since a rise is no alarm. Each pairing is an arm's scores less the baseline's."""
+    """Test each arm's scores less the baseline's, one-sided since a rise is no regression."""
     return holm([pairing.p_values()[0] for pairing in pairings])
 
 
@@ -37,7 +37,7 @@ def check_replay(arm: ArmChange) -> Iterator[Check]:
 
 
 def check_scores(arm: ArmChange, results: ArmResults, rules: Rules) -> Iterator[Check]:
-    """`results` has all of the arm's tasks, new ones too."""
+    """Check `min_accuracy` and `must_pass`. `results` has all the arm's tasks, new ones too."""
     if (floor := rules.min_accuracy) is not None:
         message = f"accuracy is {arm.after:.1%}, against a floor of {100 * floor:g}%"
         yield Check(arm.label, "min_accuracy", _status(round(arm.after, 9) >= floor), message)
@@ -53,7 +53,7 @@ def check_scores(arm: ArmChange, results: ArmResults, rules: Rules) -> Iterator[
 def check_costs(
     label: str, old: ArmResults, new: ArmResults, rules: Rules, replayed: bool, alike: bool
 ) -> Iterator[Check]:
-    """`alike` says that the hardware is the baseline's."""
+    """Check the caps on growth in cost. `alike` says that the hardware is the baseline's."""
     if (cap := rules.max_token_growth) is not None:
         check = _growth(label, "tokens", old.tokens_mean, new.tokens_mean, cap)
         # A replay's unknown counts are the recording's own.

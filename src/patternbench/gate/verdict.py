@@ -33,10 +33,15 @@ class ArmChange:
     after: float
     # Tasks, as SUITE/ID, that did worse and better than in the baseline.
     broke: list[str]
-    mended: list[str]
+    fixed: list[str]
     p_adjusted: float
     # None when even a drop to nothing would seldom be significant.
     detectable_drop: float | None
+
+    @property
+    def mended(self) -> list[str]:
+        """The name of `fixed` in earlier releases."""
+        return self.fixed
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Verdict:
         return {0: "Passed", 1: "Failed: a regression", 3: "No verdict"}[self.exit_code]
 
     def sections(self) -> dict[str, list[str]]:
-        """Headings and their lines, for any medium."""
+        """Return the headings and their lines, for any output format."""
 
         def checks(status: Status) -> list[str]:
             return [f"{c.subject}: {c.message}" for c in self.checks if c.status == status]
@@ -94,7 +99,7 @@ class Verdict:
 
     def _flips(self) -> Iterator[str]:
         for arm in self.arms:
-            for way, tasks in (("worse", arm.broke), ("better", arm.mended)):
+            for way, tasks in (("worse", arm.broke), ("better", arm.fixed)):
                 if tasks:
                     yield f"{arm.label}, {len(tasks):,} {way}: {text.listed(tasks, MOST_NAMED)}"
 

@@ -44,7 +44,7 @@ def actions_grader(tools: Sequence[BaseTool], unread: str | None = None) -> Acti
 
 
 def recorded_actions(task: Task, record: EpisodeRecord) -> Verdict:
-    """Repeat the stored verdict on the actions, for when the task's rules are not at hand."""
+    """Repeat the stored verdict on the actions, for when the task's rules are not available."""
     if record.failure == STATE_UNREAD:
         raise StateUnread(record.error)
     if record.failure in (FORBIDDEN_CALL, WRONG_STATE):

@@ -63,7 +63,7 @@ def _score(given: list[str], expected: list[str]) -> float:
 
 
 def _swaps_a_number(given: list[str], expected: list[str]) -> bool:
-    """The unit alone would give "35 km" half of the score for "3.5 km"."""
+    """Detect a changed number, since the unit alone gives "35 km" half the score for "3.5 km"."""
     ours, theirs = ({w for w in side if any(map(str.isdigit, w))} for side in (expected, given))
     return bool(ours - theirs and theirs - ours)
 
@@ -128,7 +128,7 @@ def list_rule(key: Key) -> Rule:
 
 
 def is_bare_list(text: str, expected: str) -> bool:
-    """Whether folded text is the expected items and nothing else. Long text is slow to split."""
+    """Return whether folded text is only the expected items. Long text is slow to split."""
     return len(text) <= 5 * len(expected) + 20 and _items(text) == _items(expected)
 
 
@@ -140,7 +140,7 @@ def _items(text: str) -> list[str]:
 
 
 def _readings(text: str) -> set[str]:
-    """100,200 is one number or two."""
+    """Return both readings of a comma between digits: 100,200 is one number or two."""
     return {text, re.sub(r"(?<=\d)[,，](?=\d)", ", ", text)}
 
 
@@ -172,7 +172,7 @@ def _places(reply: Answer, part: Part) -> Sequence[Span]:
 
 
 def _adds_an_item(sentence: str) -> bool:
-    """Whether a sentence that names expected items lists something else beside them."""
+    """Return whether a sentence that names expected items lists something else beside them."""
     if _FOUND not in sentence:
         return False
     lead_in = rf"{names.LEAD_IN}|:(?! ?\d)|:(?= )"
@@ -190,7 +190,7 @@ def _adds_an_item(sentence: str) -> bool:
 
 
 def _is_remark(piece: str) -> bool:
-    """It opens as "which ..." or "based on ..." does, has a verb, or is long."""
+    """Return whether the piece opens like "which ..." or "based on ...", has a verb, or is long."""
     opening = cue(
         r"with|at|in|of|by|as|to|for|from|but|not|so|both|all|each|because|since|yes|sure|ok|okay"
         r"|however|therefore|based|according|looking|after|respectively|only|totall?ing",

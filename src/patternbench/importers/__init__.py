@@ -61,10 +61,10 @@ def write_folder(out: Path, template: str, draft: Draft) -> None:
     with naming(out):
         out.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out) as temporary:
-            stage = Path(temporary)
-            write_tasks(stage / "tasks.jsonl", draft.tasks)
+            staging = Path(temporary)
+            write_tasks(staging / "tasks.jsonl", draft.tasks)
             for name, text in files.items():
-                (stage / name).parent.mkdir(parents=True, exist_ok=True)
-                (stage / name).write_text(text, encoding="utf-8", newline="\n")
-            for path in list(stage.iterdir()):
+                (staging / name).parent.mkdir(parents=True, exist_ok=True)
+                (staging / name).write_text(text, encoding="utf-8", newline="\n")
+            for path in list(staging.iterdir()):
                 path.rename(out / path.name)

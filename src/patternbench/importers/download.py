@@ -29,7 +29,7 @@ class Draft:
 
 
 def locate(path: Path, patterns: Sequence[str]) -> Path:
-    """`path` if it is a file, or else the one file under it that fits the earliest pattern."""
+    """Return `path` if it is a file, else the one file under it that fits the earliest pattern."""
     if path.is_dir():
         for pattern in patterns:
             if len(found := sorted(path.rglob(pattern))) > 1:
@@ -43,7 +43,7 @@ def locate(path: Path, patterns: Sequence[str]) -> Path:
 
 
 def read_records(path: Path, model: type[Row]) -> list[Row]:
-    """The records of a JSON array, of JSON Lines, or of Hugging Face's Parquet."""
+    """Return the records of a JSON array, of JSON Lines, or of Hugging Face's Parquet."""
     records = _parquet(path) if path.suffix.lower() == ".parquet" else _json(path)
     return [validate(model, record, f"{path}, {place}") for place, record in records]
 

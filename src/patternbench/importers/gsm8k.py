@@ -45,7 +45,7 @@ def _task(number: int, row: GSM8K) -> Task:
 
 
 def _reference(solution: str, gold: str) -> list[Call] | None:
-    """The solution's `<<16-3=13>>` notes, if they go all the way to the answer."""
+    """Return the solution's `<<16-3=13>>` notes as calls, if the last gives the answer."""
     notes = re.findall(r"<<([^<>=]+)=[^<>]*>>", solution)
     sums = [note for note in notes if re.search(r"[\d)] *[-+*/]", note)]
     try:

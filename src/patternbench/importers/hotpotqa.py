@@ -28,7 +28,7 @@ class HotpotQA(BaseModel):
     @field_validator("supporting_facts", "context", mode="before")
     @classmethod
     def _as_pairs(cls, value: Any) -> Any:
-        """Hugging Face's export holds two parallel lists."""
+        """Pair up the two parallel lists that Hugging Face's export holds."""
         if not isinstance(value, dict):
             return value
         titles, others = value.get("title"), value.get("sent_id", value.get("sentences"))
@@ -50,7 +50,7 @@ class HotpotQA(BaseModel):
 
 def convert(path: Path) -> Draft:
     rows = read_records(path, HotpotQA)
-    # Where a title comes with two texts, one that an answer rests on wins.
+    # Where a title comes with two texts, one that an answer depends on wins.
     texts = {title: sentences for row in rows for title, sentences in row.context}
     texts |= {title: dict(row.context)[title] for row in rows for title, _ in row.supporting_facts}
     pages = {title: Page(title=html.unescape(title), sentences=texts[title]) for title in texts}
@@ -69,7 +69,7 @@ def convert(path: Path) -> Draft:
 
 
 def _reference(row: HotpotQA, pages: dict[str, Page]) -> list[Call]:
-    """A search for each supporting page, and a look-up for each fact that is not yet shown."""
+    """Return a search for each supporting page, and a look-up for each fact not yet shown."""
     calls = []
     shown: dict[str, str] = {}
     for title, place in row.supporting_facts:

@@ -56,7 +56,7 @@ def convert(path: Path) -> Draft:
 
 
 def _questions(path: Path) -> Iterator[WikiTable]:
-    # Quotes mean nothing in this TSV, so it is no job for the csv module.
+    # Quotes mean nothing in this TSV, so the csv module is not used.
     header, *rows = (line.split("\t") for line in read_text(path).split("\n"))
     if "targetValue" not in header:
         raise InputError(

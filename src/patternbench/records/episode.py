@@ -148,7 +148,7 @@ Step = Annotated[ModelStep | ToolStep, Field(discriminator="kind")]
 
 
 def prompts(steps: Iterable[Step]) -> Iterator[list[Message]]:
-    """The whole prompt of each model step."""
+    """Yield the whole prompt of each model step."""
     last: dict[str, list[Message]] = {}
     for step in steps:
         if isinstance(step, ModelStep):
@@ -258,7 +258,7 @@ class EpisodeRecord(BaseModel):
 
 
 def total(counts: Iterable[int | None]) -> int | None:
-    """The sum, or None when any count is unknown."""
+    """Return the sum, or None when any count is unknown."""
     result = 0
     for count in counts:
         if count is None:

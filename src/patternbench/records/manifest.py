@@ -180,7 +180,7 @@ class Manifest(Conditions):
     # Arms that were asked for and cannot run, with the reason. They have no episodes.
     unsupported: list[str] = []
     rescored: list[Rescoring] = []
-    # The name of the run whose replies stood in for the model.
+    # The name of the run whose replies replaced the model's.
     replay_of: str | None = None
     dropped: list[Drop] = []
 
@@ -188,13 +188,13 @@ class Manifest(Conditions):
         return {key for plan in self.plans for key in self.expected(plan)}
 
     def expected(self, plan: Plan) -> Iterator[EpisodeKey]:
-        """The plan's episodes, but for those of arms that dropped out of its race."""
+        """Yield the plan's episodes, except those of arms that dropped out of its race."""
         out = [drop.arm for drop in self.dropped if plan.race]
         return plan.part([arm for arm in plan.arms if arm not in out], plan.tasks).episodes()
 
 
 def conditions(manifest: Conditions) -> dict[str, object]:
-    """Each thing that results depend on, under the name that a message would give it."""
+    """Return each thing that results depend on, under the name that a message would give it."""
     found: dict[str, object] = {
         "seed": manifest.seed,
         **manifest.options.model_dump(),
@@ -220,7 +220,7 @@ def conditions(manifest: Conditions) -> dict[str, object]:
 
 
 def changes(old: Conditions, new: Conditions, libraries: bool = False) -> list[str]:
-    """A phrase for each condition that both runs have, and that differs."""
+    """Return a phrase for each condition that both runs have, and that differs."""
     before, after = conditions(old), conditions(new)
     if libraries:
         before |= {f"{name} version": version for name, version in old.libraries.items()}

@@ -29,14 +29,14 @@ def read_manifest(run: Path) -> Manifest:
 
 
 def read_episodes(run: Path) -> Iterator[EpisodeRecord]:
-    """Every line in order, replaced ones too. A last line torn by a crash is passed over."""
+    """Yield every record in order, replaced ones too. Skip a last line cut short by a crash."""
     return (record for _, record in read_entries(run))
 
 
 def read_entries(
     run: Path, wanted: Container[int] | None = None
 ) -> Iterator[tuple[int, EpisodeRecord]]:
-    """As `read_episodes`, with each record's place among them, counted from 1."""
+    """Yield the records of `read_episodes`, each with its position, counted from 1."""
     path = run / EPISODES
     if not path.exists():
         return

@@ -19,7 +19,7 @@ MOSTLY = 0.5
 
 
 def advise(findings: Findings) -> list[str]:
-    """The first sentence is the headline."""
+    """Return the recommendation as sentences, of which the first is the headline."""
     found = findings.recommendation
     sentences = [*_choice(found, findings.prices.currency), *_caveats(found)]
     # An owner that every model shares, such as `hf:HuggingFaceTB/`, only lengthens a sentence.
@@ -34,8 +34,8 @@ def _choice(found: Recommendation, currency: str) -> Iterator[str]:
     if found.verdict == "no_data":
         yield "Not enough evidence: no episode has a verdict yet."
     elif best is None and found.unresolved:
-        hopes = text.listed([rival.arm.label for rival in found.unresolved])
-        yield f"Not enough evidence: only {hopes} met your limits, on part of the tasks."
+        candidates = text.listed([rival.arm.label for rival in found.unresolved])
+        yield f"Not enough evidence: only {candidates} met your limits, on part of the tasks."
     elif best is None:
         yield f"No arm meets your limits: {limits}."
     else:
@@ -55,7 +55,7 @@ def _choice(found: Recommendation, currency: str) -> Iterator[str]:
                 f"Not enough evidence to name a winner: {best.label} ranks first{within}, "
                 f"but is not shown to be more accurate than {rivals}."
             )
-        yield f"{best.label} {_record(best, currency)}."
+        yield f"{best.label} {_performance(best, currency)}."
         floor = found.limits.min_accuracy
         if floor is not None and (best.ci_low or 0) < floor:
             yield f"Its interval reaches below your floor of {100 * floor:g}%."
@@ -63,14 +63,14 @@ def _choice(found: Recommendation, currency: str) -> Iterator[str]:
             yield _cheaper(rival, best, found.cost)
         if more := found.cheaper[MOST_NAMED:]:
             yield f"The same holds for {text.listed([rival.arm.label for rival in more])}."
-        yield from _reach(found)
+        yield from _detectable_gap(found)
     if found.direct == "as_good":
         yield "direct, with no tools, scored as well as any agent: these tasks may not need one."
     elif found.direct == "unresolved":
         yield "No agent is yet shown to beat direct, which has no tools."
 
 
-def _record(arm: ArmSummary, currency: str) -> str:
+def _performance(arm: ArmSummary, currency: str) -> str:
     tokens = text.tokens(arm.tokens_mean, arm.tokens_lower_bound)
     money = text.money(arm.money_mean, arm.money_lower_bound)
     price = "" if arm.money_mean is None else f" ({money} {currency})"
@@ -91,7 +91,7 @@ def _cheaper(rival: Rival, best: ArmSummary, cost: str) -> str:
     )
 
 
-def _reach(found: Recommendation) -> Iterator[str]:
+def _detectable_gap(found: Recommendation) -> Iterator[str]:
     if found.detectable_gap is not None:
         yield f"These tasks can detect a gap of about {text.points(found.detectable_gap)} or more."
     elif found.unresolved:
@@ -134,7 +134,7 @@ def _limits(limits: Limits) -> str:
 
 
 def same_tasks(runs: Runs, arms: list[ArmSummary]) -> bool:
-    """Whether those of `arms` that have verdicts have them on the same tasks."""
+    """Return whether those of `arms` that have verdicts have them on the same tasks."""
     graded = runs.episodes.loc[runs.episodes["correct"].notna(), ["arm", *TASK]]
     graded = graded[graded["arm"].isin([arm.label for arm in arms])]
     return bool((graded.groupby(TASK)["arm"].nunique() == graded["arm"].nunique()).all())

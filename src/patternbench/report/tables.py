@@ -22,7 +22,7 @@ class Table:
 
 
 def tables(findings: Findings) -> dict[str, Table]:
-    """Those that have something to show."""
+    """Return the tables that have rows."""
     return {name: table for name, table in _tables(findings) if table.rows}
 
 

@@ -70,14 +70,14 @@ def _say(console: Console, line: str, style: str = "") -> None:
 
 
 def _tables(arms: list[ArmSummary], console: Console) -> Iterator[tuple[str, Table]]:
-    """A table for each model, since model names are long. Their columns line up."""
+    """Yield a table for each model, since model names are long. Their columns line up."""
     rows = [[encodable(cell, console) for cell in _cells(arm)] for arm in arms]
     names, *columns = zip(*rows, strict=True)
     widths = [
         max(map(cell_len, [*header.splitlines(), *column]))
         for header, column in zip(HEADERS, columns, strict=True)
     ]
-    # Only names give way: they fold, and then the table grows wider than the console.
+    # Only the names' column shrinks: they fold, and then the table grows wider than the console.
     longest = max(map(cell_len, ["arm", *names]))
     gap = 2 if longest + sum(widths) + 2 * len(widths) <= console.width else 1
     figures = sum(widths) + gap * len(widths)

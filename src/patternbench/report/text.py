@@ -20,7 +20,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|$~&#!]|^[-+](?=.)|(?<=^\d)[.)] |(?<=www)\.|:
 
 
 def plain(text: str) -> str:
-    """Spell out control characters, so that a name can drive no terminal and break no SVG."""
+    """Escape control characters, so that a name cannot control a terminal or break an SVG."""
     if text.isprintable():
         return text
     return "".join(
@@ -30,12 +30,12 @@ def plain(text: str) -> str:
 
 
 def block(text: str) -> str:
-    """As `plain`, for text of several lines. A joiner is part of a word, or of an emoji."""
+    """Apply `plain` to each line, but keep joiners, which are part of a word or an emoji."""
     return re.sub(r"[^\n\t\u200c\u200d]+", lambda run: plain(run[0]), text.replace("\r\n", "\n"))
 
 
 def encodable(line: str, console: "Console") -> str:
-    """A pipe on Windows may have no `≥`, and no Chinese."""
+    """Replace what the console cannot encode. A pipe on Windows may have no `≥` or Chinese."""
     if not console.encoding.startswith("utf"):
         line = line.replace("≥", ">=").replace("†", "+")
     return line.encode(console.encoding, "backslashreplace").decode(console.encoding)
@@ -46,7 +46,7 @@ def name(arm: "ArmSummary") -> str:
 
 
 def percent(share: float) -> int:
-    """Whole points, where 0 and 100 mean exactly that."""
+    """Round to whole points, where 0 and 100 mean exactly that."""
     points = math.floor(100 * share + 0.5)
     return points if share in (0, 1) else min(99, max(1, points))
 
@@ -64,7 +64,7 @@ def share(value: float | None) -> str:
 
 
 def points(gap: float) -> str:
-    """A bound on a gap in accuracy, which rounding must not shrink."""
+    """Format a bound on a gap in accuracy, which rounding must not shrink."""
     return counted(math.ceil(round(100 * gap, 6)), "point")
 
 
@@ -86,7 +86,7 @@ def money(value: float | None, lower_bound: bool) -> str:
 
 
 def amount(value: float | None) -> str:
-    """Seconds or calls, to two significant digits or more."""
+    """Format seconds or calls, to two significant digits or more."""
     if value is None:
         return NOTHING
     if 0 < value < 0.995:
@@ -101,7 +101,7 @@ def tokens(value: float | None, lower_bound: bool) -> str:
 
 
 def roughly(number: int) -> int:
-    """Up to two significant digits."""
+    """Round up to two significant digits."""
     unit: int = 10 ** max(0, len(str(number)) - 2)
     return -(-number // unit) * unit
 

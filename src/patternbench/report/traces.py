@@ -22,7 +22,7 @@ STYLES = {"model": "blue", "tool": "cyan", "problem": "red"}
 
 
 def find_task(runs: Runs, name: str, patterns: Sequence[str]) -> list[tuple[str, EpisodeRecord]]:
-    """Each episode with a label, in the order of the arms."""
+    """Return each episode of a task with its label, in the order of the arms."""
     episodes, place = runs.episodes, runs.paths[0]
     if episodes.empty:
         raise InputError(f"{place}: no episodes yet")
@@ -89,7 +89,7 @@ class Transcript(Observer):
         self._console = console
 
     def task(self, traces: Sequence[tuple[str, EpisodeRecord]], with_prompts: bool) -> None:
-        """Labelled episodes of one task, side by side as far as they fit."""
+        """Print the labelled episodes of one task, side by side as far as they fit."""
         first = traces[0][1]
         self.say(f"{first.suite}/{first.task}", "bold")
         for question in [first.question, *first.follow_ups]:

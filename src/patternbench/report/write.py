@@ -59,7 +59,7 @@ def _write(findings: Findings, out: Path) -> Iterator[Path]:
             save(axes, paths)
             yield from paths
             gc.collect()  # A figure is a cycle of references, and its pixels are large.
-    # A chart of an earlier report would pass for one of this.
+    # A chart of an earlier report would look like part of this one.
     for stem in set(STEMS) - set(titles):
         for kind in FORMATS:
             (out / f"{stem}.{kind}").unlink(missing_ok=True)
@@ -67,7 +67,7 @@ def _write(findings: Findings, out: Path) -> Iterator[Path]:
 
 
 def write_documents(findings: Findings, charts: dict[str, str], out: Path) -> list[Path]:
-    """`charts` has the title of each chart that is in `out`, by its file's stem."""
+    """Write the page and `report.md`. `charts` has the titles of those in `out`, by file stem."""
     runs = findings.runs
     sizes = (len(findings.arms), "arm"), (runs.tasks, "task"), (len(runs.episodes), "episode")
     facts = [", ".join(text.counted(*size) for size in sizes), shared_names(runs.arms)]
@@ -122,7 +122,7 @@ def _base64(data: bytes) -> str:
 
 
 def gallery(findings: Findings) -> list[dict[str, Any]]:
-    """Each task with its episodes, in the order of the arms."""
+    """Return each task with its episodes, in the order of the arms."""
     chosen = _choose(findings.runs.episodes)
     places = {arm.label: place for place, arm in enumerate(findings.arms)}
     tasks: dict[tuple[str, ...], dict[str, Any]] = {}
@@ -154,7 +154,7 @@ def gallery(findings: Findings) -> list[dict[str, Any]]:
 
 
 def _choose(episodes: pd.DataFrame) -> pd.DataFrame:
-    """Whole tasks, first those that divide the arms most. Repeats come after every first try."""
+    """Choose whole tasks, first those on which the arms disagree most. Repeats come last."""
     right = episodes["correct"].fillna(False).astype(float)
     by_task = right.groupby([episodes[name] for name in TASK])
     order = pd.DataFrame(

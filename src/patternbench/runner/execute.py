@@ -52,7 +52,7 @@ def execute(settings: Settings, console: Console) -> Result:
 
 
 def default_folder(manifest: Manifest) -> Path:
-    """The same command finds the same folder, until something that it depends on changes."""
+    """Return a folder that is the same for a command until something that it depends on changes."""
     suites = list(manifest.suites)
     title = re.sub(r"\W+", "-", "-".join(suites))[:40] if len(suites) <= 2 else "bench"
     identity = [conditions(manifest), manifest.plans[0].model_dump()]

@@ -45,7 +45,7 @@ class RunLog(Observer):
         return sum(self._kept.get(key, False) for key in keys)
 
     def missing(self, blocks: Iterable[list[EpisodeKey]]) -> Iterator[list[EpisodeKey]]:
-        """Retries go last, so that episodes which always fail cannot hold up the rest."""
+        """Yield the episodes to run. Retries go last, so that they cannot hold up the rest."""
         retries = []
         for block in blocks:
             retries.append([key for key in block if self._kept.get(key) is False])

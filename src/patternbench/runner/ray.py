@@ -125,7 +125,7 @@ def join_cluster(address: str, job: Job, console: Console) -> Iterator[Cluster]:
 
 
 def _one_place_on_each_node() -> PlacementGroup:
-    """A node's Ollama must not be given more episodes at once for having more CPUs."""
+    """Reserve one CPU on each node, so that more CPUs do not mean more episodes at once."""
     nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]  # type: ignore[no-untyped-call]
     if not nodes:
         raise IncompleteError("the Ray cluster has no node with a CPU")

@@ -98,7 +98,10 @@ class HostQueues:
         return bool(self._blocks or any(self._queues.values()))
 
     def take(self, host: str) -> EpisodeKey | None:
-        """A host claims a block only when it is free, so a quicker one gets more."""
+        """Return the host's next episode, or None.
+
+        A host claims a block only when it is free, so a quicker one gets more.
+        """
         own = self._queues[host]
         while not own and self._blocks:
             for key in self._blocks.popleft():

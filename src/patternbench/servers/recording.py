@@ -139,7 +139,7 @@ class RecordedEpisode(Meter):
 
 
 def _lines(messages: Iterable[Message]) -> list[str]:
-    """Long lines are split, so that a change far along one is still seen."""
+    """Split the messages into short lines, so that a change far along a line is still seen."""
     lines = "\n".join(map(str, messages)).split("\n")
     width = DIFF_WIDTH - 1
     return [line[at : at + width] for line in lines for at in range(0, len(line) or 1, width)]

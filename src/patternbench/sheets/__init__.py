@@ -37,7 +37,7 @@ LEGACY = {
 
 
 def read_sheets(path: Path) -> Iterator[Sheet]:
-    """A workbook's visible sheets, or a text file as one sheet."""
+    """Yield a workbook's visible sheets, or a text file as one sheet."""
     if path.suffix.lower() in WORKBOOKS:
         # openpyxl is slow to import, and the SQL worker must start fast.
         from patternbench.sheets.workbook import read_workbook
@@ -59,7 +59,7 @@ def read_delimited(path: Path) -> Sheet:
 
 
 def _fit(path: Path, text: str, separator: str) -> tuple[int, bool]:
-    """How many rows it splits, and how many of them alike. If none, the ending decides."""
+    """Score a separator by the rows that it splits, and splits alike, or else by the suffix."""
     widths: Counter[int] = Counter()
     with suppress(InputError):
         rows = (row for row in _rows(path, text, separator) if any(row.cells))
@@ -72,7 +72,7 @@ def _fit(path: Path, text: str, separator: str) -> tuple[int, bool]:
 
 def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
     lines = (line[0] for line in LINE.finditer(text))
-    # Strict, or a quote that is never closed would swallow the rows below it.
+    # Strict, or a quote that is never closed would include the rows below it.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     number = 0
     try:
@@ -88,10 +88,10 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
 def decode(path: Path) -> str:
     with naming(path):
         data = path.read_bytes()
-    # Lines of plain ASCII say nothing of the encoding, and would drown out those that do.
-    telling = (line for line in BytesIO(data) if not line.isascii() or b"\0" in line)
+    # Lines of plain ASCII say nothing of the encoding, and would outweigh those that do.
+    non_ascii = (line for line in BytesIO(data) if not line.isascii() or b"\0" in line)
     guess = chardet.detect(
-        b"".join(islice(telling, 1000)), include_encodings=[*UNICODE, *LEGACY], compat_names=False
+        b"".join(islice(non_ascii, 1000)), include_encodings=[*UNICODE, *LEGACY], compat_names=False
     )["encoding"]
     if guess is None:
         raise InputError(f"{path}: not text. Is {path.suffix} the right ending for this file?")

@@ -62,7 +62,7 @@ class Sheet:
         return cls(name, place, separator, list(islice(filled, TOP_ROWS)), filled)
 
     def below(self, header: Row) -> Iterator[Row]:
-        """The rows under `header`, at least as wide as it, and without its repeats."""
+        """Yield the rows under `header`, at least as wide as it, and without its repeats."""
         body = [row for row in self.top if row.number > header.number]
         width = len(header.cells)
         # Some programs end every row but the header with a separator.
@@ -90,7 +90,7 @@ class Sheet:
 
 
 def find_header(sheet: Sheet) -> Row:
-    """The first row that is no title, export detail or row of group names."""
+    """Return the first row that is no title, export detail or row of group names."""
     rows = sheet.top
     width = median_high(_filled(row) for row in rows[len(rows) // 2 :])
     header = next(
@@ -106,7 +106,7 @@ def find_header(sheet: Sheet) -> Row:
 
 
 def column_names(cells: list[str]) -> list[str]:
-    """On one line, never empty, and distinct in any letter case."""
+    """Return names that are on one line, never empty, and distinct in any letter case."""
     names: dict[str, str] = {}
     for number, cell in enumerate(cells, 1):
         name = base = " ".join(cell.split()) or f"column{number}"
@@ -153,7 +153,7 @@ def _filled(row: Row) -> int:
 
 
 def _values(row: Row) -> int:
-    """Years do not count, since they often name columns."""
+    """Count the row's values. Years do not count, since they often name columns."""
     return sum(1 for cell in row.cells if VALUE.fullmatch(cell) and not YEAR.fullmatch(cell))
 
 
@@ -163,7 +163,7 @@ class Notation(NamedTuple):
 
     @property
     def pattern(self) -> str:
-        """Leaves out codes: 007, +886912345678, 12E3, and more digits than a column can hold."""
+        """A regex for numbers, but not codes: 007, +886912345678, 12E3, or too many digits."""
         point, mark = f"[{self.decimal}]", f"[{self.thousands}]"
         grouped = f"[1-9][0-9]{{0,2}}(?:(?:{mark}[0-9]{{3}}){{1,4}}|(?:[{GAPS}][0-9]{{3}}){{1,4}})"
         if self.decimal == ".":
@@ -187,7 +187,7 @@ COMMA = Notation(",", ".")
 
 
 def settle(proven: set[Notation], separator: str) -> Notation | None:
-    """How a file means 1,234 and 1.234, given the notations that its other numbers prove."""
+    """Decide how to read 1,234 and 1.234, given the notations that a file's other numbers prove."""
     # Programs separate with commas only where the comma is not the decimal mark.
     likely = proven | {POINT} if separator in ("", ",") else proven
     return next(iter(likely)) if len(likely) == 1 else None

@@ -111,7 +111,7 @@ def _text(cell: Any) -> str:
 
 
 def _date(value: datetime, style: str) -> str:
-    """Excel completes a typed "March 2024" or "3月5日" with a day or a year that it hides."""
+    """Format a date without the day or year that Excel adds to "March 2024" or "3月5日"."""
     plain = value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
     fields = set(re.findall("[a-z]", re.sub(LITERAL, "", style.split(";")[0]).lower()))
     if fields == {"y", "m"}:

@@ -10,7 +10,7 @@ from patternbench.records.task import Task
 
 
 def call(tool: str, /, **arguments: Any) -> Call:
-    """One step of a task's `reference`."""
+    """Return one step of a task's `reference`."""
     return Call(tool=tool, arguments=arguments)
 
 
@@ -21,7 +21,7 @@ def write_suite(folder: Path, tasks: Iterable[Task], dev: Iterable[Task]) -> Non
 
 
 def write_tasks(path: Path, tasks: Iterable[Task]) -> None:
-    """With the same bytes on every system."""
+    """Write tasks as JSON Lines, with the same bytes on every system."""
     rows = (task.model_dump(mode="json", exclude_defaults=True) for task in tasks)
     text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     path.write_text(text, encoding="utf-8", newline="\n")

@@ -30,7 +30,7 @@ JSON = (".json", ".jsonl", ".ndjson")
 
 
 def read_tasks(path: Path, check: Callable[[Task], None]) -> list[Task]:
-    """Every task of the file, or an InputError that names the first bad row."""
+    """Return every task of the file, or raise an InputError that names the first bad row."""
     check_size(path)
     readers = dict.fromkeys(DELIMITED + WORKBOOKS, read_rows) | dict.fromkeys(JSON, read_json)
     if not (reader := readers.get(path.suffix.lower())):
@@ -107,13 +107,13 @@ LISTS = ("tags", "distractors", "follow_ups")
 
 
 def plain(name: str) -> str:
-    """Without case, spaces, punctuation or a remark in brackets."""
+    """Return the name without case, spaces, punctuation or a remark in brackets."""
     return re.sub(r"(?<=.)\(.*\)|[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 @lru_cache(maxsize=256)
 def match_fields(names: tuple[str, ...]) -> dict[str, int]:
-    """Which of `names` holds each field."""
+    """Return, for each field, the index of the name that holds it."""
     ranked = sorted((*RANKS[key], at) for at, key in enumerate(map(plain, names)) if key in RANKS)
     best: dict[str, tuple[int, int]] = {}
     for field, rank, at in ranked:
@@ -126,7 +126,7 @@ def match_fields(names: tuple[str, ...]) -> dict[str, int]:
 
 
 def split(field: str, text: str, answer: str) -> Sequence[object]:
-    """A list that was written in one cell."""
+    """Split a list that was written in one cell."""
     if text.startswith("["):
         with suppress(ValueError, RecursionError):
             return list(json.loads(text, parse_int=str, parse_float=str))
@@ -135,7 +135,7 @@ def split(field: str, text: str, answer: str) -> Sequence[object]:
     elif field == "tags":
         marks = r"[|\n;；、,，]"
     elif re.search(r"[|\n;；]", text) or re.search(r"[,，、](?!\d)", answer):
-        marks = r"[|\n;；]"  # The rivals of "Paris, Texas" have commas of their own.
+        marks = r"[|\n;；]"  # Distractors for "Paris, Texas" have commas of their own.
     else:
         marks = r"[、，]|(?<!\d),|,(?!\d{3}\b)"
     return [part.strip() for part in re.split(marks, text) if part.strip()]
@@ -310,7 +310,11 @@ NUMBERS = {
 
 
 def standardise(sheet: Sheet, rows: dict[int, dict[str, Any]]) -> None:
-    """One answer that can be read only one way settles the rest. Other graders get it as typed."""
+    """Rewrite the numbers and dates in answers to one notation.
+
+    One answer that can be read only one way decides for the rest. Answers for graders other than
+    `auto` and `number` are kept as typed.
+    """
     answers = {
         number: fields["answer"]
         for number, fields in rows.items()

@@ -56,7 +56,7 @@ class SuiteTools:
         self.files: dict[str, str] = {}
         self._data = _distinct(sources.data)
         self._world: World | None = None
-        self._revivers: list[Callable[[], None]] = []
+        self._reconnectors: list[Callable[[], None]] = []
         with ExitStack() as opened:
             for path in _distinct(sources.tools):
                 self._add_file(path)
@@ -92,9 +92,9 @@ class SuiteTools:
                 self.pin(f"data/{name}", hash_file(self.folder / name))
 
     def episode_tools(self, task: Task) -> EpisodeTools:
-        """The tools for one episode of `task`, with fresh state."""
-        for revive in self._revivers:
-            revive()
+        """Return the tools for one episode of `task`, with fresh state."""
+        for reconnect in self._reconnectors:
+            reconnect()
         own, state = self._world.start(task.setup) if self._world else ({}, dict)
         tools = {tool.name: tool for tool in self.tools} | own
         if not task.data:
@@ -123,9 +123,9 @@ class SuiteTools:
         server = McpServer(spec)
         opened.callback(server.close)
         self._add(server.tools, f"the MCP server {server.name!r}")
-        self._revivers.append(server.revive)
+        self._reconnectors.append(server.revive)
         # By number, since a command or an address may hold a secret or a home folder.
-        self.pin(f"MCP server {len(self._revivers)}", server.hash)
+        self.pin(f"MCP server {len(self._reconnectors)}", server.hash)
 
     def _add(self, tools: Iterable[BaseTool], origin: str) -> None:
         for tool in tools:
@@ -171,7 +171,7 @@ class Suite:
         return self.suite_tools.tools
 
     def info(self) -> SuiteInfo:
-        """What results depend on. Defaults are left out, so a new field changes no old hash."""
+        """Hash what results depend on, without defaults, so a new field changes no old hash."""
         examples = [one.model_dump(mode="json", exclude_defaults=True) for one in self.examples]
         groups = self.tool_groups
         return SuiteInfo(
@@ -190,7 +190,7 @@ class Suite:
         )
 
     def episode_tools(self, task: Task) -> EpisodeTools:
-        """The tools for one episode of `task`."""
+        """Return the tools for one episode of `task`."""
         return self.suite_tools.episode_tools(task)
 
     def close(self) -> None:

@@ -19,11 +19,11 @@ MOST_DRAWS = 1000
 
 
 class Scene:
-    """One task in the making. A case method fills it in, and returns the answer, or else None."""
+    """A task being built. A case method fills it in, and returns the answer, or else None."""
 
     def __init__(self, rng: random.Random, language: str, serial: int) -> None:
         self.rng, self.language = rng, language
-        # Counts the tasks, so that those of one template can take turns at its variants.
+        # Counts the tasks, so that those of one template can rotate through its variants.
         self.serial = serial
         self.slots: dict[str, object] = {}
         self.reference: list[Call] = []

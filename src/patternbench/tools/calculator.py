@@ -79,7 +79,7 @@ def _bounded(function: Callable[..., object]) -> Callable[..., Fraction]:
 
 
 def _checked(result: object) -> Fraction:
-    """Every intermediate value passes through here, which bounds time and memory."""
+    """Check the size of an intermediate value, which bounds time and memory."""
     if not isinstance(result, Fraction | Decimal | int):
         raise TypeError
     value = Fraction(result)
@@ -94,8 +94,8 @@ def _decimal(value: Fraction) -> Decimal:
     return Decimal(value.numerator) / value.denominator
 
 
-def _settled(value: Decimal) -> Fraction:
-    """Without the last, doubtful digits, so that 27^(1/3) is 3."""
+def _without_noise(value: Decimal) -> Fraction:
+    """Drop the last, inexact digits, so that 27^(1/3) is 3."""
     return Fraction(Context(WORKING_DIGITS - 20).plus(value))
 
 
@@ -106,17 +106,17 @@ def _power(base: Fraction, exponent: Fraction) -> Fraction:
         return base**exponent.numerator
     if not base and exponent < 0:
         raise ZeroDivisionError
-    return _settled(start**times)
+    return _without_noise(start**times)
 
 
 def _round(value: Fraction, places: Fraction = Fraction(0)) -> Fraction:
-    """Halves go away from zero, as at school."""
+    """Round halves away from zero."""
     step = _checked(_power(Fraction(10), Fraction(-int(places))))
     return int(_decimal(value / step).to_integral_value()) * step
 
 
 def _over_all(function: Callable[[Any], object]) -> Callable[..., object]:
-    """Takes both max(1, 2) and max([1, 2])."""
+    """Make a function accept both max(1, 2) and max([1, 2])."""
     return lambda first, *rest: function(
         map(_checked, first if isinstance(first, tuple) and not rest else (first, *rest))
     )
@@ -166,7 +166,7 @@ SYMBOLS = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | str.mak
 
 
 def as_python(expression: str) -> str:
-    """`15%` becomes `percent(15)`. Raises ValueError with advice for the model."""
+    """Rewrite `15%` as `percent(15)`, and so on. Raises ValueError with advice for the model."""
     text = expression.translate(SYMBOLS).lower().strip().strip("`\"'")
     text = text.rstrip("=? ").removeprefix("=").replace("math.", "").replace("^", "**")
     text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda run: f"**({run[0].translate(RAISED)})", text)

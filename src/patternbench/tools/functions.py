@@ -38,7 +38,7 @@ class FunctionTool(StructuredTool):
 
 
 def load_tools(source: Source) -> list[BaseTool]:
-    """The public functions that the file defines and its LangChain tools, in the file's order."""
+    """Return the file's own public functions and its LangChain tools, in the file's order."""
     public = _public(source)
     ready = [value for _, value in public if isinstance(value, BaseTool)]
     # An alias is no second tool, nor is a function that the file has itself made into a tool.
@@ -73,7 +73,7 @@ def as_tools(value: object) -> list[BaseTool]:
 
 
 def _public(source: Source) -> list[tuple[str, Any]]:
-    """The file's public values, with lists of tools and toolkits unpacked."""
+    """Return the file's public values, with lists of tools and toolkits unpacked."""
     public: list[tuple[str, Any]] = []
     for name, value in vars(source.module).items():
         if isinstance(value, list | tuple) and not name.startswith("_"):
@@ -132,7 +132,7 @@ def as_tool(path: Path, name: str, function: Callable[..., Any]) -> FunctionTool
 
 
 def _arguments(name: str, function: Callable[..., Any], notes: dict[str, str]) -> type[BaseModel]:
-    """A model of the function's arguments, which refuses any that it does not take."""
+    """Return a model of the function's arguments, which refuses any that it does not take."""
     hints = get_type_hints(function, include_extras=True)
     fields: dict[str, Any] = {}
     for key, parameter in inspect.signature(function).parameters.items():
@@ -159,7 +159,7 @@ def _arguments(name: str, function: Callable[..., Any], notes: dict[str, str]) -
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """The description, and a note on each argument in Google's or Sphinx's style."""
+    """Return the description, and a note on each argument in Google's or Sphinx's style."""
     description = SECTION.split(text, maxsplit=1)[0]
     # `cleandoc` has removed the indent, so deeper lines continue the note above them.
     notes = re.findall(r"^:param (?:.* )?(\w+):(.*(?:\n +.*)*)", text, re.MULTILINE)
@@ -173,7 +173,7 @@ class World:
     def __init__(self, source: Source, kind: type) -> None:
         self._path, self._kind = source.path, kind
         members = {n: v for base in reversed(kind.__mro__) for n, v in vars(base).items()}
-        # Bound to a stand-in, so that `self` is not among the arguments.
+        # Bound to the class as a placeholder, so that `self` is not among the arguments.
         self.tools = [
             as_tool(source.path, name, MethodType(method, kind))
             for name, method in members.items()
@@ -196,7 +196,7 @@ class World:
     def start(
         self, setup: dict[str, Any]
     ) -> tuple[dict[str, BaseTool], Callable[[], dict[str, Any]]]:
-        """A new instance's tools by name, and its `state` method."""
+        """Return a new instance's tools by name, and its `state` method."""
         try:
             # A world that changes its arguments must not change the task.
             instance = self._kind(**deepcopy(setup))

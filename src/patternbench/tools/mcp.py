@@ -39,7 +39,7 @@ SCRIPTS = (".py", ".js", ".mjs", ".ts", ".sh")
 # With any 5xx, these say nothing about the call that they answer.
 FAULTS = {401, 403, 404, 408, 429}
 
-# Roomy, since `npx` and `uvx` download a server the first time.
+# Long, since `npx` and `uvx` download a server the first time.
 START_S = 60.0
 PROBE_S = 5.0
 
@@ -76,7 +76,7 @@ class Command:
         self.clue = ""
 
     def scripts(self) -> list[str]:
-        """The hash of each script that the command names."""
+        """Return the hash of each script that the command names."""
         texts = (path.read_bytes() for path in self._scripts if path.is_file())
         return [fingerprint(text.replace(b"\r\n", b"\n")) for text in texts]
 
@@ -261,7 +261,7 @@ class McpServer:
         ]
 
     def revive(self) -> None:
-        """Connect anew if the server has died or hung, so that no later episode pays for it."""
+        """Reconnect if the server has died or hung, so that later episodes are not affected."""
         with self._lock:
             suspect, self._suspect = self._suspect, False
             if not suspect or self._connection.answers():

@@ -30,7 +30,7 @@ class Page(BaseModel):
         return self._show(self.sentences, "use lookup")
 
     def find(self, keyword: str) -> str:
-        """The sentences that share the most words with `keyword`."""
+        """Return the sentences that share the most words with `keyword`."""
         wanted = set(_words(keyword))
         texts = map(_fold, self.sentences)
         # Part of a word counts, so that "direct" finds "directed".
@@ -52,7 +52,7 @@ class Page(BaseModel):
 
 
 class Index:
-    """Built at once, so that no episode's latency pays for it."""
+    """Built at once, so that building counts toward no episode's latency."""
 
     def __init__(self, pages: Iterable[Page]) -> None:
         self._pages = sorted(pages, key=lambda page: page.title)
@@ -65,7 +65,7 @@ class Index:
         )
 
     def search(self, query: str) -> str:
-        """The opening of the page with this title, or else of the best match, and more titles."""
+        """Return the start of the page with this title, or else the best match, and more titles."""
         ranked = self._rank(query)
         best = self._titled(query) or next(iter(ranked), None)
         if best is None:
@@ -98,7 +98,7 @@ class Index:
 
 
 def read_pages(path: Path) -> list[Page]:
-    """One `{"title": ..., "sentences": [...]}` a line."""
+    """Read a file with one `{"title": ..., "sentences": [...]}` on each line."""
     pages = []
     try:
         with naming(path), path.open(encoding="utf-8-sig") as file:

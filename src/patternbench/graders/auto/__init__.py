@@ -49,7 +49,7 @@ def _is_right(reply: Answer, expected: str, rivals: list[Part]) -> bool:
 
 
 def states(reply: Answer, expected: str, wanted: list[Part], rivals: list[Part]) -> bool:
-    """Whether the reply states `wanted`, the parts of the folded `expected`, and no rival."""
+    """Return whether the reply states `wanted`, the folded `expected`'s parts, and no rival."""
     if len(reply.mentions) >= values.MOST_MENTIONS:
         return False
     is_zero = [p.value.amount if isinstance(p.value, Number) else None for p in wanted] == [0]
@@ -69,7 +69,7 @@ def states(reply: Answer, expected: str, wanted: list[Part], rivals: list[Part])
 
 
 def _claimed(reply: Answer, wanted: list[Part]) -> list[Span]:
-    """Where the reply states the parts; empty unless it states them all."""
+    """Return where the reply states the parts; empty unless it states them all."""
     spans: list[Span] = []
     for part in wanted:
         others = [other for other in wanted if other is not part]
@@ -86,7 +86,7 @@ def _claimed(reply: Answer, wanted: list[Part]) -> list[Span]:
 
 
 def _states_rival(reply: Answer, rivals: list[Part], own: list[Span]) -> bool:
-    """Whether a distractor is asserted. One in the working before a conclusion is not."""
+    """Return whether a distractor is asserted. One in the working before a conclusion is not."""
     concludes = any(span.start >= reply.conclusion for span in own)
     start = reply.conclusion if concludes else reply.start
     inside = {place for span in own for place in range(span.start, span.end)}
@@ -135,14 +135,14 @@ _NO_DATE = cue(
 
 
 def _only_abstains(reply: Answer) -> bool:
-    """The reply abstains, and offers no value all the same."""
+    """Return whether the reply abstains and offers no value."""
     text = reply.text[reply.start :]
     abstention = re.search(rf"{ABSTAINS}|^(?:none|null|无|没有)[.。]?$", text)
     if not abstention and re.search(_ASKS_WHEN, reply.question):
         abstention = re.search(_NO_DATE, text)
     if abstention is None or any(_is_offered(reply, mention) for mention in reply.mentions):
         return False
-    # Names before the abstention are steps on the way: "Her manager is Bob, who is not listed".
+    # Names before the abstention are intermediate steps: "Her manager is Bob, who is not listed".
     rest = reply.cased[reply.start + abstention.end() :]
     names = re.findall(_NAME, rest) + re.findall(_CHINESE_NAME, rest)
     names += re.findall(_CHINESE_GUESS, text)
@@ -176,13 +176,13 @@ _VERDICT = (
 
 
 def _expected_yes_no(expected: str) -> bool | None:
-    """None if the expected answer is not a yes or a no."""
+    """Read the expected answer as yes or no, or return None if it is neither."""
     word = expected.strip(" .。!")
     return True if re.fullmatch(_YES, word) else False if re.fullmatch(_NO, word) else None
 
 
 def _stated_yes_no(reply: Answer) -> bool | None:
-    """None if the reply says neither, or both."""
+    """Read the reply as yes or no, or return None if it says neither or both."""
     text = reply.text[reply.start :].strip()
     if re.search(IGNORANCE, text):
         return None

@@ -39,7 +39,7 @@ _BOUND_AFTER = r" or (?:more|less|fewer)\b|[^\W\d]? ?以[上下内]|多(?:[万�
 
 
 def claimed(reply: Answer, expected: Value, others: list[Value]) -> list[Mention]:
-    """The mentions given as the answer. `others` are the further parts of the expected answer."""
+    """Return the mentions given as the answer. `others` are the expected answer's other parts."""
     mentions = values.like(expected, reply.mentions, reply.text)
     unasked = _in_other_units(reply, mentions)
     choices, listed = _grouped(reply, mentions, [expected, *others], unasked)
@@ -48,7 +48,7 @@ def claimed(reply: Answer, expected: Value, others: list[Value]) -> list[Mention
         return []
     if any(other.kind == expected.kind for other in others):
         return [m for m in stated if m not in listed and expected.accepts(m.value)]
-    stated = [m for m in stated if m not in unasked and not _is_setting(reply, m, expected)]
+    stated = [m for m in stated if m not in unasked and not _echoes_question(reply, m, expected)]
     if (
         reply.marked
         and stated
@@ -64,7 +64,7 @@ def claimed(reply: Answer, expected: Value, others: list[Value]) -> list[Mention
 
 
 def is_stated(reply: Answer, mention: Mention) -> bool:
-    """Not denied, not a bound, and not an operand of a calculation."""
+    """Return whether the mention is asserted: not denied, a bound or an operand."""
     before, after = reply.before(mention)[-24:], reply.after(mention)
     operand = mention.value.kind == "number" and (
         re.search(rf"[\d)%] ?{_OPERATOR} ?[($]{{0,2}}$", before)
@@ -79,7 +79,7 @@ def is_repeated(reply: Answer, mention: Mention) -> bool:
 
 
 def _in_other_units(reply: Answer, mentions: list[Mention]) -> set[Mention]:
-    """Once the reply has a value in the unit that was asked for, those in any other are working."""
+    """Return the mentions in other units, which are working if the unit asked for is present."""
     named = {m: m.value.unit or m.value.currency for m in mentions if isinstance(m.value, Number)}
     asked = numbers.asked_unit(reply.question)
     if not asked or asked not in named.values():
@@ -90,7 +90,7 @@ def _in_other_units(reply: Answer, mentions: list[Mention]) -> set[Mention]:
 def _grouped(
     reply: Answer, mentions: list[Mention], wanted: list[Value], unasked: set[Mention]
 ) -> tuple[set[Mention], set[Mention]]:
-    """The mentions offered as alternatives, and those in a bare list with an unwanted value."""
+    """Return the mentions offered as alternatives, and those listed with an unwanted value."""
     choices: set[Mention] = set()
     runs = [mentions[:1]]
     for left, right in pairwise(mentions):
@@ -124,12 +124,12 @@ def _is_aside(reply: Answer, mention: Mention) -> bool:
 
 
 def _is_background(reply: Answer, mention: Mention) -> bool:
-    """The value sets the scene: "over 4 subjects"."""
+    """Return whether the value only gives context, as in "over 4 subjects"."""
     return mention.value.kind == "number" and bool(re.search(_BACKGROUND, reply.before(mention)))
 
 
-def _is_setting(reply: Answer, mention: Mention, expected: Value) -> bool:
-    """It only points back at the question: "of the 4 subjects", or an id of another series."""
+def _echoes_question(reply: Answer, mention: Mention, expected: Value) -> bool:
+    """Return whether it only echoes the question: "the 4 subjects", or another series' id."""
     given = mention.value
     other = isinstance(given, Code) and isinstance(expected, Code) and given.shape != expected.shape
     points_back = (other and given.kind == "id") or re.search(r"\bthe $", reply.before(mention))
@@ -137,7 +137,7 @@ def _is_setting(reply: Answer, mention: Mention, expected: Value) -> bool:
 
 
 def _end_of_working(reply: Answer, stated: list[Mention]) -> Mention:
-    """A calculation ends in its result: the last sentence that has a value of its own."""
+    """Return a calculation's result, from the last sentence that has a value of its own."""
     stated = [m for m in stated if not _is_aside(reply, m)] or stated
     last = stated[-1:]
     for left, right in reversed(list(pairwise(stated))):
@@ -152,20 +152,20 @@ def _most_prominent(reply: Answer, stated: list[Mention]) -> list[Mention]:
     ranks = [_prominence(reply, mention) for mention in stated]
     best = max(ranks)
     top = [mention for mention, rank in zip(stated, ranks, strict=True) if rank == best]
-    # Of two equal claims the first is the answer. More than two, or rows, are a dump.
+    # Of two equal claims the first is the answer. More than two, or rows, are a listing of data.
     rivals = len({mention.value for mention in top})
     prose = top[0].value.kind == "number" and _in_prose(reply, top[0])
     return top[:1] if rivals == 1 or (rivals == 2 and prose) else []
 
 
 def _in_prose(reply: Answer, mention: Mention) -> bool:
-    """False for a row such as "Physics: 90" or "Physics 90"."""
+    """Return whether the mention is in prose, not in a row like "Physics: 90" or "Physics 90"."""
     before, after = reply.before(mention, CLAUSE_END), reply.after(mention, CLAUSE_END)
     return not re.search(r"[:|] ?$", before) and bool(re.search(r"\w \w|[是为有]", before + after))
 
 
 def _prominence(reply: Answer, mention: Mention) -> tuple[int, ...]:
-    """Signs that a mention is the answer, the strongest first."""
+    """Return signs that a mention is the answer, the strongest first."""
     before, after = reply.before(mention, CLAUSE_END), reply.after(mention, CLAUSE_END)
     predicate = bool(re.search(_PREDICATE, before))
     opens = not (reply.before(mention).strip(" *$") or after.strip(" *"))

@@ -30,7 +30,7 @@ _MODAL = r"\b(?:will|would|shall|should|can|could|may|might|must) \w"
 
 
 def pattern(phrase: str) -> str | None:
-    """Match the phrase's words in order, whatever the punctuation. None if it has no words."""
+    """Return a regex for the phrase's words in order, with any punctuation. None if it is blank."""
     phrase = phrase.lower()
     tokens = re.findall(_TOKEN, re.sub(r"^the (?=\w)", "", phrase))
     if not tokens:
@@ -56,7 +56,7 @@ def find(phrase: str, text: str, start: int = 0) -> list[Span]:
 
 
 def claimed(reply: Answer, phrase: str, others: list[str]) -> list[Span]:
-    """Where the reply gives the phrase as its answer. `others` are the answer's further parts."""
+    """Find where the reply gives the phrase as its answer, whose other parts are `others`."""
     spans = [
         span
         for span in find(phrase, reply.text, reply.start)
@@ -90,7 +90,10 @@ def _inside_a_name(reply: Answer, span: Span, phrase: str, others: list[str]) ->
 
 
 def _in_a_list(reply: Answer, span: Span, others: list[str]) -> bool:
-    """Three bare items in a row, or two joined by "and". Two with a comma are "Paris, France"."""
+    """Return whether the span is in a list: three bare items in a row, or two joined by "and".
+
+    Two with a comma are not a list, as in "Paris, France".
+    """
     before, after = _surroundings(reply, span, others)
     before = re.split(r"[。!?]|[^\d\W]\. ", before)[-1]
     after = re.split(r"[。!?]|\.(?:\s|$)", after)[0]
@@ -125,7 +128,7 @@ def _count_items(reply: Answer, pieces: list[str], capital: bool, labelled: bool
 
 
 def _words(piece: str) -> list[str]:
-    """The words of a list item, without its figures or a remark in brackets."""
+    """Return the words of a list item, without its figures or a remark in brackets."""
     return re.findall(r"[^\W\d_]+", re.sub(r"\([^(),]*\)|\d ?分", "", piece))
 
 
@@ -134,7 +137,7 @@ def _is_asked(reply: Answer, word: str) -> bool:
 
 
 def _surroundings(reply: Answer, span: Span, others: list[str]) -> tuple[str, str]:
-    """The text on each side, with its case, and without the other parts of the answer."""
+    """Return the text on each side, with its case, and without the other parts of the answer."""
     before = reply.cased[max(reply.start, span.start - REACH) : span.start]
     after = reply.cased[span.end : span.end + REACH]
     for regex in filter(None, map(pattern, others)):

@@ -9,7 +9,7 @@ from patternbench.graders.auto.text import Mention, Value
 
 
 def _names(*rows: str) -> dict[str, str]:
-    """The first spelling in a row names the rest."""
+    """Map each spelling to the first one in its row."""
     return {spelling: row.split()[0] for row in rows for spelling in row.split()}
 
 
@@ -59,7 +59,7 @@ _ASKED = rf"(?:\b(?:in|into|to|many) |(?:多少|几|换成|折合) ?)(?:{UNIT}|{
 
 
 def _currency_at(text: str, start: int, end: int) -> str:
-    """The currency that is named just after or before this part of the text."""
+    """Return the currency that is named just after or before this part of the text."""
     after = re.match(f"元? ?{CURRENCY}", text[end : end + 12])
     match = after or re.search(
         rf"(?<!\d)(?<!\d ){CURRENCY} ?\$?$", text[max(0, start - 12) : start]
@@ -68,7 +68,7 @@ def _currency_at(text: str, start: int, end: int) -> str:
 
 
 def asked_unit(question: str) -> str:
-    """The unit or currency that the last turn wants its answer in, as in "how many hours"."""
+    """Return the unit or currency that the last turn asks for, as in "how many hours"."""
     found = re.findall(_ASKED, question.rpartition("\n")[2])
     names = {UNITS.get(unit) or CURRENCIES[money] for unit, money in found}
     return names.pop() if len(names) == 1 else ""
@@ -116,7 +116,7 @@ def from_english(words: str) -> Decimal:
 
 
 def from_chinese(numeral: str) -> Decimal | None:
-    """None when the characters make no number."""
+    """Parse a Chinese numeral, or return None if the characters make no number."""
     if numeral.isdecimal():
         return Decimal(numeral)
 

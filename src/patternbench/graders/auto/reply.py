@@ -131,7 +131,7 @@ class Answer:
         return re.split(stop, text, maxsplit=1)[0] if stop else text
 
     def denies(self, span: Span) -> bool:
-        """The value is negated, or only compared with, searched for or not found."""
+        """Return whether the value is negated, or only compared with, searched for or not found."""
         before, after = self.before(span, CLAUSE_END), self.after(span, CLAUSE_END)
         return bool(
             re.search(_DENIED_BEFORE, before)
@@ -148,7 +148,7 @@ class Answer:
 
 
 def offers_choice(between: str) -> bool:
-    """Whether the text between two values makes them alternatives, or the ends of a range."""
+    """Return whether the text between two values makes them alternatives, or a range."""
     return bool(
         re.fullmatch(r" ?(?:[-~/到至]|to) ?\$?", between)
         or (len(between) <= 40 and re.search(f"{_OR}|{_MAYBE}", between))
@@ -156,7 +156,7 @@ def offers_choice(between: str) -> bool:
 
 
 def keywords(text: str) -> list[str]:
-    """The words that carry meaning. Each Chinese character counts as a word."""
+    """Return the words that carry meaning. Each Chinese character counts as a word."""
     stop = set(_STOP_WORDS.split())
     words = re.findall(f"{ALNUM}+|[{HAN}]", text)
     return [word.removesuffix("s") for word in words if word not in stop]

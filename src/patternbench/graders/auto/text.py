@@ -60,7 +60,7 @@ def _converter() -> OpenCC:
 
 
 def cue(english: str, chinese: str) -> str:
-    """A pattern for whole English words, or for Chinese ones, which have no boundary."""
+    """Return a pattern for whole English words, or for Chinese ones, which have no boundary."""
     return rf"(?:(?<![a-z])(?:{english})(?![a-z])|{chinese})"
 
 
@@ -70,7 +70,7 @@ class Value(Protocol):
         """Only values of one kind are rivals."""
 
     def accepts(self, given: "Value") -> bool:
-        """Whether `given` states this expected value."""
+        """Return whether `given` states this expected value."""
 
 
 @dataclass(frozen=True)

@@ -137,12 +137,12 @@ def _field(text: str | None) -> int | None:
     return None if amount is None else int(amount)
 
 
-# A reply with this many values is a dump, whatever else it says.
+# A reply with this many values is a listing of data, whatever else it says.
 MOST_MENTIONS = 2000
 
 
 def scan(text: str) -> list[Mention]:
-    """The values in lower-case folded text, in reading order."""
+    """Return the values in lower-case folded text, in reading order."""
     found: list[Mention] = []
     for find in (find_dates, find_times, find_codes, numbers.find_numbers):
         rest = list(text)
@@ -155,7 +155,7 @@ def scan(text: str) -> list[Mention]:
 
 
 def like(expected: Value, mentions: Iterable[Mention], text: str) -> list[Mention]:
-    """The mentions that are, or can be read as, values of the expected kind."""
+    """Return the mentions that are, or can be read as, values of the expected kind."""
     read = (
         replace(mention, value=_read_as(expected, mention.value, text[mention.start : mention.end]))
         for mention in mentions
@@ -190,7 +190,7 @@ class Part:
 
 
 def split_parts(expected: str, question: str) -> list[Part]:
-    """`expected` is folded. The comma in "1,200" or "March 4, 2026" separates nothing."""
+    """Split the folded `expected` into parts, but not at the comma in "1,200" or "May 4, 2026"."""
     mentions = scan(expected.lower())
     cuts = [
         match.span()
@@ -203,7 +203,7 @@ def split_parts(expected: str, question: str) -> list[Part]:
 
 
 def read_part(text: str, question: str = "") -> Part:
-    """A typed value if the text is one, perhaps with a currency or a unit; else a phrase."""
+    """Read the text as a typed value, perhaps with a currency or a unit, or else as a phrase."""
     mentions = scan(text.lower())
     if len(mentions) != 1:
         return Part(text, None)

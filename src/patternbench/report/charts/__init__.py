@@ -1,4 +1,4 @@
-"""Which charts a report has, and what stands under each."""
+"""Which charts a report has, and the caption of each."""
 
 from collections.abc import Iterator
 
@@ -19,16 +19,16 @@ STEMS = (
 
 
 def users_text(findings: Findings) -> str:
-    """All the names that the charts will show."""
+    """Return all the names that the charts will show."""
     tables = findings.shapes.tasks, findings.suites.tasks, findings.breakdown.tokens_by_role
     names = [arm.label + arm.model for arm in findings.arms]
     return text.plain("".join([*names, *(str(name) for table in tables for name in table)]))
 
 
 def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
-    """Each chart with its file's stem. A chart travels alone, so it carries its own caveats."""
+    """Yield each chart with its file's stem. It may be shared alone, so it has its caveats."""
     runs, arms, found = findings.runs, findings.arms, findings.breakdown
-    # An arm that merely lost a few episodes is kept off the frontier, and does not spoil it.
+    # An arm that only lost a few episodes is kept off the frontier, which is still drawn.
     comparable = same_tasks(runs, [arm for arm in arms if arm.contends])
     caption = _caption(findings, comparable)
     bounded = any(arm.tokens_lower_bound for arm in arms)

@@ -78,7 +78,7 @@ def parts(
     table: pd.DataFrame,
     figures: list[str],
 ) -> Axes:
-    """Stacked bars of `table`, which has a row for each arm."""
+    """Draw stacked bars of `table`, which has a row for each arm."""
     axes = _rows(title, measure, arms, caption)
     if len(table.columns) > len(PART_COLOURS):
         named = table.iloc[:, : len(PART_COLOURS) - 1]
@@ -134,6 +134,6 @@ def _bars(
 
 
 def _figures(axes: Axes, figures: list[str]) -> None:
-    """In a column to the right, where nothing can cover them."""
+    """Write the figures in a column to the right, where nothing can cover them."""
     for row, figure in enumerate(figures):
         axes.text(1.02, row, figure, va="center", transform=axes.get_yaxis_transform())

@@ -86,7 +86,7 @@ def grid(
     bold: pd.DataFrame | None = None,
     colours: str = "Blues",
 ) -> Axes:
-    """`shade` runs from 0 to 1, and is `values` unless given."""
+    """Draw a shaded grid of `values`. `shade` runs from 0 to 1, and is `values` unless given."""
     cells = {place: show(v) for place, v in np.ndenumerate(values.to_numpy(float)) if v == v}
     widest = max(cell_len(line) for said in [*heads, *cells.values()] for line in said.split("\n"))
     width = max(4, len(heads) * (0.18 + INCHES_PER_CELL * widest))

@@ -33,7 +33,7 @@ COLOURS = {
     "handoff": "#999933",
 }
 OWN_COLOURS = ("#222222", "#44AA99", "#CC6677", "#663333", "#225555", "#6699CC", "#997700")
-# For the parts of a bar, which must not pass for patterns: Tol's light palette.
+# For the parts of a bar, which must not be mistaken for patterns: Tol's light palette.
 PART_COLOURS = (
     *("#77AADD", "#EE8866", "#EEDD88", "#44BB99"),
     *("#FFAABB", "#DDDDDD", "#99DDFF", "#BBCC33"),
@@ -46,7 +46,7 @@ PNG_OPTIONS = {"compress_type": zlib.Z_RLE}
 
 
 def colour(pattern: str) -> str:
-    """It depends on the name alone, so a pattern looks the same in every report."""
+    """Return a colour by the name alone, so that a pattern looks the same in every report."""
     return COLOURS.get(pattern) or OWN_COLOURS[zlib.crc32(pattern.encode()) % len(OWN_COLOURS)]
 
 
@@ -81,7 +81,7 @@ def chart_style(names: str) -> Iterator[None]:
 
 
 def _fonts_for(text: str) -> tuple[list[str], set[str]]:
-    """The font families that draw `text`, and the characters that none has."""
+    """Return the font families that draw `text`, and the characters that none has."""
 
     def absent(path: str, chars: set[str]) -> set[str]:
         font = font_manager.get_font(path)
@@ -124,7 +124,7 @@ def wrap(label: str, width: int = 64) -> str:
 def rows(
     title: str, caption: list[str], labels: list[str], width: float = 7, pitch: float = 0.55
 ) -> Axes:
-    """A frame with a row for each label, from the top down."""
+    """Return a frame with a row for each label, from the top down."""
     labels = [wrap(label) for label in labels]
     lines = max(label.count("\n") + 1 for label in labels)
     pitch = max(pitch if len(labels) <= 10 else 0.3, 0.22 * lines + 0.08)
@@ -142,7 +142,7 @@ def set_title(axes: Axes, title: str, clearance: float = 0) -> None:
 
 
 def frame(title: str, caption: list[str], width: float, height: float) -> Axes:
-    """Axes of just this size in inches. Saving grows the picture to hold the text around them."""
+    """Return axes of this size in inches. Saving grows the picture to hold the text around them."""
     figure = Figure(figsize=(width, height))
     FigureCanvasAgg(figure)
     axes = figure.add_axes((0, 0, 1, 1))

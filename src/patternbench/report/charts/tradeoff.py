@@ -23,7 +23,7 @@ NEAREST = 9
 # Colour tells patterns apart, and shape tells models apart.
 MARKERS = "os^DvP"
 
-# Past this, lines are a tangle, and a grid takes their place.
+# Past this, lines are unreadable, and a grid replaces them.
 MOST_LINES, MOST_CAPS = 8, 12
 LINE_MARKERS = "osD^vP<>"
 
@@ -139,7 +139,7 @@ def _label(axes: Axes, points: list[Point], labels: list[str]) -> None:
 
 
 def _spots() -> Iterator[tuple[int, float, float]]:
-    """A gap in points and a direction, in ever wider rings. Diagonals miss the interval's bar."""
+    """Yield a gap in points and a direction, in widening rings. Diagonals miss the interval bar."""
     for gap in count(NEAREST, 7):
         for degrees in (45, 135, -45, -135, 0, 180, 20, 160, -20, -160, 90, -90):
             across, up = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
@@ -149,7 +149,7 @@ def _spots() -> Iterator[tuple[int, float, float]]:
 
 def under_caps(unit: str, arms: list[ArmSummary], caption: list[str], scores: pd.DataFrame) -> Axes:
     title, measure = f"Accuracy under a cap on {unit}", f"Cap on {unit} per episode"
-    caption = ["An episode is cut off at the cap; an answer proposed before it stands.", *caption]
+    caption = ["An episode is cut off at the cap; an earlier proposed answer is kept.", *caption]
     names = [text.name(arm) for arm in arms]
     if len(arms) > MOST_LINES:
         scores = scores.iloc[:, :: -len(scores.columns) // MOST_CAPS].iloc[:, ::-1]

@@ -144,7 +144,7 @@ class OllamaApi:
             return self._parse(response.text)
 
     def _follow(self, path: str, body: Json, on_progress: Callable[[Json], None]) -> None:
-        """Errors arrive after HTTP 200, so only the `success` line means success."""
+        """Stream a request until its `success` line, since errors arrive after HTTP 200."""
         with (
             self._transport_errors(),
             self._client.stream("POST", path, json=body, timeout=SLOW) as response,

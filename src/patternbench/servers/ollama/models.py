@@ -59,12 +59,12 @@ def _stored() -> list[str]:
 def ensure_model(server: OllamaApi, name: str, console: Console) -> str:
     """Pull or import a model if the server lacks it, and return its name on the server."""
     if name.startswith(PREFIX):
-        wire = wire_name(name)
-        if not server.has(wire):
+        server_name = wire_name(name)
+        if not server.has(server_name):
             with cache_lock("import"):
-                if not server.has(wire):
+                if not server.has(server_name):
                     import_model(server, name, console)
-        return wire
+        return server_name
     if not re.fullmatch(r"\w[\w.:/-]*", name, re.ASCII):
         raise InputError(f"model {name!r}: not a model name, such as llama3.2:3b or hf:ORG/NAME")
     if not server.has(name):
@@ -128,10 +128,10 @@ def wire_name(name: str) -> str:
     return f"{_HOME}{repo}:{QUANTIZATION}{suffix}"
 
 
-def given_name(wire: str) -> str:
+def given_name(server_name: str) -> str:
     """Return the name that a user writes for a model on the server."""
-    found = re.fullmatch(rf"{_HOME}(\w[\w-]*/\w[\w.-]*):{QUANTIZATION}.*", wire, re.ASCII)
-    return PREFIX + found[1] if found else wire
+    found = re.fullmatch(rf"{_HOME}(\w[\w-]*/\w[\w.-]*):{QUANTIZATION}.*", server_name, re.ASCII)
+    return PREFIX + found[1] if found else server_name
 
 
 def import_model(server: OllamaApi, name: str, console: Console) -> None:

@@ -102,7 +102,7 @@ class Database:
 
 @cache
 def _warn_once(note: str) -> None:
-    """A task's own tables are loaded again for each of its episodes."""
+    """Log a note once, since a task's own tables are loaded again for each of its episodes."""
     logging.getLogger(__name__).warning(note)
 
 

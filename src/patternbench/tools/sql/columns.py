@@ -73,7 +73,7 @@ class Column:
     name: str
 
     def first(self, condition: str = "true") -> str | None:
-        """The first value that meets the condition."""
+        """Return the first value that meets the condition."""
         found = self.database.execute(
             f"SELECT {self.name} FROM {STAGED} WHERE {self.name} NOTNULL AND ({condition}) LIMIT 1"
         ).fetchall()
@@ -86,7 +86,7 @@ class Column:
         return self.first(f"NOT {self.matches(pattern)}") is None
 
     def readings(self) -> dict[Notation | str, str]:
-        """An expression for each way in which all the values can be read."""
+        """Return an expression for each way in which all the values can be read."""
         if self.first() is None:
             return {}
         if self.all_match("-?(?:0|[1-9][0-9]{0,17})"):
@@ -137,7 +137,7 @@ class Cells:
 def choose(
     columns: list[Column], separator: str, cells: Cells
 ) -> tuple[dict[Column, str], dict[Column, str]]:
-    """Each column's expression, and a remark on those that stay text and might not have.
+    """Return each column's expression, and remarks on mixed or ambiguous ones that stay text.
 
     A column that can be read in only one way settles the others of its file.
     """
@@ -169,7 +169,7 @@ def choose(
 
 
 def _stray(column: Column) -> str | None:
-    """A value that keeps a column of mostly numbers from being one."""
+    """Return a value that keeps a column of mostly numbers from being numeric."""
     number = column.matches(f"{POINT.pattern}|{COMMA.pattern}")
     if not _mostly(column, number):
         return None

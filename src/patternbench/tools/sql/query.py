@@ -183,7 +183,7 @@ def _line(values: Sequence[object]) -> str:
 
 
 def narrow(value: object) -> object:
-    """A 32-bit float as its shortest decimal: Python widens 80.1 to 80.0999984741211."""
+    """Return a 32-bit float as its shortest decimal: Python widens 80.1 to 80.0999984741211."""
     if isinstance(value, float):
         for digits in range(1, 10):
             short = float(f"{value:.{digits}g}")
@@ -210,7 +210,7 @@ def show(value: object) -> str:
 
 
 def _float(value: float) -> str:
-    """Twelve significant digits hide binary noise; a large amount still keeps its cents."""
+    """Format to twelve significant digits, to hide binary noise. A large amount keeps its cents."""
     if 1e10 <= abs(value) < 1e16:
         return f"{value:.2f}".rstrip("0").rstrip(".")
     text = f"{value + 0.0:.12g}"  # Adding zero turns -0 into 0.

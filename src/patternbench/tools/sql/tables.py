@@ -70,7 +70,7 @@ class Tables:
             raise InputError(f"{path}: save data as .csv, .tsv, .xlsx, .parquet or .sqlite")
 
     def _name(self, path: Path, part: str = "") -> str:
-        """A part goes by its own name if that is free, and otherwise takes its file's too."""
+        """Name a table. A part takes its own name if that is free, and otherwise its file's too."""
         key = f"{path.name}/{part}" if part else path.name
         taken = {name.lower() for name in self.names.values()}
         for choice in [part, f"{path.stem}_{part}"] if part else [path.stem]:
@@ -82,7 +82,7 @@ class Tables:
 
 
 def load_sheet(database: duckdb.DuckDBPyConnection, sheet: Sheet, table: str) -> dict[str, str]:
-    """Returns remarks for the model by column, with that on the whole table under ''."""
+    """Load a sheet, and return remarks for the model by column. That on the table is under ''."""
     header = find_header(sheet)
     rows, width, kinds = sheet.below(header), len(header.cells), Cells()
     if not sheet.separator:
@@ -121,7 +121,7 @@ def load_sheet(database: duckdb.DuckDBPyConnection, sheet: Sheet, table: str) ->
 
 
 def _values(row: Row, width: int, kinds: Cells) -> Row:
-    """A workbook's row with its numbers as stored. Notes its kinds of cell in `kinds`."""
+    """Return a workbook's row with its numbers as stored, and note its kinds of cell in `kinds`."""
     cells = row.cells + [""] * (width - len(row.cells))
     for at, cell in enumerate(cells):
         if isinstance(cell, Shown):
@@ -163,7 +163,7 @@ def sqlite_tables(source: sqlite3.Connection) -> list[str]:
 def load_sqlite(
     database: duckdb.DuckDBPyConnection, source: sqlite3.Connection, name: str, table: str
 ) -> None:
-    """Types follow the values, since SQLite does not hold a column to its declared type."""
+    """Load a table, typed by its values, since SQLite does not enforce declared types."""
     cursor = source.execute(f"SELECT * FROM {quote(name)}")
     names = column_names([column[0] for column in cursor.description])
     kinds: list[set[type]] = [set() for _ in names]
@@ -188,7 +188,7 @@ def load_sqlite(
 
 
 def describe(database: duckdb.DuckDBPyConnection, table: str, remarks: dict[str, str]) -> str:
-    """For example `marks(subject TEXT ['Biology','Maths'], mark INT)`."""
+    """Describe a table, as in `marks(subject TEXT ['Biology','Maths'], mark INT)`."""
     columns = []
     for name, kind, *_ in database.execute(f"DESCRIBE {quote(table)}").fetchall():
         values = _listed_values(database, table, name) if kind == "VARCHAR" else ""
@@ -209,7 +209,7 @@ def _listed_values(database: duckdb.DuckDBPyConnection, table: str, column: str)
 
 
 def _as_typed(database: duckdb.DuckDBPyConnection, name: str) -> str:
-    """A name as a query has to spell it."""
+    """Return a name as a query has to spell it."""
     keyword = database.execute(
         f"FROM duckdb_keywords() WHERE keyword_name = {literal(name.lower())}"
         " AND keyword_category IN ('reserved', 'type_function')"
