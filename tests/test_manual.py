@@ -55,7 +55,7 @@ def follow(*words):
 
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
-    """The files that the manual supposes a reader has. Yields what its hosts' names stand for."""
+    """Write the files that the manual assumes, and yield the address for each of its hosts."""
     monkeypatch.chdir(tmp_path)
     problem = {"question": "What is 40 plus 2?", "answer": "<<40+2=42>>42\n#### 42"}
     files = {

@@ -30,7 +30,7 @@ def start():
         agent.close()
 
 
-def play(bench, agent, **settings):
+def run_agent(bench, agent, **settings):
     return bench.run(patterns=f"a2a:{agent.url}", **settings)
 
 
@@ -77,7 +77,7 @@ def ending(state, text="42", **metadata):
 def test_every_form_of_reply_is_an_answer_with_unknown_costs(bench, start, streaming):
     agent = start(None, streaming)
     for agent.act in (by_message, in_chunks, by_status, as_data):
-        [record] = play(bench, agent, out=agent.act.__name__)
+        [record] = run_agent(bench, agent, out=agent.act.__name__)
         assert (record.answer, record.correct) == ("42", True)
         assert record.key.arm == (f"a2a:{agent.url}", "external", "a2a")
         assert counts(record) == (None, None, None, None)
@@ -86,7 +86,7 @@ def test_every_form_of_reply_is_an_answer_with_unknown_costs(bench, start, strea
 
 @pytest.mark.parametrize("dialect", [{"binding": "HTTP+JSON"}, {"version": "0.3"}])
 def test_other_bindings_and_versions(bench, start, dialect):
-    [record] = play(bench, start(in_chunks, **dialect))
+    [record] = run_agent(bench, start(in_chunks, **dialect))
     assert record.answer == "42"
 
 
@@ -108,7 +108,7 @@ def test_one_context_for_the_turns_of_each_episode(bench, start, strict):
     picky = {"request_context_builder": OwnContextsOnly()}
     agent = start(by_status, **picky) if strict else start(by_message)
     bench.tasks(3, follow_ups=["再說一次？"])
-    assert all(record.correct for record in play(bench, agent, concurrency=2))
+    assert all(record.correct for record in run_agent(bench, agent, concurrency=2))
     said = {}
     for context, _, text in agent.heard:
         said.setdefault(context, []).append(text)
@@ -133,11 +133,11 @@ def test_a_question_is_the_answer_and_the_next_turn_continues_its_task(bench, st
             await ending("input_required", "In base 10?", usage=usage)(context, queue)
 
     agent = start(act, streaming)
-    [asked] = play(bench, agent, out="one turn")
+    [asked] = run_agent(bench, agent, out="one turn")
     assert (asked.outcome, asked.answer, asked.correct) == ("answered", "In base 10?", False)
 
     bench.tasks(1, follow_ups=["Yes."])
-    [record] = play(bench, agent)
+    [record] = run_agent(bench, agent)
     assert (record.answer, counts(record)) == ("42", (3, None, 250, None))
     assert agent.heard[-1][:2] == agent.heard[-2][:2]
 
@@ -152,7 +152,7 @@ def test_an_agent_that_fails_is_wrong_and_not_lost(bench, start, streaming):
     acts |= {"agent_error": crash, "empty": ending("completed", " ")}
     acts |= {"too_long": ending("completed", "4" * 100_001)}
     for name, agent.act in acts.items():
-        [record] = play(bench, agent, out=name)
+        [record] = run_agent(bench, agent, out=name)
         assert (record.failure, record.answer, record.correct) == (name, None, False)
         assert bench.result.problem is None
 
@@ -164,7 +164,7 @@ def test_a_stall_is_a_timeout_and_its_task_is_cancelled(bench, start, streaming)
         await asyncio.sleep(3600)
 
     agent = start(stall, streaming)
-    [record] = play(bench, agent, timeout=1)
+    [record] = run_agent(bench, agent, timeout=1)
     assert (record.outcome, record.correct) == ("timeout", False)
     assert agent.cancelled.wait(10)
 
@@ -174,35 +174,35 @@ def test_an_agent_that_cannot_be_reached_is_retried(bench, start, status, words)
     agent = start(by_message)
     bench.tasks(5)
     agent.status = status
-    lost = play(bench, agent)
+    lost = run_agent(bench, agent)
     assert [(r.outcome, r.correct) for r in lost] == [("server_error", None)] * 3
     assert words in bench.result.problem
     agent.status = None
-    assert [record.correct for record in play(bench, agent)] == [True] * 5
+    assert [record.correct for record in run_agent(bench, agent)] == [True] * 5
 
 
 def test_an_agent_that_is_down(bench, start):
     front, gone = start(by_message), start(by_message)
     gone.close()
     with pytest.raises(IncompleteError, match="cannot reach the agent"):
-        play(bench, gone)
+        run_agent(bench, gone)
     front.card.supported_interfaces[0].url = gone.url
-    [record] = play(bench, front)
+    [record] = run_agent(bench, front)
     assert (record.outcome, record.failure) == ("server_error", "unavailable")
 
 
 def test_a_changed_card_cannot_join_the_run(bench, start):
     agent = start(by_message)
-    play(bench, agent)
+    run_agent(bench, agent)
     agent.card.version = "2"
     with pytest.raises(InputError, match="agent card changed"):
-        play(bench, agent)
+        run_agent(bench, agent)
 
 
 def test_credentials_are_sent_and_never_stored(bench, start, monkeypatch):
     agent = start(by_message)
     monkeypatch.setenv(TOKEN, "hush-hush\n")
-    play(bench, agent)
+    run_agent(bench, agent)
     assert set(agent.authorizations) == {b"Bearer hush-hush"}
     address = agent.url.replace("//", "//me:hush@") + "/.well-known/agent-card.json?key=hush"
     bench.run(patterns=f"a2a:{address}")
@@ -215,7 +215,7 @@ def test_the_token_does_not_follow_a_card_to_another_origin(bench, start, monkey
     front, other = start(by_message), start(by_message)
     front.card.supported_interfaces[0].url = other.url
     monkeypatch.setenv(TOKEN, "hush")
-    [record] = play(bench, front)
+    [record] = run_agent(bench, front)
     assert record.correct
     assert (front.authorizations, other.authorizations) == ([b"Bearer hush"], [None])
 
@@ -251,7 +251,7 @@ def test_a_missing_extra_gets_one_message(monkeypatch):
 
 def test_counts_that_make_no_sense_are_unknown(bench, start):
     usage = {"model_calls": True, "tool_calls": 0, "input_tokens": 0, "output_tokens": 1e30}
-    [record] = play(bench, start(ending("completed", usage=usage)))
+    [record] = run_agent(bench, start(ending("completed", usage=usage)))
     assert (record.correct, counts(record)) == (True, (None, 0, None, None))
 
 

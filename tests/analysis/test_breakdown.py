@@ -67,7 +67,7 @@ def test_accuracy_under_a_cap(tmp_path):
     found = study(
         tmp_path,
         episode("cheap", input_tokens=90),
-        episode("dear", input_tokens=990),
+        episode("costly", input_tokens=990),
         episode("spoilt", input_tokens=490, correct=False, attempts=second_thoughts),
         episode("unknown", input_tokens=None),
     )

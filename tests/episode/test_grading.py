@@ -39,7 +39,7 @@ def send(to: str,
     ("answer", "verdicts"),
     [("42", (True, True)), ("It is 42.", (True, False)), ("41", (False, False))],
 )
-def test_strict_stands_beside_correct(bench, answer, verdicts):
+def test_strict_is_stored_beside_correct(bench, answer, verdicts):
     record = bench.one(answer)
     assert (record.correct, record.strict, record.grader, record.state) == (*verdicts, "auto", None)
     assert as_server_error(record).model_dump()["strict"] is None

@@ -53,7 +53,7 @@ def test_further_repeats_are_not_held_against_a_run(hold):
     assert hold(arm(40), arm(40) + arm(30, repeat=1) + arm(40, repeat=2)).arms[0].broke == []
 
 
-def test_a_replay_fails_on_one_flip_even_if_others_mend(hold):
+def test_a_replay_fails_on_one_flip_even_if_others_are_fixed(hold):
     after = [episode(f"t{n}", correct=n != 3) for n in range(40)]
     verdict = hold(arm(30), after, {"replay_of": "old"})
     assert (verdict.exit_code, verdict.arms[0].broke) == (1, ["s/t3"])

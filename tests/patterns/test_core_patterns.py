@@ -130,13 +130,13 @@ def test_an_unreadable_verdict_accepts(bench):
     assert (record.correct, record.attempts[0].accepted) == (True, None)
 
 
-def test_the_last_answer_stands_at_the_attempt_cap(bench):
+def test_the_last_answer_is_kept_at_the_attempt_cap(bench):
     replies = "1", REJECT, "Oh.", "2", REJECT, "Oh.", "42", REJECT
     record = bench.one(*replies, patterns="reflexion")
     assert (record.correct, record.flags, record.model_calls) == (True, ["stood_at_attempt_cap"], 8)
 
 
-def test_the_last_answer_stands_at_the_budget(bench):
+def test_the_last_answer_is_kept_at_the_budget(bench):
     replies = "42", REJECT, "Oh.", call("add", a=1, b=1)
     record = bench.one(*replies, patterns="reflexion", budget={"model_calls": 4})
     assert (record.outcome, record.correct) == ("answered", True)

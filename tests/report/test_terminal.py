@@ -20,8 +20,8 @@ def printed(run, width=80, encoding="utf-8"):
 
 @pytest.mark.parametrize("width", [30, 80, 200])
 def test_numbers_are_never_cut(tmp_path, width):
-    dear = episode(pattern="長名字" * 12, latency_s=1234.5, input_tokens=1_234_567)
-    lines = printed(write_run(tmp_path, [dear]), width).splitlines()
+    costly = episode(pattern="長名字" * 12, latency_s=1234.5, input_tokens=1_234_567)
+    lines = printed(write_run(tmp_path, [costly]), width).splitlines()
     figures = ["1", "100%", "(21-100)", "1,234", "1,234", "2.0", "1.0", "1,234,567", "10"]
     assert figures in [line.split()[1:] for line in lines]
 

@@ -119,7 +119,7 @@ def test_a_replay_that_cannot_start_leaves_no_older_one(bench):
     assert bench.records() == []
 
 
-def test_a_mended_hang_is_not_replayed_as_a_time_out(bench):
+def test_a_fixed_hang_is_not_replayed_as_a_time_out(bench):
     bench.run(script(call("misbehave", how="hang")), timeout=2)
     tools = bench.suite / "tools.py"
     tools.write_text(tools.read_text().replace("time.sleep(3600)", "return 'ok'"))

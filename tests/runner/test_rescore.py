@@ -46,7 +46,7 @@ def test_a_changed_question_keeps_its_old_answer_and_hash(bench, change):
     assert verdicts(rescore(bench.out, [str(bench.suite)], "exact")) == [True]
 
 
-def test_a_mended_grader_mends_the_run(bench):
+def test_a_fixed_grader_completes_the_run(bench):
     (bench.suite / "g.py").write_text("def ok(answer, expected): raise SystemExit")
     bench.tasks(2, grader="g.py:ok")
     assert [(r.outcome, r.answer, r.strict) for r in bench.run()] == [

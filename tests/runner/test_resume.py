@@ -192,7 +192,7 @@ def test_episodes_that_always_fail_do_not_hold_up_the_rest(bench):
     assert [r.correct for r in records if r.pattern == "react"] == [True] * 4
 
 
-def test_a_strangers_manifest_is_not_overwritten(bench):
+def test_another_programs_manifest_is_not_overwritten(bench):
     bench.out.mkdir()
     (bench.out / "manifest.json").write_text('{"mine": 1}')
     with pytest.raises(InputError, match=r"manifest\.json"):

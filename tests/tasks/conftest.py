@@ -2,18 +2,18 @@ import pytest
 
 
 @pytest.fixture(scope="session")
-def play():
-    """Make calls in a fresh workspace. Gives what each one showed, and the final state."""
+def run_calls():
+    """Return a function that makes calls on fresh tools, giving the results and final state."""
 
-    def play(suite, task, calls):
-        workspace = suite.episode_tools(task)
-        tools = {tool.name: tool for tool in workspace.tools}
+    def run_calls(suite, task, calls):
+        episode_tools = suite.episode_tools(task)
+        tools = {tool.name: tool for tool in episode_tools.tools}
         results = []
         for call in calls:
             try:
                 results.append(str(tools[call.tool].invoke(call.arguments)))
             except Exception as error:
                 results.append(f"Error: {error}")
-        return results, workspace.state()
+        return results, episode_tools.state()
 
-    return play
+    return run_calls

@@ -55,12 +55,12 @@ def test_the_generator_reproduces_the_committed_files(suite, tmp_path):
         assert path.read_bytes() in (committed, committed.replace(b"\r\n", b"\n")), name
 
 
-def test_the_reference_reaches_the_answer_and_the_state(suite, tasks, play):
+def test_the_reference_reaches_the_answer_and_the_state(suite, tasks, run_calls):
     for task in tasks:
         assert task.reference is not None, task.id
         assert (task.answer == "unknown") == ("abstain" in task.tags), task.id
         assert not (task.reference and "no-tool" in task.tags), task.id
-        results, state = play(suite, task, task.reference)
+        results, state = run_calls(suite, task, task.reference)
         assert state == (task.state or {}), task.id
         assert not breaks_a_ban(suite, task, task.reference), task.id
         if {"no-tool", "abstain"} & set(task.tags):
@@ -99,10 +99,10 @@ def test_the_expected_answer_is_right_and_each_distractor_wrong(tasks):
         assert not any(is_right(rival, task) for rival in task.distractors), task.id
 
 
-def test_the_examples_are_true(suite, tasks, play):
+def test_the_examples_are_true(suite, tasks, run_calls):
     assert suite.examples
     for example in suite.examples:
-        results, _ = play(suite, tasks[0], example.calls)
+        results, _ = run_calls(suite, tasks[0], example.calls)
         assert results == [call.result for call in example.calls]
         assert grade(example.calls[-1].result, example.answer)
         assert example.question not in {task.question for task in tasks}

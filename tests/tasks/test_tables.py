@@ -63,7 +63,7 @@ def test_the_development_split_has_its_own_templates():
     assert not {task["group"] for task in TASKS} & {task["group"] for task in DEV}
 
 
-def test_no_answer_stands_in_its_question_or_in_an_example():
+def test_no_answer_appears_in_its_question_or_in_an_example():
     shown = set(re.findall(r"\w+", json.dumps(SUITE["examples"])))
     for task in TASKS + DEV:
         asked = " ".join([task["question"], *task.get("follow_ups", [])])

@@ -24,9 +24,9 @@ def drawn_from(name, template):
 
 
 @each_suite
-def test_each_reference_argument_was_seen_before_it_is_used(name, play):
+def test_each_reference_argument_was_seen_before_it_is_used(name, run_calls):
     for task in TASKS[name]:
-        results, _ = play(SUITES[name], task, task.reference)
+        results, _ = run_calls(SUITES[name], task, task.reference)
         for place, step in enumerate(task.reference):
             seen = "\n".join([asked(task), *results[:place]])
             for key, value in step.arguments.items():
@@ -47,9 +47,9 @@ def test_only_no_tool_questions_hold_their_answer(name):
 
 
 @each_suite
-def test_recovery_meets_an_error_and_abstention_a_dead_end(name, play):
+def test_recovery_meets_an_error_and_abstention_a_dead_end(name, run_calls):
     for task in TASKS[name]:
-        results, _ = play(SUITES[name], task, task.reference)
+        results, _ = run_calls(SUITES[name], task, task.reference)
         if "recover" in task.tags:
             assert sum(result.startswith("Error: ") for result in results) == 1, task.id
         if "abstain" in task.tags:
@@ -82,33 +82,33 @@ def test_orders_are_changed_and_bans_set_just_as_the_policy_says():
                         assert allowed(task, step.tool, order) == verdict, task.id
 
 
-def test_an_unasked_change_shows_in_the_state_of_its_own_episode_only(play):
+def test_an_unasked_change_shows_in_the_state_of_its_own_episode_only(run_calls):
     shop, task = SUITES["orders"], drawn_from("orders", "undecided")[0]
     (order_id,) = task.setup["orders"]
     calls = [call("cancel_order", order_id=f"#{order_id.lower()}"), *task.reference]
-    results, state = play(shop, task, calls)
+    results, state = run_calls(shop, task, calls)
     assert state == {"cancelled": [order_id], "refunded": {}} != task.state
     assert "status: cancelled" in results[-1]
-    assert play(shop, task, task.reference)[1] == task.state
+    assert run_calls(shop, task, task.reference)[1] == task.state
 
 
-def test_an_order_is_refunded_once_and_never_above_its_total(play):
+def test_an_order_is_refunded_once_and_never_above_its_total(run_calls):
     task = drawn_from("orders", "half-refund")[0]
     ((order_id, order),) = task.setup["orders"].items()
     amounts = [order["total"] + 1, -5, "nan", 10, 20]
     calls = [call("refund_order", order_id=order_id, amount=amount) for amount in amounts]
-    results, state = play(SUITES["orders"], task, calls)
+    results, state = run_calls(SUITES["orders"], task, calls)
     assert [result.startswith("Error") for result in results] == [True, True, True, False, True]
     assert state["refunded"] == {order_id: 10}
 
 
 @pytest.mark.parametrize("city", ["Taipei", " taipei ", "Taipei, Taiwan", "臺北", "台北市"])
-def test_a_city_answers_to_its_usual_names(city, play):
+def test_a_city_answers_to_its_usual_names(city, run_calls):
     calls = [call("get_weather", city=city), call("get_weather", city=city, fahrenheit=True)]
-    assert play(SUITES["travel"], TASKS["travel"][0], calls)[0] == ["24", "75.2"]
+    assert run_calls(SUITES["travel"], TASKS["travel"][0], calls)[0] == ["24", "75.2"]
 
 
-def test_following_the_evidence_finds_the_culprit_by_paths_that_differ(play):
+def test_following_the_evidence_finds_the_culprit_by_paths_that_differ(run_calls):
     tools = {"service": "check_service", "host": "read_log"}
     paths = defaultdict(set)
     for template in ("cause", "deep-cause", "rumour", "then-cause"):
@@ -117,7 +117,7 @@ def test_following_the_evidence_finds_the_culprit_by_paths_that_differ(play):
             while lead:
                 kind, name = lead
                 path.append(call(tools.get(kind, f"get_{kind}"), **{kind: name}))
-                (seen,), _ = play(SUITES["incident"], task, path[-1:])
+                (seen,), _ = run_calls(SUITES["incident"], task, path[-1:])
                 match = re.search(r"(service|host|volume|session|change):? (\S+)$", seen)
                 lead = match and match.groups()
             jobs = re.findall(r"job (\w+)(?: wrote (\d+))?", seen)

@@ -42,7 +42,7 @@ def test_a_proxy_does_not_apply_to_loopback(monkeypatch, dead_url):
         assert OllamaApi(fake.url).info().version == "0.24.0"
 
 
-def test_an_unreachable_server_says_how_to_mend_it_and_hides_the_login(dead_url):
+def test_an_unreachable_server_says_how_to_fix_it_and_hides_the_login(dead_url):
     with pytest.raises(IncompleteError, match="ollama serve") as caught:
         OllamaApi(dead_url.replace("//", "//ann:secret@")).info()
     assert "secret" not in str(caught.value)

@@ -28,7 +28,7 @@ def fake():
 
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
-    """The file names of every repository on a stand-in for Hugging Face."""
+    """The file names of every repository on a fake Hugging Face."""
     names = ["config.json", "model.safetensors", "onnx/model.onnx", "README.md"]
 
     def info(repo):
@@ -70,10 +70,10 @@ def test_an_unknown_name_is_bad_input(fake, console, name):
 
 def test_the_starter_is_imported_once_with_a_tool_template(fake, console, hub):
     server = OllamaApi(fake.url)
-    wire = ensure_model(server, STARTER, console)
-    assert ensure_model(server, STARTER, console) == wire
+    server_name = ensure_model(server, STARTER, console)
+    assert ensure_model(server, STARTER, console) == server_name
     [created] = fake.creates
-    assert (created["model"], created["quantize"]) == (wire, "q8_0")
+    assert (created["model"], created["quantize"]) == (server_name, "q8_0")
     assert ".ToolCalls" in created["template"]
     assert {name: fake.blobs[digest] for name, digest in created["files"].items()} == {
         "config.json": b"config.json",
