@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import pickle
+import signal
 import threading
 from contextlib import contextmanager
 from copy import deepcopy
@@ -16,6 +17,7 @@ from fake_ollama import FakeOllama, reply
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.prompts import PromptTemplate
 from langchain_core.runnables import Runnable
 from langchain_core.tools import tool
 from langchain_ollama import ChatOllama
@@ -165,6 +167,41 @@ def test_a_batch_runs_as_many_at_once_as_the_settings_allow(bench, agent):
     assert sorted(answers) == ["0", "1", "2"]
 
 
+def test_a_batch_can_return_its_failures(bench, agent):
+    good, bad = agent().batch([QUESTION, ""], return_exceptions=True)
+    assert (good, type(bad)) == ("42", InputError)
+
+
+def test_ctrl_c_ends_a_whole_batch(bench, agent):
+    def interrupt(body):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return bench.server.closing.wait() and reply("late")
+
+    bench.server.chat = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        agent().batch([QUESTION] * 10)
+    assert len(bench.server.requests) <= 2
+
+
+@pytest.mark.parametrize("use_async", [False, True])
+def test_closing_ends_a_call_with_an_error(bench, agent, use_async):
+    made = agent()
+    bench.server.chat = lambda body: made.close() or (bench.server.closing.wait() and reply("late"))
+    with pytest.raises(InputError, match="closed during the call"):
+        asyncio.run(made.ainvoke(QUESTION)) if use_async else made.invoke(QUESTION)
+
+
+def test_it_follows_a_prompt_template(agent):
+    assert (PromptTemplate.from_template("What is {a}?") | agent()).invoke({"a": "40+2"}) == "42"
+
+
+def test_chat_ollama_keeps_all_its_own_options(bench, agent):
+    chat = ChatOllama(model="fake", base_url=bench.server.url, num_gpu=0, stop=["END"])
+    agent(model=chat, host=None, protocol="text").invoke(QUESTION)
+    sent = bench.server.requests[0]["options"]
+    assert (sent["num_gpu"], sent["stop"]) == (0, ["END", "\nObservation:"])
+
+
 def test_a_conversation_sends_what_a_follow_up_did(bench, agent):
     bench.tasks(1, follow_ups=["Sure?"])
     bench.one("42")
@@ -275,6 +312,10 @@ def test_a_private_server_starts_only_without_another_and_ends_with_the_agent(
         ({"model": ChatOllama(model="fake")}, "needs a model's name"),
         ({"protocol": "xml"}, "protocols"),
         ({"tools": add}, "give a list"),
+        ({"tools": {"add": add}}, "tools: give a list"),
+        ({"examples": None}, "examples: give a list"),
+        ({"instructions": ["Be brief."]}, "instructions"),
+        ({"config": 3}, "config"),
         ({"tools": [partial(add, 1)]}, "not a function or a LangChain tool"),
         ({"tools": [lambda a: a]}, "no docstring"),
         ({"tools": [add, add]}, "named 'add'"),
@@ -292,7 +333,9 @@ def test_a_bad_argument_is_named_before_any_call(bench, agent, given, words):
     assert not bench.server.warmups
 
 
-@pytest.mark.parametrize("question", ["", " ", None, {"input": "Hi"}, [], [3], [AIMessage("Hi")]])
+@pytest.mark.parametrize(
+    "question", ["", " ", None, {"input": "Hi"}, [], [3], ("user", "Hi"), [AIMessage("Hi")]]
+)
 def test_a_bad_question(agent, question):
     with pytest.raises(InputError, match="give a question"):
         agent().invoke(question)

@@ -2,18 +2,21 @@
 
 import asyncio
 import contextvars
+import os
 import reprlib
 import weakref
-from collections.abc import Coroutine, Iterable, Mapping, Sequence
-from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
 from pydantic import BaseModel, ValidationError
 from rich.console import Console
 
@@ -29,11 +32,18 @@ from patternbench.servers.chat_model import ChatModelServer
 from patternbench.settings import Settings, load_settings
 from patternbench.suite import builtin_suites, check_example, find_suite, tools_alone
 from patternbench.suite.suite import Suite, ToolSources
-from patternbench.threads import EventLoops, ExistingLoop, in_thread, start_loop
+from patternbench.threads import (
+    EventLoops,
+    ExistingLoop,
+    LoopThread,
+    in_thread,
+    run_to_end,
+    start_loop,
+)
 from patternbench.tools.functions import as_tools
 
 # A question, or a conversation that ends with one, in any form that LangChain takes for messages.
-Question = str | Sequence[Any]
+Question = str | PromptValue | list[Any]
 Result = TypeVar("Result")
 
 
@@ -73,6 +83,10 @@ def agent(
     server = ChatModelServer(model) if isinstance(model, BaseChatModel) else None
     if not server and not (isinstance(model, str) and model):
         raise InputError(f"model: give a name or a chat model, and not {reprlib.repr(model)}")
+    if not isinstance(instructions, str):
+        raise InputError("instructions: give one text")
+    if not isinstance(config, str | Path | Mapping | None):
+        raise InputError("config: give a file or a dict")
     chosen = {"patterns": [pattern], "models": server.default_models() if server else [model]}
     settings = _settings(config, protocol, chosen | {"hosts": host})
     console = Console(stderr=True, highlight=False, soft_wrap=True)
@@ -109,12 +123,8 @@ def _settings(
 
 def _suite(tools: Iterable[Any]) -> Suite:
     """Return the suite that `tools` names, or an empty one, with all the other tools added."""
-    if isinstance(tools, str | Path):
-        tools = [tools]
-    elif callable(tools) or isinstance(tools, BaseModel):
-        raise InputError("tools: give a list, even of one tool")
     suites, sources = [], ToolSources()
-    for item in tools:
+    for item in [tools] if isinstance(tools, str | Path) else _listed("tools", tools):
         if not isinstance(item, str | Path):
             sources += ToolSources(objects=as_tools(item))
         elif (name := str(item)).startswith("mcp:"):
@@ -134,7 +144,7 @@ def _with_guidance(
     suite: Suite, instructions: str, examples: Iterable[Example | Mapping[str, Any]]
 ) -> Suite:
     checked = []
-    for number, example in enumerate(examples, 1):
+    for number, example in enumerate(_listed("examples", examples), 1):
         try:
             checked.append(Example.model_validate(example))
             check_example(checked[-1], suite.suite_tools)
@@ -143,6 +153,12 @@ def _with_guidance(
             raise InputError(f"example {number}: {cause}") from error
     instructions = instructions or suite.instructions
     return replace(suite, instructions=instructions, examples=checked or suite.examples)
+
+
+def _listed(name: str, given: Iterable[Any]) -> list[Any]:
+    if not isinstance(given, Iterable) or isinstance(given, str | Mapping | BaseModel):
+        raise InputError(f"{name}: give a list, even of one")
+    return list(given)
 
 
 class Agent(Runnable[Question, str]):
@@ -157,30 +173,43 @@ class Agent(Runnable[Question, str]):
         self._runner = runner = HostRunner(connection.servers[0], job, Observer(), self._loops)
         # An episode's clock must not run while it waits in the server's queue.
         self._slots = asyncio.Semaphore(job.settings.concurrency)
+        self._calls: set[Future[str]] = set()
+        self._process = os.getpid()
         opened.callback(self._loops.close)
-        opened.callback(_stop, self._loop, runner)
-        self._close = weakref.finalize(self, opened.close)
+        opened.callback(_stop, self._loop, runner, self._calls)
+        self._close = weakref.finalize(self, _close_in, self._process, opened)
 
     def invoke(self, input: Question, config: RunnableConfig | None = None, **kwargs: Any) -> str:
         def answer(question: Question) -> str:
-            future = self._submit(question, self._loops)
-            try:
+            with self._call(question, self._loops) as future:
                 return future.result()
-            finally:
-                future.cancel()  # After Ctrl-C, the episode must not go on.
 
         return self._call_with_config(answer, input, config)
 
     async def ainvoke(
         self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
     ) -> str:
-        async def answer(question: Question) -> str:
-            # Async tools may use clients that belong to the caller's loop.
-            loops = replace(self._loops, tools=ExistingLoop(asyncio.get_running_loop()))
-            return await asyncio.wrap_future(self._submit(question, loops))
+        # Async tools may use clients that belong to the caller's loop.
+        return await self._ainvoke(input, config, ExistingLoop(asyncio.get_running_loop()))
 
-        result: str = await self._acall_with_config(answer, input, config)
-        return result
+    def batch(
+        self,
+        inputs: list[Question],
+        config: RunnableConfig | list[RunnableConfig] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[str]:
+        """Answer each question. Unlike in LangChain's thread pool, Ctrl-C ends all of them."""
+        results: list[Any] = []
+        configs = get_config_list(config, len(inputs))
+
+        async def answer_all() -> None:
+            calls = map(partial(self._ainvoke, tool_loop=self._loops.tools), inputs, configs)
+            results.extend(await asyncio.gather(*calls, return_exceptions=return_exceptions))
+
+        run_to_end(answer_all())
+        return results
 
     def close(self) -> None:
         """End running calls, and stop any private server. This also happens at exit."""
@@ -192,10 +221,36 @@ class Agent(Runnable[Question, str]):
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _submit(self, question: Question, loops: EventLoops) -> Future[str]:
+    async def _ainvoke(
+        self, input: Question, config: RunnableConfig | None, tool_loop: LoopThread
+    ) -> str:
+        async def answer(question: Question) -> str:
+            with self._call(question, replace(self._loops, tools=tool_loop)) as future:
+                return await asyncio.wrap_future(future)
+
+        result: str = await self._acall_with_config(answer, input, config)
+        return result
+
+    @contextmanager
+    def _call(self, question: Question, loops: EventLoops) -> Iterator[Future[str]]:
+        """Start an episode, and end it if the caller stops waiting."""
+        if os.getpid() != self._process:
+            raise InputError("an agent cannot be used after a fork: make one in each process")
         if not self._close.alive:
             raise InputError("this agent is closed")
-        return _run_on(self._loop, self._answer(_as_messages(question), loops))
+        future = _run_on(self._loop, self._answer(_as_messages(question), loops))
+        self._calls.add(future)
+        try:
+            if not self._close.alive:  # It was closed just now, before the call was listed.
+                future.cancel()
+            yield future
+        except (CancelledError, asyncio.CancelledError):
+            if self._close.alive:
+                raise
+            raise InputError("this agent was closed during the call") from None
+        finally:
+            future.cancel()
+            self._calls.discard(future)
 
     async def _answer(self, messages: list[BaseMessage], loops: EventLoops) -> str:
         task = BLANK.model_copy(update={"question": str(messages[-1].text)})
@@ -211,7 +266,7 @@ class Agent(Runnable[Question, str]):
                 record = await self._runner.run(
                     key, task, tools, history=messages[:-1], loops=loops
                 )
-        if record.outcome == "server_error":
+        if record.outcome == "server_error" or record.stalled:
             self._runner.forget_loaded()
         if record.answer is None:
             raise EpisodeError(record.outcome, record.error or "", record)
@@ -220,7 +275,9 @@ class Agent(Runnable[Question, str]):
 
 def _as_messages(question: Question) -> list[BaseMessage]:
     problem = InputError("give a question as text, or a list of messages that ends with the user's")
-    if not isinstance(question, str | list | tuple):
+    if isinstance(question, PromptValue):
+        question = question.to_messages()
+    if not isinstance(question, str | list):
         raise problem
     try:
         messages = convert_to_messages([question] if isinstance(question, str) else question)
@@ -236,5 +293,13 @@ def _run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Result]) 
     return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, loop)
 
 
-def _stop(loop: asyncio.AbstractEventLoop, runner: HostRunner) -> None:
+def _stop(loop: asyncio.AbstractEventLoop, runner: HostRunner, calls: set[Future[str]]) -> None:
+    for call in list(calls):
+        call.cancel()
     _run_on(loop, runner.aclose()).add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+
+
+def _close_in(process: int, opened: ExitStack) -> None:
+    # A forked child that exits must not stop its parent's server.
+    if os.getpid() == process:
+        opened.close()

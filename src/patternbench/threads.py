@@ -114,6 +114,7 @@ class EventLoops:
     # Shared, since a user's async client belongs to the first loop that uses it.
     tools: LoopThread = field(default_factory=LoopThread)
     _idle: list[LoopThread] = field(default_factory=list)
+    _closed: threading.Event = field(default_factory=threading.Event)
 
     @contextmanager
     def for_pattern(self) -> Iterator[LoopThread]:
@@ -122,8 +123,11 @@ class EventLoops:
             yield loop
         finally:
             self._idle.append(loop)
+            if self._closed.is_set():
+                loop.close()
 
     def close(self) -> None:
+        self._closed.set()
         for loop in [self.tools, *self._idle]:
             loop.close()
 

@@ -47,7 +47,8 @@ class Worker:
         pipe = self._process.stdout
         threading.Thread(target=_read_responses, args=(pipe, self._responses), daemon=True).start()
         # It says when it is ready, so that its start-up counts against no job's time limit.
-        self._responses.get()
+        if self._responses.get() is None:
+            self.kill()
 
     @property
     def alive(self) -> bool:

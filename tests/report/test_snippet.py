@@ -28,7 +28,7 @@ def test_the_recommendation_ends_with_lines_that_repeat_the_episode(bench, monke
 
 def test_a_file_that_has_a_built_in_name_is_pointed_out(tmp_path):
     lines = snippet(Findings(load_runs(write_run(tmp_path, [episode()]))))
-    assert "the run had another react.py" in lines[3]
+    assert "the run had another react.py" in lines[4]
 
 
 @pytest.mark.parametrize("fields", [{"correct": False}, {"model": "external", "protocol": "a2a"}])

@@ -22,6 +22,7 @@ def snippet(findings: Findings) -> list[str]:
     lines = [
         "import patternbench",
         "",
+        "# Settings that are not given here come from ./bench.toml, if there is one.",
         "agent = patternbench.agent(",
         *(f"    {argument}" for argument in _arguments(best, manifest)),
         ")",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import ollama
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable
@@ -72,9 +73,10 @@ class ChatModelServer(ModelServer):
             given = {"stop": request.stop or None, "temperature": request.temperature}
             return {name: value for name, value in given.items() if value is not None}
         # What the user set on the model overrides the run's options.
-        own = {name: getattr(chat, name, None) for name in [*Options.model_fields, "seed"]}
+        own = {name: getattr(chat, name, None) for name in ollama.Options.model_fields}
         own = {name: value for name, value in own.items() if value is not None}
         chosen = options.model_dump(exclude={"think"}) | {"seed": seed} | own
+        request = request.model_copy(update={"stop": [*(chat.stop or []), *request.stop]})
         return {
             "options": request_options(request, chosen),
             "format": request.format,
