@@ -20,7 +20,7 @@ test: setup-dev  ## Needs no model or server.
 	$(BIN)/python -m compileall -q src/patternbench
 	$(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
 
-test-live: setup-dev  ## Every pattern and protocol on a real Ollama and a small model.
+test-live: setup-dev  ## Every pattern and protocol on real servers and small models.
 	$(BIN)/pytest -q -m live tests/live $(ARGS)
 
 regress: setup  ## Replay a recorded run of the starter model, and gate it. Needs no model.

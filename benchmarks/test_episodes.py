@@ -25,7 +25,9 @@ from patternbench.threads import EventLoops
 def test_one_episode(benchmark, tmp_path, pattern):
     with FakeOllama(competent) as server, asyncio.Runner() as loop:
         suite = Bench(tmp_path, server).suite
-        settings = Settings(suites=suite, patterns=pattern, models="fake", hosts=server.url)
+        settings = Settings(
+            suites=suite, patterns=pattern, models="fake", hosts=server.url, checkup=False
+        )
         with (
             open_job(settings) as job,
             connect(job, Console(quiet=True)) as connection,

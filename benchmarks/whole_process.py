@@ -76,7 +76,7 @@ def peer(script, python=sys.executable):
 
 def ours(*flags):
     run = [*PATTERNBENCH, "run", "-m", "fake", "-s", "tasks.jsonl", "--tools", PEERS / "sums.py"]
-    return lambda urls: [*run, *flags, *(f"--host={url}" for url in urls)]
+    return lambda urls: [*run, "--no-checkup", *flags, *(f"--host={url}" for url in urls)]
 
 
 def peers():

@@ -122,6 +122,7 @@ class Bench:
         """Run in this process. Returns the latest record of each episode."""
         self.server.chat = chat or self.server.chat
         defaults = {"suites": self.suite, "patterns": "react", "models": "fake", "out": self.out}
+        defaults["checkup"] = False
         self.console = Console(record=True, quiet=False, stderr=True, soft_wrap=True)
         settings = load_settings(**defaults | {"hosts": self.server.url} | settings)
         self.result = execute(settings, self.console)

@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+from uuid import uuid4
 
 import pytest
 from bench import Bench, competent
@@ -21,10 +22,18 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def own_cache(request, tmp_path_factory, monkeypatch):
+    """Keep check-ups out of the developer's cache. Live tests want its models."""
+    if not request.node.get_closest_marker("live"):
+        folder = tmp_path_factory.getbasetemp() / "caches" / uuid4().hex
+        monkeypatch.setenv("PATTERNBENCH_CACHE", str(folder))
+
+
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for module in ("episode.model", "servers.ollama"):
+    for module in ("episode.model", "servers.chat"):
         monkeypatch.setattr(f"patternbench.{module}.BACK_OFF_S", (0, 0, 0))
     with FakeOllama(competent) as server:
         yield Bench(tmp_path, server)

@@ -29,6 +29,27 @@ def reply(content="", calls=(), **overrides):
     return {key: value for key, value in (body | overrides).items() if value is not None}
 
 
+CHECKUP = "This is a check-up."
+
+
+def sound_setup(body):
+    """Answer a check-up as a working server does. A token is a word."""
+    prompt = json.dumps([body["messages"], body.get("tools")])
+    counted = {"prompt_eval_count": len(prompt.split())}
+    if len(prompt.split()) > body["options"]["num_ctx"]:
+        return 400, "the input length exceeds the context length"
+    if shape := body.get("format"):
+        parts = shape.get("allOf", [shape])
+        fields = {name: one["enum"][0] for p in parts for name, one in p["properties"].items()}
+        answer = reply(json.dumps(fields), **counted)
+    else:
+        calls = [("city_code", {"city": "Oslo"})] if body.get("tools") else []
+        answer = reply("" if calls else "Wet.", calls, **counted)
+    if body.get("think"):
+        answer["message"]["thinking"] = "Hmm."
+    return answer
+
+
 def tagged(name):
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
@@ -42,6 +63,9 @@ class FakeOllama:
         self.models = {tagged(name): capabilities for name, capabilities in models.items()}
         self.version = "0.24.0"
         self.requests, self.warmups, self.unloads, self.pulls, self.creates = [], [], [], [], []
+        self.checkup, self.checkups = sound_setup, []
+        # What /api/show gives as `model_info`.
+        self.facts = {}
         self.blobs = {}
         # Model name to the context size that it was loaded with.
         self.running = {}
@@ -86,7 +110,11 @@ class FakeOllama:
             case "/api/show" | "/api/chat" | "/api/generate" if name not in self.models:
                 return 404, f"model '{body.get('model')}' not found"
             case "/api/show":
-                return {"capabilities": self.models[name], "details": self._entry(name)["details"]}
+                return {
+                    "capabilities": self.models[name],
+                    "details": self._entry(name)["details"],
+                    "model_info": self.facts,
+                }
             case "/api/chat" | "/api/generate":
                 return self._generate(name, body)
         return 404, "page not found"
@@ -103,6 +131,9 @@ class FakeOllama:
         if [(m["role"], m.get("content")) for m in messages] == [("user", "Hi")]:
             self.warmups.append(body)
             return reply("Hello")
+        if messages[0].get("content") == CHECKUP:
+            self.checkups.append(body)
+            return self.checkup(body)
         self.requests.append(body)
         return self.chat(body)
 
@@ -150,10 +181,10 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path.startswith("/api/blobs/"):
             self.server.fake.blobs[self.path.rpartition("/")[2]] = data
             return self._send(201, b"")
+        self.server.fake.authorization = self.headers.get("Authorization")
         result = self.server.fake.answer(self.path, json.loads(data or "{}"))
-        status, result = (
-            (result[0], {"error": result[1]}) if isinstance(result, tuple) else (200, result)
-        )
+        status, result = result if isinstance(result, tuple) else (200, result)
+        result = {"error": result} if status != 200 and isinstance(result, str) else result
         lines = result if isinstance(result, list) else [result]
         return self._send(status, "".join(json.dumps(line) + "\n" for line in lines).encode())
 

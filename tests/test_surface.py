@@ -20,13 +20,13 @@ COPIED = [
 
 ARM = (
     "-s --suite -p --pattern -m --model --host --protocol --tools --data --mcp --seed "
-    "--temperature --timeout --config"
+    "--temperature --timeout --config --think --num-ctx --checkup --no-checkup"
 )
 LIMITS = "--min-accuracy --max-latency --max-tokens"
 FLAGS = {
     "ask": ARM,
     "baseline": "--out",
-    "doctor": "--host",
+    "doctor": "--host -m --model --think --num-ctx",
     "gate": "--baseline --junit --markdown --margin --config",
     "import": "--out",
     "init": "",

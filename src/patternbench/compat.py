@@ -31,7 +31,7 @@ MOVED = {
     "servers.ollama": "ollama",
     "servers.ollama.api": "ollama.api",
     "servers.ollama.chat": "ollama.chat",
-    "servers.ollama.doctor": "ollama.checks",
+    "runner.doctor": "ollama.checks",
     "servers.ollama.launch": "ollama.install ollama.server",
     "servers.ollama.models": "ollama.huggingface ollama.models",
     "source": "catalog.builtin",

@@ -11,18 +11,25 @@ import httpx
 from patternbench.errors import InputError
 
 PORT = 11434
+TOKEN_ENV = "#token-env="
 _SCHEME_PORTS = {"http": 80, "https": 443}
 
 
 def normalise_host(text: str) -> str:
     """Return a base URL with a scheme and a port: 11434 for `box`, but 80 for `http://box`."""
     address = text.strip().strip("\"'").strip()
+    base, _, variable = address.partition(TOKEN_ENV)
     try:
-        return _base_url(address)
+        if base == address:
+            return _base_url(address)
+        if not is_openai(_base_url(base)) or not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
+            address = base  # What follows may be the token itself.
+            raise ValueError(f"{TOKEN_ENV} follows /v1, and names an environment variable")
+        return f"{_base_url(base)}{TOKEN_ENV}{variable}"
     except (ValueError, httpx.InvalidURL) as error:
         raise InputError(
             f"host {display_host(address)!r}: {error}. Write it like box, box:{PORT} "
-            "or https://box/ollama"
+            "or http://box:8080/v1"
         ) from error
 
 
@@ -66,6 +73,11 @@ def _ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
+def is_openai(url: str) -> bool:
+    """Say whether a normalised address is that of an OpenAI-compatible API."""
+    return urlsplit(url).path.endswith("/v1")
+
+
 def bypasses_proxy(url: str) -> bool:
     """Return whether the server is on this machine, which a proxy cannot reach."""
     return is_loopback(urlsplit(url).hostname or "")
@@ -79,7 +91,7 @@ def tls_context() -> ssl.SSLContext:
 
 def display_host(url: str) -> str:
     """Return the address without its user name and password."""
-    return re.sub(r"^(\w+://)?.*@", r"\1", url, flags=re.DOTALL)
+    return re.sub(r"^(\w+://)?.*@", r"\1", url, flags=re.DOTALL).partition("#")[0]
 
 
 def is_loopback(host: str) -> bool:

@@ -89,6 +89,8 @@ def agent(
         raise InputError("config: give a file or a dict")
     chosen = {"patterns": [pattern], "models": server.default_models() if server else [model]}
     settings = _settings(config, protocol, chosen | {"hosts": host})
+    if server:  # Its calls may cost money, and there is no digest to cache a check-up by.
+        settings = settings.model_copy(update={"checkup": False})
     console = Console(stderr=True, highlight=False, soft_wrap=True)
     with ExitStack() as opened:
         patterns = load_patterns(settings)

@@ -15,7 +15,7 @@ from patternbench.records.manifest import Budget, Options
 DEFAULT_FILE = Path("bench.toml")
 # Settings that are in a table of the file, but have flags of their own.
 SHORTCUTS = {
-    "temperature": "options",
+    **dict.fromkeys(["temperature", "think", "num_ctx"], "options"),
     "timeout": "budget",
     **dict.fromkeys(["min_accuracy", "max_latency", "max_tokens"], "limits"),
 }
@@ -143,6 +143,8 @@ class Settings(Table):
     limit: int | None = Field(None, gt=0)
     seed: int = 0
     race: bool = False
+    # Whether each model gets a check-up before its first episode.
+    checkup: bool = True
     # The address of a Ray cluster to run on.
     ray: str | None = None
     shard: Annotated[tuple[int, int], BeforeValidator(_shard)] | None = None

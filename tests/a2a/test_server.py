@@ -43,7 +43,7 @@ class World:
 @pytest.fixture
 def serve(bench):
     def start(address="127.0.0.1", port=0, **changes):
-        chosen = {"suites": bench.suite, "patterns": "react", "models": "fake"}
+        chosen = {"suites": bench.suite, "patterns": "react", "models": "fake", "checkup": False}
         settings = load_settings(**chosen | {"hosts": bench.server.url} | changes)
         server = stack.enter_context(
             open_agent_server(settings, address, port, Console(record=True))

@@ -111,3 +111,41 @@ def test_any_reply_is_a_message_or_invalid(protocol, parts):
 def test_a_native_call_that_the_server_dropped_is_answered_with_the_tools(bench):
     assert bench.one("", "42").correct
     assert "The tools are: add, echo," in bench.prompt()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Action: find\nAction Input: "{\\"name\\": \\"Ann\\"}"',
+        'Action: find\nAction Input: [{"name": "Ann"}]',
+        "Action 1: Find[Ann]",
+        'Action: find\nAction Input: ```json\n[{"name": "Ann"}]\n```',
+        'Action: find\nAction Input: \'{"name": "Ann"}\'',
+    ],
+)
+def test_wrapped_arguments_and_capitals(text):
+    assert decode("text", text).calls == FIND_ANN
+
+
+@pytest.mark.parametrize(
+    "given",
+    ["Ann\n\nI wait", "Ann\nI will wait.", "Ann (Waiting for it.)", '"Ann" # her', '["Ann", "Bo"]'],
+)
+def test_a_value_with_more_than_the_value_gets_a_repair(given):
+    with pytest.raises(InvalidOutput):
+        decode("text", f"Action: find\nAction Input: {given}")
+
+
+@pytest.mark.parametrize(
+    "given", ["Ann (actress)", "Apple (Inc.)", "SELECT a\nFROM t\nWHERE (b > 1)"]
+)
+def test_a_value_may_have_brackets_and_lines(given):
+    assert (
+        decode("text", f"Action: find\nAction Input: {given}").calls[0].arguments["name"] == given
+    )
+
+
+def test_a_name_with_a_space():
+    tools = [TOOLS[0].model_copy(update={"name": name}) for name in ("Find", "Find Person")]
+    [made] = PROTOCOLS["text"].decode(Reply(content="Action: find person[Ann]"), tools).calls
+    assert made == Call(tool="Find Person", arguments={"name": "Ann"})

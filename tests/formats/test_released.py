@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from patternbench import load_runs
+from patternbench import load_runs, run
 from patternbench.catalog.suites import find_suite
 from patternbench.gate import gate
 from patternbench.gate.baseline import read_baseline
@@ -43,12 +43,12 @@ def runs(sample):
 
 
 def test_a_run_opens_whole(runs):
-    for run in runs:
-        stored = json.loads((run / "manifest.json").read_bytes())
-        assert holds(read_manifest(run).model_dump(mode="json"), stored)
-        episodes = lines(run / "episodes.jsonl")
-        assert holds([record.model_dump(mode="json") for record in read_episodes(run)], episodes)
-        assert load_runs(run).episodes["correct"].tolist() == [e["correct"] for e in episodes]
+    for folder in runs:
+        stored = json.loads((folder / "manifest.json").read_bytes())
+        assert holds(read_manifest(folder).model_dump(mode="json"), stored)
+        episodes = lines(folder / "episodes.jsonl")
+        assert holds([record.model_dump(mode="json") for record in read_episodes(folder)], episodes)
+        assert load_runs(folder).episodes["correct"].tolist() == [e["correct"] for e in episodes]
 
 
 def test_a_suite_opens_whole_and_keeps_its_hashes(sample):
@@ -84,3 +84,20 @@ def test_a_baseline_opens_whole_and_passes_its_own_run(sample):
     assert holds(read_baseline(path).model_dump(mode="json"), json.loads(path.read_bytes()))
     verdict = gate(sample / "shop-run", path, config=sample / "shop.toml")
     assert (verdict.passed, verdict.changes, len(verdict.arms)) == (True, [], 2)
+
+
+def test_a_recording_replays_with_the_requests_and_the_parsers_of_its_release(
+    sample, tmp_path, monkeypatch
+):
+    """Its model thinks, names a tool in capitals and answers with a call, on a nested schema."""
+    monkeypatch.chdir(tmp_path)
+    recording = sample / "hotel-run"
+    replayed = run(replay=recording, suites=sample / "hotel", out="replay")
+
+    def essentials(folder):
+        return [
+            (r.key, r.answer, r.tokens, [step.content for step in r.steps])
+            for r in read_episodes(folder)
+        ]
+
+    assert essentials(replayed) == essentials(recording)

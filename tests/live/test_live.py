@@ -1,19 +1,35 @@
 """Every pattern and protocol on a real server and model. A tiny model's accuracy is no concern."""
 
+import httpx
 import pytest
+from rich.console import Console
 
 import patternbench
 from patternbench.records.store import read_episodes, read_manifest
+from patternbench.servers.ollama.launch import find_or_start
+from patternbench.servers.ollama.models import ensure_model
 from patternbench.settings import Settings
 
 pytestmark = pytest.mark.live
 
 MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 PROTOCOLS = ["native", "json", "text"]
+# Like llama3.2's, it shows the tools only while the last message is the user's.
+FORGETFUL = """\
+{{ range $i, $message := .Messages }}<|im_start|>{{ .Role }}
+{{ if and $.Tools (eq .Role "user") (eq (len (slice $.Messages $i)) 1) }}Tools:
+{{ range $.Tools }}{{ . }}{{ end }}
+{{ end }}{{ .Content }}
+{{- range .ToolCalls }}{"name": "{{ .Function.Name }}", "parameters": {{ .Function.Arguments }}}
+{{- end }}<|im_end|>
+{{ end }}<|im_start|>assistant
+"""
 
 
 def run(out, **settings):
-    return patternbench.run(suites="directory:dev", models=MODEL, limit=1, out=out, **settings)
+    return patternbench.run(
+        suites="directory:dev", limit=1, out=out, **{"models": MODEL} | settings
+    )
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +71,30 @@ def test_the_manifest_pins_the_model(folder):
     assert (len(model.digest), model.quantization, model.context_size) == (64, "Q8_0", 2048)
 
 
+def test_a_weak_model_passes_its_checkup(folder):
+    manifest = read_manifest(folder)
+    found = manifest.checkups[MODEL]
+    assert (found.tools_after_result, found.schema_binds, found.overflow_refused) == (True,) * 3
+    assert manifest.warnings == []
+
+
+def test_the_checkup_catches_a_template_that_drops_the_tools(tmp_path):
+    name, console = "patternbench/test/forgetful", Console()
+    with find_or_start(None, console) as server:
+        recipe = {"from": ensure_model(server, MODEL, console), "template": FORGETFUL}
+        server.create(name, recipe, lambda line: None)
+        try:
+            given = {"models": name, "hosts": server.url, "patterns": "direct", "num_ctx": 2048}
+            manifest = read_manifest(run(tmp_path, **given, options={"num_predict": 16}))
+        finally:
+            httpx.request(
+                "DELETE", f"{server.url}/api/delete", json={"model": name}, trust_env=False
+            )
+    found = manifest.checkups[name]
+    assert (found.tools_in_prompt, found.tools_after_result) == (True, False)
+    assert manifest.plans[0].arms[0].protocol == "json"
+
+
 def test_an_overflow_is_reported_and_not_truncated(tmp_path):
-    [record] = read_episodes(run(tmp_path, patterns="react", options={"num_ctx": 128}))
+    [record] = read_episodes(run(tmp_path, patterns="react", num_ctx=128, checkup=False))
     assert (record.outcome, record.correct) == ("context_overflow", False)

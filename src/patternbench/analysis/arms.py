@@ -35,6 +35,7 @@ def pin(arm: Arm, manifest: Manifest, reworked: set[str]) -> PinnedArm:
     settings = {
         **manifest.options.model_dump(),
         **{f"budget.{name}": value for name, value in manifest.budget.model_dump().items()},
+        "revision": manifest.revision,
         "digest": model.digest.removeprefix("sha256:") if model else "unknown",
         "code": fingerprint(sorted(manifest.patterns.get(arm.pattern, {}).values())),
     }
@@ -43,7 +44,8 @@ def pin(arm: Arm, manifest: Manifest, reworked: set[str]) -> PinnedArm:
     if model:
         # The engine changes how prompts are counted, and some answers.
         new_engine = (manifest.server.tuning or {}).get("OLLAMA_NEW_ENGINE") == "1"
-        settings["Ollama"] = manifest.server.version + (" new engine" if new_engine else "")
+        server = "Ollama" if manifest.server.kind == "ollama" else "server"
+        settings[server] = manifest.server.version + (" new engine" if new_engine else "")
     for role, name in manifest.roles.get(arm.pattern, {}).items():
         settings[f"{role}'s digest"] = manifest.models[name].digest.removeprefix("sha256:")[:8]
     pairs = tuple((name, str(value)) for name, value in settings.items())

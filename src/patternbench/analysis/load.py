@@ -189,7 +189,7 @@ FIELDS = {
     "answer": TEXT,
     **dict.fromkeys(["correct", "strict"], VERDICT),
     "host": TEXT,
-    "concurrency": COUNT,
+    **dict.fromkeys(["concurrency", "retries", "reloads"], COUNT),
     **dict.fromkeys(["latency_s", "waiting_s"], SECONDS),
     **dict.fromkeys(["model_calls", "tool_calls", "input_tokens", "output_tokens"], COUNT),
 }

@@ -29,11 +29,25 @@ tool_sources = _all_of(
     _several("--data", metavar="FILE", help="Tables for the SQL tool."),
     _several("--mcp", metavar="COMMAND_OR_URL", help="An MCP server's tools."),
 )
+model_options = _all_of(
+    click.option(
+        "--think",
+        type=click.Choice(["on", "off", "low", "medium", "high"], case_sensitive=False),
+        callback=lambda context, option, value: {"on": True, "off": False}.get(value, value),
+        help="Whether the model thinks before it replies, or how much.",
+    ),
+    click.option("--num-ctx", type=int, metavar="N", help="The context size, in tokens."),
+)
 agent = _all_of(
     _several("-s", "--suite", "suites", help="A built-in name, a folder or a file."),
     _several("-p", "--pattern", "patterns", help="A built-in name, all, a .py file or a2a:URL."),
-    _several("-m", "--model", "models", help="An Ollama name, or hf:ORG/NAME."),
-    _several("--host", "hosts", metavar="URL", help="An Ollama server."),
+    _several("-m", "--model", "models", help="A name on the server, or hf:ORG/NAME."),
+    _several(
+        "--host",
+        "hosts",
+        metavar="URL",
+        help="An Ollama server, or an OpenAI-compatible URL ending in /v1.",
+    ),
     _several(
         "--protocol",
         "protocols",
@@ -43,6 +57,12 @@ agent = _all_of(
     tool_sources,
     click.option("--seed", type=int, help="For the sample of tasks, and for the model."),
     click.option("--temperature", type=float, help="The sampling temperature."),
+    model_options,
+    click.option(
+        "--checkup/--no-checkup",
+        default=None,
+        help="Check each model's set-up first.  [default: on]",
+    ),
     click.option("--timeout", type=float, metavar="SECONDS", help="For each episode."),
     config,
 )

@@ -3,11 +3,13 @@
 import ast
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
+from patternbench.cli import options
 from patternbench.errors import IncompleteError, InputError
-from patternbench.report.text import counted
+from patternbench.report.text import counted, plain
 
 STARTER = Path(__file__).with_name("starter")
 
@@ -66,11 +68,11 @@ def importing(benchmark: str, path: Path, out: Path | None) -> None:
 
 
 @click.command("list")
-@click.option("--host", metavar="URL", help="The Ollama server.")
+@click.option("--host", metavar="URL", help="The server.")
 def listing(host: str | None) -> None:
     """Show the built-in patterns and suites, and the models that are ready to use."""
+    from patternbench.runner.doctor import ready_models
     from patternbench.runner.patterns import builtin_patterns
-    from patternbench.servers.ollama.models import available_models
     from patternbench.settings import load_settings
     from patternbench.suite import builtin_suites, find_suite
 
@@ -84,23 +86,30 @@ def listing(host: str | None) -> None:
         suite.close()
     click.echo("\nModels")
     try:
-        models = available_models(load_settings(hosts=host).first_host)
+        models = ready_models(load_settings(hosts=host).first_host)
     except IncompleteError as error:
         models = [f"Unknown: {error}"]
     for model in models or ["None yet. A run fetches the models that it needs."]:
-        click.echo(f"  {model}")
+        click.echo(plain(f"  {model}"))
 
 
 @click.command()
-@click.option("--host", metavar="URL", help="The Ollama server. Default: the one a run uses.")
-def doctor(host: str | None) -> None:
-    """Say what a run needs and lacks, and how to fix it. Installs nothing."""
-    from patternbench.servers.ollama.doctor import examine
+@click.option("--host", metavar="URL", help="The server. Default: the one a run uses.")
+@click.option("-m", "--model", "models", multiple=True, help="Fetch this model, and check it.")
+@options.model_options
+def doctor(host: str | None, models: tuple[str, ...], **flags: Any) -> None:
+    """Say what a run needs and lacks, and how to fix it. Without -m, it installs nothing."""
+    from rich.console import Console
+
+    from patternbench.runner.doctor import examine, examine_models
     from patternbench.settings import load_settings
 
-    findings = examine(load_settings(hosts=host).first_host)
+    settings = load_settings(hosts=host, models=models, **flags)
+    findings = examine(settings.first_host)
+    if models and not any(finding.state == "problem" for finding in findings):
+        findings += examine_models(settings, Console(stderr=True, highlight=False, soft_wrap=True))
     for finding in findings:
-        click.echo(f"{finding.state:<8}{finding.subject:<9}{finding.text}")
+        click.echo(plain(f"{finding.state:<8}{finding.subject:<9}{finding.text}"))
     if any(finding.state == "problem" for finding in findings):
         click.echo("A run cannot go ahead.")
         click.get_current_context().exit(3)

@@ -13,7 +13,7 @@ from langchain_core.tools import BaseTool
 
 from patternbench.episode.model import MeteredModel, ModelCaller
 from patternbench.episode.schemas import Shape, describe_tools, read_shape, schema_of
-from patternbench.episode.tools import MeteredTool, specs_of
+from patternbench.episode.tools import MeteredTool
 from patternbench.records.episode import Attempt, Call, Usage
 from patternbench.records.task import Example
 
@@ -113,7 +113,7 @@ class Episode:
 
     def describe_tools(self, tools: Sequence[BaseTool] | None = None) -> str:
         """List the tools for a prompt, for roles that plan with them but do not call them."""
-        return describe_tools(specs_of(self.tools if tools is None else tools))
+        return describe_tools(self._tools.specs_of(self.tools if tools is None else tools))
 
     def in_context(self, question: str) -> str:
         """Return the question as one text, after the earlier turns if there are any."""

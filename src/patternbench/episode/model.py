@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -27,12 +28,23 @@ from patternbench.episode.schemas import (
     read_shape,
     schema_of,
 )
-from patternbench.episode.tools import MeteredTools, specs_of
-from patternbench.records.episode import Call, Message, ModelStep, Reply, Request
+from patternbench.episode.tools import MeteredTools
+from patternbench.episode.written_calls import written_call
+from patternbench.records.episode import Call, Message, ModelStep, Reply, Request, split_thinking
 from patternbench.source import fingerprint
 from patternbench.threads import Bridge
 
 BACK_OFF_S = (0.5, 2.0, 6.0)
+WARM_UP = Request(role="warm-up", messages=[Message(role="user", content="Hi")], max_tokens=1)
+# An HTTP 500 that one request gets this often, while others are answered, is about its reply.
+SAME_ERRORS = 3
+CONTROL_S = 60
+# Unless it names a cause that no reply could be.
+NOT_THE_REPLY = re.compile(
+    r"runner|running the model|memory|CUDA|compute error|context size|template|jinja", re.IGNORECASE
+)
+# A model that is in memory takes less than this to be made ready for a call.
+RELOAD_S = 1.0
 # Enough of a bad reply for the model to see its mistake, without paying for a very long one again.
 ECHO_CHARS = 600
 ROLES: dict[str, Literal["system", "user", "assistant", "tool"]] = {
@@ -81,6 +93,14 @@ class ModelCaller:
             if not tools:
                 return Message(role="assistant", content=reply.content.strip())
             message = self.protocol.decode(reply, tools)
+            if self.protocol.revision > 1:
+                message.thinking = reply.thinking if message.calls else ""
+                if not message.calls and written_call(
+                    message.content, tools, self.meter.tool_steps
+                ):
+                    names = ", ".join(tool.name for tool in tools)
+                    problem = f"Your tool call could not be read. The tools are: {names}."
+                    raise InvalidOutput(problem, "bad_tool_call")
             if must_call and not message.calls:
                 names = ", ".join(tool.name for tool in tools)
                 raise InvalidOutput(f"Reply by calling one of these tools: {names}.", "no_call")
@@ -130,11 +150,16 @@ class ModelCaller:
             reply = await self._send(request, seed)
             for field in Reply.model_fields:
                 setattr(step, field, getattr(reply, field))
-        if step.done_reason == "length":
-            self.meter.flags.add("cut_off")
-        if request.format and step.thinking:
-            # Ollama then generates twice, and reports the counts of the second pass only.
-            self.meter.flags.add("undercounted")
+            if self.protocol.revision > 1 and not step.error:
+                thinking, step.content = split_thinking(step.content)
+                step.thinking = "\n".join(filter(None, [step.thinking, thinking]))
+        cut_off = step.done_reason == "length"
+        flags = {
+            "cut_off": cut_off,
+            "thinking_cut_off": cut_off and step.thinking,
+            "undercounted": step.undercounted,
+        }
+        self.meter.flags.update(name for name, applies in flags.items() if applies)
         match step.error:
             case "unavailable" | "refused":
                 self.meter.stop(ServerError(step.content, step.error))
@@ -155,18 +180,71 @@ class ModelCaller:
         )
 
     async def _send(self, request: Request, seed: int) -> Reply:
+        """Send a request, and again while the server fails. Only the last try is on the clock."""
         assert self._backend, "a remote agent has its own model"
-        began = self.meter.elapsed()
-        reply = await self._backend(request, seed)
-        for delay in BACK_OFF_S:
-            if reply.error != "unavailable":
+        began, excluded = self.meter.elapsed(), 0.0
+        tries = [await self._backend(request, seed)]
+        for delay in (*BACK_OFF_S, None):
+            if tries[-1].error != "unavailable":
                 break
-            self.meter.pause_clock(self.meter.elapsed() - began + delay)
+            spent = self.meter.elapsed() - began
+            if _fails_alike(tries[-SAME_ERRORS:]) and await self._answers_others(request.role):
+                # These tries only confirmed whose failure it is, so they count as one.
+                tries[-SAME_ERRORS:] = [tries[-1].model_copy(update={"error": "bad_tool_call"})]
+                break
+            if delay is None:
+                break
+            self.meter.pause_clock(spent + delay)
+            excluded += spent + delay
             await asyncio.sleep(delay)
-            reply = await self._backend(request, seed)
-            # A runner that died loads the model again, and that is not the pattern's doing.
-            self.meter.pause_clock(min(reply.load_s or 0.0, self.meter.elapsed() - began))
+            tries.append(await self._backend(request, seed))
+        reply = tries[-1]
+        reply.retries += len(tries) - 1
+        reply.excluded_s += excluded
+        # An arm whose models take turns in memory pays for that. A replay has its recorded times.
+        if (reply.load_s or 0) > RELOAD_S and not self.meter.host_flags:
+            self.meter.pause_clock(
+                min(_exclude_reload(reply, request), self.meter.elapsed() - began)
+            )
         return reply
+
+    async def _answers_others(self, role: str) -> bool:
+        """Say whether the server answers another request without loading the model again."""
+        assert self._backend
+        self.meter.pause_clock(CONTROL_S)  # In advance, so that the deadline cannot fall now.
+        began = self.meter.elapsed()
+        try:
+            async with asyncio.timeout(CONTROL_S):
+                reply = await self._backend(WARM_UP.model_copy(update={"role": role}), 0)
+        except TimeoutError:
+            return False
+        finally:
+            self.meter.pause_clock(self.meter.elapsed() - began - CONTROL_S)
+        return not reply.error and (reply.load_s or 0) <= RELOAD_S
+
+
+def _fails_alike(tries: list[Reply]) -> bool:
+    """Say whether a request got the same internal error every time, with no sign of a crash."""
+    same = {(reply.status, reply.content) for reply in tries} == {(500, tries[0].content)}
+    return len(tries) == SAME_ERRORS and same and not names_a_crash(tries[0].content)
+
+
+def names_a_crash(error: str) -> bool:
+    # What an error quotes is the model's own text.
+    return bool(NOT_THE_REPLY.search(re.sub(r"'[^']*'|<[^<>]*>", "", error)))
+
+
+def _exclude_reload(reply: Reply, request: Request) -> float:
+    """Take the cost of a reload out of a reply's times, and return it.
+
+    A reload empties the prefix cache too. That part of the prefill is estimated by its length.
+    """
+    sizes = [len(str(request.tools)), *(len(str(message)) for message in request.messages)]
+    cached = (reply.prefill_s or 0) * (1 - sizes[-1] / sum(sizes))
+    cost = (reply.load_s or 0) + cached
+    reply.reloaded, reply.load_s, reply.excluded_s = True, 0.0, reply.excluded_s + cost
+    reply.prefill_s = reply.prefill_s and reply.prefill_s - cached
+    return cost
 
 
 def _usable(reply: Reply, request: Request) -> Reply:
@@ -213,7 +291,7 @@ class MeteredModel(BaseChatModel):
         tool_choice: str | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        specs = specs_of(tools)
+        specs = self.caller.tools.specs_of(tools)
         # Ollama ignores `tool_choice`, so a reply without the call gets a repair instead.
         specs = [spec for spec in specs if spec.name == tool_choice] or specs
         must_call = bool(tool_choice) and tool_choice not in ("auto", "none")
@@ -252,6 +330,7 @@ class MeteredModel(BaseChatModel):
             raise TypeError("Ollama makes no tool calls when a format is set")
         return Request(
             role=self.role,
+            revision=self.caller.protocol.revision,
             messages=[self._plain(m) for m in self._convert_input(prompt).to_messages()],
             format=shape,
             stop=bound.get("stop") or [],
@@ -263,7 +342,9 @@ class MeteredModel(BaseChatModel):
         asked = message.tool_calls if isinstance(message, AIMessage) else []
         calls = [Call(tool=call["name"], arguments=call["args"]) for call in asked]
         silent = calls and message.name == "example" and not self.caller.protocol.writes_thoughts
-        return Message(role=role, content="" if silent else str(message.text), calls=calls)
+        thinking = message.additional_kwargs.get("reasoning_content", "") if calls else ""
+        content = "" if silent else str(message.text)
+        return Message(role=role, content=content, calls=calls, thinking=thinking)
 
     def _submit(self, messages: list[BaseMessage], **bound: Any) -> Future[tuple[Message, Reply]]:
         request, caller = self.request(messages, **bound), self.caller
@@ -291,6 +372,8 @@ class MeteredModel(BaseChatModel):
 def _result(message: Message, reply: Reply) -> ChatResult:
     calls = [{"name": c.tool, "args": c.arguments, "id": uuid4().hex} for c in message.calls]
     answer = AIMessage(message.content, tool_calls=calls)
+    if message.thinking:
+        answer.additional_kwargs["reasoning_content"] = message.thinking
     if reply.input_tokens and reply.output_tokens:
         answer.usage_metadata = UsageMetadata(
             input_tokens=reply.input_tokens,

@@ -4,16 +4,20 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from patternbench.episode.failures import InvalidOutput
 from patternbench.episode.schemas import ToolSpec, describe_tools, read_object
-from patternbench.records.episode import Call, Message, Reply, Request
+from patternbench.records.episode import REVISION, Call, Message, Reply, Request
 
 
 class Protocol(ABC):
     # Whether the model is expected to write a thought before each call.
     writes_thoughts = True
+
+    def __init__(self, revision: int = REVISION) -> None:
+        self.revision = revision
 
     @abstractmethod
     def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
@@ -46,7 +50,7 @@ class PromptedProtocol(Protocol):
             return Message(role="user", content=f"Observation: {message.content}")
         if message.calls:
             calls = (self.write_call(message.content, call) for call in message.calls)
-            return Message(role="assistant", content="\n".join(calls))
+            return Message(role="assistant", content="\n".join(calls), thinking=message.thinking)
         if message.role == "assistant" and has_tools:
             return Message(role="assistant", content=self.write_answer(message.content))
         return message
@@ -140,6 +144,11 @@ LABEL = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 ACTION = re.compile(r"[`*\"']*([\w.-]+)[`*\"']*\s*(.*)", re.DOTALL)
+# After a bare value: a new paragraph, a sentence on a line or in brackets, or text after quotes.
+REMARK = re.compile(
+    r"""\n[ \t\r]*\n|\n.*[.。…][)）]?$|\s[(（][^()（） ]* [^()（）]*[.。…][)）]$"""
+    r"""|^"[^"]*"\s+[^"]+$"""
+)
 FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
 
 
@@ -176,12 +185,31 @@ class TextProtocol(PromptedProtocol):
         for (label, text), following in zip(sections, [*sections[1:], ("", "")], strict=True):
             if label in ("answer", "final answer") and text:
                 return Message(role="assistant", content=text)
-            action = ACTION.fullmatch(text) if label == "action" else None
+            action = self._action(text, tools) if label == "action" else None
             if action and action[1].lower() not in ("none", "n"):
                 given = following[1] if following[0] == "action input" else _unwrap(action[2])
-                return _act(thought, action[1], given, tools)
+                return self._act(thought, action[1], given, tools)
         message = 'Write either "Action:" and "Action Input:", or "Final Answer:".'
         raise InvalidOutput(message, "wrong_shape")
+
+    def _action(self, text: str, tools: Sequence[ToolSpec]) -> re.Match[str] | None:
+        """Split an action into a name and the rest. Only an offered name may have spaces."""
+        spaced = [tool.name for tool in tools if not re.fullmatch(r"[\w.-]+", tool.name)]
+        for name in sorted(spaced, key=len, reverse=True) if self.revision > 1 else []:
+            offered = ACTION.pattern.replace(r"([\w.-]+)", rf"({re.escape(name)})(?!\w)")
+            if found := re.fullmatch(offered, text, re.DOTALL | re.IGNORECASE):
+                return found
+        return ACTION.fullmatch(text)
+
+    def _act(self, thought: str, name: str, given: str, tools: Sequence[ToolSpec]) -> Message:
+        tool = next((tool for tool in tools if tool.name == name), None)
+        if self.revision > 1:
+            tool = tool or next((tool for tool in tools if tool.name.lower() == name.lower()), None)
+            name, given = (tool.name, _one_value(given, tool)) if tool else (name, given)
+        if not tool and name.lower() == "finish" and given:
+            return Message(role="assistant", content=given)
+        call = Call(tool=name, arguments=_arguments(given, tool))
+        return Message(role="assistant", content=thought, calls=[call])
 
 
 def _sections(text: str) -> list[tuple[str, str]]:
@@ -205,12 +233,21 @@ def _unwrap(text: str) -> str:
     return text[1:-1].strip() if text[:1] + text[-1:] in ("()", "[]") else text
 
 
-def _act(thought: str, name: str, given: str, tools: Sequence[ToolSpec]) -> Message:
-    tool = next((tool for tool in tools if tool.name == name), None)
-    if not tool and name.lower() == "finish" and given:
-        return Message(role="assistant", content=given)
-    call = Call(tool=name, arguments=_arguments(given, tool))
-    return Message(role="assistant", content=thought, calls=[call])
+def _one_value(given: str, tool: ToolSpec) -> str:
+    """Unwrap JSON arguments from a string or a list, and refuse a value that a remark follows."""
+    fenced = FENCE.match(given)
+    bare = (fenced[1] if fenced else given).strip("`' \n")
+    with suppress(ValueError, RecursionError):
+        value = json.loads(bare)
+        inner = json.loads(value) if isinstance(value, str) else value
+        [fields] = inner if isinstance(inner, list) else [inner]
+        if isinstance(fields, dict) and fields and fields.keys() <= tool.arguments.keys():
+            return json.dumps(fields)
+    takes_list = any(schema.get("type") == "array" for schema in tool.arguments.values())
+    listed = re.match(r"""\[\s*["'{]""", bare) and not takes_list
+    if listed or (not given.startswith(("{", "```")) and REMARK.search(given)):
+        raise InvalidOutput(f"Action Input must be JSON for {tool.signature()}.", "not_json")
+    return given
 
 
 def _arguments(given: str, tool: ToolSpec | None) -> dict[str, Any]:
@@ -233,3 +270,7 @@ PROTOCOLS: dict[str, Protocol] = {
     "json": JsonProtocol(),
     "text": TextProtocol(),
 }
+
+
+def protocol_of(name: str, revision: int) -> Protocol:
+    return type(PROTOCOLS[name])(revision)

@@ -14,18 +14,21 @@ from patternbench.episode.failures import (
     BudgetExceeded,
     ContextOverflow,
     Failure,
+    InvalidOutput,
     PatternError,
     Timeout,
 )
 from patternbench.episode.grading import grade_record, read_state, would_pass
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend, ModelCaller
-from patternbench.episode.protocols import PROTOCOLS
+from patternbench.episode.protocols import protocol_of
+from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.tools import MeteredTools
+from patternbench.episode.written_calls import only_a_call
 from patternbench.events import Observer
 from patternbench.graders.actions import actions_grader
 from patternbench.graders.base import Grader
-from patternbench.records.episode import EpisodeKey, EpisodeRecord, Usage, total
+from patternbench.records.episode import REVISION, EpisodeKey, EpisodeRecord, Usage, total
 from patternbench.records.task import Task
 from patternbench.source import describe_crash, fingerprint
 from patternbench.threads import Bridge, EventLoops
@@ -57,6 +60,7 @@ async def run_episode(
     oracle: Grader | None = None,
     probe: Callable[[str], Awaitable[bool]] | None = None,
     observer: Observer | None = None,
+    revision: int = REVISION,
 ) -> EpisodeRecord:
     """Run one episode and return its record. A failure is an outcome, and is not raised.
 
@@ -68,14 +72,15 @@ async def run_episode(
         grader: Gives the verdict. Without one, `correct` is None.
         oracle: Answers `episode.is_right`, for a pattern that is an upper bound.
         probe: Says whether a role's model still responds, after a call to it has timed out.
+        revision: How to build requests and read replies. An earlier one is for stored runs.
     """
     observer, bridge = observer or Observer(), Bridge()
     observer.started(key, oracle is not None)
     meter.on_step = observer.step
     caller = ModelCaller(
         backend,
-        PROTOCOLS[key.protocol if backend else "native"],
-        MeteredTools(tools.tools, meter, loops.tools, bridge),
+        protocol_of(key.protocol if backend else "native", revision),
+        MeteredTools(tools.tools, meter, loops.tools, bridge, revision),
         meter,
         [seed, key.suite, key.task, key.repeat],
         bridge,
@@ -89,6 +94,7 @@ async def run_episode(
         return await would_pass(so_far, task, tools, oracle)
 
     episode = Episode(caller, guidance or Guidance(), history, is_right if oracle else None)
+    offered = list(caller.tools.specs.values()) if backend and revision > 1 else []
     with loops.for_pattern() as loop:
         await loop.ready()
         await loops.tools.ready()
@@ -96,7 +102,7 @@ async def run_episode(
         # LangChain would upload every prompt if the environment had tracing switched on.
         with tracing_context(enabled=False):
             running = asyncio.ensure_future(
-                loop.run(lambda: _run_turns(solve, source, task, episode, meter))
+                loop.run(lambda: _run_turns(solve, source, task, episode, meter, offered))
             )
         try:
             answer, failure = await _until_deadline(running, meter)
@@ -120,7 +126,14 @@ async def run_episode(
     return record
 
 
-async def _run_turns(solve: Solve, source: Path, task: Task, episode: Episode, meter: Meter) -> str:
+async def _run_turns(
+    solve: Solve,
+    source: Path,
+    task: Task,
+    episode: Episode,
+    meter: Meter,
+    offered: Sequence[ToolSpec],
+) -> str:
     """Ask each of the task's questions, and return the last answer."""
     for turn, question in enumerate([task.question, *task.follow_ups], 1):
         meter.turn, meter.attempt = turn, 1
@@ -131,6 +144,8 @@ async def _run_turns(solve: Solve, source: Path, task: Task, episode: Episode, m
             raise _as_failure(error, source) from error
         if not isinstance(answer, str | int | float):
             raise PatternError(f"{source.name}: solve returned {type(answer).__name__}, not text")
+        if only_a_call(str(answer), offered):
+            raise InvalidOutput("The answer is a tool call written as text.", "bad_tool_call")
         episode.history = [*history, HumanMessage(question), AIMessage(str(answer))]
     return str(answer)
 
@@ -208,6 +223,8 @@ def _build_record(
         latency_s=latency,
         waiting_s=sum(call.waiting_s for call in calls),
         **usage,
+        retries=sum(call.retries for call in calls),
+        reloads=sum(call.reloaded for call in calls),
         attempts=meter.attempts,
         steps=meter.steps,
     )

@@ -13,7 +13,30 @@ from pydantic import BaseModel, ValidationError
 
 from patternbench.episode.failures import InvalidOutput
 from patternbench.errors import explain
-from patternbench.records.episode import Call
+from patternbench.records.episode import REVISION, Call
+
+# Keywords that Ollama drops or a text prompt lacks, with the words that say them in a description.
+IN_WORDS = {
+    "format": "Format",
+    "pattern": "Pattern",
+    "minimum": "Minimum",
+    "maximum": "Maximum",
+    "exclusiveMinimum": "Greater than",
+    "exclusiveMaximum": "Less than",
+    "multipleOf": "Multiple of",
+    "minLength": "Least characters",
+    "maxLength": "Most characters",
+    "minItems": "Least items",
+    "maxItems": "Most items",
+    "default": "Default",
+}
+FORMATS = {
+    "date": "date (YYYY-MM-DD)",
+    "time": "time (hh:mm:ss)",
+    "date-time": "date-time (YYYY-MM-DDThh:mm:ss)",
+}
+# These are said in words only, since llama.cpp refuses some values and drops a grammar for others.
+WORDS_ONLY = ("default", "pattern", "maxLength", "maxItems")
 
 Shape = TypeVar("Shape", bound=BaseModel)
 
@@ -24,11 +47,14 @@ class ToolSpec(BaseModel):
     parameters: dict[str, Any]
 
     @classmethod
-    def of(cls, tool: Any) -> "ToolSpec":
+    def of(cls, tool: Any, revision: int = REVISION) -> "ToolSpec":
         """Describe anything that LangChain accepts as a tool."""
         function = convert_to_openai_tool(tool)["function"]
         schema = function.get("parameters", {})
-        properties = {name: _flat(value) for name, value in schema.get("properties", {}).items()}
+        if revision > 1 and "$defs" in schema:
+            schema = dereference_refs(schema)
+        rewrite = _portable if revision > 1 else _flat
+        properties = {name: rewrite(value) for name, value in schema.get("properties", {}).items()}
         return cls(
             name=function["name"],
             description=function.get("description", ""),
@@ -70,8 +96,100 @@ def describe_tools(specs: Sequence[ToolSpec]) -> str:
     return "\n".join(lines)
 
 
+def _portable(given: Any) -> dict[str, Any]:
+    """Rewrite an argument's schema so that every server and protocol shows all of it.
+
+    Types, fields and choices stay in the schema. The rest is also said in its description.
+    """
+    schema = _merge_choices(dict(given) if isinstance(given, dict) else {})
+    notes = [schema.pop("description", "")]
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema.pop("items")
+    if "items" in schema:
+        schema["items"] = _portable(schema["items"])
+        notes.append(_take_note("Each item", schema["items"]))
+    if "properties" in schema:
+        schema["properties"] = {name: _portable(one) for name, one in schema["properties"].items()}
+        notes += [_take_note(name, field) for name, field in schema["properties"].items()]
+    if "prefixItems" in schema:
+        schema["prefixItems"] = [_portable(item) for item in schema["prefixItems"]]
+        notes.append(f"In order: {', '.join(map(_summary, schema['prefixItems']))}.")
+    if isinstance(values := schema.get("additionalProperties"), dict) and values:
+        schema["additionalProperties"] = _portable(values)
+        notes.append(f"Values: {_summary(schema['additionalProperties'])}.")
+    if "anyOf" in schema:
+        notes.append(f"One of: {'; '.join(map(_summary, schema['anyOf']))}.")
+    for keyword, words in IN_WORDS.items():
+        if keyword in schema:
+            value = schema.pop(keyword) if keyword in WORDS_ONLY else schema[keyword]
+            as_is = keyword in ("format", "pattern")
+            shown = value if as_is else json.dumps(value, ensure_ascii=False, default=str)
+            shown = FORMATS.get(shown, shown) if keyword == "format" else shown
+            notes.append(f"{words}: {shown}.")
+    description = " ".join(filter(None, notes))
+    return schema | {"description": description} if description else schema
+
+
+def _merge_choices(schema: dict[str, Any]) -> dict[str, Any]:
+    """Turn `oneOf` and `anyOf` into one type, one enum or a list of types, where that is all."""
+    if len(schema.get("allOf", [])) == 1 and isinstance(schema["allOf"][0], dict):
+        schema = schema.pop("allOf")[0] | schema
+    given = [*schema.pop("anyOf", []), *schema.pop("oneOf", [])]
+    given = [one for one in given if isinstance(one, dict) and one.get("type") != "null"]
+    if len(given) <= 1:
+        return _merge_choices(given[0] | schema) if given else schema
+    choices = [_portable(one) for one in given]
+    kinds = [[k] if isinstance(k := one.get("type", []), str) else k for one in choices]
+    if all(kinds):
+        types = list(dict.fromkeys(kind for several in kinds for kind in several))
+        schema["type"] = types if len(types) > 1 else types[0]
+    if all("enum" in one and one.keys() <= {"type", "enum"} for one in choices):
+        schema["enum"] = [value for one in choices for value in one["enum"]]
+    elif any(one.keys() != {"type"} for one in choices):
+        schema["anyOf"] = choices
+    return schema
+
+
+def _take_note(name: str, schema: dict[str, Any]) -> str:
+    """Move a description up from a field, since many templates show only an argument's own."""
+    note = schema.pop("description", "")
+    return f"({name}: {note})" if note else ""
+
+
+def _summary(schema: dict[str, Any]) -> str:
+    return f"{_type_name(schema)} {schema.get('description', '')}".strip()
+
+
+def in_key_order(schema: Any) -> Any:
+    """Rewrite a reply's schema so that its keys keep their order on a server that sorts them.
+
+    Sorting leaves the list in `allOf` alone, and llama.cpp's grammar follows that list.
+    """
+    if not isinstance(schema, dict):
+        return schema
+    schema = dict(schema)
+    if "items" in schema:
+        schema["items"] = in_key_order(schema["items"])
+    if "anyOf" in schema:
+        schema["anyOf"] = [in_key_order(choice) for choice in schema["anyOf"]]
+    fields = {name: in_key_order(one) for name, one in schema.get("properties", {}).items()}
+    if list(fields) == sorted(fields):
+        return schema | {"properties": fields} if fields else schema
+    required = schema.get("required", [])
+    parts = [
+        {"properties": {name: field}, "required": [name]}
+        if name in required
+        else {"anyOf": [{"properties": {name: field}}]}
+        for name, field in fields.items()
+    ]
+    others = {key: schema[key] for key in schema.keys() & {"$defs", "definitions"}}
+    return others | {"type": "object", "allOf": parts}
+
+
 def _flat(schema: dict[str, Any]) -> dict[str, Any]:
-    """Rewrite `anyOf` and `default`, which Ollama's client drops, in fields that it keeps."""
+    """Rewrite an argument's schema as revision 1 did."""
     flat = {key: value for key, value in schema.items() if key not in ("anyOf", "default")}
     choices = [choice for choice in schema.get("anyOf", []) if choice.get("type") != "null"]
     if len(choices) == 1:

@@ -23,14 +23,26 @@ class MeteredTools:
     """Runs an episode's tools: async ones on `loop`, and others on a thread."""
 
     def __init__(
-        self, tools: Sequence[BaseTool], meter: Meter, loop: LoopThread, bridge: Bridge
+        self,
+        tools: Sequence[BaseTool],
+        meter: Meter,
+        loop: LoopThread,
+        bridge: Bridge,
+        revision: int,
     ) -> None:
-        self.specs = {spec.name: spec for spec in map(ToolSpec.of, tools)}
+        self._revision = revision
+        self.specs = {spec.name: spec for spec in self.specs_of(tools)}
         self._bridge = bridge
         self._tools = {tool.name: tool for tool in tools}
         self._meter = meter
         self._loop = loop
         self._refused: list[tuple[Call, str]] = []
+
+    def specs_of(self, tools: Sequence[Any]) -> list[ToolSpec]:
+        return [
+            tool.spec if isinstance(tool, MeteredTool) else ToolSpec.of(tool, self._revision)
+            for tool in tools
+        ]
 
     def submit(self, call: Call, offered: list[str] | None = None) -> Future[str]:
         """Start a call from any thread. `offered` names the caller's tools, if it has only some."""
@@ -105,10 +117,6 @@ class MeteredTool(BaseTool):
 
     async def _arun(self, /, *values: Any, **arguments: Any) -> str:
         return await asyncio.wrap_future(self._submit(self._named(values, arguments)))
-
-
-def specs_of(tools: Sequence[Any]) -> list[ToolSpec]:
-    return [tool.spec if isinstance(tool, MeteredTool) else ToolSpec.of(tool) for tool in tools]
 
 
 def _capped(text: str, cap: int) -> str:

@@ -13,7 +13,7 @@ from patternbench.graders.auto import auto_rule
 from patternbench.graders.auto.text import fold
 from patternbench.graders.base import Grader, GraderError, Key, Rule, Verdict
 from patternbench.graders.custom import function_rule, grader_files, parse_function, regex_rule
-from patternbench.records.episode import EpisodeRecord
+from patternbench.records.episode import EpisodeRecord, split_thinking
 from patternbench.records.task import Task
 
 __all__ = ["Grader", "GraderError", "Verdict", "check_grader", "grade", "is_bare", "task_grader"]
@@ -26,7 +26,7 @@ class TextGrader:
     rule: Rule
 
     def __call__(self, task: Task, record: EpisodeRecord) -> Verdict:
-        answer = record.answer or ""
+        _, answer = split_thinking(record.answer or "")
         correct = self.rule(answer)
         return Verdict(correct, lenient=correct and not is_bare(answer, task.answer, task.grader))
 
@@ -65,7 +65,7 @@ def grade(
     built = _build(grader, _text(expected), tuple(map(_text, rivals)), question, Path(folder))
     if not isinstance(built, TextGrader):
         raise InputError(f"grader {grader!r} needs a whole episode, and not only its answer")
-    return built.rule(_text(answer))
+    return built.rule(split_thinking(_text(answer))[1])
 
 
 def task_grader(folder: Path, pinned: Mapping[str, str]) -> Grader:

@@ -1,7 +1,9 @@
 """One line of `episodes.jsonl`."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_serializer
@@ -9,6 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 from patternbench.source import fingerprint
 
 SCHEMA = 1
+# How requests are built and replies read. A recording replays under the revision that made it.
+REVISION = 2
+# The marks around the thinking of Qwen, DeepSeek, Magistral, Gemma and gpt-oss.
+THINKING_OPENS = r"<think(?:ing)?>|\[THINK]|<\|channel>thought|<\|channel\|>analysis"
+THINKING_CLOSES = r"</think(?:ing)?>|\[/THINK]|<channel\|>|<\|channel\|>final<\|message\|>"
 # The model and the protocol of an agent that runs elsewhere.
 EXTERNAL, A2A = "external", "a2a"
 
@@ -26,6 +33,11 @@ ReplyError = Literal[
     "context_overflow", "repetition", "bad_tool_call", "unavailable", "refused", "abandoned"
 ]
 ToolError = Literal["unknown_tool", "bad_arguments", "tool_error", "abandoned"]
+
+
+def _unless_set(default: Any) -> Any:
+    """Declare a field that is stored only where it applies."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Arm(NamedTuple):
@@ -72,6 +84,8 @@ class Message(BaseModel):
     role: Literal["system", "user", "assistant", "tool"]
     content: str
     calls: list[Call] = []
+    # What the model thought before these calls.
+    thinking: str = _unless_set("")
 
     def __str__(self) -> str:
         return "\n".join([f"[{self.role}] {self.content}", *map(str, self.calls)])
@@ -87,6 +101,9 @@ class Request(BaseModel):
     stop: list[str] = []
     # None means the run's own temperature.
     temperature: float | None = None
+    # For the harness's own short calls. None means the run's `num_predict`.
+    max_tokens: int | None = None
+    revision: int = Field(REVISION, exclude=True)
 
     def hash(self) -> str:
         return fingerprint(self.model_dump(exclude_defaults=True))
@@ -106,6 +123,36 @@ class Reply(BaseModel):
     decode_s: float | None = None
     # Why there was no reply. `content` then holds the server's words, if it had any.
     error: ReplyError | None = None
+    # The HTTP status of that error.
+    status: int | None = _unless_set(None)
+    # Whether the server reported only part of the tokens that it generated.
+    undercounted: bool = _unless_set(False)
+    # How often the request was sent again, and whether the model had to be loaded again.
+    retries: int = _unless_set(0)
+    reloaded: bool = _unless_set(False)
+    # The time that those took, which is left out of all other times.
+    excluded_s: float = _unless_set(0.0)
+
+
+def split_thinking(text: str) -> tuple[str, str]:
+    """Return the thinking that a server left in a reply's text, and the rest."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(json.loads(text), dict):
+            return "", text  # Any mark is inside one of its strings.
+    thoughts = []
+
+    def take(block: re.Match[str]) -> str:
+        # An opening mark with no end is a cut-off thought only at the start.
+        if not block[2] and text[: block.start()].strip():
+            return block[0]
+        thoughts.append(block[1])
+        return ""
+
+    rest = re.sub(rf"(?s)(?:{THINKING_OPENS})(.*?)(?:({THINKING_CLOSES})|\Z)", take, text)
+    # A template that opens the thinking itself leaves only the closing mark.
+    *unopened, rest = re.split(THINKING_CLOSES, rest)
+    thoughts = [*unopened, *thoughts]
+    return ("\n".join(thoughts).strip(), rest.strip()) if thoughts else ("", text)
 
 
 class _Step(BaseModel):
@@ -224,6 +271,9 @@ class EpisodeRecord(BaseModel):
     tool_calls: int | None
     input_tokens: int | None
     output_tokens: int | None
+    # Requests that were sent again, and calls for which the server loaded the model again.
+    retries: int = 0
+    reloads: int = 0
 
     attempts: list[Attempt] = []
     steps: list[Step] = []

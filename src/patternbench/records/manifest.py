@@ -50,10 +50,29 @@ class ModelInfo(BaseModel):
     gpu_share: float | None = None
 
 
+class Checkup(BaseModel):
+    """What a model's check-up found of its set-up. None means that a check could not tell."""
+
+    tools_in_prompt: bool | None = None
+    tools_after_result: bool | None = None
+    calls_parsed: bool | None = None
+    schema_binds: bool | None = None
+    # Whether the server sorts a schema's keys, and whether their order can be kept even so.
+    sorts_keys: bool | None = None
+    keys_in_order: bool | None = None
+    # Whether the model thinks when it is asked to, and not otherwise.
+    thinks_as_asked: bool | None = None
+    overflow_refused: bool | None = None
+
+
 class ServerInfo(BaseModel):
+    kind: Literal["ollama", "openai"] = Field("ollama", exclude_if=lambda kind: kind == "ollama")
     version: str
     # The OLLAMA_* tuning of a server that patternbench started; None for any other server.
     tuning: dict[str, str] | None = None
+
+    def __str__(self) -> str:
+        return f"Ollama {self.version}" if self.kind == "ollama" else self.version
 
 
 class Hardware(BaseModel):
@@ -137,6 +156,7 @@ class Rescoring(BaseModel):
 class Conditions(BaseModel):
     """What results depend on."""
 
+    revision: int = 1
     seed: int
     options: Options
     budget: Budget
@@ -179,6 +199,10 @@ class Manifest(Conditions):
     plans: list[Plan]
     # Arms that were asked for and cannot run, with the reason. They have no episodes.
     unsupported: list[str] = []
+    # By model. A model that was not checked has no entry.
+    checkups: dict[str, Checkup] = {}
+    # What is wrong with the set-up of arms that ran even so.
+    warnings: list[str] = []
     rescored: list[Rescoring] = []
     # The name of the run whose replies replaced the model's.
     replay_of: str | None = None
@@ -196,6 +220,7 @@ class Manifest(Conditions):
 def conditions(manifest: Conditions) -> dict[str, object]:
     """Return each thing that results depend on, under the name that a message would give it."""
     found: dict[str, object] = {
+        "the revision of requests": manifest.revision,
         "seed": manifest.seed,
         **manifest.options.model_dump(),
         **{f"budget {name}": value for name, value in manifest.budget.model_dump().items()},
@@ -203,7 +228,9 @@ def conditions(manifest: Conditions) -> dict[str, object]:
         "hardware": ", ".join([manifest.hardware.cpu, *manifest.hardware.gpus]),
     }
     if manifest.server.version:  # A run of agents that are elsewhere has no server.
-        found["Ollama version"] = manifest.server.version
+        found["kind of server"] = manifest.server.kind
+        name = "Ollama" if manifest.server.kind == "ollama" else "server"
+        found[f"{name} version"] = manifest.server.version
         found["Ollama tuning"] = manifest.server.tuning
     for name, model in manifest.models.items():
         found[f"digest of model {name}"] = model.digest

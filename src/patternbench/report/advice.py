@@ -1,5 +1,6 @@
 """The findings in sentences: the recommendation, and the warnings that go with it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 
@@ -8,6 +9,7 @@ from patternbench.analysis.load import Runs
 from patternbench.analysis.recommendation import RACED, Recommendation, Rival
 from patternbench.analysis.statistics import TASK
 from patternbench.analysis.summary import ArmSummary
+from patternbench.records.manifest import Manifest
 from patternbench.report import text
 from patternbench.settings import Limits
 
@@ -21,12 +23,35 @@ MOSTLY = 0.5
 def advise(findings: Findings) -> list[str]:
     """Return the recommendation as sentences, of which the first is the headline."""
     found = findings.recommendation
-    sentences = [*_choice(found, findings.prices.currency), *_caveats(found)]
+    sentences = [
+        *_cut_thinking(findings),
+        *_choice(found, findings.prices.currency),
+        *_caveats(found),
+    ]
     # An owner that every model shares, such as `hf:HuggingFaceTB/`, only lengthens a sentence.
     owners = {arm.model.rpartition("/")[0] for arm in findings.arms}
     if len(owners) != 1:
         return sentences
     return [sentence.replace(f" · {min(owners)}/", " · ") for sentence in sentences]
+
+
+def _cut_thinking(findings: Findings) -> Iterator[str]:
+    """Say so if the episodes lost to cut-off thinking could put another arm first."""
+    best, episodes = findings.recommendation.best, findings.runs.episodes
+    cut = episodes["flags"].map(lambda flags: "thinking_cut_off" in flags).astype(bool)
+    lost = Counter(episodes.loc[cut & ~episodes["correct"].fillna(True), "arm"])
+    could_lead = [
+        arm.label
+        for arm in findings.arms
+        if best and arm.label != best.label and not arm.upper_bound and lost[arm.label]
+        if (arm.accuracy or 0) + lost[arm.label] / arm.graded >= (best.accuracy or 0) - 1e-9
+    ]
+    if count := sum(lost[label] for label in could_lead):
+        yield (
+            f"Cut-off thinking may decide this ranking: {text.listed(could_lead)} could rank first "
+            f"but for {text.counted(count, 'episode')} in which thinking "
+            "reached `num_predict`. Raise it, or use --think off, and run again."
+        )
 
 
 def _choice(found: Recommendation, currency: str) -> Iterator[str]:
@@ -143,7 +168,9 @@ def same_tasks(runs: Runs, arms: list[ArmSummary]) -> bool:
 def notes(findings: Findings) -> list[str]:
     runs, arms = findings.runs, findings.arms
     unsupported = (reason for manifest in runs.manifests for reason in manifest.unsupported)
+    faults = (warning for manifest in runs.manifests for warning in manifest.warnings)
     return [
+        *(f"Set-up: {fault}." for fault in dict.fromkeys(faults)),
         *_missing(runs, arms),
         *_evidence(findings),
         *_conditions(runs, arms),
@@ -228,6 +255,17 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
             f"CPU spill: only {text.share(share)} of {name} was in GPU memory, "
             "so its latency includes work on the CPU."
         )
+    for name in sorted({n for m in runs.manifests for n in _off_the_gpu(m)}):
+        yield f"{name} ran on the CPU, though the machine has a GPU, so its latency is the CPU's."
+    retries, reloads = (int(runs.episodes[name].sum()) for name in ("retries", "reloads"))
+    if retries or reloads:
+        affected = int((runs.episodes[["retries", "reloads"]].sum(axis=1) > 0).sum())
+        yield (
+            f"Server failures: {text.counted(retries, 'retried request')} and "
+            f"{text.counted(reloads, 'reload')} of a model, "
+            f"in {text.counted(affected, 'episode')}. "
+            "Their time is left out of latency, partly by estimate."
+        )
     if swapping := sum("swapping" in flags for flags in runs.episodes["flags"]):
         yield (
             f"In {text.counted(swapping, 'episode')}, an arm's models did not fit in memory "
@@ -240,14 +278,21 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         )
 
 
+def _off_the_gpu(manifest: Manifest) -> list[str]:
+    has_gpu = manifest.hardware.gpus and not manifest.remote_hosts
+    return [name for name, model in manifest.models.items() if has_gpu and model.gpu_share == 0]
+
+
 def _speed(findings: Findings) -> Iterator[str]:
     seconds = findings.breakdown.seconds.sum()
     if (worked := seconds["prefill"] + seconds["decode"]) and seconds["prefill"] > MOSTLY * worked:
-        tuned = all(manifest.server.tuning for manifest in findings.runs.manifests)
+        servers = [manifest.server for manifest in findings.runs.manifests]
+        # A private server is tuned as far as is safe, and the others manage their own cache.
+        tuned = all(server.tuning is not None or server.kind != "ollama" for server in servers)
         yield f"Reading prompts took {text.share(seconds['prefill'] / worked)} of model time. " + (
             "More tasks from each suite would spread the cost of its fixed prompts."
             if tuned
             else "With one slot, a server drops each role's cached prompt for the next. "
             "Start it with OLLAMA_NUM_PARALLEL=4; before Ollama 0.30, add OLLAMA_NEW_ENGINE=1 "
-            "and OLLAMA_MULTIUSER_CACHE=1 together."
+            "and OLLAMA_MULTIUSER_CACHE=1 together, if that engine has the model's architecture."
         )

@@ -146,7 +146,7 @@ def _conditions(findings: Findings) -> Table:
         settings = {"seed": manifest.seed} | dict(manifest.options) | dict(manifest.budget)
         cells = [
             f"{path.resolve().name}, {manifest.created[:10]}",
-            f"{', '.join(models)} on Ollama {manifest.server.version}",
+            f"{', '.join(models)} on {manifest.server}",
             ", ".join([f"{machine.cpu} ({machine.cores} cores)", *machine.gpus]),
             ", ".join(f"{name} {value}" for name, value in settings.items()),
         ]

@@ -121,6 +121,9 @@ class Transcript(Observer):
         self.say(ending(record), "bold")
         self.say(f"{totals(record)}\n", "dim")
 
+    def warning(self, message: str) -> None:
+        self.say(f"Warning: {message}")
+
     def say(self, line: str, style: str = "") -> None:
         self._console.print(self._text(line, style), soft_wrap=True)
 

@@ -12,8 +12,8 @@ from patternbench.settings import load_settings
 def run(*, config: str | Path | None = None, **settings: Any) -> Path:
     """Start or continue a run, and return its folder.
 
-    The keywords are those of `bench.toml`, plus `temperature` and `timeout`. Raises InputError for
-    bad input, and IncompleteError when an episode is left without a verdict.
+    The keywords are those of `bench.toml`, plus `temperature`, `think`, `num_ctx` and `timeout`.
+    Raises InputError for bad input, and IncompleteError when an episode has no verdict.
     """
     # Late, or `list` would load LangGraph and never use it.
     from patternbench.runner.execute import execute

@@ -1,23 +1,37 @@
-"""Connect a job to its servers, fetch its models, and make its manifest."""
+"""Connect a job to its servers, fetch and check its models, and make its manifest."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, aclosing, contextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from rich.console import Console
 
 from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import normalise_host
-from patternbench.records.manifest import Manifest, ModelInfo, ServerInfo
+from patternbench.hosts import display_host, is_openai, normalise_host
+from patternbench.records.manifest import Checkup, Manifest, ModelInfo, Options, ServerInfo
 from patternbench.runner.plan import Job, make_manifest, make_plan
-from patternbench.servers import ModelServer
+from patternbench.servers import ModelServer, ServerLost
+from patternbench.servers.checkup import cached_checkup, check_model, worst_of
 from patternbench.servers.ollama import OllamaServer
 from patternbench.servers.ollama.launch import find_or_start
 from patternbench.servers.ollama.models import STARTER
+from patternbench.servers.openai import OpenAIServer
+from patternbench.threads import run_to_end
 
 # With five arms, this sample takes the starter model about a quarter of an hour on 2 cores.
 STARTER_SUITES = ("directory", "tables")
 STARTER_TASKS = 3
+THINKING_NUM_PREDICT = 4096
+
+
+class Prepared(NamedTuple):
+    """What one server has for a job."""
+
+    server: ServerInfo
+    models: dict[str, ModelInfo]
+    checkups: dict[str, Checkup]
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -38,47 +52,131 @@ def connect(job: Job, console: Console) -> Iterator[Connection]:
 
 @contextmanager
 def open_server(host: str | None, console: Console, start: bool = True) -> Iterator[ModelServer]:
-    """Turn an address into a `ModelServer`. With no address, `start` allows a private one."""
-    with find_or_start(host, console, start) as api:
-        yield OllamaServer(api, console)
+    """Turn an address into a `ModelServer`. With no address, `start` allows a private Ollama."""
+    if host and is_openai(address := normalise_host(host)):
+        server = OpenAIServer(address)
+        console.print(f"Using {server.identify()} at {display_host(address)}", markup=False)
+        yield server
+    else:
+        with find_or_start(host, console, start) as api:
+            yield OllamaServer(api, console)
 
 
 def connect_to(servers: Sequence[ModelServer], job: Job, console: Console) -> Connection:
     if servers and not job.settings.models:
         job = _with_default_models(job, servers[0], console)
-    found = {server.label: fetch_models(server, job) for server in servers}
-    manifest = shared_manifest(job, found or {"": (ServerInfo(version=""), {})}, console)
+    found = {server.label: prepare(server, job, console) for server in servers}
+    job = with_room_to_think(job, list(found.values()), console)
+    manifest = shared_manifest(
+        job, found or {"": Prepared(ServerInfo(version=""), {}, {})}, console
+    )
     manifest.remote_hosts = sorted(server.label for server in servers if server.is_remote)
     return Connection(job, servers, manifest)
 
 
-def fetch_models(server: ModelServer, job: Job) -> tuple[ServerInfo, dict[str, ModelInfo]]:
-    return server.identify(), {model: server.fetch(model) for model in job.models}
+def prepare(server: ModelServer, job: Job, console: Console, use_cache: bool = True) -> Prepared:
+    """Fetch the job's models, tune the server for them, and give each its check-up."""
+    settings = job.settings
+    models = {model: server.fetch(model) for model in job.models}
+    groups = [job.models_for(m, pattern) for m in settings.models for pattern in job.patterns]
+    server.tune(groups or [[model] for model in models], settings.options, settings.concurrency)
+    if settings.checkup:
+        run_to_end(_check_all(server, models, settings.options, console, use_cache))
+    return Prepared(server.identify(), models, server.checkups, server.warnings)
 
 
-def shared_manifest(
-    job: Job, found: dict[str, tuple[ServerInfo, dict[str, ModelInfo]]], console: Console
-) -> Manifest:
+async def _check_all(
+    server: ModelServer,
+    models: dict[str, ModelInfo],
+    options: Options,
+    console: Console,
+    use_cache: bool,
+) -> None:
+    first = next(iter(models), None)
+    async with aclosing(server):
+        # In reverse, so that the model which runs first stays loaded.
+        for model, info in reversed(models.items()):
+            if options.think and "thinking" not in info.capabilities:
+                continue  # The plan leaves it out.
+            if use_cache and (found := cached_checkup(server, info, options)):
+                console.print(f"Using the last check-up of {model}.", markup=False)
+                server.checkups[model] = found
+                continue
+            console.print(f"Giving {model} a check-up.", markup=False)
+            try:
+                server.checkups[model] = await check_model(server, model, info, options)
+                if model != first:
+                    await server.unload(model)
+            except ServerLost as error:
+                server.warnings.append(
+                    f"{model}: its check-up failed, so a fault may be unseen: {error}"
+                )
+
+
+def with_room_to_think(job: Job, found: Sequence[Prepared], console: Console) -> Job:
+    """Raise the default `num_predict` for all arms if any model thinks, asked to or not."""
+    options = job.settings.options
+    unasked = any(c.thinks_as_asked is False for one in found for c in one.checkups.values())
+    if "num_predict" in options.model_fields_set or not (options.think or unasked):
+        return job
+    # A continued run keeps the room that it had.
+    if job.revision == 1:
+        return job
+    # Some servers count it against the context before a token is generated.
+    contexts = (
+        info.context_size or options.num_ctx for one in found for info in one.models.values()
+    )
+    room = max(options.num_predict, min(THINKING_NUM_PREDICT, min(contexts, default=0) // 2))
+    console.print(f"Replies may have {room} tokens, to leave room for thinking.")
+    options = options.model_copy(update={"num_predict": room})
+    return replace(job, settings=job.settings.model_copy(update={"options": options}))
+
+
+def shared_manifest(job: Job, found: dict[str, Prepared], console: Console) -> Manifest:
     """Return the manifest of a job on these hosts, which must hold the same models."""
-    (first, (server, models)), *others = found.items()
-    for label, (other, its_models) in others:
+    (first, (server, models, *_)), *others = found.items()
+    for label, (other, its_models, *_) in others:
+        if str(other) != str(server):
+            raise InputError(
+                f"{first} has {server}, and {label} has {other}. "
+                "Versions count tokens and answer differently, so give every host the same."
+            )
         for name, model in models.items():
             if (digest := its_models[name].digest) != model.digest:
                 raise InputError(
                     f"{name} is not the same model on every host: its digest is "
                     f"{model.digest[:12]} on {first} and {digest[:12]} on {label}. Pull it again."
                 )
-        if other.version != server.version:
-            raise InputError(
-                f"{first} has Ollama {server.version}, and {label} has {other.version}. "
-                "Versions count tokens and answer differently, so give every host the same."
-            )
-    plan, unsupported = make_plan(job, models)
+    checked = {n: [one.checkups[n] for one in found.values() if n in one.checkups] for n in models}
+    checkups = {name: worst_of(several) for name, several in checked.items() if several}
+    plan, notes = make_plan(job, models, checkups)
     if not plan.arms or (plan.tasks and not any(plan.episodes())):
-        raise InputError(f"nothing can run: {'; '.join(unsupported)}")
-    for reason in unsupported:
-        console.print(f"Left out: {reason}.", markup=False)
-    return make_manifest(job, server, models, [plan], unsupported)
+        raise InputError(f"nothing can run: {'; '.join(notes.unsupported)}")
+    notes.warnings += dict.fromkeys(line for one in found.values() for line in one.warnings)
+    notes.warnings += _fixed_contexts(job.settings.options, server, models)
+    for start, lines in (
+        ("Left out: ", notes.unsupported),
+        ("", notes.choices),
+        ("Warning: ", notes.warnings),
+    ):
+        for line in lines:
+            console.print(f"{start}{line}.", markup=False)
+    manifest = make_manifest(job, server, models, [plan], notes.unsupported)
+    manifest.checkups, manifest.warnings = checkups, notes.warnings
+    return manifest
+
+
+def _fixed_contexts(
+    options: Options, server: ServerInfo, models: dict[str, ModelInfo]
+) -> list[str]:
+    if server.kind == "ollama" or options.num_ctx == Options().num_ctx:
+        return []
+    return [
+        f"{name}: num_ctx has no effect, since the server set its context to "
+        f"{info.context_size or 'an unknown size'} when it started"
+        for name, info in models.items()
+        if info.context_size != options.num_ctx
+    ]
 
 
 def _open_servers(named: list[str], console: Console, stack: ExitStack) -> list[ModelServer]:
@@ -100,6 +198,8 @@ def _with_default_models(job: Job, server: ModelServer, console: Console) -> Job
     settings, models = job.settings, server.default_models()
     on_cpu = models == [STARTER]
     choice = f"No model was named and {'no' if on_cpu else 'a'} GPU was found, so this runs "
+    if not isinstance(server, OllamaServer):
+        choice = "No model was named, so this runs "
     choice += " and ".join(models)
     if on_cpu and len(job.suites) > 1 and not (settings.suites or settings.limit or settings.tags):
         settings = settings.model_copy(update={"tags": ["easy"], "limit": STARTER_TASKS})

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,7 +14,7 @@ from rich.console import Console
 from patternbench.errors import IncompleteError, InputError
 from patternbench.events import Progress
 from patternbench.records.manifest import Manifest, Plan, conditions
-from patternbench.records.store import open_run, read_episodes
+from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
 from patternbench.runner.connect import connect
 from patternbench.runner.log import RunLog, broken_tools, shortfall
 from patternbench.runner.plan import Job, open_job
@@ -45,10 +45,30 @@ def execute(settings: Settings, console: Console) -> Result:
         return Result(*replay(settings.replay, settings, console))
     if settings.repeats > 1 and not settings.options.temperature:
         console.print("Warning: at temperature 0, repeats mostly give the same answers.")
-    with open_job(settings) as job, _open_scheduler(job, console) as (manifest, make_scheduler):
+    with (
+        open_job(settings) as job,
+        _open_scheduler(_as_begun(job, console), console) as (manifest, make_scheduler),
+    ):
         folder = settings.out or default_folder(manifest)
         problem = _run_missing(folder, manifest, make_scheduler, settings.limits, console)
         return Result(folder, problem)
+
+
+def _as_begun(job: Job, console: Console) -> Job:
+    """Continue a run from an earlier release with its own requests, to keep it comparable."""
+    out = job.settings.out
+    if not out or not (out / MANIFEST).is_file() or not any(read_episodes(out)):
+        return job
+    if (revision := read_manifest(out).revision) >= job.revision:
+        return job
+    console.print(
+        f"Warning: {out} was begun by an earlier release, and is continued with that release's "
+        "requests and no check-up. Give a new --out for this release's.",
+        markup=False,
+    )
+    return replace(
+        job, revision=revision, settings=job.settings.model_copy(update={"checkup": False})
+    )
 
 
 def default_folder(manifest: Manifest) -> Path:

@@ -10,12 +10,13 @@ from patternbench.episode import Guidance
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend
 from patternbench.episode.run import as_server_error, run_episode
+from patternbench.episode.schemas import in_key_order
 from patternbench.events import Observer
 from patternbench.graders import task_grader
-from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord
+from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord, Reply, Request
 from patternbench.records.task import Task
 from patternbench.runner.plan import Job
-from patternbench.servers import ModelServer, ServerLost
+from patternbench.servers import ModelServer, ServerLost, hardware
 from patternbench.threads import EventLoops, in_thread, together
 from patternbench.tools import EpisodeTools
 
@@ -91,6 +92,7 @@ class EpisodeRunner:
             oracle=grader if pattern.upper_bound else None,
             probe=self._probe(key.arm) if probed else None,
             observer=observer or self._observer,
+            revision=self._job.revision,
         )
 
     async def load(self, arm: Arm) -> None:
@@ -134,10 +136,7 @@ class HostRunner(EpisodeRunner):
         self._loaded: list[str] = []
         self._swapping: list[list[str]] = []
         self._loading = asyncio.Lock()
-
-    def models_for(self, arm: Arm) -> list[str]:
-        """Return the models that an arm needs in memory together."""
-        return list(dict.fromkeys([arm.model, *self._job.patterns[arm.pattern].models.values()]))
+        self._on_cpu: set[str] = set()
 
     async def switch_to(self, model: str) -> None:
         """Unload what the previous model's arms used. Raises ServerLost."""
@@ -150,7 +149,7 @@ class HostRunner(EpisodeRunner):
 
     async def load(self, arm: Arm) -> None:
         """Load the arm's models, unless they were the last to be loaded. Raises ServerLost."""
-        models = self.models_for(arm)
+        models = self._job.models_for(arm.model, arm.pattern)
         async with self._loading:
             if self._loaded == models:
                 return
@@ -158,6 +157,8 @@ class HostRunner(EpisodeRunner):
             loaded = await self.server.load(models, self._options)
             for model, info in loaded.items():
                 self._observer.loaded(model, info)
+                if info.gpu_share == 0 and not self.server.is_remote:
+                    self._warn_of_unused_gpu(model)
             self._loaded = models
             resident = [bool(info.context_size) for info in loaded.values()]
             if any(resident) and not all(resident) and models not in self._swapping:
@@ -166,6 +167,15 @@ class HostRunner(EpisodeRunner):
                     f"{' and '.join(models)} do not fit in memory together, "
                     "so latency will include loading them in turn."
                 )
+
+    def _warn_of_unused_gpu(self, model: str) -> None:
+        if model not in self._on_cpu and (gpus := hardware.gpus()):
+            self._observer.warning(
+                f"this machine has a GPU ({gpus[0]}), but {model} is running on the CPU. "
+                "Free the GPU's memory, or install the Ollama for this GPU from "
+                "https://ollama.com/download. The server's log says why it was not used."
+            )
+        self._on_cpu.add(model)
 
     def forget_loaded(self) -> None:
         """Make the next `load` ask the server again, since it may have restarted."""
@@ -181,7 +191,7 @@ class HostRunner(EpisodeRunner):
 
     def _meter(self, key: EpisodeKey) -> Meter:
         meter = self.server.meter(key, self._job.settings.budget, self._job.settings.concurrency)
-        if self.models_for(key.arm) in self._swapping:
+        if self._job.models_for(key.model, key.pattern) in self._swapping:
             meter.host_flags.append("swapping")
         return meter
 
@@ -189,9 +199,14 @@ class HostRunner(EpisodeRunner):
         return self._job.patterns[arm.pattern].models.get(role, arm.model)
 
     def _backend(self, arm: Arm) -> Backend:
-        return lambda request, seed: self.server.backend(
-            self._model_of(arm, request.role), self._options
-        )(request, seed)
+        def send(request: Request, seed: int) -> Awaitable[Reply]:
+            model = self._model_of(arm, request.role)
+            found = self.server.checkups.get(model)
+            if request.format and found and found.sorts_keys and found.keys_in_order:
+                request = request.model_copy(update={"format": in_key_order(request.format)})
+            return self.server.backend(model, self._options)(request, seed)
+
+        return send
 
     def _probe(self, arm: Arm) -> Callable[[str], Awaitable[bool]]:
         return lambda role: self.server.probe(self._model_of(arm, role), self._options)

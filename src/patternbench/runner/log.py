@@ -25,6 +25,7 @@ class RunLog(Observer):
     def __init__(self, writer: RunWriter, manifest: Manifest, console: Console) -> None:
         self._writer, self._console, self.folder = writer, console, writer.run
         self.observers: list[Observer] = []
+        self._warned_of_retries = False
         # The host that each suite and task ran on.
         self.hosts: dict[tuple[str, str], str] = {}
         # For each episode on disk, whether it is kept. One that the server failed is not.
@@ -54,6 +55,12 @@ class RunLog(Observer):
 
     def finished(self, record: EpisodeRecord) -> None:
         self._writer.append(record)
+        if (record.retries or record.reloads) and not self._warned_of_retries:
+            self._warned_of_retries = True
+            self.warning(
+                "the server failed a request, or loaded the model again, during an episode. "
+                "That time is left out of latency. If it goes on, read the server's log."
+            )
         for observer in self.observers:
             observer.finished(record)
 
@@ -97,6 +104,8 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
     merged.plans = [plan for plan in merged.plans if plan not in in_full]
     merged.plans += [plan for plan in new.plans if plan not in old.plans]
     merged.unsupported += [line for line in new.unsupported if line not in old.unsupported]
+    merged.warnings += [line for line in new.warnings if line not in old.warnings]
+    merged.checkups |= new.checkups
     return merged
 
 

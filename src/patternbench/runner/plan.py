@@ -4,7 +4,7 @@ import platform
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
@@ -12,10 +12,11 @@ from itertools import cycle
 from typing import TypeVar
 
 from patternbench.errors import InputError
-from patternbench.records.episode import A2A, EXTERNAL, Arm
-from patternbench.records.manifest import Manifest, ModelInfo, Plan, ServerInfo
+from patternbench.records.episode import A2A, EXTERNAL, REVISION, Arm
+from patternbench.records.manifest import Checkup, Manifest, ModelInfo, Plan, ServerInfo
 from patternbench.records.task import Task
 from patternbench.runner.patterns import Pattern, pattern_specs, resolve
+from patternbench.servers.checkup import general_faults, protocol_faults
 from patternbench.servers.hardware import describe_hardware
 from patternbench.settings import Settings
 from patternbench.source import fingerprint
@@ -34,6 +35,7 @@ class Job:
     settings: Settings
     suites: dict[str, Suite]
     patterns: dict[str, Pattern]
+    revision: int = REVISION
 
     @cached_property
     def tasks(self) -> dict[str, list[Task]]:
@@ -57,6 +59,10 @@ class Job:
         """The run's models, and those that variants give to roles."""
         roles = (model for pattern in self.patterns.values() for model in pattern.models.values())
         return list(dict.fromkeys([*self.settings.models, *roles]))
+
+    def models_for(self, model: str, pattern: str) -> list[str]:
+        """Return the models that an arm needs in memory together."""
+        return list(dict.fromkeys([model, *self.patterns[pattern].models.values()]))
 
     def task(self, suite: str, task: str) -> Task:
         return self._by_id[suite][task]
@@ -115,17 +121,28 @@ def sample(tasks: Iterable[Task], limit: int | None, seed: int) -> list[Task]:
     return sorted(shuffled, key=lambda task: places[task.id])[:limit]
 
 
-def make_plan(job: Job, models: dict[str, ModelInfo]) -> tuple[Plan, list[str]]:
-    """Return the plan, and a sentence on each combination that a model cannot run."""
+@dataclass
+class Notes:
+    """Sentences on a plan: what cannot run, what `auto` chose, and what runs despite a fault."""
+
+    unsupported: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def make_plan(
+    job: Job, models: dict[str, ModelInfo], checkups: dict[str, Checkup]
+) -> tuple[Plan, Notes]:
     arms: list[Arm] = []
-    unsupported: list[str] = []
+    notes = Notes()
+    for name, found in checkups.items():
+        notes.warnings += [f"{name}: {f}" for f in general_faults(found, job.settings.options)]
     for model in job.settings.models:
         for name, pattern in job.patterns.items():
             if not pattern.remote:
                 needed = {used: models[used] for used in [model, *pattern.models.values()]}
-                protocols, reasons = _protocols(needed, job.settings)
+                protocols = _protocols(needed, checkups, job.settings, notes)
                 arms += [Arm(name, model, protocol) for protocol in protocols]
-                unsupported += [reason for reason in reasons if reason not in unsupported]
     arms += [Arm(name, EXTERNAL, A2A) for name, pattern in job.patterns.items() if pattern.remote]
 
     excluded: dict[str, dict[str, set[str]]] = {}
@@ -134,26 +151,57 @@ def make_plan(job: Job, models: dict[str, ModelInfo]) -> tuple[Plan, list[str]]:
             kinds = {task.id: pattern.cannot_run(task, job.suites[suite]) for task in chosen}
             if refused := {task: kind for task, kind in kinds.items() if kind}:
                 excluded.setdefault(name, {})[suite] = set(refused)
-                unsupported.append(f"{name} does not run tasks of {suite} {min(refused.values())}")
+                notes.unsupported.append(
+                    f"{name} does not run tasks of {suite} {min(refused.values())}"
+                )
     tasks = {name: [task.id for task in chosen] for name, chosen in job.tasks.items()}
     choice = job.settings.model_dump(include={"repeats", "limit", "tags", "shard", "race"})
-    return Plan(arms=arms, tasks=tasks, excluded=excluded, **choice), unsupported
+    distinct = Notes(*(list(dict.fromkeys(lines)) for lines in astuple(notes)))
+    return Plan(arms=arms, tasks=tasks, excluded=excluded, **choice), distinct
 
 
-def _protocols(models: dict[str, ModelInfo], settings: Settings) -> tuple[list[str], list[str]]:
-    """Return the protocols that all of an arm's models support, and why others are left out."""
+def best_protocol(
+    models: dict[str, ModelInfo], checkups: dict[str, Checkup]
+) -> tuple[str, list[str]]:
+    """Return the first protocol that works for all these models, and why earlier ones do not."""
+    reasons = _no_native(models) or _faults(models, checkups, "native")
+    if not reasons:
+        return "native", []
+    against_json = _faults(models, checkups, "json")
+    return ("text" if against_json else "json"), reasons + against_json
 
-    def lacking(capability: str) -> list[str]:
-        return [name for name, info in models.items() if capability not in info.capabilities]
 
-    if settings.options.think and lacking("thinking"):
-        return [], [f"{name} does not support thinking" for name in lacking("thinking")]
-    best = "json" if lacking("tools") else "native"
+def _protocols(
+    models: dict[str, ModelInfo], checkups: dict[str, Checkup], settings: Settings, notes: Notes
+) -> list[str]:
+    """Return the protocols of an arm that uses these models, and note the reasons."""
+    unthinking = [name for name, info in models.items() if "thinking" not in info.capabilities]
+    if settings.options.think and unthinking:
+        notes.unsupported += [f"{name} does not support thinking" for name in unthinking]
+        return []
+    best, reasons = best_protocol(models, checkups)
+    if "auto" in settings.protocols and reasons:
+        notes.choices.append(f"Protocol auto is {best}. {'; '.join(reasons)}")
     wanted = list(dict.fromkeys(best if p == "auto" else p for p in settings.protocols))
-    if "native" not in wanted or best == "native":
-        return wanted, []
-    wanted.remove("native")
-    return wanted, [f"{name} does not support native tool calls" for name in lacking("tools")]
+    if "native" in wanted and _no_native(models):
+        wanted.remove("native")
+        notes.unsupported += _no_native(models)
+    notes.warnings += [
+        f"{fault}, so protocol {protocol} handicaps the patterns that call tools step by step"
+        for protocol in wanted
+        for fault in _faults(models, checkups, protocol)
+    ]
+    return wanted
+
+
+def _no_native(models: dict[str, ModelInfo]) -> list[str]:
+    lacking = (name for name, info in models.items() if "tools" not in info.capabilities)
+    return [f"{name} does not support native tool calls" for name in lacking]
+
+
+def _faults(models: Iterable[str], checkups: dict[str, Checkup], protocol: str) -> list[str]:
+    checked = (name for name in models if name in checkups)
+    return [f"{n}: {fault}" for n in checked for fault in protocol_faults(checkups[n], protocol)]
 
 
 def make_manifest(
@@ -168,6 +216,7 @@ def make_manifest(
         info.tasks = {task: info.tasks[task] for plan in plans for task in plan.tasks.get(name, [])}
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
+        revision=job.revision,
         seed=job.settings.seed,
         options=job.settings.options,
         budget=job.settings.budget,

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
@@ -19,9 +19,15 @@ from rich.console import Console
 
 from patternbench.errors import IncompleteError, InputError
 from patternbench.events import Observer
-from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord
-from patternbench.records.manifest import Hardware, ModelInfo, Plan, ServerInfo
-from patternbench.runner.connect import fetch_models, open_server, shared_manifest
+from patternbench.records.episode import EXTERNAL, REVISION, EpisodeKey, EpisodeRecord
+from patternbench.records.manifest import Hardware, ModelInfo, Plan
+from patternbench.runner.connect import (
+    Prepared,
+    open_server,
+    prepare,
+    shared_manifest,
+    with_room_to_think,
+)
 from patternbench.runner.host import EpisodeRunner, HostRunner
 from patternbench.runner.log import RunLog
 from patternbench.runner.plan import Job, open_job
@@ -45,12 +51,12 @@ class JobSpec:
     settings: Settings = field(hash=False)
     # What the paths in the settings are relative to.
     folder: Path
+    revision: int = REVISION
 
 
 class NodeInfo(NamedTuple):
     label: str
-    server: ServerInfo
-    models: dict[str, ModelInfo]
+    prepared: Prepared
     hardware: Hardware
     files: str
 
@@ -59,7 +65,7 @@ class Cluster:
     """One place on each node, and the manifest that all nodes share."""
 
     def __init__(self, job: Job, console: Console) -> None:
-        self.spec = JobSpec(job.settings, Path.cwd())
+        self.spec = JobSpec(job.settings, Path.cwd(), job.revision)
         self.group = _one_place_on_each_node()
         describe = ray.remote(_describe_node)
         with _as_our_errors():
@@ -74,10 +80,12 @@ class Cluster:
                 raise InputError(
                     f"the Ray node {node.label} has other patterns or suites than these"
                 )
-        found = {node.label: (node.server, node.models) for node in nodes}
+        found = {node.label: node.prepared for node in nodes}
+        job = with_room_to_think(job, list(found.values()), console)
+        self.spec = replace(self.spec, settings=job.settings)
         self.manifest = shared_manifest(job, found, console)
         self.manifest.hardware = min((node.hardware for node in nodes), key=str)
-        console.print(f"Using Ollama on {len(nodes)} Ray nodes.")
+        console.print(f"Using {self.manifest.server} on {len(nodes)} Ray nodes.", markup=False)
 
     def placement(self, index: int, cpus: float) -> dict[str, Any]:
         strategy = PlacementGroupSchedulingStrategy(self.group, index)
@@ -186,12 +194,12 @@ class NodeRunner:
             os.chdir(spec.folder)
         # Held for the life of the process.
         self._opened = ExitStack()
-        job = self._opened.enter_context(open_job(spec.settings))
+        job = replace(self._opened.enter_context(open_job(spec.settings)), revision=spec.revision)
         opening = open_server(job.settings.first_host, Console(quiet=True), start=False)
         server = self._opened.enter_context(opening)
         server.label = f"{ray.util.get_node_ip_address()}/{server.label}"  # type: ignore[no-untyped-call]
-        found = fetch_models(server, job)
-        self.info = NodeInfo(server.label, *found, describe_hardware(), _hash_files(job))
+        found = prepare(server, job, Console(quiet=True))
+        self.info = NodeInfo(server.label, found, describe_hardware(), _hash_files(job))
         self._loop, self._events, loops = asyncio.Runner(), NodeEvents(), EventLoops()
         self._host = HostRunner(server, job, self._events, loops)
         self._remote = EpisodeRunner(job, self._events, loops)

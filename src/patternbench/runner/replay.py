@@ -39,6 +39,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
         # First of all, so that a replay which cannot start leaves no older one for a gate to pass.
         writer.clear()
         with open_job(_settings(given, recording, source)) as job:
+            job = replace(job, revision=recording.revision)
             plans = _plans(job, given, recording, source)
             server = RecordedServer(recording, read_episodes(source))
             models = {model: server.fetch(model) for model in server.default_models()}
@@ -46,6 +47,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             manifest.replay_of = source.resolve().name
             # The model's time was spent on those machines, not on this one.
             manifest.hardware, manifest.remote_hosts = recording.hardware, recording.remote_hosts
+            manifest.checkups, manifest.warnings = recording.checkups, recording.warnings
             log = RunLog(writer, manifest, console)
             console.print(
                 f"Replaying {source} into {folder}, with no model. This checks code; "

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend
 from patternbench.errors import IncompleteError
 from patternbench.records.episode import EpisodeKey
-from patternbench.records.manifest import Budget, ModelInfo, Options, ServerInfo
+from patternbench.records.manifest import Budget, Checkup, ModelInfo, Options, ServerInfo
 
 
 class ServerLost(IncompleteError):
@@ -22,6 +23,16 @@ class ModelServer(ABC):
     # Whether it is on another machine, whose hardware is not known.
     is_remote = False
 
+    @cached_property
+    def checkups(self) -> dict[str, Checkup]:
+        """By model, what its check-up on this server found."""
+        return {}
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What was found wrong with the set-up before the run, for the manifest."""
+        return []
+
     @abstractmethod
     def identify(self) -> ServerInfo:
         """Return the version and the settings that results depend on."""
@@ -33,6 +44,9 @@ class ModelServer(ABC):
     @abstractmethod
     def fetch(self, model: str) -> ModelInfo:
         """Get the model if the server lacks it, and describe it. Raises InputError if unknown."""
+
+    def tune(self, groups: Sequence[Sequence[str]], options: Options, concurrency: int) -> None:  # noqa: B027
+        """Adapt the server or its requests to the fetched models. A group shares the memory."""
 
     @abstractmethod
     async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 import ollama
@@ -16,7 +17,8 @@ from patternbench.episode.model import Backend
 from patternbench.records.episode import Call, Message, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer
-from patternbench.servers.ollama.chat import error_reply, request_options
+from patternbench.servers.chat import call_ids, error_reply
+from patternbench.servers.ollama.chat import request_options
 from patternbench.threads import in_thread
 
 MESSAGE_TYPES = {"system": SystemMessage, "user": HumanMessage}
@@ -65,7 +67,7 @@ class ChatModelServer(ModelServer):
                 return _to_reply(chat.invoke(_to_langchain(request.messages), **arguments))
         except Exception as error:
             # Clients share no base class for their errors, and have done their own retries.
-            return error_reply(f"{type(error).__name__}: {error}", temporary=False)
+            return error_reply(f"{type(error).__name__}: {error}", HTTPStatus.BAD_REQUEST)
 
     def _arguments(self, request: Request, seed: int, options: Options) -> dict[str, Any]:
         chat = self._chat
@@ -86,20 +88,17 @@ class ChatModelServer(ModelServer):
 
 
 def _to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
-    """Convert a prompt. Most servers need ids that pair each tool result with its call."""
     converted: list[BaseMessage] = []
-    unanswered: list[str] = []
-    for number, message in enumerate(messages):
+    for message, ids in zip(messages, call_ids(messages), strict=True):
         if message.role == "assistant":
-            unanswered = [f"{number:05}{place:04}" for place in range(len(message.calls))]
             calls = [
-                {"name": call.tool, "args": call.arguments, "id": call_id}
-                for call, call_id in zip(message.calls, unanswered, strict=True)
+                {"name": call.tool, "args": call.arguments, "id": made.id}
+                for call, made in zip(message.calls, ids, strict=True)
             ]
-            converted.append(AIMessage(message.content, tool_calls=calls))
+            extra = {"reasoning_content": message.thinking} if message.thinking else {}
+            converted.append(AIMessage(message.content, tool_calls=calls, additional_kwargs=extra))
         elif message.role == "tool":
-            call_id = unanswered.pop(0) if unanswered else ""
-            converted.append(ToolMessage(message.content, tool_call_id=call_id))
+            converted.append(ToolMessage(message.content, tool_call_id=ids[0].id, name=ids[0].tool))
         else:
             converted.append(MESSAGE_TYPES[message.role](message.content))
     return converted

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -30,10 +31,16 @@ def describe_hardware() -> Hardware:
 def gpus() -> list[str]:
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
         return [_cpu()]
-    return _nvidia() + _amd()
+    return nvidia_gpus() + _amd()
 
 
-def _nvidia() -> list[str]:
+def model_memory() -> int:
+    """Return the bytes that a model can have: those of the largest GPU, or else the system's."""
+    sizes = [int(found[1]) for gpu in gpus() if (found := re.search(r"(\d+) MiB", gpu))]
+    return max(sizes) * 2**20 if sizes else psutil.virtual_memory().total
+
+
+def nvidia_gpus() -> list[str]:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return []
     return _output("nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader")

@@ -101,13 +101,16 @@ class RecordedEpisode(Meter):
         if now > self.budget.timeout:
             self._replayed.pop()
             self._time_out()
-        return step
+        return step.model_copy()
 
     def close(self) -> None:
         """Give each replayed call its recorded time and ending."""
         for step, recorded in self._replayed:
             step.duration_s, step.error = recorded.duration_s, recorded.error
-            step.content = recorded.content
+            step.content, step.status = recorded.content, recorded.status
+            step.retries, step.excluded_s = recorded.retries, recorded.excluded_s
+        if self._recorded and "undercounted" in self._recorded.flags:
+            self.flags.add("undercounted")
 
     def _admit(self, step: Step) -> None:
         # A tool that now returns well in time has changed, and what follows was never recorded.

@@ -4,7 +4,7 @@ import socket
 import pytest
 from rich.console import Console
 
-from patternbench.servers.ollama import launch
+from patternbench.servers.ollama import launch, tuning
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def isolated(monkeypatch, tmp_path, dead_url):
     """Keep tests away from the developer's own Ollama and cache."""
     monkeypatch.setattr(launch, "LOCAL", dead_url)
     monkeypatch.setenv("PATTERNBENCH_CACHE", str(tmp_path / "cache"))
-    for name in ("OLLAMA_HOST", *launch.TUNABLE):
+    for name in ("OLLAMA_HOST", *tuning.TUNABLE):
         monkeypatch.delenv(name, raising=False)
 
 

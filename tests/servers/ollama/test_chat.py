@@ -195,7 +195,7 @@ def test_neither_a_proxy_nor_langsmith_sees_anything(bench, monkeypatch):
 
 @pytest.mark.parametrize(("pattern", "answered"), [("react", 0), ("reflexion", 2)])
 def test_a_stall_is_not_scored_when_the_server_is_hung(bench, monkeypatch, pattern, answered):
-    monkeypatch.setattr("patternbench.servers.ollama.PROBE_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("patternbench.servers.chat.PROBE_TIMEOUT_S", 0.1)
 
     def hang(*request):
         bench.server.answer = hang

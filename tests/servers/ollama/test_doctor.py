@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from fake_ollama import FakeOllama
 
 from patternbench.cli.setup import doctor
-from patternbench.servers.ollama.launch import cache
+from patternbench.servers.cache import cache
 
 
 @pytest.fixture(autouse=True)

@@ -12,20 +12,22 @@ import pytest
 from fake_ollama import FakeOllama
 
 from patternbench.errors import IncompleteError, InputError
+from patternbench.records.manifest import Options
+from patternbench.runner.connect import open_server
 from patternbench.servers.ollama import launch
-from patternbench.servers.ollama.launch import find_or_start, find_server, tuning_for
+from patternbench.servers.ollama.launch import find_or_start, find_server
 
 PROGRAM = f"""#!{sys.executable}
 import json, os, subprocess, sys, time
-if sys.argv[1] == "--version":
-    sys.exit(print("Warning: client version is 0.24.0"))
 sys.path.insert(0, {str(Path(fake_ollama.__file__).parent)!r})
 from fake_ollama import FakeOllama
 runner = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"])
 with open(sys.argv[0] + ".json", "w") as file:
     settings = {{k: v for k, v in os.environ.items() if k.startswith("OLLAMA_")}}
     json.dump({{"pids": [os.getppid(), os.getpid(), runner.pid], "env": settings}}, file)
-with FakeOllama(port=int(os.environ["OLLAMA_HOST"].split(":")[1])):
+fake = FakeOllama(port=int(os.environ["OLLAMA_HOST"].rpartition(":")[2]))
+fake.facts = {{"general.architecture": os.environ.get("ARCHITECTURE", "llama")}}
+with fake:
     time.sleep(120)
 """
 
@@ -93,11 +95,17 @@ def test_a_named_host_is_never_swapped(monkeypatch, console, dead_url):
             find_server(None)
 
 
-def test_a_private_server_is_tuned_and_stops_with_its_runners(program, console):
-    with find_or_start(None, console) as private:
-        tuning = private.info().tuning
+@pytest.mark.parametrize(("architecture", "engine"), [("llama", "1"), ("smollm3", None)])
+def test_a_private_server_is_tuned_where_safe_and_stops_with_its_runners(
+    program, console, monkeypatch, architecture, engine
+):
+    monkeypatch.setenv("ARCHITECTURE", architecture)
+    with open_server(None, console) as private:
+        private.fetch("fake")
+        private.tune([["fake"]], Options(), 1)
+        tuning = private.identify().tuning
     environment = started(program)["env"]
-    assert tuning["OLLAMA_NEW_ENGINE"] == "1"
+    assert tuning.get("OLLAMA_NEW_ENGINE") == environment.get("OLLAMA_MULTIUSER_CACHE") == engine
     assert tuning.items() <= environment.items()
     assert environment["OLLAMA_MODELS"] == str(launch.model_store())
     assert environment["OLLAMA_NO_CLOUD"] == "1"
@@ -142,10 +150,3 @@ def test_a_failed_installation_is_not_trusted(monkeypatch, tmp_path, console):
     with pytest.raises(IncompleteError, match="connection lost"):
         launch.ensure_program(console)
     assert launch.find_program() is None
-
-
-def test_tuning_fits_the_version_the_memory_and_the_user(monkeypatch):
-    assert tuning_for((0, 30), 32) == tuning_for((0, 9), 32) == tuning_for((), 32) == {}
-    assert [tuning_for((0, 24), gib)["OLLAMA_NUM_PARALLEL"] for gib in (4, 8, 16)] == list("124")
-    monkeypatch.setenv("OLLAMA_NEW_ENGINE", "0")
-    assert tuning_for((0, 24), 32) == {"OLLAMA_NEW_ENGINE": "0"}

@@ -20,7 +20,6 @@ _LOOKALIKES = {
 }
 _REWRITES = (
     (r"(?<=\d)，(?=\d{3}(?!\d))", ","),
-    (r"(?s)\A.*</think>", ""),
     (r"\\boxed\{", " answer: "),
     (r"\\d?frac\{(\d+)\}\{(\d+)\}", r"\1/\2"),
     (r"\\(?:times|cdot)", "×"),

@@ -6,17 +6,19 @@ from typing import TypeVar
 
 from rich.console import Console
 
-from patternbench.episode.model import BACK_OFF_S
 from patternbench.errors import IncompleteError
 from patternbench.hosts import bypasses_proxy, display_host
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer, ServerLost
+from patternbench.servers.chat import responds, warm_up
 from patternbench.servers.ollama.api import OllamaApi
 from patternbench.servers.ollama.chat import OllamaChat, thinking
+from patternbench.servers.ollama.launch import PrivateOllama
 from patternbench.servers.ollama.models import default_models, ensure_model
+from patternbench.servers.ollama.tuning import tuning_for
 
-LOAD_TIMEOUT_S = 600
-PROBE_TIMEOUT_S = 60
+# From this version, a format with thinking takes one pass, so its counts are whole.
+ONE_PASS = (0, 34, 4)
 
 Result = TypeVar("Result")
 
@@ -33,6 +35,7 @@ class OllamaServer(ModelServer):
         # By the name that the user gave: the model's name on the server, and its description.
         self._names: dict[str, str] = {}
         self._models: dict[str, ModelInfo] = {}
+        self._two_passes = True
         self._chats: dict[tuple[str, Options], OllamaChat] = {}
 
     def identify(self) -> ServerInfo:
@@ -43,21 +46,22 @@ class OllamaServer(ModelServer):
 
     def fetch(self, model: str) -> ModelInfo:
         self._names[model] = ensure_model(self._api, model, self._console)
+        self._two_passes = self._api.version < ONE_PASS
         self._models[model] = self._api.describe(self._names[model])
         return self._models[model]
 
+    def tune(self, groups: Sequence[Sequence[str]], options: Options, concurrency: int) -> None:
+        if isinstance(api := self._api, PrivateOllama):
+            sized = [[api.footprint(self._names[model]) for model in group] for group in groups]
+            api.restart(tuning_for(api.version, sized, options.num_ctx, concurrency))
+
     async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:
         for model in models:
-            await self._warm_up(model, self.backend(model, options))
+            await warm_up(model, self.backend(model, options))
         return {model: await self._call(self._api.loaded, model) for model in models}
 
     async def probe(self, model: str, options: Options) -> bool:
-        # Waiting for this reply also keeps the abandoned call off the next episode's clock.
-        try:
-            async with asyncio.timeout(PROBE_TIMEOUT_S):
-                return (await self.backend(model, options).warm_up()).error != "unavailable"
-        except TimeoutError:
-            return False
+        return await responds(self.backend(model, options))
 
     async def unload(self, model: str) -> None:
         await self._call(self._api.unload, model)
@@ -66,26 +70,13 @@ class OllamaServer(ModelServer):
         if (model, options) not in self._chats:
             think = thinking(options, self._models[model])
             self._chats[model, options] = OllamaChat(
-                self._api.url, self._names[model], options, think
+                self._api.url, self._names[model], options, think, self._two_passes
             )
         return self._chats[model, options]
 
     async def aclose(self) -> None:
         while self._chats:
             await self._chats.popitem()[1].close()
-
-    async def _warm_up(self, model: str, chat: OllamaChat) -> None:
-        try:
-            async with asyncio.timeout(LOAD_TIMEOUT_S):
-                reply = await chat.warm_up()
-                for delay in BACK_OFF_S:
-                    if reply.error == "unavailable":
-                        await asyncio.sleep(delay)
-                        reply = await chat.warm_up()
-        except TimeoutError as error:
-            raise ServerLost(f"{model} did not load in {LOAD_TIMEOUT_S} s") from error
-        if reply.error in ("unavailable", "refused"):
-            raise ServerLost(f"the server could not load {model}: {reply.content!r}")
 
     async def _call(self, method: Callable[[str], Result], model: str) -> Result:
         try:

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -35,6 +36,16 @@ def full_name(name: str) -> str:
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
 
+class Footprint(NamedTuple):
+    """What decides how a model can be run, and how much memory it takes."""
+
+    architecture: str
+    has_experts: bool
+    weight_bytes: int
+    # For each token of one slot's context. None if the model does not say.
+    cache_bytes: int | None
+
+
 class OllamaApi:
     """`tuning` is set only for a private server, which patternbench started."""
 
@@ -47,6 +58,10 @@ class OllamaApi:
         if not isinstance(version, str):
             raise self._not_ollama("no version")
         return ServerInfo(version=version, tuning=self.tuning)
+
+    @cached_property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.info().version)[:3]))
 
     def responds(self) -> bool:
         try:
@@ -74,6 +89,21 @@ class OllamaApi:
             parameters=details.get("parameter_size") or None,
             capabilities=shown.get("capabilities") or [],
         )
+
+    def footprint(self, name: str) -> Footprint:
+        facts = self.show(name).get("model_info") or {}
+        architecture = facts.get("general.architecture", "")
+
+        def size(key: str) -> int:
+            value = facts.get(f"{architecture}.{key}") or 0
+            return int(max(value) if isinstance(value, list) else value)
+
+        heads = size("attention.head_count")
+        width = size("attention.key_length") or (heads and size("embedding_length") // heads)
+        # Keys and values, of two bytes each.
+        cache = 4 * size("block_count") * (size("attention.head_count_kv") or heads) * width
+        weights = (self._entry("tags", name) or {}).get("size", 0)
+        return Footprint(architecture, size("expert_count") > 0, weights, cache or None)
 
     def show(self, name: str) -> Json:
         return self._call("POST", "show", {"model": name})
@@ -176,7 +206,8 @@ class OllamaApi:
     def _not_ollama(self, reply: str) -> IncompleteError:
         return IncompleteError(
             f"{display_host(self.url)} answered with {reply}, which Ollama would not. "
-            "Check the address (it takes no /api or /v1), any login and any proxy."
+            "Check the address, any login and any proxy. Ollama's takes no /api, and an "
+            "OpenAI-compatible one ends in /v1."
         )
 
     @contextmanager

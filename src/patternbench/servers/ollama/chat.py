@@ -1,8 +1,8 @@
 """Answer an episode's model calls from Ollama, through ChatOllama."""
 
 import json
-import re
 from contextlib import aclosing
+from contextvars import ContextVar
 from typing import Any
 
 import httpx
@@ -11,39 +11,43 @@ from langchain_ollama import ChatOllama
 from ollama import ResponseError
 
 from patternbench.hosts import bypasses_proxy, tls_context
-from patternbench.records.episode import Call, Message, Reply, ReplyError, Request
+from patternbench.records.episode import Message, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options
+from patternbench.servers.chat import call_ids, error_reply, with_calls
 
 # ChatOllama evaluates string arguments, so "[1,2]" becomes a list and "{{1}}" raises. It leaves
 # nested values alone, so a call's arguments pass through it under this key.
 VERBATIM = "verbatim"
 TIMEOUT = httpx.Timeout(None, connect=10).as_dict()
-# Errors that are the model's or the pattern's doing. Sending the request again would not help.
-CAUSES: dict[ReplyError, str] = {
-    "context_overflow": r"exceeds the (available )?context|exceed_context_size",
-    "repetition": r"repeat limit",
-    "bad_tool_call": r"pars(e|ing).{0,40}tool.?call|tool.?call.{0,40}pars|XML syntax error",
-}
-WARM_UP = Request(role="warm-up", messages=[Message(role="user", content="Hi")])
+
+# The request under way, for the transport to add what ChatOllama drops of it.
+_sending: ContextVar[Request] = ContextVar("sending")
 
 
 def thinking(options: Options, model: ModelInfo) -> bool | str:
     """Return what to send as `think`. gpt-oss takes levels only, and cannot stop thinking."""
-    if model.family == "gptoss" and isinstance(options.think, bool):
+    if model.family in ("gptoss", "gpt-oss") and isinstance(options.think, bool):
         return "medium" if options.think else "low"
     return options.think
 
 
 class OllamaChat:
-    """A `Backend` for one model on one server. It is slow to build, so keep it."""
+    """A `Backend` for one model on one server. It is slow to build, so keep it.
 
-    def __init__(self, url: str, name: str, options: Options, think: bool | str) -> None:
+    `two_passes` says that with a format and thinking, the server generates twice and counts once.
+    """
+
+    def __init__(
+        self, url: str, name: str, options: Options, think: bool | str, two_passes: bool = True
+    ) -> None:
+        self._two_passes = two_passes
         self._options = options.model_dump(exclude={"think"})
-        self._transport = ChatTransport(url)
+        self._transport = ChatTransport(url, think)
         self._chat = ChatOllama(
             base_url=url,
             model=name,
-            reasoning=think,
+            # Or it would drop what a model thinks unasked. The transport sends the real setting.
+            reasoning=True,
             # Longer than any tool should take, so that the model is never loaded on the clock.
             keep_alive="30m",
             cache=False,
@@ -52,46 +56,38 @@ class OllamaChat:
         )
 
     async def __call__(self, request: Request, seed: int) -> Reply:
-        return await self._send(request, request_options(request, self._options | {"seed": seed}))
-
-    async def warm_up(self) -> Reply:
-        """Load the model with the run's own options, since a change would load it again."""
-        return await self._send(WARM_UP, self._options | {"num_predict": 1})
-
-    async def close(self) -> None:
-        await self._transport.aclose()
-
-    async def _send(self, request: Request, options: dict[str, object]) -> Reply:
+        _sending.set(request)
         try:
             message = await self._chat.ainvoke(
                 [_to_langchain(message) for message in request.messages],
                 # A pattern's callbacks have already seen this call, as `episode.model`'s.
                 {"callbacks": []},
                 stream=False,
-                options=options,
+                options=request_options(request, self._options | {"seed": seed}),
                 format=request.format,
-                tools=request.tools,
+                # Revision 1 sent only as much of a schema as the client keeps.
+                tools=request.tools if request.revision == 1 else None,
             )
         except ResponseError as error:
-            return error_reply(
-                str(error.error), error.status_code >= 500 or error.status_code == 429
-            )
+            return error_reply(str(error.error), error.status_code)
         except (httpx.HTTPError, ConnectionError, ValueError) as error:
-            return error_reply(str(error) or type(error).__name__, temporary=True)
-        return _to_reply(message)
+            return error_reply(str(error) or type(error).__name__, None)
+        reply = _to_reply(message)
+        reply.undercounted = bool(self._two_passes and request.format and reply.thinking)
+        return reply
+
+    async def close(self) -> None:
+        await self._transport.aclose()
 
 
 def request_options(request: Request, options: dict[str, object]) -> dict[str, object]:
-    """Return the run's options, with those that the pattern set for this one call."""
-    own = {"stop": request.stop or None, "temperature": request.temperature}
+    """Return the run's options, with those that are set for this one call."""
+    own = {
+        "stop": request.stop or None,
+        "temperature": request.temperature,
+        "num_predict": request.max_tokens,
+    }
     return options | {name: value for name, value in own.items() if value is not None}
-
-
-def error_reply(text: str, temporary: bool) -> Reply:
-    for cause, pattern in CAUSES.items():
-        if re.search(pattern, text, re.IGNORECASE):
-            return Reply(error=cause, content=text)
-    return Reply(error="unavailable" if temporary else "refused", content=text)
 
 
 def _to_langchain(message: Message) -> BaseMessage:
@@ -107,10 +103,9 @@ def _to_reply(message: AIMessage) -> Reply:
     def seconds(name: str) -> float | None:
         return facts[name] / 1e9 if facts.get(name) else None
 
-    return Reply(
+    reply = Reply(
         content=str(message.text),
         thinking=message.additional_kwargs.get("reasoning_content", ""),
-        calls=[Call(tool=c["name"], arguments=c["args"][VERBATIM]) for c in message.tool_calls],
         done_reason=facts.get("done_reason"),
         input_tokens=facts.get("prompt_eval_count") or None,
         output_tokens=facts.get("eval_count") or None,
@@ -119,12 +114,16 @@ def _to_reply(message: AIMessage) -> Reply:
         decode_s=seconds("eval_duration"),
         error=None if facts.get("done") else "repetition",
     )
+    return with_calls(
+        reply, [(call["name"], call["args"][VERBATIM]) for call in message.tool_calls]
+    )
 
 
 class ChatTransport(httpx.AsyncBaseTransport):
     """Sends the fields that ChatOllama lacks, and keeps it from altering a call's arguments."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, think: bool | str) -> None:
+        self._think = think
         # Only a whole client finds the environment's proxy, and it costs far more per call.
         self._inner = (
             httpx.AsyncHTTPTransport(verify=tls_context())
@@ -133,8 +132,7 @@ class ChatTransport(httpx.AsyncBaseTransport):
         )
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        # Without these two, an overflow silently drops the oldest messages: the question.
-        body = json.loads(request.content) | {"truncate": False, "shift": False}
+        body = _complete(json.loads(request.content), _sending.get()) | {"think": self._think}
         del request.headers["content-length"]
         request = httpx.Request(
             "POST", request.url, json=body, headers=request.headers, extensions={"timeout": TIMEOUT}
@@ -149,6 +147,21 @@ class ChatTransport(httpx.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         await self._inner.aclose()
+
+
+def _complete(body: dict[str, Any], request: Request) -> dict[str, Any]:
+    """Add whole tool schemas, each result's tool name, and the thinking before each call."""
+    # Without these two, an overflow silently drops the oldest messages: the question.
+    body |= {"truncate": False, "shift": False}
+    if request.revision == 1:
+        return body
+    paired = zip(body["messages"], request.messages, call_ids(request.messages), strict=True)
+    for sent, message, calls in paired:
+        if message.role == "tool":
+            sent["tool_name"] = calls[0].tool
+        if message.thinking:
+            sent["thinking"] = message.thinking
+    return body | {"tools": request.tools}
 
 
 def _wrap_arguments(reply: dict[str, Any]) -> dict[str, Any]:

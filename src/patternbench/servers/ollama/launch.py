@@ -1,25 +1,24 @@
 """Get an Ollama server: the named one, else a local one, else a private one that is installed."""
 
 import os
-import re
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-import psutil
-from filelock import FileLock
-from platformdirs import user_cache_path
 from rich.console import Console
 from rich.filesize import decimal
 
 from patternbench.errors import IncompleteError, InputError
 from patternbench.hosts import PORT, display_host, normalise_host
+from patternbench.servers import hardware
+from patternbench.servers.cache import cache, cache_lock
 from patternbench.servers.ollama.api import OllamaApi
+from patternbench.servers.ollama.tuning import users_tuning
 from patternbench.threads import run_to_end
 from patternbench.watchdog import stop_children, watched
 
@@ -27,14 +26,6 @@ from patternbench.watchdog import stop_children, watched
 PACKAGE = "ollama >=0.24"
 LOCAL = f"http://127.0.0.1:{PORT}"
 START_TIMEOUT_S = 120
-# Settings that change speed or answers. The user's own values win, and all are recorded.
-TUNABLE = (
-    "OLLAMA_NEW_ENGINE",
-    "OLLAMA_NUM_PARALLEL",
-    "OLLAMA_MULTIUSER_CACHE",
-    "OLLAMA_FLASH_ATTENTION",
-    "OLLAMA_KV_CACHE_TYPE",
-)
 
 
 def find_server(host: str | None) -> OllamaApi | None:
@@ -67,57 +58,55 @@ def find_or_start(host: str | None, console: Console, start: bool = True) -> Ite
             yield server
 
 
-def tuning_for(version: tuple[int, ...], memory_gib: float) -> dict[str, str]:
-    """Give roles that alternate a prefix cache each, so that they do not evict one another."""
-    # Only the new engine works with these settings, and 0.30 replaced it with llama-server.
-    if not (0, 24) <= version < (0, 30) or os.environ.get("OLLAMA_NEW_ENGINE", "1") != "1":
-        tuning = {}
-    else:
-        # Each slot holds a whole context: 1.5 GiB on the starter model.
-        slots = 4 if memory_gib >= 12 else 2 if memory_gib >= 7 else 1
-        tuning = {
-            "OLLAMA_NEW_ENGINE": "1",
-            "OLLAMA_NUM_PARALLEL": str(slots),
-            "OLLAMA_MULTIUSER_CACHE": "1",
-        }
-    return tuning | {name: os.environ[name] for name in TUNABLE if os.environ.get(name)}
+class PrivateOllama(OllamaApi):
+    """An Ollama that patternbench runs. Its log is `ollama.log` in the cache."""
 
+    def __init__(self, program: str) -> None:
+        super().__init__(f"http://127.0.0.1:{_free_port()}")
+        self._program = program
+        self._running = ExitStack()
 
-@contextmanager
-def private_server(program: str) -> Iterator[OllamaApi]:
-    address = f"127.0.0.1:{_free_port()}"
-    environment = os.environ | {
-        "OLLAMA_HOST": address,
-        "OLLAMA_MODELS": str(model_store()),
-        "OLLAMA_NO_CLOUD": "1",
-    }
-    tuning = tuning_for(_version(program, environment), psutil.virtual_memory().total / 2**30)
-    server = OllamaApi(f"http://{address}", tuning)
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(
-            watched([program, "serve"]),
-            env=environment | tuning,
+    def restart(self, tuning: dict[str, str]) -> None:
+        """Start the server with these settings, unless it is running with them."""
+        if tuning == self.tuning:
+            return
+        self.close()
+        self.tuning = tuning
+        own = {"OLLAMA_HOST": self.url, "OLLAMA_MODELS": str(model_store()), "OLLAMA_NO_CLOUD": "1"}
+        path = cache() / "ollama.log"
+        with cache_lock("log"), suppress(OSError):
+            path.unlink()  # A server that is still running keeps the old file.
+        log = self._running.enter_context(path.open("a+b"))
+        watchdog = subprocess.Popen(
+            watched([self._program, "serve"]),
+            env=os.environ | own | tuning,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             # Out of reach of the terminal's Ctrl-C: the harness stops first, then the server.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        ) as watchdog,
-    ):
-        try:
-            deadline = time.monotonic() + START_TIMEOUT_S
-            while not server.responds():
-                if watchdog.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    tail = "\n".join(log.read().decode(errors="replace").splitlines()[-5:])
-                    raise IncompleteError(f"`{program} serve` did not start. It said:\n{tail}")
-                time.sleep(0.05)
-            yield server
-        finally:
-            stop_children(watchdog.pid)
-            watchdog.terminate()  # It may not have started the server yet.
+        )
+        self._running.enter_context(watchdog)
+        self._running.callback(watchdog.terminate)  # It may not have started the server yet.
+        self._running.callback(stop_children, watchdog.pid)
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while not self.responds():
+            if watchdog.poll() is not None or time.monotonic() > deadline:
+                log.seek(0)
+                tail = "\n".join(log.read().decode(errors="replace").splitlines()[-5:])
+                raise IncompleteError(f"`{self._program} serve` did not start. It said:\n{tail}")
+            time.sleep(0.05)
+
+    def close(self) -> None:
+        self._running.close()
+
+
+@contextmanager
+def private_server(program: str) -> Iterator[OllamaApi]:
+    with closing(PrivateOllama(program)) as server:
+        server.restart(users_tuning())
+        yield server
 
 
 def _free_port() -> int:
@@ -126,45 +115,18 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _version(program: str, environment: dict[str, str]) -> tuple[int, ...]:
-    try:
-        result = subprocess.run(
-            [program, "--version"], env=environment, capture_output=True, timeout=60, check=False
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise IncompleteError(
-            f"cannot run {program}: {error}. Reinstall it, or name a server with --host."
-        ) from error
-    found = re.search(rb"version is (\d+)\.(\d+)", result.stdout + result.stderr)
-    return tuple(map(int, found.groups())) if found else ()
-
-
-def cache() -> Path:
-    named = os.environ.get("PATTERNBENCH_CACHE")
-    return Path(named).expanduser().resolve() if named else user_cache_path("patternbench")
-
-
 def model_store() -> Path:
     return cache() / "models"
 
 
-@contextmanager
-def cache_lock(name: str) -> Iterator[None]:
-    """Keep two first runs from doing the same set-up at once."""
-    try:
-        cache().mkdir(parents=True, exist_ok=True)
-        lock = FileLock(cache() / f"{name}.lock").acquire()
-    except OSError as error:
-        raise IncompleteError(
-            f"{cache()}: cannot write: {error.strerror}. Set PATTERNBENCH_CACHE to another folder."
-        ) from error
-    with lock:
-        yield
+def _prefix() -> Path:
+    # Apart, so that a CPU build from before the machine had a GPU is not used.
+    return cache() / ("ollama-cuda" if hardware.nvidia_gpus() else "ollama")
 
 
 def find_program() -> str | None:
     """Return Ollama from PATH, or else from a finished installation in the cache."""
-    prefix = cache() / "ollama"
+    prefix = _prefix()
     if found := shutil.which("ollama"):
         return found
     if not (prefix / ".complete").exists():
@@ -177,7 +139,7 @@ def ensure_program(console: Console) -> str:
     with cache_lock("install"):
         if not find_program():
             try:
-                run_to_end(_install(cache() / "ollama", console))
+                run_to_end(_install(_prefix(), console))
             except Exception as error:  # rattler's exceptions share no base class
                 raise IncompleteError(
                     f"cannot install Ollama from conda-forge: {str(error).strip()}\n"
@@ -186,19 +148,29 @@ def ensure_program(console: Console) -> str:
                 ) from error
     if program := find_program():
         return program
-    raise IncompleteError(f"{cache() / 'ollama'} holds no Ollama. Delete it and run again.")
+    raise IncompleteError(f"{_prefix()} holds no Ollama. Delete it and run again.")
 
 
 async def _install(prefix: Path, console: Console) -> None:
     from rattler import Gateway, VirtualPackage, install, solve
+    from rattler.exceptions import SolverError
 
     console.print("Ollama is not installed. Looking it up on conda-forge.")
-    packages = await solve(
-        ["conda-forge"],
-        [PACKAGE],
-        gateway=Gateway(cache_dir=cache() / "conda" / "index"),
-        virtual_packages=VirtualPackage.detect(),
+    gateway = Gateway(cache_dir=cache() / "conda" / "index")
+    find = partial(
+        solve, ["conda-forge"], gateway=gateway, virtual_packages=VirtualPackage.detect()
     )
+    try:
+        # conda-forge ranks its CUDA build last, so it has to be asked for.
+        packages = await find([f"{PACKAGE} cuda*" if hardware.nvidia_gpus() else PACKAGE])
+    except SolverError:
+        packages = await find([PACKAGE])
+        console.print(
+            "Warning: conda-forge has no CUDA build of Ollama for this NVIDIA driver, so this is "
+            "the CPU build. To use the GPU, install Ollama from https://ollama.com/download, "
+            f"or update the driver and delete {prefix}.",
+            markup=False,
+        )
     version = next(p.version for p in packages if p.name.normalized == "ollama")
     size = decimal(sum(package.size or 0 for package in packages))
     console.print(f"Downloading Ollama {version} ({size}) into {prefix}", markup=False)

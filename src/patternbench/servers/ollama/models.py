@@ -1,25 +1,36 @@
 """Get models onto an Ollama server: pull them, or import `hf:ORG/NAME` from Hugging Face."""
 
 import hashlib
+import json
 import re
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from patternbench.errors import IncompleteError, InputError
+from patternbench.errors import IncompleteError, InputError, read_text
 from patternbench.hosts import bypasses_proxy
 from patternbench.servers import hardware
+from patternbench.servers.cache import cache, cache_lock
 from patternbench.servers.ollama.api import Json, OllamaApi, RefusedError
-from patternbench.servers.ollama.launch import cache_lock, find_server, model_store
+from patternbench.servers.ollama.launch import find_server, model_store
 
 STARTER = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 GPU_MODELS = ["qwen3.5:2b", "llama3.2:3b"]
 PREFIX = "hf:"
 QUANTIZATION = "q8_0"
+# From this version, Ollama does not convert safetensors.
+NO_CONVERSION = (0, 34, 1)
+GGUF_ADVICE = "Name a GGUF copy of it, as hf.co/ORG/NAME"
+# By repository, a template for a model whose own has no place for tools, or for earlier calls.
+TEMPLATES = {
+    r"HuggingFaceTB/SmolLM2-.*-Instruct": "smollm2.gotmpl",
+    r"HuggingFaceTB/SmolLM3-3B": "smollm3.gotmpl",
+}
 # Imports live under a name of their own, so that they replace none of the user's models.
 _HOME = "patternbench/"
 _NEEDED = re.compile(
@@ -110,14 +121,14 @@ def repository(name: str) -> str:
 
 
 def recipe(repo: str) -> Json:
-    """Return the request to create the model. SmolLM2's own template has no place for tools."""
-    if not re.fullmatch(r"HuggingFaceTB/SmolLM2-.*-Instruct", repo, re.IGNORECASE):
-        return {"quantize": QUANTIZATION}
-    return {
-        "quantize": QUANTIZATION,
-        "template": files(__package__).joinpath("smollm2.gotmpl").read_text(encoding="utf-8"),
-        "parameters": {"stop": ["<|im_start|>", "<|im_end|>"]},
-    }
+    """Return what the request to create the model adds to its weights."""
+    for pattern, file in TEMPLATES.items():
+        if re.fullmatch(pattern, repo, re.IGNORECASE):
+            return {
+                "template": files(__package__).joinpath(file).read_text(encoding="utf-8"),
+                "parameters": {"stop": ["<|im_start|>", "<|im_end|>"]},
+            }
+    return {}
 
 
 def wire_name(name: str) -> str:
@@ -135,25 +146,59 @@ def given_name(server_name: str) -> str:
 
 
 def import_model(server: OllamaApi, name: str, console: Console) -> None:
+    """Have the server convert the weights if it can, and otherwise send it a GGUF file."""
+    from patternbench.servers.ollama.convert import check_convertible, write_gguf
+
     repo = repository(name)
+    # The small file first, so that a model which cannot be imported is not downloaded.
+    [config_file] = download(repo, console, only="config.json")
+    try:
+        config = json.loads(read_text(config_file))
+        converts = server.version < NO_CONVERSION and config.get("model_type") != "smollm3"
+        if not converts:
+            check_convertible(config)
+    except (InputError, ValueError) as error:
+        raise InputError(f"cannot import {name}: {error}. {GGUF_ADVICE}") from error
     paths = download(repo, console)
     console.print(f"Importing {repo} into Ollama as {QUANTIZATION}; this happens once.")
-    with console.status("copying the weights") as status:
-        try:
-            blobs = {path.name: server.upload(path) for path in paths}
-            server.create(
-                wire_name(name),
-                recipe(repo) | {"files": blobs},
-                lambda line: status.update(Text(str(line.get("status", "")))),
-            )
-        except RefusedError as error:
-            kind = InputError if "unsupported" in error.reason else IncompleteError
-            raise kind(f"cannot import {name}: {error}") from error
+    try:
+        if not (converts and _converted_by(server, name, paths, console)):
+            with cache_lock("convert"), TemporaryDirectory(dir=cache()) as scratch:
+                with console.status("converting the weights"):
+                    write_gguf(config_file.parent, out := Path(scratch, "model.gguf"))
+                _create(server, name, [out], {}, console)
+    except InputError as error:
+        raise InputError(f"cannot import {name}: {error}. {GGUF_ADVICE}") from error
+    except (RefusedError, OSError) as error:
+        raise IncompleteError(f"cannot import {name}: {error}") from error
     if server.show(wire_name(name)).get("template") == "{{ .Prompt }}":
         console.print(f"Warning: Ollama shows no chat template for {repo}; it may answer badly.")
 
 
-def download(repo: str, console: Console) -> list[Path]:
+def _converted_by(server: OllamaApi, name: str, paths: list[Path], console: Console) -> bool:
+    try:
+        _create(server, name, paths, {"quantize": QUANTIZATION}, console)
+    except RefusedError as error:
+        if not re.search("unsupported|not supported|quantiz", error.reason):
+            raise
+        console.print(f"{error}. Converting the weights here.", markup=False)
+        return False
+    return True
+
+
+def _create(
+    server: OllamaApi, name: str, paths: list[Path], fields: Json, console: Console
+) -> None:
+    with console.status("copying the weights") as status:
+        blobs = {path.name: server.upload(path) for path in paths}
+        server.create(
+            wire_name(name),
+            recipe(repository(name)) | fields | {"files": blobs},
+            lambda line: status.update(Text(str(line.get("status", "")))),
+        )
+
+
+def download(repo: str, console: Console, only: str | None = None) -> list[Path]:
     import huggingface_hub as hub
     from huggingface_hub import errors
 
@@ -165,8 +210,10 @@ def download(repo: str, console: Console) -> list[Path]:
                 f"model hf:{repo}: it has no safetensors weights. "
                 f"For GGUF files, name it hf.co/{repo}"
             )
+        names = [only] if only else names
         plan = [hub.hf_hub_download(repo, name, revision=info.sha, dry_run=True) for name in names]
-        if size := sum(file.file_size or 0 for file in plan if file.will_download):
+        size = sum(file.file_size or 0 for file in plan if file.will_download)
+        if size and not only:
             console.print(f"Downloading {repo} ({decimal(size)}) from Hugging Face.")
         return [Path(hub.hf_hub_download(repo, name, revision=info.sha)) for name in names]
     except InputError:

@@ -1,0 +1,298 @@
+"""A server with OpenAI's API as a `ModelServer`: llama-server, vLLM, SGLang or LM Studio."""
+
+import asyncio
+import json
+import os
+import re
+from collections.abc import Sequence
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
+
+import httpx
+
+from patternbench.episode.model import WARM_UP, Backend
+from patternbench.errors import IncompleteError, InputError
+from patternbench.hosts import TOKEN_ENV, bypasses_proxy, display_host, tls_context
+from patternbench.records.episode import Message, Reply, Request
+from patternbench.records.manifest import ModelInfo, Options, ServerInfo
+from patternbench.servers import ModelServer
+from patternbench.servers.chat import (
+    LOAD_TIMEOUT_S,
+    call_ids,
+    error_reply,
+    responds,
+    warm_up,
+    with_calls,
+)
+from patternbench.source import fingerprint
+from patternbench.threads import run_to_end
+
+Json = dict[str, Any]
+
+QUICK = httpx.Timeout(30, connect=5)
+# The episode's deadline is the only limit on a reply.
+NO_LIMIT = httpx.Timeout(None, connect=10)
+# Finish reasons with which a server says that it gave up.
+ABORTED = ("abort", "error", "server_interrupted")
+QUOTED_CHARS = 1000
+# Servers by the `owned_by` of their models.
+KNOWN = ("llamacpp", "vllm", "sglang")
+
+
+class OpenAIServer(ModelServer):
+    """It needs only `/v1/models` and `/v1/chat/completions`, and manages its own memory."""
+
+    def __init__(self, address: str) -> None:
+        self._url, _, variable = address.partition(TOKEN_ENV)
+        self._variable, self._token = variable, _read_token(variable)
+        self._shown = display_host(self._url)
+        self.label = self._shown.partition("://")[2]
+        self.is_remote = not bypasses_proxy(self._url)
+        self._client: httpx.AsyncClient | None = None
+        # The models for which the server refuses fields that OpenAI's own API lacks.
+        self._standard_only: set[str] = set()
+        self._listed = self._list_models()
+        self._details = self._read_details()
+
+    def identify(self) -> ServerInfo:
+        makers = sorted({str(entry.get("owned_by") or "") for entry in self._listed.values()})
+        known = [maker for maker in makers if maker in KNOWN]
+        name = " ".join(
+            [*(known or ["an OpenAI-compatible server"]), self._details.get("build", "")]
+        )
+        return ServerInfo(kind="openai", version=name.strip())
+
+    def default_models(self) -> list[str]:
+        if len(self._listed) != 1:
+            raise InputError(f"name a model with -m. {self._shown} has: {self._names()}")
+        return list(self._listed)
+
+    def models(self) -> list[str]:
+        return sorted(self._listed)
+
+    def fetch(self, model: str) -> ModelInfo:
+        if model not in self._listed:
+            raise InputError(f"{self._shown} has no model {model!r}. It has: {self._names()}")
+        entry = self._listed[model]
+        meta = dict(entry["meta"]) if isinstance(entry.get("meta"), dict) else {}
+        context = (
+            meta.pop("n_ctx", None) or entry.get("max_model_len") or self._details.get("n_ctx")
+        )
+        # No server gives a digest of the weights, so this covers what it does say of them.
+        identity = [model, entry.get("root"), meta, self._details.get("template")]
+        return ModelInfo(
+            digest=fingerprint(identity),
+            # Whether they work is for the check-up to find.
+            capabilities=["completion", "tools", "thinking"],
+            context_size=_count(context),
+        )
+
+    def tune(self, groups: Sequence[Sequence[str]], options: Options, concurrency: int) -> None:
+        """Find out whether a server of an unknown make refuses fields that OpenAI's API lacks."""
+
+        async def try_fields(model: str) -> None:
+            backend = self.backend(model, options)
+            async with aclosing(self), asyncio.timeout(LOAD_TIMEOUT_S):
+                if (await backend(WARM_UP, 0)).status not in (400, 422):
+                    return
+                self._standard_only.add(model)
+                if (await backend(WARM_UP, 0)).error:
+                    self._standard_only.remove(model)
+                    return
+            self.warnings.append(
+                f"{model}: the server takes only OpenAI's own fields, so top_k, repeat_penalty "
+                "and think are left at its own settings"
+            )
+
+        for model in dict.fromkeys(model for group in groups for model in group):
+            if self._listed[model].get("owned_by") not in KNOWN:
+                with suppress(TimeoutError):  # Loading the model reports that.
+                    run_to_end(try_fields(model))
+
+    async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:
+        for model in models:
+            await warm_up(model, self.backend(model, options))
+        return {model: self.fetch(model) for model in models}
+
+    async def probe(self, model: str, options: Options) -> bool:
+        return await responds(self.backend(model, options))
+
+    async def unload(self, model: str) -> None:
+        """Do nothing, since the API has no way to."""
+
+    def backend(self, model: str, options: Options) -> Backend:
+        return partial(self._complete, model, options)
+
+    async def aclose(self) -> None:
+        if client := self._client:
+            self._client = None
+            await client.aclose()
+
+    async def _complete(self, model: str, options: Options, request: Request, seed: int) -> Reply:
+        body = {"model": model, "seed": seed} | _standard_fields(request, options)
+        if model not in self._standard_only:
+            body |= _extra_fields(options)
+        self._client = self._client or httpx.AsyncClient(timeout=NO_LIMIT, **self._http_options())
+        try:
+            response = await self._client.post(f"{self._url}/chat/completions", json=body)
+        except httpx.HTTPError as error:
+            return error_reply(str(error) or type(error).__name__, None)
+        if not response.is_success:
+            return error_reply(self._error_text(response), response.status_code)
+        try:
+            return _to_reply(response.json())
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return error_reply(f"not a chat completion: {self._error_text(response)}", None)
+
+    def _http_options(self) -> Json:
+        return {
+            "headers": {"Authorization": f"Bearer {self._token}"} if self._token else {},
+            "verify": tls_context(),
+            "trust_env": self.is_remote,
+        }
+
+    def _get(self, url: str) -> httpx.Response:
+        return httpx.get(url, timeout=QUICK, **self._http_options())
+
+    def _list_models(self) -> dict[str, Json]:
+        try:
+            response = self._get(f"{self._url}/models")
+        except httpx.HTTPError as error:
+            cause = str(error) or type(error).__name__
+            raise IncompleteError(f"cannot reach {self._shown}: {cause}") from error
+        if response.status_code in (401, 403):
+            advice = (
+                f"Check {self._variable}" if self._token else f"Add {TOKEN_ENV}NAME to the host"
+            )
+            raise InputError(f"{self._shown} gave HTTP {response.status_code}. {advice}.")
+        try:
+            return {str(entry["id"]): entry for entry in response.raise_for_status().json()["data"]}
+        except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+            raise IncompleteError(
+                f"{self._shown}/models gave no list of models: HTTP {response.status_code}, "
+                f"{self._error_text(response)[:200]!r}"
+            ) from error
+
+    def _read_details(self) -> Json:
+        """Return what llama-server or vLLM says of itself outside the API, if it does."""
+        root, makers = (
+            self._url.removesuffix("/v1"),
+            {e.get("owned_by") for e in self._listed.values()},
+        )
+        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
+            if "vllm" in makers:
+                return {"build": str(self._get(f"{root}/version").json()["version"])}
+            if "llamacpp" in makers:
+                props = self._get(f"{root}/props").json()
+                return {
+                    "build": str(props["build_info"]),
+                    "n_ctx": props["default_generation_settings"]["n_ctx"],
+                    "template": props["chat_template"],
+                }
+        return {}
+
+    def _error_text(self, response: httpx.Response) -> str:
+        text = response.text
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            body = response.json()
+            error = body.get("error", body)  # SGLang's is flat.
+            text = error if isinstance(error, str) else f"{error['message']} ({error.get('type')})"
+        # A server may quote a token that it refuses, and this text is stored.
+        return (text.replace(self._token, "[token]") if self._token else text)[:QUOTED_CHARS]
+
+    def _names(self) -> str:
+        return ", ".join(self.models()) or "none"
+
+
+def _read_token(variable: str) -> str:
+    token = os.environ.get(variable, "").strip() if variable else ""
+    # The name is not quoted if it is unset, since it may be a token that was pasted there.
+    if variable and not token:
+        raise InputError(f"the environment variable that follows {TOKEN_ENV} is not set")
+    if not re.fullmatch(r"[!-~]*", token):
+        raise InputError(f"{variable} may hold only printable ASCII, with no spaces")
+    return token
+
+
+def _standard_fields(request: Request, options: Options) -> Json:
+    schema = {"name": "reply", "schema": request.format}
+    fields = {
+        "messages": _to_messages(request.messages),
+        "tools": request.tools or None,
+        "response_format": request.format and {"type": "json_schema", "json_schema": schema},
+        "stop": request.stop or None,
+        "max_tokens": request.max_tokens or options.num_predict,
+        "temperature": options.temperature if request.temperature is None else request.temperature,
+        "top_p": options.top_p,
+        "presence_penalty": options.presence_penalty,
+        "frequency_penalty": 0,
+        "stream": False,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _extra_fields(options: Options) -> Json:
+    """Pin the other samplers and thinking, under each server's name for them."""
+    think = options.think
+    level = {"reasoning_effort": think} if isinstance(think, str) else {}
+    return level | {
+        "top_k": options.top_k or -1,
+        "min_p": 0,
+        "repeat_penalty": options.repeat_penalty,
+        "repetition_penalty": options.repeat_penalty,
+        "chat_template_kwargs": {"enable_thinking": bool(think), "thinking": bool(think)} | level,
+    }
+
+
+def _to_messages(messages: Sequence[Message]) -> list[Json]:
+    converted = []
+    for message, ids in zip(messages, call_ids(messages), strict=True):
+        fields: Json = {"role": message.role, "content": message.content}
+        if message.role == "tool":
+            fields |= {"tool_call_id": ids[0].id, "name": ids[0].tool}
+        elif message.calls:
+            fields["tool_calls"] = [
+                {
+                    "id": made.id,
+                    "type": "function",
+                    "function": {
+                        "name": call.tool,
+                        "arguments": json.dumps(call.arguments, ensure_ascii=False),
+                    },
+                }
+                for call, made in zip(message.calls, ids, strict=True)
+            ]
+        if message.thinking:
+            fields["reasoning_content"] = message.thinking
+        converted.append(fields)
+    return converted
+
+
+def _to_reply(body: Json) -> Reply:
+    choice, usage = body["choices"][0], body.get("usage") or {}
+    message, reason = choice["message"], choice.get("finish_reason")
+    if reason in ABORTED:
+        return error_reply(f"the server ended the reply with {reason!r}", None)
+    # llama-server's and vLLM's own times, in milliseconds.
+    times = (body.get("timings") or {}) | (body.get("metrics") or {})
+    prefill = times.get("prompt_ms") or times.get("time_to_first_token_ms")
+    decode = times.get("predicted_ms") or times.get("generation_time_ms")
+    reply = Reply(
+        content=message.get("content") or "",
+        thinking=message.get("reasoning_content") or message.get("reasoning") or "",
+        done_reason=reason,
+        input_tokens=_count(usage.get("prompt_tokens")),
+        output_tokens=_count(usage.get("completion_tokens")),
+        prefill_s=prefill / 1000 if prefill else None,
+        decode_s=decode / 1000 if decode else None,
+        error="repetition" if reason == "repetition" else None,
+    )
+    functions = [call.get("function") or {} for call in message.get("tool_calls") or []]
+    if reason == "length":
+        return reply  # Its last call is unfinished, and the reply counts as cut off.
+    return with_calls(reply, [(one.get("name"), one.get("arguments")) for one in functions])
+
+
+def _count(value: object) -> int | None:
+    return value if isinstance(value, int) and value > 0 else None
