@@ -61,7 +61,7 @@ def script(*replies):
 
 
 def _is_raw(item):
-    return isinstance(item, tuple) or "message" in item
+    return isinstance(item, tuple) or "message" in item or "choices" in item
 
 
 def call(tool, **arguments):

@@ -13,6 +13,11 @@ from patternbench.records.manifest import ModelInfo
 LOG_EVERY_S = 20
 
 
+def progress_console() -> Console:
+    """Return a console on stderr, which leaves stdout to results."""
+    return Console(stderr=True, highlight=False, soft_wrap=True)
+
+
 class Observer:
     """Receives events as they happen. A subclass overrides those that it needs.
 

@@ -1,6 +1,7 @@
 """Server addresses: parse them as the `ollama` command does, and tell which are loopback."""
 
 import ipaddress
+import os
 import re
 import ssl
 from functools import cache
@@ -76,6 +77,15 @@ def _ip(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 def is_openai(url: str) -> bool:
     """Say whether a normalised address is that of an OpenAI-compatible API."""
     return urlsplit(url).path.endswith("/v1")
+
+
+def token_from(variable: str) -> str | None:
+    """Return the bearer token in an environment variable, if it has one."""
+    token = os.environ.get(variable, "").strip()
+    # An HTTP library's own error would quote the token.
+    if not re.fullmatch(r"[!-~]*", token):
+        raise InputError(f"{variable} may hold only printable ASCII, with no spaces")
+    return token or None
 
 
 def bypasses_proxy(url: str) -> bool:

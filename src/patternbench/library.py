@@ -18,10 +18,9 @@ from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messag
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
 from pydantic import BaseModel, ValidationError
-from rich.console import Console
 
 from patternbench.errors import IncompleteError, InputError, explain
-from patternbench.events import Observer
+from patternbench.events import Observer, progress_console
 from patternbench.records.episode import EpisodeKey, EpisodeRecord, Outcome
 from patternbench.records.task import Example
 from patternbench.runner.ask import BLANK, check_deployable, task_id_of
@@ -91,7 +90,7 @@ def agent(
     settings = _settings(config, protocol, chosen | {"hosts": host})
     if server:  # Its calls may cost money, and there is no digest to cache a check-up by.
         settings = settings.model_copy(update={"checkup": False})
-    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    console = progress_console()
     with ExitStack() as opened:
         patterns = load_patterns(settings)
         if len(patterns) > 1:

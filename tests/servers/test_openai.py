@@ -20,11 +20,6 @@ def bench(bench):
         yield bench
 
 
-def raw(*replies):
-    queue = list(replies)
-    return lambda body: queue.pop(0) if len(queue) > 1 else queue[0]
-
-
 def test_every_pattern_and_protocol_runs_resumes_and_replays(bench):
     chosen = {"patterns": Settings().patterns, "protocols": ["native", "json", "text"]}
     records = bench.run(checkup=True, models=None, **chosen)
@@ -41,7 +36,7 @@ def test_samplers_are_pinned_and_results_are_paired_with_their_calls(bench):
     first = completion(
         None, [("add", '{"a": 40, "b": 2}'), ("echo", '{"text": "陳"}')], reasoning="Hm."
     )
-    [record] = bench.run(raw(first, completion("42")), think="low")
+    [record] = bench.run(script(first, completion("42")), think="low")
     body = bench.server.bodies[-1]
     pinned = {
         "temperature": 0,
@@ -65,7 +60,7 @@ def test_samplers_are_pinned_and_results_are_paired_with_their_calls(bench):
 
 
 def test_what_the_server_does_not_report_is_unknown(bench):
-    [record] = bench.run(raw(completion("42", usage={"prompt_tokens": 0})))
+    [record] = bench.run(script(completion("42", usage={"prompt_tokens": 0})))
     [step] = record.steps
     assert (record.correct, record.input_tokens, record.output_tokens) == (True, None, None)
     assert (step.load_s, step.prefill_s, step.decode_s) == (None, None, None)
@@ -81,7 +76,7 @@ def test_what_the_server_does_not_report_is_unknown(bench):
 )
 def test_counts_and_times_are_the_servers(bench, times):
     thoughtful = completion('{"answer": "42"}', usage=COUNTS, reasoning_content="Hm.") | times
-    [record] = bench.run(raw(thoughtful), protocols="json")
+    [record] = bench.run(script(thoughtful), protocols="json")
     assert (record.tokens, record.steps[0].prefill_s, record.steps[0].decode_s) == (
         10,
         0.002,
@@ -92,7 +87,7 @@ def test_counts_and_times_are_the_servers(bench, times):
 @pytest.mark.parametrize("arguments", ['{"a": 40', "[40, 2]", '"40"'])
 def test_unreadable_arguments_are_charged_and_repaired(bench, arguments):
     bad = completion(None, [("add", arguments)], usage=COUNTS)
-    [record] = bench.run(raw(bad, completion("42", usage=COUNTS)))
+    [record] = bench.run(script(bad, completion("42", usage=COUNTS)))
     assert (record.steps[0].error, record.correct, record.tokens) == ("bad_tool_call", True, 20)
 
 
@@ -122,7 +117,7 @@ def test_unreadable_arguments_are_charged_and_repaired(bench, arguments):
     ],
 )
 def test_each_servers_failures_are_named(bench, given, outcome):
-    assert bench.run(raw(given))[0].outcome == outcome
+    assert bench.run(script(given))[0].outcome == outcome
 
 
 def test_a_token_comes_from_the_environment_and_is_stored_nowhere(bench, monkeypatch):

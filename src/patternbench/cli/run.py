@@ -34,15 +34,14 @@ def run(with_report: bool, **flags: Any) -> None:
 
     settings = load_settings(**flags)
 
-    from rich.console import Console
-
+    from patternbench.events import progress_console
     from patternbench.runner.execute import execute
 
     # Or the collector would scan all that was imported, during some episode.
     gc.freeze()
     try:
         with redirect_stdout(sys.stderr):  # What a user's tool prints is no result.
-            result = execute(settings, Console(stderr=True, highlight=False, soft_wrap=True))
+            result = execute(settings, progress_console())
     except KeyboardInterrupt:
         click.echo("\nInterrupted. The same command continues the run.", err=True, nl=False)
         raise
@@ -64,10 +63,11 @@ def ask(question: str, **flags: Any) -> None:
 
     from rich.console import Console
 
+    from patternbench.events import progress_console
     from patternbench.report.traces import Transcript
     from patternbench.runner.ask import ask_each
 
-    progress = Console(stderr=True, highlight=False, soft_wrap=True)
+    progress = progress_console()
     transcript = Transcript(Console(file=sys.stdout))
     with redirect_stdout(sys.stderr):
         ask_each(question, settings, progress, transcript)
@@ -95,11 +95,10 @@ def serve(port: int, bind: str, **flags: Any) -> None:
     if not all(map(find_spec, ["a2a", "sse_starlette", "uvicorn"])):
         raise InputError('serve needs the a2a extra. In a clone, run: pip install ".[a2a]"')
 
-    from rich.console import Console
-
     from patternbench.a2a.server import open_agent_server
+    from patternbench.events import progress_console
     from patternbench.threads import run_to_end
 
-    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    console = progress_console()
     with redirect_stdout(sys.stderr), open_agent_server(settings, bind, port, console) as server:
         run_to_end(server.run())

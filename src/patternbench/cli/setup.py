@@ -99,15 +99,14 @@ def listing(host: str | None) -> None:
 @options.model_options
 def doctor(host: str | None, models: tuple[str, ...], **flags: Any) -> None:
     """Say what a run needs and lacks, and how to fix it. Without -m, it installs nothing."""
-    from rich.console import Console
-
+    from patternbench.events import progress_console
     from patternbench.runner.doctor import examine, examine_models
     from patternbench.settings import load_settings
 
     settings = load_settings(hosts=host, models=models, **flags)
     findings = examine(settings.first_host)
     if models and not any(finding.state == "problem" for finding in findings):
-        findings += examine_models(settings, Console(stderr=True, highlight=False, soft_wrap=True))
+        findings += examine_models(settings, progress_console())
     for finding in findings:
         click.echo(plain(f"{finding.state:<8}{finding.subject:<9}{finding.text}"))
     if any(finding.state == "problem" for finding in findings):

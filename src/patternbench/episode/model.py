@@ -20,7 +20,7 @@ from pydantic import BaseModel, Field, InstanceOf
 
 from patternbench.episode.failures import ContextOverflow, InvalidOutput, ServerError
 from patternbench.episode.meter import Meter
-from patternbench.episode.protocols import Protocol, with_system
+from patternbench.episode.protocols import Protocol, unreadable_call, with_system
 from patternbench.episode.schemas import (
     ToolSpec,
     describe_shape,
@@ -95,12 +95,9 @@ class ModelCaller:
             message = self.protocol.decode(reply, tools)
             if self.protocol.revision > 1:
                 message.thinking = reply.thinking if message.calls else ""
-                if not message.calls and written_call(
-                    message.content, tools, self.meter.tool_steps
-                ):
-                    names = ", ".join(tool.name for tool in tools)
-                    problem = f"Your tool call could not be read. The tools are: {names}."
-                    raise InvalidOutput(problem, "bad_tool_call")
+                made = self.meter.tool_steps
+                if not message.calls and written_call(message.content, tools, made):
+                    raise unreadable_call(tools)
             if must_call and not message.calls:
                 names = ", ".join(tool.name for tool in tools)
                 raise InvalidOutput(f"Reply by calling one of these tools: {names}.", "no_call")

@@ -56,6 +56,12 @@ class PromptedProtocol(Protocol):
         return message
 
 
+def unreadable_call(tools: Sequence[ToolSpec]) -> InvalidOutput:
+    names = ", ".join(tool.name for tool in tools)
+    message = f"Your tool call could not be read. The tools are: {names}."
+    return InvalidOutput(message, "bad_tool_call")
+
+
 def with_system(messages: list[Message], text: str) -> list[Message]:
     """Add fixed text to the system message, where the prefix cache keeps it."""
     if messages and messages[0].role == "system":
@@ -83,9 +89,7 @@ class NativeProtocol(Protocol):
         text = reply.content.strip()
         leaked = MARKUP.search(text) or (NAME.search(text) and ARGUMENTS.search(text))
         if leaked and not reply.calls:
-            names = ", ".join(tool.name for tool in tools)
-            message = f"Your tool call could not be read. The tools are: {names}."
-            raise InvalidOutput(message, "bad_tool_call")
+            raise unreadable_call(tools)
         return Message(role="assistant", content=text, calls=reply.calls)
 
 

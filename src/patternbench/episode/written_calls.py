@@ -28,6 +28,7 @@ MOST_MENTIONS = 100
 
 def written_call(text: str, tools: Sequence[ToolSpec], made: Sequence[ToolStep] = ()) -> bool:
     """Say whether a reply is, or asks for, a call. It may quote a call that was already `made`."""
+    tools = _named_in(text, tools)
     return only_a_call(text, tools) or any(
         _asks_anew(found["arguments"], tool, made)
         for tool in tools
@@ -37,7 +38,7 @@ def written_call(text: str, tools: Sequence[ToolSpec], made: Sequence[ToolStep] 
 
 def only_a_call(text: str, tools: Sequence[ToolSpec]) -> bool:
     """Say whether a reply has a notation that no answer has, or has no words besides a call."""
-    for tool in tools:
+    for tool in _named_in(text, tools):
         marked = MARKED.replace("Q", "[\"']").replace("NAME", _name(tool))
         if re.search(marked, text, re.IGNORECASE | re.ASCII | re.MULTILINE):
             return True
@@ -48,6 +49,12 @@ def only_a_call(text: str, tools: Sequence[ToolSpec]) -> bool:
             if not re.search(r"\w", rest) and not is_data:
                 return True
     return False
+
+
+def _named_in(text: str, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
+    """Most answers name no tool, and need no regular expression compiled or run."""
+    folded = text.casefold()
+    return [tool for tool in tools if tool.name.casefold() in folded]
 
 
 def _name(tool: ToolSpec) -> str:

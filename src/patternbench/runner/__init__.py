@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-
 from patternbench.errors import IncompleteError
+from patternbench.events import progress_console
 from patternbench.settings import load_settings
 
 
@@ -18,7 +17,7 @@ def run(*, config: str | Path | None = None, **settings: Any) -> Path:
     # Late, or `list` would load LangGraph and never use it.
     from patternbench.runner.execute import execute
 
-    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    console = progress_console()
     result = execute(load_settings(config, **settings), console)
     if result.problem:
         raise IncompleteError(f"{result.folder}: {result.problem}")

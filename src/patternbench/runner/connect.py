@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.console import Console
 
 from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import display_host, is_openai, normalise_host
+from patternbench.hosts import normalise_host
 from patternbench.records.manifest import Checkup, Manifest, ModelInfo, Options, ServerInfo
 from patternbench.runner.plan import Job, make_manifest, make_plan
 from patternbench.servers import ModelServer, ServerLost
@@ -16,7 +16,7 @@ from patternbench.servers.checkup import cached_checkup, check_model, worst_of
 from patternbench.servers.ollama import OllamaServer
 from patternbench.servers.ollama.launch import find_or_start
 from patternbench.servers.ollama.models import STARTER
-from patternbench.servers.openai import OpenAIServer
+from patternbench.servers.openai import openai_server
 from patternbench.threads import run_to_end
 
 # With five arms, this sample takes the starter model about a quarter of an hour on 2 cores.
@@ -53,9 +53,8 @@ def connect(job: Job, console: Console) -> Iterator[Connection]:
 @contextmanager
 def open_server(host: str | None, console: Console, start: bool = True) -> Iterator[ModelServer]:
     """Turn an address into a `ModelServer`. With no address, `start` allows a private Ollama."""
-    if host and is_openai(address := normalise_host(host)):
-        server = OpenAIServer(address)
-        console.print(f"Using {server.identify()} at {display_host(address)}", markup=False)
+    if server := openai_server(host):
+        console.print(f"Using {server.identify()} at {server.address}", markup=False)
         yield server
     else:
         with find_or_start(host, console, start) as api:

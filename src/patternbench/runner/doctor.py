@@ -1,7 +1,6 @@
 """The checks of `patternbench doctor`: of the machine and the server, and of named models."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -9,7 +8,7 @@ from typing import Literal, NamedTuple
 from rich.console import Console
 
 from patternbench.errors import IncompleteError
-from patternbench.hosts import display_host, is_openai, normalise_host
+from patternbench.hosts import display_host
 from patternbench.runner.connect import open_server, prepare
 from patternbench.runner.plan import Job, best_protocol
 from patternbench.servers.cache import cache
@@ -18,7 +17,7 @@ from patternbench.servers.hardware import describe_hardware
 from patternbench.servers.ollama.api import OllamaApi
 from patternbench.servers.ollama.launch import find_program, find_server
 from patternbench.servers.ollama.models import available_models, default_models, models_on
-from patternbench.servers.openai import OpenAIServer
+from patternbench.servers.openai import openai_server
 from patternbench.settings import Settings
 
 # At its peak, importing the starter model holds the download, the upload and two conversions.
@@ -48,7 +47,7 @@ def examine(host: str | None) -> list[Finding]:
     summary = f"{machine.system}, {machine.cores} cores, {machine.memory_gib} GiB, {gpus}"
     findings = [Finding("ok", "machine", summary)]
     try:
-        if other := _openai_server(host):
+        if other := openai_server(host):
             where = f"{other.identify()} at {display_host(host or '')}"
             names = ", ".join(other.models())
             listed = Finding("ok" if names else "problem", "models", names or "none")
@@ -72,7 +71,7 @@ def examine(host: str | None) -> list[Finding]:
 
 
 def ready_models(host: str | None) -> list[str]:
-    other = _openai_server(host)
+    other = openai_server(host)
     return other.models() if other else available_models(host)
 
 
@@ -99,17 +98,11 @@ def examine_models(settings: Settings, console: Console) -> Iterator[Finding]:
             yield Finding("note", "", fault.removeprefix(f"{model}: "))
 
 
-def _openai_server(host: str | None) -> OpenAIServer | None:
-    if host and is_openai(address := normalise_host(host)):
-        return OpenAIServer(address)
-    return None
-
-
 def _running(server: OllamaApi) -> Finding:
     version = server.info().version
     text = f"Ollama {version} at {display_host(server.url)}"
     # A build from source calls itself 0.0.0.
-    if [0, 0] < [int(part) for part in re.findall(r"\d+", version)[:2]] < [0, 24]:
+    if (0, 0) < server.version[:2] < (0, 24):
         advice = "before 0.24, it may cut long prompts silently: upgrade it"
         return Finding("note", "server", f"{text}; {advice}")
     if (0, 30) <= server.version <= (0, 30, 7):

@@ -140,7 +140,7 @@ def make_plan(
     for model in job.settings.models:
         for name, pattern in job.patterns.items():
             if not pattern.remote:
-                needed = {used: models[used] for used in [model, *pattern.models.values()]}
+                needed = {used: models[used] for used in job.models_for(model, name)}
                 protocols = _protocols(needed, checkups, job.settings, notes)
                 arms += [Arm(name, model, protocol) for protocol in protocols]
     arms += [Arm(name, EXTERNAL, A2A) for name, pattern in job.patterns.items() if pattern.remote]

@@ -77,9 +77,9 @@ async def check_model(
     found = Checkup()
     if "tools" in info.capabilities:
         found.tools_in_prompt = await calls.shows_tools([QUESTION])
-    if found.tools_in_prompt is not False and "tools" in info.capabilities:
-        found.tools_after_result = await calls.shows_tools([QUESTION, *RESULT])
-        found.calls_parsed = await calls.parses_calls()
+        if found.tools_in_prompt is not False:
+            found.tools_after_result = await calls.shows_tools([QUESTION, *RESULT])
+            found.calls_parsed = await calls.parses_calls()
 
     found.schema_binds, found.keys_in_order = await calls.follows(SHAPE)
     if found.schema_binds:
@@ -160,16 +160,16 @@ class _Calls:
         return self._thought or None
 
     async def refuses_overflow(self, context: int | None, wanted: int) -> bool | None:
-        words = (context or wanted) + 100
+        words, counts_are_fixed = (context or wanted) + 100, self.counts_are_fixed
         long = Message(role="user", content="a b " * (words // 2))
         try:
             async with asyncio.timeout(OVERFLOW_TIMEOUT_S):
-                reply = await self._ask([long], max_tokens=1, counted=False)
+                reply = await self._ask([long], max_tokens=1)
         except TimeoutError:
             return None
         if reply.error:
             return True if reply.error in ("context_overflow", "refused") else None
-        if reply.input_tokens and not self.counts_are_fixed and reply.input_tokens < words - 1:
+        if reply.input_tokens and not counts_are_fixed and reply.input_tokens < words - 1:
             return False
         return None
 
@@ -180,7 +180,6 @@ class _Calls:
         max_tokens: int | None = None,
         tools: bool = False,
         shape: dict[str, Any] | None = None,
-        counted: bool = True,
     ) -> Reply:
         request = Request(
             role="check-up",
@@ -198,7 +197,7 @@ class _Calls:
         # An HTTP 500 may be about the reply. Any other outage would leave a wrong result cached.
         if reply.error == "unavailable" and (reply.status != 500 or names_a_crash(reply.content)):
             raise ServerLost(reply.content)
-        if counted and reply.input_tokens:
+        if reply.input_tokens:
             self._counts.append(reply.input_tokens)
         self._thought |= bool(reply.thinking.strip() or split_thinking(reply.content)[0])
         return reply

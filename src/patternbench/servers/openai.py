@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-import re
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from functools import partial
@@ -13,7 +11,15 @@ import httpx
 
 from patternbench.episode.model import WARM_UP, Backend
 from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import TOKEN_ENV, bypasses_proxy, display_host, tls_context
+from patternbench.hosts import (
+    TOKEN_ENV,
+    bypasses_proxy,
+    display_host,
+    is_openai,
+    normalise_host,
+    tls_context,
+    token_from,
+)
 from patternbench.records.episode import Message, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer
@@ -45,9 +51,12 @@ class OpenAIServer(ModelServer):
 
     def __init__(self, address: str) -> None:
         self._url, _, variable = address.partition(TOKEN_ENV)
-        self._variable, self._token = variable, _read_token(variable)
-        self._shown = display_host(self._url)
-        self.label = self._shown.partition("://")[2]
+        self._variable, self._token = variable, token_from(variable) if variable else None
+        # The name is not quoted, since it may be a token that was pasted there.
+        if variable and not self._token:
+            raise InputError(f"the environment variable that follows {TOKEN_ENV} is not set")
+        self.address = display_host(self._url)
+        self.label = self.address.partition("://")[2]
         self.is_remote = not bypasses_proxy(self._url)
         self._client: httpx.AsyncClient | None = None
         # The models for which the server refuses fields that OpenAI's own API lacks.
@@ -65,7 +74,7 @@ class OpenAIServer(ModelServer):
 
     def default_models(self) -> list[str]:
         if len(self._listed) != 1:
-            raise InputError(f"name a model with -m. {self._shown} has: {self._names()}")
+            raise InputError(f"name a model with -m. {self.address} has: {self._names()}")
         return list(self._listed)
 
     def models(self) -> list[str]:
@@ -73,7 +82,7 @@ class OpenAIServer(ModelServer):
 
     def fetch(self, model: str) -> ModelInfo:
         if model not in self._listed:
-            raise InputError(f"{self._shown} has no model {model!r}. It has: {self._names()}")
+            raise InputError(f"{self.address} has no model {model!r}. It has: {self._names()}")
         entry = self._listed[model]
         meta = dict(entry["meta"]) if isinstance(entry.get("meta"), dict) else {}
         context = (
@@ -160,17 +169,17 @@ class OpenAIServer(ModelServer):
             response = self._get(f"{self._url}/models")
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
-            raise IncompleteError(f"cannot reach {self._shown}: {cause}") from error
+            raise IncompleteError(f"cannot reach {self.address}: {cause}") from error
         if response.status_code in (401, 403):
             advice = (
                 f"Check {self._variable}" if self._token else f"Add {TOKEN_ENV}NAME to the host"
             )
-            raise InputError(f"{self._shown} gave HTTP {response.status_code}. {advice}.")
+            raise InputError(f"{self.address} gave HTTP {response.status_code}. {advice}.")
         try:
             return {str(entry["id"]): entry for entry in response.raise_for_status().json()["data"]}
         except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
             raise IncompleteError(
-                f"{self._shown}/models gave no list of models: HTTP {response.status_code}, "
+                f"{self.address}/models gave no list of models: HTTP {response.status_code}, "
                 f"{self._error_text(response)[:200]!r}"
             ) from error
 
@@ -205,14 +214,10 @@ class OpenAIServer(ModelServer):
         return ", ".join(self.models()) or "none"
 
 
-def _read_token(variable: str) -> str:
-    token = os.environ.get(variable, "").strip() if variable else ""
-    # The name is not quoted if it is unset, since it may be a token that was pasted there.
-    if variable and not token:
-        raise InputError(f"the environment variable that follows {TOKEN_ENV} is not set")
-    if not re.fullmatch(r"[!-~]*", token):
-        raise InputError(f"{variable} may hold only printable ASCII, with no spaces")
-    return token
+def openai_server(host: str | None) -> OpenAIServer | None:
+    """Connect to the host if its address is that of an OpenAI-compatible API."""
+    address = normalise_host(host) if host else ""
+    return OpenAIServer(address) if is_openai(address) else None
 
 
 def _standard_fields(request: Request, options: Options) -> Json:

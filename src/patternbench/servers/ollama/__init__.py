@@ -52,7 +52,8 @@ class OllamaServer(ModelServer):
 
     def tune(self, groups: Sequence[Sequence[str]], options: Options, concurrency: int) -> None:
         if isinstance(api := self._api, PrivateOllama):
-            sized = [[api.footprint(self._names[model]) for model in group] for group in groups]
+            footprints = {model: api.footprint(name) for model, name in self._names.items()}
+            sized = [[footprints[model] for model in group] for group in groups]
             api.restart(tuning_for(api.version, sized, options.num_ctx, concurrency))
 
     async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:
