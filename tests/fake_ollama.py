@@ -61,7 +61,7 @@ class FakeOllama:
         self.chat = chat or (lambda body: reply("ok"))
         models = {"fake": ["completion", "tools"]} if models is None else models
         self.models = {tagged(name): capabilities for name, capabilities in models.items()}
-        self.version = "0.24.0"
+        self.version, self.digest = "0.24.0", None
         self.requests, self.warmups, self.unloads, self.pulls, self.creates = [], [], [], [], []
         self.checkup, self.checkups = sound_setup, []
         # What /api/show gives as `model_info`.
@@ -149,7 +149,7 @@ class FakeOllama:
             "name": name,
             "model": name,
             "size": 1000,
-            "digest": hashlib.sha256(name.encode()).hexdigest(),
+            "digest": self.digest or hashlib.sha256(name.encode()).hexdigest(),
             "details": {"family": "llama", "parameter_size": "1B", "quantization_level": "Q8_0"},
         }
 

@@ -100,6 +100,9 @@ def test_commands_run(page, desk):
     }
     if "runs/mine" in text(page):
         follow("run", "-s", "questions.xlsx", "--out", "runs/mine")
+    if page == "ci.md":  # A gate needs a task that is answered rightly.
+        own = 'suites = ["questions.csv"]\ntools = ["my_tools.py"]'
+        Path("bench.toml").write_text(SMALL.replace('suites = ["directory"]', own))
     with ExitStack() as stack:
         for words in runnable(page):
             if words[0] == "serve":

@@ -38,7 +38,6 @@ MOVED = {
     "suite": "catalog.suites suite.load",
     "suite.suite": "suite.toolkit",
     "tools": "tools.lost",
-    "tools.functions": "tools.world",
 }
 RENAMED = {
     "cli.report": {"study": "load_findings"},

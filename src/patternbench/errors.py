@@ -19,6 +19,18 @@ class IncompleteError(Exception):
     """The work could not be finished, through no fault of the input: a dead server, a full disk."""
 
 
+class ConditionsChanged(IncompleteError):
+    """Something that results depend on changed during a run, which cannot go on as it is."""
+
+
+class OutsideFault(Exception):
+    """An episode failed through no doing of its agent. `name` is its record's `failure`."""
+
+    def __init__(self, message: str, name: str = "tool_lost") -> None:
+        super().__init__(message)
+        self.name = name
+
+
 def explain(error: "ValidationError") -> str:
     """Say in one line which fields are wrong, and why."""
     problems = []

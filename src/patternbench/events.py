@@ -36,6 +36,9 @@ class Observer:
     def loaded(self, model: str, info: ModelInfo) -> None:
         """Handle the loading of a model by a server."""
 
+    def read_files(self, owner: str, hashes: dict[str, str | None]) -> None:
+        """Handle the files that a pattern or a suite has read. None marks one that it writes."""
+
     def warning(self, message: str) -> None:
         """Handle a warning about something that affects the results."""
 

@@ -19,27 +19,26 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
 from pydantic import BaseModel, ValidationError
 
-from patternbench.errors import IncompleteError, InputError, explain
+from patternbench.errors import IncompleteError, InputError, OutsideFault, explain
 from patternbench.events import Observer, progress_console
 from patternbench.records.episode import EpisodeKey, EpisodeRecord, Outcome
 from patternbench.records.task import Example
 from patternbench.runner.ask import BLANK, check_deployable, task_id_of
 from patternbench.runner.connect import Connection, connect, connect_to
 from patternbench.runner.host import HostRunner
-from patternbench.runner.plan import Job, load_patterns
+from patternbench.runner.plan import Job, check_schemas, load_patterns
 from patternbench.servers.chat_model import ChatModelServer
 from patternbench.settings import Settings, load_settings
 from patternbench.suite import builtin_suites, check_example, find_suite, tools_alone
 from patternbench.suite.suite import Suite, ToolSources
 from patternbench.threads import (
     EventLoops,
-    ExistingLoop,
-    LoopThread,
     in_thread,
     run_to_end,
     start_loop,
 )
 from patternbench.tools.functions import as_tools
+from patternbench.usercode.hangs import Hangs
 
 # A question, or a conversation that ends with one, in any form that LangChain takes for messages.
 Question = str | PromptValue | list[Any]
@@ -97,6 +96,7 @@ def agent(
             raise InputError("an agent has one pattern: name it")
         suite = _with_guidance(opened.enter_context(closing(_suite(tools))), instructions, examples)
         job = Job(settings, {suite.name: suite}, patterns)
+        check_schemas(suite)
         check_deployable(job)
         if not server:
             connection = opened.enter_context(connect(job, console))
@@ -170,7 +170,7 @@ class Agent(Runnable[Question, str]):
         [self._suite], [self._arm] = job.suites.values(), connection.manifest.plans[0].arms
         self.name = self._arm.pattern
         # One loop for all calls, since the server's connections belong to the loop that made them.
-        self._loop, self._loops = start_loop(), EventLoops()
+        self._loop, self._loops = start_loop(), EventLoops(Hangs(interrupt=False))
         self._runner = runner = HostRunner(connection.servers[0], job, Observer(), self._loops)
         # An episode's clock must not run while it waits in the server's queue.
         self._slots = asyncio.Semaphore(job.settings.concurrency)
@@ -191,7 +191,7 @@ class Agent(Runnable[Question, str]):
         self, input: Question, config: RunnableConfig | None = None, **kwargs: Any
     ) -> str:
         # Async tools may use clients that belong to the caller's loop.
-        return await self._ainvoke(input, config, ExistingLoop(asyncio.get_running_loop()))
+        return await self._ainvoke(input, config, asyncio.get_running_loop())
 
     def batch(
         self,
@@ -206,7 +206,7 @@ class Agent(Runnable[Question, str]):
         configs = get_config_list(config, len(inputs))
 
         async def answer_all() -> None:
-            calls = map(partial(self._ainvoke, tool_loop=self._loops.tools), inputs, configs)
+            calls = map(partial(self._ainvoke, tool_loop=None), inputs, configs)
             results.extend(await asyncio.gather(*calls, return_exceptions=return_exceptions))
 
         run_to_end(answer_all())
@@ -223,7 +223,10 @@ class Agent(Runnable[Question, str]):
         self.close()
 
     async def _ainvoke(
-        self, input: Question, config: RunnableConfig | None, tool_loop: LoopThread
+        self,
+        input: Question,
+        config: RunnableConfig | None,
+        tool_loop: asyncio.AbstractEventLoop | None,
     ) -> str:
         async def answer(question: Question) -> str:
             with self._call(question, replace(self._loops, tools=tool_loop)) as future:
@@ -261,7 +264,7 @@ class Agent(Runnable[Question, str]):
             try:
                 await self._runner.load(self._arm)
                 tools = await in_thread(lambda: self._suite.episode_tools(task))
-            except IncompleteError as error:
+            except (IncompleteError, OutsideFault) as error:
                 raise EpisodeError("server_error", str(error)) from error
             with closing(tools):
                 record = await self._runner.run(

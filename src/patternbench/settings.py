@@ -3,10 +3,20 @@
 import os
 import re
 import tomllib
+from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
 
 from patternbench.errors import InputError, explain, read_text
 from patternbench.records.episode import EXTERNAL
@@ -19,6 +29,10 @@ SHORTCUTS = {
     "timeout": "budget",
     **dict.fromkeys(["min_accuracy", "max_latency", "max_tokens"], "limits"),
 }
+
+
+# Settings that choose a run's episodes.
+SELECTION = ("suites", "patterns", "models", "protocols", "tags", "limit", "repeats")
 
 
 def _listed(value: object) -> object:
@@ -119,6 +133,14 @@ class Variant(Table):
     models: dict[str, str] = {}
 
 
+@dataclass(frozen=True)
+class FileKeys:
+    """The keys of the settings file that no override replaced, or None if there was no file."""
+
+    # Settings are equal wherever their values came from.
+    keys: frozenset[str] | None = field(default=None, compare=False)
+
+
 class Settings(Table):
     schema_: Literal[1] = Field(1, alias="schema")
     # Empty means every built-in suite.
@@ -157,6 +179,21 @@ class Settings(Table):
     prices: Prices = Prices()
     gate: Rules = Rules()
 
+    _file: FileKeys = PrivateAttr(FileKeys())
+
+    @property
+    def has_file(self) -> bool:
+        return self._file.keys is not None
+
+    @property
+    def from_file(self) -> list[str]:
+        """The keys, such as `options.num_ctx`, that the file changed from their defaults."""
+        return sorted(key for key in self._file.keys or () if not self.is_default(key))
+
+    def is_default(self, key: str) -> bool:
+        read = attrgetter(key)
+        return bool(read(self) == read(Settings()))
+
     @property
     def first_host(self) -> str | None:
         return self.hosts[0] if self.hosts else None
@@ -175,15 +212,32 @@ class Settings(Table):
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
     """Read `config`, or `bench.toml` if there is one. An override of None or () is no override."""
     path = Path(config) if config else DEFAULT_FILE
-    fields = _read(path) if config or path.exists() else {}
+    has_file = bool(config) or path.exists()
+    fields = _read(path) if has_file else {}
+    keys = _recorded_keys(fields)
     for name, value in overrides.items():
         if value is None or value == ():
             continue
         if name in SHORTCUTS:
             name, value = SHORTCUTS[name], {name: value}
+        keys -= _recorded_keys({name: value})
         merge = isinstance(value, dict) and isinstance(fields.get(name), dict)
         fields[name] = fields[name] | value if merge else value
-    return _validate(fields, "")
+    settings = _validate(fields, "")
+    settings._file = FileKeys(frozenset(keys) if has_file else None)
+    return settings
+
+
+def _recorded_keys(fields: dict[str, Any]) -> set[str]:
+    """Return the keys that a replay would otherwise take from its recording."""
+    tables = {name: fields.get(name) for name in ("options", "budget")}
+    inner = {
+        f"{name}.{key}"
+        for name, table in tables.items()
+        if isinstance(table, dict)
+        for key in table
+    }
+    return inner | (fields.keys() & {"seed", *SELECTION})
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -13,11 +13,15 @@ from types import ModuleType
 from typing import Literal
 
 from patternbench.errors import InputError, naming
+from patternbench.usercode import Scope, current_scope, restore_directory, watch
+from patternbench.usercode.files import ProjectFiles, Version, hash_path, hashed_as_code
 
 # The folders that loaded files have put on the import path, the latest first.
 _folders: list[str] = []
 # By folder, the code of each module when a file last imported it.
 _seen: dict[Path, dict[str, bytes]] = {}
+# By folder, the files that had been read by then.
+_read_on_import: dict[Path, dict[Path, Version]] = {}
 
 
 def fingerprint(value: object) -> str:
@@ -31,10 +35,15 @@ class Source:
     path: Path
     module: ModuleType
     hash: str
+    # The working directory that importing it left, if it changed that.
+    directory: str | None = None
 
 
-def load_source(path: Path) -> Source:
-    """Execute the very bytes that are hashed, so that a stale `.pyc` can never run instead."""
+def load_source(path: Path, files: ProjectFiles | None = None) -> Source:
+    """Execute the very bytes that are hashed, so that a stale `.pyc` can never run instead.
+
+    `files` notes what the code reads. By default that is noted for the file that loads this one.
+    """
     code = read_code(path)
     path = path.resolve()
     module = ModuleType(f"patternbench_file_{fingerprint(str(path))}")
@@ -43,16 +52,29 @@ def load_source(path: Path) -> Source:
     sys.modules[module.__name__] = module
     siblings = find_siblings(path, code)
     _import_from(path.parent, siblings)
+    outer = current_scope.get()
+    scope = Scope(files=files or (outer.files if outer else None))
+    if scope.files:
+        watch()
+        if not is_builtin(path):
+            scope.files.add_folder(path.parent)
+        # A module that is loaded already does not read its files again.
+        scope.files.pin(_read_on_import.get(path.parent, {}) if siblings else [])
     try:
-        exec(compile(code, path, "exec"), module.__dict__)
+        with scope.entered():
+            exec(compile(code, path, "exec"), module.__dict__)
     except InputError:
         raise
     except SyntaxError as error:
         raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
     except (Exception, SystemExit) as error:
         raise InputError(describe_crash(error, path)) from error
+    finally:
+        restore_directory()
+    if scope.files and siblings:
+        _read_on_import.setdefault(path.parent, {}).update(scope.files.versions())
     hashes = [fingerprint(siblings[name]) for name in sorted(siblings)]
-    return Source(path, module, fingerprint(code + "".join(hashes).encode()))
+    return Source(path, module, fingerprint(code + "".join(hashes).encode()), scope.directory)
 
 
 def describe_crash(error: BaseException, path: Path) -> str:
@@ -63,6 +85,7 @@ def describe_crash(error: BaseException, path: Path) -> str:
 
 
 def read_code(path: Path) -> bytes:
+    hashed_as_code.add(path.resolve())
     with naming(path):
         # What Windows adds on saving must not count as a change.
         return path.read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
@@ -119,11 +142,19 @@ def _import_from(folder: Path, siblings: dict[str, bytes]) -> None:
 def _forget_edited(folder: Path, siblings: dict[str, bytes]) -> None:
     """Unload edited modules, or in a notebook their old code would run under their new hash."""
     seen = _seen.setdefault(folder, {})
-    if any(seen.get(name, code) != code for name, code in siblings.items()):
+    read = _read_on_import.get(folder, {}) if siblings else {}
+    edited = any(hash_path(path, was).hash != was.hash for path, was in read.items())
+    if edited or any(seen.get(name, code) != code for name, code in siblings.items()):
+        read.clear()
         for name in seen.keys() & sys.modules.keys():
             if Path(getattr(sys.modules[name], "__file__", None) or "").is_relative_to(folder):
                 del sys.modules[name]
     seen |= siblings
+
+
+def is_builtin(path: Path) -> bool:
+    path = path.resolve()
+    return path.parent == builtin("patterns") or path.parent.parent == builtin("tasks")
 
 
 def builtin(kind: Literal["patterns", "tasks"]) -> Path:

@@ -1,4 +1,4 @@
-"""Users' code runs on threads that can be abandoned, so that no hang outlasts the deadline."""
+"""The harness's event loop, and the way to it from the threads that patterns run on."""
 
 import asyncio
 import threading
@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-Result = TypeVar("Result")
+from patternbench.usercode import current_scope
+from patternbench.usercode.hangs import Hangs
+from patternbench.usercode.threads import UserThread, as_exception
 
-# How long a loop may take to answer before it counts as stuck.
-STUCK_AFTER_S = 0.5
+Result = TypeVar("Result")
 
 
 def run_to_end(work: Coroutine[Any, Any, None]) -> None:
@@ -48,88 +49,38 @@ async def in_thread(function: Callable[[], Result]) -> Result:
             try:
                 future.set_result(function())
             except BaseException as error:
-                future.set_exception(_as_exception(error))
+                future.set_exception(as_exception(error))
 
     threading.Thread(target=work, daemon=True).start()
     return await asyncio.wrap_future(future)
 
 
-class LoopThread:
-    """An event loop of its own. It lasts, since users' async clients bind to their first loop."""
-
-    def __init__(self) -> None:
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._suspect = False
-
-    async def ready(self) -> asyncio.AbstractEventLoop:
-        """Start the loop, or replace it if abandoned code still blocks it."""
-        if self._loop and self._suspect:
-            self._suspect = False
-            ping = asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self._loop)
-            answered, _ = await asyncio.wait([asyncio.wrap_future(ping)], timeout=STUCK_AFTER_S)
-            if not answered:
-                self.close()
-        if not self._loop:
-            self._loop = start_loop()
-        return self._loop
-
-    async def run(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
-        async def guarded() -> Result:
-            try:
-                return await work()
-            except (SystemExit, KeyboardInterrupt) as error:
-                raise _as_exception(error) from error
-
-        loop = await self.ready()
-        try:
-            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(guarded(), loop))
-        except asyncio.CancelledError as error:
-            task = asyncio.current_task()
-            if task and not task.cancelling():
-                raise _as_exception(error) from error
-            self._suspect = True
-            raise
-
-    def close(self) -> None:
-        if self._loop:
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._loop = None
-
-
-class ExistingLoop(LoopThread):
-    """An event loop that belongs to the user's program, so it is never replaced or closed."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__()
-        self._existing = loop
-
-    async def ready(self) -> asyncio.AbstractEventLoop:
-        return self._existing
-
-
 @dataclass(frozen=True)
 class EventLoops:
-    """The loops for users' async code: one for all tools, and one for each running pattern."""
+    """Where a run's patterns execute, each on a thread of its own, and what hung there."""
 
-    # Shared, since a user's async client belongs to the first loop that uses it.
-    tools: LoopThread = field(default_factory=LoopThread)
-    _idle: list[LoopThread] = field(default_factory=list)
+    hangs: Hangs = field(default_factory=Hangs)
+    # The loop of the user's own program, if async tools must run there.
+    tools: asyncio.AbstractEventLoop | None = None
+    _idle: list[UserThread] = field(default_factory=list)
     _closed: threading.Event = field(default_factory=threading.Event)
 
     @contextmanager
-    def for_pattern(self) -> Iterator[LoopThread]:
-        loop = self._idle.pop() if self._idle else LoopThread()
+    def for_pattern(self) -> Iterator[UserThread]:
+        thread = self._idle.pop() if self._idle else UserThread()
         try:
-            yield loop
+            thread.start_loop()
+            yield thread
         finally:
-            self._idle.append(loop)
-            if self._closed.is_set():
-                loop.close()
+            if thread.stuck or self._closed.is_set():
+                thread.close()
+            else:
+                self._idle.append(thread)
 
     def close(self) -> None:
         self._closed.set()
-        for loop in [self.tools, *self._idle]:
-            loop.close()
+        while self._idle:
+            self._idle.pop().close()
 
 
 def start_loop() -> asyncio.AbstractEventLoop:
@@ -144,13 +95,6 @@ def start_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _as_exception(error: BaseException) -> Exception:
-    """Turn `sys.exit()` and the like in users' code into an ordinary error."""
-    if isinstance(error, Exception) and not isinstance(error, StopIteration):
-        return error
-    return RuntimeError(repr(error)).with_traceback(error.__traceback__)
-
-
 class Bridge:
     """Carries calls from a pattern's threads to the harness's loop, where all metering is."""
 
@@ -160,6 +104,7 @@ class Bridge:
 
     def submit(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Future[Result]:
         async def tracked() -> Result:
+            current_scope.set(None)
             task = asyncio.current_task()
             assert task
             self._running.add(task)

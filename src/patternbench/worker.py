@@ -11,14 +11,16 @@ import queue
 import subprocess
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TextIO, cast
 
 import psutil
+
+from patternbench import clock
+from patternbench.streams import TolerantStream
 
 POLL_S = 0.01
 
@@ -89,7 +91,7 @@ class Worker:
         return response["result"]
 
     def _wait(self, seconds: float | None, memory: int | None) -> dict[str, Any]:
-        started = time.monotonic()
+        started = clock.now()
         while True:
             died = False
             try:
@@ -99,7 +101,7 @@ class Worker:
             except queue.Empty:
                 if memory and self.memory() > memory:
                     raise MemoryError from None
-            if seconds and time.monotonic() - started > seconds:
+            if seconds and clock.now() - started > seconds:
                 raise TimeoutError
             if died:
                 raise WorkerDied
@@ -128,7 +130,7 @@ def serve(jobs: Mapping[str, Callable[..., object]], reported: tuple[type[Except
         # Code that prints or reads must not touch the two pipes.
         os.dup2(nowhere.fileno(), 0)
         os.dup2(2, 1)
-        sys.stdout = sys.stderr
+        sys.stdout = sys.stderr = cast(TextIO, TolerantStream(sys.stderr or nowhere))
         response: dict[str, object] = {"result": "ready"}
         while True:
             print(json.dumps(response), file=responses, flush=True)

@@ -41,8 +41,24 @@ def test_it_is_corrected_across_arms(hold):
 
 def test_tasks_of_one_group_are_one_piece_of_evidence(hold):
     verdict = hold(arm(40, group="g"), arm(0, group="g"))
+    assert verdict.exit_code == 3
+    assert "that takes 5 right in the baseline" in str(verdict)
+    assert "and it has 1. Add tasks" in str(verdict)
+
+
+@pytest.mark.parametrize("right", [4, 5])
+def test_power_is_what_a_fall_to_nothing_would_need(hold, right):
+    assert hold(arm(right), arm(0)).exit_code == (1 if right == 5 else 3)
+
+
+def test_a_control_that_was_seldom_right_does_not_hold_up_the_gate(hold):
+    verdict = hold(arm(30) + arm(2, "direct"), arm(30) + arm(0, "direct"))
     assert verdict.passed
-    assert verdict.headline == "Passed, but on these tasks no drop in accuracy could be caught"
+    assert "direct: no fall in accuracy could have failed" in verdict.sections()["Not checked"][0]
+
+
+def test_a_floor_gives_a_small_gate_power(hold):
+    assert hold(arm(40, group="g"), arm(40, group="g"), min_accuracy=0.9).passed
 
 
 def test_a_pattern_that_always_crashes_fails_on_any_number_of_tasks(hold):

@@ -116,7 +116,7 @@ def test_shards_add_up_to_the_whole(bench):
     untimed = dict.fromkeys(["latency_p50_s", "latency_p95_s"])
     assert [asdict(a) | untimed for a in parts.arms] == [asdict(a) | untimed for a in whole.arms]
     assert parts.comparisons == whole.comparisons
-    with pytest.raises(IncompleteError, match="4 of its shards are absent, such as 2/6"):
+    with pytest.raises(IncompleteError, match="4 of its shards are absent: 2/6, 4/6, 5/6, 6/6"):
         write_baseline(["s1", "s3"], "base.json")
 
 

@@ -11,6 +11,7 @@ import openpyxl
 import pytest
 
 from patternbench.errors import InputError
+from patternbench.tools.sql import Database
 from patternbench.tools.sql.query import SETTINGS, run
 from patternbench.tools.sql.tables import Tables
 
@@ -245,3 +246,22 @@ def test_wikitables_keep_their_header_and_rows(datasets, tmp_path, database):
         Tables(database, [path])
         kept = [row for row in body if any(row) and row != header]
         assert len(rows(database, f"FROM t{number}")) == len(kept), source
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        *("$1,300|$900", "NT$ 1,300|NT$ 90", "25%|7.5%", "(3.25)|(4.00)", "1.300,50 €|9,00 €"),
+        *("１２３|４５", "1.2万|3万", "100元|25元", "12-|7-", "5 kg|12 kg", "1.5k|2M", "1e5|2e3"),
+        *("USD 5|USD 7", "0.12345678901234567|1234567890123456.5", "5.|6.", "-$5|$-7"),
+    ],
+)
+def test_numbers_are_numeric_or_named_as_text(tmp_path, caplog, values):
+    path = tmp_path / "t.csv"
+    rows = "".join(f'{n},"{value}"\n' for n, value in enumerate(values.split("|")))
+    path.write_text(f"id,amount\n{rows}", encoding="utf-8")
+    database = Database([path])
+    assert ("amount TEXT" in database.tool().description) == (
+        "'amount' is kept as text" in caplog.text
+    )
+    database.close()

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from patternbench.errors import InputError
+from patternbench.tools import ToolLost
 from patternbench.tools.sql import Database, limits
 from patternbench.tools.sql.limits import QueryError
 
@@ -227,5 +228,7 @@ def test_a_restarted_worker_refuses_a_file_that_changed(tmp_path, monkeypatch):
     path.write_text("a\n22\n")
     assert sql.invoke("FROM a") == "1"
     monkeypatch.setattr(limits, "SECONDS", 0.1)
-    with pytest.raises(InputError, match="changed during the run"):
+    with pytest.raises(QueryError, match="too long"):
         sql.invoke(SLOW)
+    with pytest.raises(ToolLost, match="changed during the run"):
+        sql.invoke("FROM a")

@@ -8,7 +8,7 @@ import pytest
 from bench import call, script
 
 from patternbench.errors import InputError
-from patternbench.runner.log import broken_tools
+from patternbench.records.tool_failures import broken_tools
 from patternbench.source import load_source
 
 

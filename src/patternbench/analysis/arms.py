@@ -30,7 +30,17 @@ def reworked_suites(manifests: Iterable[Manifest]) -> set[str]:
     return {name for name, count in Counter(name for name, _ in versions).items() if count > 1}
 
 
-def pin(arm: Arm, manifest: Manifest, reworked: set[str]) -> PinnedArm:
+def edited_files(manifests: Iterable[Manifest]) -> set[tuple[str, str]]:
+    """Return the owner and the name of each file that the runs read with different contents."""
+    versions = {
+        (o, *file) for m in manifests for o, files in m.files.items() for file in files.items()
+    }
+    return {file for file, count in Counter((o, n) for o, n, _ in versions).items() if count > 1}
+
+
+def pin(
+    arm: Arm, manifest: Manifest, reworked: set[str], edited: Iterable[tuple[str, str]] = ()
+) -> PinnedArm:
     model = manifest.models.get(arm.model)
     settings = {
         **manifest.options.model_dump(),
@@ -41,6 +51,10 @@ def pin(arm: Arm, manifest: Manifest, reworked: set[str]) -> PinnedArm:
     }
     for name in sorted(reworked & manifest.suites.keys()):
         settings[f"suite {name}"] = fingerprint(manifest.suites[name].parts)[:8]
+    for owner, name in sorted(edited):
+        digest = manifest.files.get(owner, {}).get(name)
+        if digest and (owner == f"pattern {arm.pattern}" or owner.startswith("suite ")):
+            settings[f"file {name}"] = digest[:8]
     if model:
         # The engine changes how prompts are counted, and some answers.
         new_engine = (manifest.server.tuning or {}).get("OLLAMA_NEW_ENGINE") == "1"

@@ -12,6 +12,7 @@ import pandas as pd
 from patternbench.analysis.load import Runs
 from patternbench.analysis.statistics import TASK
 from patternbench.records.episode import EXTERNAL, EpisodeRecord, ModelStep, ToolStep
+from patternbench.records.tool_failures import ToolFailures
 
 Unit = Literal["tokens", "seconds"]
 # Caps run 1, 1.2, 1.5, 2... in each power of ten, over at most this many powers.
@@ -121,15 +122,19 @@ class Breakdown:
     under_seconds: pd.DataFrame
     # The cause of each row of `Runs.episodes`.
     episode_causes: list[str | None]
+    # A warning for each tool that failed on every call.
+    broken_tools: list[str]
 
 
 def break_down(runs: Runs) -> Breakdown:
     seconds, roles, causes, judge = (Tally(lambda: defaultdict(float)) for _ in range(4))
     ran: Counter[str] = Counter()
+    tool_failures = ToolFailures()
     curves, labels = Curves(runs.episodes), runs.episodes["arm"].tolist()
     found: list[str | None] = [None] * len(labels)
     for row, record in runs.records():
         arm = labels[row]
+        tool_failures.add(record)
         found[row] = why = cause(record)
         if why:
             causes[arm][why] += 1
@@ -159,6 +164,7 @@ def break_down(runs: Runs) -> Breakdown:
         under_tokens=curves.under("tokens").reindex(arms),
         under_seconds=curves.under("seconds").reindex(arms),
         episode_causes=found,
+        broken_tools=list(tool_failures.warnings().values()),
     )
 
 

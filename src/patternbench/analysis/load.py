@@ -18,11 +18,11 @@ from typing import NamedTuple, get_args
 import duckdb
 import pandas as pd
 
-from patternbench.analysis.arms import describe, pin, reworked_suites
+from patternbench.analysis.arms import describe, edited_files, pin, reworked_suites
 from patternbench.analysis.statistics import TASK
 from patternbench.errors import InputError, naming
 from patternbench.records.episode import SCHEMA, Arm, EpisodeKey, EpisodeRecord, Outcome
-from patternbench.records.manifest import Manifest
+from patternbench.records.manifest import Manifest, absent_shards
 from patternbench.records.store import EPISODES, read_entries, read_episodes, read_manifest
 from patternbench.source import fingerprint
 
@@ -51,11 +51,7 @@ class Runs:
     @property
     def absent_shards(self) -> str | None:
         """A phrase for the shards that these runs lack, if they are shards."""
-        shards = {plan.shard or (1, 1) for manifest in self.manifests for plan in manifest.plans}
-        absent = {(index, n) for _, n in shards for index in range(1, n + 1)} - shards
-        if not absent or (1, 1) in shards:
-            return None
-        return f"{len(absent)} of its shards are absent, such as {'/'.join(map(str, min(absent)))}"
+        return absent_shards(self.manifests)
 
     @property
     def tasks(self) -> int:
@@ -93,9 +89,9 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     manifests = [read_manifest(path) for path in paths]
     _refuse_regraded(paths, manifests)
     frames = [scan_episodes(path) for path in paths]
-    reworked = reworked_suites(manifests)
+    reworked, edited = reworked_suites(manifests), edited_files(manifests)
     pinned = [
-        {arm: pin(arm, manifest, reworked) for arm in _arms(manifest, frame)}
+        {arm: pin(arm, manifest, reworked, edited) for arm in _arms(manifest, frame)}
         for manifest, frame in zip(manifests, frames, strict=True)
     ]
     described = describe(arm for run in pinned for arm in run.values())

@@ -14,6 +14,7 @@ from patternbench.report.text import encodable, plain
 
 if TYPE_CHECKING:
     from patternbench.analysis import Findings
+    from patternbench.records.manifest import Manifest
     from patternbench.runner.rescore import Rescored
     from patternbench.settings import Settings
 
@@ -99,7 +100,16 @@ def show(run: Path, task: str, patterns: tuple[str, ...], prompts: bool) -> None
     from patternbench.analysis.load import load_runs
     from patternbench.report.traces import Transcript, find_task
 
-    Transcript(Console()).task(find_task(load_runs(run), task, patterns), prompts)
+    runs = load_runs(run)
+    _name_absent_shards(runs.manifests)
+    Transcript(Console()).task(find_task(runs, task, patterns), prompts)
+
+
+def _name_absent_shards(manifests: Sequence["Manifest"]) -> None:
+    from patternbench.records.manifest import absent_shards
+
+    if absent := absent_shards(manifests):
+        click.echo(f"Warning: this is part of a run: {absent}.", err=True)
 
 
 @click.command()
@@ -120,10 +130,12 @@ def rescore(
     mcp: tuple[str, ...],
 ) -> None:
     """Grade a stored run again, with no model. The original is kept."""
+    from patternbench.records.store import read_manifest
     from patternbench.runner.rescore import rescore as grade_again
     from patternbench.suite.suite import ToolSources
 
     result = grade_again(run, suites, grader, out, ToolSources(tools, data, mcp))
+    _name_absent_shards([read_manifest(run)])
     _print_changes(result)
     if result.ungraded:
         raise IncompleteError(

@@ -1,11 +1,27 @@
-"""The named ways for an episode to end without an answer."""
+"""The ways for an episode to end without an answer, and who owns each.
 
+A `ServerError` is any fault from outside the agent: of the server, the harness or the machine. It
+gives no verdict, and the episode is run again. Every other failure is the agent's, and is scored.
+"""
+
+import errno
+import re
+
+from patternbench.errors import OutsideFault
 from patternbench.records.episode import Outcome
 
-# The name of a server error that came from a tool's server, and not from Ollama.
-TOOL_LOST = "tool_lost"
-# And of one that is a request which a replay's recording lacks.
+# Names of outside faults. A request that a replay's recording lacks:
 UNRECORDED = "unrecorded"
+# The model, the server or a pinned file is no longer the one that the run began with:
+CHANGED = "changed"
+# These would befall every episode alike:
+MACHINE, WRONG_THREAD, SETUP_HUNG = "machine", "wrong_thread", "setup_hung"
+EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT}
+# As sqlite3, greenlet and tkinter say it.
+THREAD_BOUND = re.compile(
+    r"can only be used in that same thread|cannot switch to a different thread"
+    r"|main thread is not in main loop|signal only works in main thread"
+)
 
 
 class Failure(Exception):
@@ -42,3 +58,18 @@ class PatternError(Failure):
 
 class ServerError(Failure):
     outcome = "server_error"
+
+
+def outside_fault(error: BaseException | None) -> ServerError | None:
+    """Return the outside fault behind an exception in users' code, or None if there is none."""
+    if error is None:
+        return None
+    if isinstance(error, OutsideFault):
+        return ServerError(str(error), error.name)
+    text = str(error)
+    if getattr(error, "errno", None) in EXHAUSTED or text == "can't start new thread":
+        return ServerError(f"the machine ran out of a resource: {text}", MACHINE)
+    if THREAD_BOUND.search(text):
+        advice = "Open it inside the call or in a World, or run with --concurrency 1"
+        return ServerError(f"an object is bound to another thread ({text}). {advice}", WRONG_THREAD)
+    return outside_fault(error.__cause__ if error.__cause__ is not error else None)

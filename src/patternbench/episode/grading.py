@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
+from patternbench import clock
+from patternbench.episode.failures import ServerError, outside_fault
 from patternbench.graders.actions import STATE_UNREAD, ActionsGrader, StateUnread, actions_grader
 from patternbench.graders.base import Grader, GraderError, Verdict
 from patternbench.graders.custom import recorded_name
@@ -88,6 +90,7 @@ class FinalState(NamedTuple):
     value: dict[str, Any] | None
     # Why there is no value.
     error: str | None = None
+    fault: ServerError | None = None
 
 
 async def read_state(tools: EpisodeTools) -> FinalState:
@@ -95,11 +98,15 @@ async def read_state(tools: EpisodeTools) -> FinalState:
         return FinalState(None)
     reading = asyncio.ensure_future(in_thread(lambda: _snapshot(tools.state())))
     try:
-        await asyncio.wait([reading], timeout=STATE_LIMIT_S)
+        deadline = clock.now() + STATE_LIMIT_S
+        while not reading.done() and (left := deadline - clock.now()) > 0:
+            await asyncio.wait([reading], timeout=left)
         if not reading.done():
             return FinalState(None, f"state() took over {STATE_LIMIT_S:g} s")
         return FinalState(reading.result())
     except Exception as error:
+        if fault := outside_fault(error):
+            return FinalState(None, str(fault), fault)
         return FinalState(None, f"state() failed: {type(error).__name__}: {error}")
     finally:
         reading.cancel()

@@ -1,10 +1,11 @@
 """An episode's steps, clock and budget. They live outside the pattern, so a crash keeps them."""
 
-import time
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
+from patternbench import clock
 from patternbench.episode.failures import BudgetExceeded, Failure, Timeout
 from patternbench.records.episode import Attempt, ModelStep, Step, ToolStep, Usage, total
 from patternbench.records.manifest import Budget
@@ -29,13 +30,19 @@ class Meter:
         self.attempt = 1
         # Once set, it is the episode's end, whatever the pattern catches.
         self.stopped: Failure | None = None
+        # Steps under way, and how many of them wait for something that is not the agent's doing.
+        self._open = self._waiting = 0
+        self._stopped_at: float | None = None
+        self._lock = threading.RLock()
         self.start()
 
     def start(self) -> None:
-        self._started = time.perf_counter()
+        self._started, self._paused_before = clock.now(), clock.paused_s()
 
     def close(self) -> None:
         """Make the steps final. It is called once, before the record is built."""
+        if clock.paused_s() > self._paused_before:
+            self.flags.add("paused")
 
     @property
     def model_steps(self) -> list[ModelStep]:
@@ -50,11 +57,31 @@ class Meter:
         return total(counts)
 
     def elapsed(self) -> float:
-        return time.perf_counter() - self._started
+        with self._lock:
+            return (self._stopped_at or clock.now()) - self._started
 
     def pause_clock(self, seconds: float) -> None:
         """Take time that is not the pattern's doing off the clock."""
-        self._started += seconds
+        with self._lock:
+            self._started += seconds
+
+    @contextmanager
+    def off_clock(self) -> Iterator[None]:
+        """Mark a wait that is not the agent's. The clock stops unless another step is at work."""
+        self._count(waiting=1)
+        try:
+            yield
+        finally:
+            self._count(waiting=-1)
+
+    def _count(self, open_steps: int = 0, waiting: int = 0) -> None:
+        with self._lock:
+            self._open, self._waiting = self._open + open_steps, self._waiting + waiting
+            if self._waiting >= max(1, self._open):
+                self._stopped_at = self._stopped_at or clock.now()
+            elif self._stopped_at:
+                self._started += clock.now() - self._stopped_at
+                self._stopped_at = None
 
     def out_of_time(self) -> Timeout:
         return Timeout(f"no answer within {self.budget.timeout:g} s")
@@ -69,12 +96,14 @@ class Meter:
         self._admit(step)
         step.turn, step.attempt, step.start_s = self.turn, self.attempt, self.elapsed()
         self.steps.append(step)
+        self._count(open_steps=1)
         try:
             yield
         except BaseException:
             step.error = "abandoned"
             raise
         finally:
+            self._count(open_steps=-1)
             step.duration_s = max(0.0, self.elapsed() - step.start_s)
             self.on_step(step)
 

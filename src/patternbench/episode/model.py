@@ -18,9 +18,10 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel, Field, InstanceOf
 
-from patternbench.episode.failures import ContextOverflow, InvalidOutput, ServerError
+from patternbench.episode.failures import ContextOverflow, Failure, InvalidOutput, ServerError
 from patternbench.episode.meter import Meter
 from patternbench.episode.protocols import Protocol, unreadable_call, with_system
+from patternbench.episode.replies import checked
 from patternbench.episode.schemas import (
     ToolSpec,
     describe_shape,
@@ -178,9 +179,8 @@ class ModelCaller:
 
     async def _send(self, request: Request, seed: int) -> Reply:
         """Send a request, and again while the server fails. Only the last try is on the clock."""
-        assert self._backend, "a remote agent has its own model"
         began, excluded = self.meter.elapsed(), 0.0
-        tries = [await self._backend(request, seed)]
+        tries = [await self._try(request, seed)]
         for delay in (*BACK_OFF_S, None):
             if tries[-1].error != "unavailable":
                 break
@@ -194,7 +194,7 @@ class ModelCaller:
             self.meter.pause_clock(spent + delay)
             excluded += spent + delay
             await asyncio.sleep(delay)
-            tries.append(await self._backend(request, seed))
+            tries.append(await self._try(request, seed))
         reply = tries[-1]
         reply.retries += len(tries) - 1
         reply.excluded_s += excluded
@@ -205,14 +205,22 @@ class ModelCaller:
             )
         return reply
 
+    async def _try(self, request: Request, seed: int) -> Reply:
+        assert self._backend, "a remote agent has its own model"
+        try:
+            return checked(await self._backend(request, seed))
+        except Failure:
+            raise
+        except Exception as error:  # It would reach the pattern, and be scored as its crash.
+            return checked(Reply(error="unavailable", content=f"unreadable reply: {error!r}"))
+
     async def _answers_others(self, role: str) -> bool:
         """Say whether the server answers another request without loading the model again."""
-        assert self._backend
         self.meter.pause_clock(CONTROL_S)  # In advance, so that the deadline cannot fall now.
         began = self.meter.elapsed()
         try:
             async with asyncio.timeout(CONTROL_S):
-                reply = await self._backend(WARM_UP.model_copy(update={"role": role}), 0)
+                reply = await self._try(WARM_UP.model_copy(update={"role": role}), 0)
         except TimeoutError:
             return False
         finally:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from patternbench.episode.failures import InvalidOutput
-from patternbench.episode.schemas import ToolSpec, describe_tools, read_object
+from patternbench.episode.schemas import ToolSpec, describe_tools, read_object, with_types
 from patternbench.records.episode import REVISION, Call, Message, Reply, Request
 
 
@@ -116,8 +116,9 @@ class JsonProtocol(PromptedProtocol):
         request = super().encode(request, tools)
         if tools:
             calls = [
-                _object(thought=TEXT, tool={"enum": [tool.name]}, arguments=tool.parameters)
+                _object(thought=TEXT, tool={"enum": [tool.name]}, arguments=shape)
                 for tool in tools
+                for shape in [with_types(tool.parameters) if self.revision > 1 else tool.parameters]
             ]
             request.format = {"anyOf": [*calls, _object(answer=TEXT)]}
         return request

@@ -11,12 +11,15 @@ from langsmith import tracing_context
 
 from patternbench.episode import Episode, Guidance
 from patternbench.episode.failures import (
+    CHANGED,
     BudgetExceeded,
     ContextOverflow,
     Failure,
     InvalidOutput,
     PatternError,
+    ServerError,
     Timeout,
+    outside_fault,
 )
 from patternbench.episode.grading import grade_record, read_state, would_pass
 from patternbench.episode.meter import Meter
@@ -33,7 +36,10 @@ from patternbench.records.task import Task
 from patternbench.source import describe_crash, fingerprint
 from patternbench.threads import Bridge, EventLoops
 from patternbench.tools import EpisodeTools
+from patternbench.usercode import Scope
+from patternbench.usercode.threads import BLOCKED
 
+SLOW_FAILURE_S = 1.0
 Solve = Callable[[str, Episode], Coroutine[Any, Any, object]]
 
 
@@ -61,6 +67,8 @@ async def run_episode(
     probe: Callable[[str], Awaitable[bool]] | None = None,
     observer: Observer | None = None,
     revision: int = REVISION,
+    scope: Scope | None = None,
+    changed: Callable[[], Awaitable[str | None]] | None = None,
 ) -> EpisodeRecord:
     """Run one episode and return its record. A failure is an outcome, and is not raised.
 
@@ -73,6 +81,8 @@ async def run_episode(
         oracle: Answers `episode.is_right`, for a pattern that is an upper bound.
         probe: Says whether a role's model still responds, after a call to it has timed out.
         revision: How to build requests and read replies. An earlier one is for stored runs.
+        scope: What the pattern's code runs in.
+        changed: Says afterwards what is no longer as the run began with it, such as the model.
     """
     observer, bridge = observer or Observer(), Bridge()
     observer.started(key, oracle is not None)
@@ -80,7 +90,7 @@ async def run_episode(
     caller = ModelCaller(
         backend,
         protocol_of(key.protocol if backend else "native", revision),
-        MeteredTools(tools.tools, meter, loops.tools, bridge, revision),
+        MeteredTools(tools, meter, loops.tools, bridge, revision),
         meter,
         [seed, key.suite, key.task, key.repeat],
         bridge,
@@ -95,15 +105,17 @@ async def run_episode(
 
     episode = Episode(caller, guidance or Guidance(), history, is_right if oracle else None)
     offered = list(caller.tools.specs.values()) if backend and revision > 1 else []
-    with loops.for_pattern() as loop:
-        await loop.ready()
-        await loops.tools.ready()
+    scope = scope or Scope("pattern")
+    scope.off_clock = tools.scope.off_clock = meter.off_clock
+    loops.hangs.watch(scope, tools.scope)
+    with loops.for_pattern() as thread:
         meter.start()
         # LangChain would upload every prompt if the environment had tracing switched on.
         with tracing_context(enabled=False):
-            running = asyncio.ensure_future(
-                loop.run(lambda: _run_turns(solve, source, task, episode, meter, offered))
+            running = asyncio.wrap_future(
+                thread.run(lambda: _run_turns(solve, source, task, episode, meter, offered), scope)
             )
+        failure = None
         try:
             answer, failure = await _until_deadline(running, meter)
         finally:
@@ -112,18 +124,39 @@ async def run_episode(
             meter.stopped = meter.stopped or Timeout("the episode is over")
             running.cancel()
             await bridge.close()
-    latency = meter.elapsed()
+            latency, failure = meter.elapsed(), failure_of_meter or failure
+            waited = _waited_for_own_code(meter, failure)
+            blocked = await loops.hangs.end([scope, tools.scope], waited, observer.warning)
     meter.close()
 
-    ending = _ending(answer, failure_of_meter or failure, meter, task)
+    ending = _ending(answer, ServerError(blocked, BLOCKED) if blocked else failure, meter, task)
     record = _build_record(key, task, meter, ending, latency, reported=backend is None)
     if grader:
-        record.state, unread = await read_state(tools)
+        record.state, unread, fault = await read_state(tools)
+        if unread:
+            await loops.hangs.end([tools.scope], False, observer.warning)
         await grade_record(record, task, actions_grader(tools.tools, unread), grader)
+        if fault and record.outcome == "grader_error":
+            record = withdrawn(record, fault)
     if probe and record.stalled and not await probe(meter.model_steps[-1].role):
         record = as_server_error(record)
+    if changed and record.outcome != "server_error" and (change := await changed()):
+        record = withdrawn(record, ServerError(change, CHANGED))
     observer.finished(record)
     return record
+
+
+def lost_episode(key: EpisodeKey, task: Task, meter: Meter, fault: ServerError) -> EpisodeRecord:
+    """Return the record of an episode that an outside fault kept from starting."""
+    record = _build_record(key, task, meter, Ending(None, fault), 0.0)
+    return record.model_copy(update={"expected": task.answer})
+
+
+def _waited_for_own_code(meter: Meter, failure: Failure | None) -> bool:
+    """Say whether the deadline fell outside a model call, or a tool failed only after a wait."""
+    if isinstance(failure, Timeout) and not any(s.error == "abandoned" for s in meter.model_steps):
+        return True
+    return any(s.error == "tool_error" and s.duration_s > SLOW_FAILURE_S for s in meter.tool_steps)
 
 
 async def _run_turns(
@@ -155,6 +188,8 @@ def _as_failure(error: BaseException, source: Path) -> Failure:
         error = error.exceptions[0]
     if isinstance(error, Failure):
         return error
+    if fault := outside_fault(error):
+        return fault
     if isinstance(error, GraphRecursionError):
         return BudgetExceeded("reached the graph's own recursion limit", "graph_steps")
     return PatternError(describe_crash(error, source))
@@ -173,7 +208,7 @@ async def _until_deadline(
     except Failure as failure:
         return None, failure
     except Exception as error:
-        return None, PatternError(str(error))
+        return None, outside_fault(error) or PatternError(str(error))
 
 
 def _ending(answer: str | None, failure: Failure | None, meter: Meter, task: Task) -> Ending:
@@ -242,7 +277,11 @@ def setup_hash(task: Task) -> str | None:
 
 def as_server_error(record: EpisodeRecord) -> EpisodeRecord:
     """Relabel a time-out as a server error, so that it is retried and not scored."""
-    withdrawn = dict.fromkeys(["answer", "correct", "strict"])
-    flags = [flag for flag in record.flags if flag != "stood_at_timeout"]
-    cause = {"outcome": "server_error", "failure": "stalled", "flags": flags}
-    return record.model_copy(update=withdrawn | cause)
+    return withdrawn(record, ServerError(record.error or "no reply in time", "stalled"))
+
+
+def withdrawn(record: EpisodeRecord, fault: ServerError) -> EpisodeRecord:
+    """Return the record without its answer and its verdict."""
+    flags = [flag for flag in record.flags if not flag.startswith("stood_at_")]
+    cause = {"outcome": fault.outcome, "failure": fault.name, "error": str(fault), "flags": flags}
+    return record.model_copy(update=dict.fromkeys(["answer", "correct", "strict"]) | cause)

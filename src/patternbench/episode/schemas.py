@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_core.utils.json_schema import dereference_refs
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from patternbench.episode.failures import InvalidOutput
+from patternbench.episode.replies import plain_json
 from patternbench.errors import explain
 from patternbench.records.episode import REVISION, Call
 
@@ -38,6 +39,19 @@ FORMATS = {
 # These are said in words only, since llama.cpp refuses some values and drops a grammar for others.
 WORDS_ONLY = ("default", "pattern", "maxLength", "maxItems")
 
+NO_VALUE = {
+    "",
+    "null",
+    "none",
+    "nil",
+    "n/a",
+    "undefined",
+    "not specified",
+    "not provided",
+    "无",
+    "無",
+}
+ANY_TYPE = ["string", "number", "boolean", "object", "array", "null"]
 Shape = TypeVar("Shape", bound=BaseModel)
 
 
@@ -45,6 +59,8 @@ class ToolSpec(BaseModel):
     name: str
     description: str
     parameters: dict[str, Any]
+    # The schemas of the arguments that need no value, as the tool gave them.
+    optional: dict[str, dict[str, Any]] = Field({}, exclude=True)
 
     @classmethod
     def of(cls, tool: Any, revision: int = REVISION) -> "ToolSpec":
@@ -55,7 +71,14 @@ class ToolSpec(BaseModel):
             schema = dereference_refs(schema)
         rewrite = _portable if revision > 1 else _flat
         properties = {name: rewrite(value) for name, value in schema.get("properties", {}).items()}
+        optional = {
+            name: value
+            for name, value in schema.get("properties", {}).items()
+            if revision > 1 and isinstance(value, dict)
+            if name not in schema.get("required", []) or _takes_null(value)
+        }
         return cls(
+            optional=optional,
             name=function["name"],
             description=function.get("description", ""),
             parameters={
@@ -78,12 +101,38 @@ class ToolSpec(BaseModel):
         fitted = dict(arguments)
         for name, value in arguments.items():
             wanted = self.arguments.get(name, {}).get("type")
-            if wanted == "string" and type(value) in (int, float):
+            given = self.optional.get(name)
+            if given is not None and _means_nothing(value, given, self.arguments[name]):
+                fitted[name] = None
+                if not _takes_null(given):
+                    del fitted[name]
+            elif wanted == "string" and type(value) in (int, float):
                 fitted[name] = str(value)
             elif isinstance(wanted, str) and wanted != "string" and isinstance(value, str):
                 with suppress(ValueError, RecursionError):
-                    fitted[name] = json.loads(value)
+                    fitted[name] = plain_json(json.loads(value))
         return Call(tool=self.name, arguments=fitted)
+
+
+def _takes_null(schema: dict[str, Any]) -> bool:
+    choices = [schema, *schema.get("anyOf", []), *schema.get("oneOf", [])]
+    kinds = [one.get("type") for one in choices if isinstance(one, dict)]
+    return any(kind == "null" or (isinstance(kind, list) and "null" in kind) for kind in kinds)
+
+
+def _means_nothing(value: object, given: dict[str, Any], shown: dict[str, Any]) -> bool:
+    """Say whether the value of an optional argument is a model's way of writing "no value"."""
+    if value is None:
+        return "type" in shown or "enum" in shown
+    if value in ([], {}):
+        return shown.get("type") in ("string", "integer", "number", "boolean")
+    if not isinstance(value, str) or value in shown.get("enum", []):
+        return False
+    word = value.strip().strip("<>'\"").casefold()
+    # Where the tool's own default is a text, "" and "none" may be meant as they are.
+    if isinstance(given.get("default"), str) and "enum" not in shown:
+        return word in ("null", "undefined")
+    return word in NO_VALUE
 
 
 def describe_tools(specs: Sequence[ToolSpec]) -> str:
@@ -162,6 +211,21 @@ def _summary(schema: dict[str, Any]) -> str:
     return f"{_type_name(schema)} {schema.get('description', '')}".strip()
 
 
+def with_types(schema: Any) -> Any:
+    """Name the types of each value that may be anything, which llama.cpp refuses or narrows."""
+    if not isinstance(schema, dict):
+        return schema
+    schema = dict(schema)
+    if "properties" in schema:
+        schema["properties"] = {n: with_types(one) for n, one in schema["properties"].items()}
+    for keyword in schema.keys() & {"anyOf", "prefixItems"}:
+        schema[keyword] = [with_types(one) for one in schema[keyword]]
+    if "items" in schema:
+        schema["items"] = with_types(schema["items"])
+    shaped = {"type", "enum", "anyOf", "allOf", "properties", "items", "prefixItems"}
+    return schema if schema.keys() & shaped else {"type": ANY_TYPE}
+
+
 def in_key_order(schema: Any) -> Any:
     """Rewrite a reply's schema so that its keys keep their order on a server that sorts them.
 
@@ -205,7 +269,7 @@ def _flat(schema: dict[str, Any]) -> dict[str, Any]:
 def _type_name(schema: dict[str, Any]) -> str:
     if "enum" in schema:
         return " | ".join(json.dumps(value, ensure_ascii=False) for value in schema["enum"])
-    if "items" in schema:
+    if isinstance(schema.get("items"), dict):
         return f"list of {_type_name(schema['items'])}"
     if "properties" in schema:
         fields = (f"{name}: {_type_name(value)}" for name, value in schema["properties"].items())
@@ -220,8 +284,7 @@ def read_object(text: str) -> dict[str, Any]:
     try:
         if start:
             found, _ = json.JSONDecoder(strict=False).raw_decode(text, start.start())
-            # Half a surrogate pair is valid JSON, but could not be sent back to the server.
-            return dict(json.loads(json.dumps(found, ensure_ascii=False).encode(errors="replace")))
+            return dict(plain_json(found))
     except (ValueError, RecursionError):
         pass
     raise InvalidOutput("Your reply was not one valid JSON object.", "not_json")

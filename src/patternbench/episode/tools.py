@@ -1,8 +1,9 @@
 """Metered tool calls. What goes wrong in one goes back to the model as an observation."""
 
 import asyncio
-import json
-from collections.abc import Sequence
+import logging
+import traceback
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -10,30 +11,33 @@ from langchain_core.tools import BaseTool
 from langsmith import tracing_context
 from pydantic import Field, InstanceOf, ValidationError
 
-from patternbench.episode.failures import TOOL_LOST, ServerError
+from patternbench.episode.failures import THREAD_BOUND, outside_fault
 from patternbench.episode.meter import Meter
+from patternbench.episode.observations import as_text, cap
 from patternbench.episode.schemas import ToolSpec
 from patternbench.errors import explain
 from patternbench.records.episode import Call, ToolError, ToolStep
-from patternbench.threads import Bridge, LoopThread, in_thread
-from patternbench.tools import ToolLost
+from patternbench.threads import Bridge, in_thread
+from patternbench.tools import BOUNDED, EpisodeTools
+from patternbench.usercode import Scope, current_scope
+from patternbench.usercode.threads import run_on
 
 
 class MeteredTools:
-    """Runs an episode's tools: async ones on `loop`, and others on a thread."""
+    """Runs an episode's tools on their threads. `loop`, if given, runs the async ones."""
 
     def __init__(
         self,
-        tools: Sequence[BaseTool],
+        source: EpisodeTools,
         meter: Meter,
-        loop: LoopThread,
+        loop: asyncio.AbstractEventLoop | None,
         bridge: Bridge,
         revision: int,
     ) -> None:
-        self._revision = revision
-        self.specs = {spec.name: spec for spec in self.specs_of(tools)}
+        self._source, self._revision = source, revision
+        self.specs = {spec.name: spec for spec in self.specs_of(source.tools)}
         self._bridge = bridge
-        self._tools = {tool.name: tool for tool in tools}
+        self._tools = {tool.name: tool for tool in source.tools}
         self._meter = meter
         self._loop = loop
         self._refused: list[tuple[Call, str]] = []
@@ -65,7 +69,7 @@ class MeteredTools:
         step = ToolStep(tool=call.tool, arguments=call.arguments)
         with self._meter.measure(step):
             text, step.error = await self._observe(call, offered)
-            step.content = _capped(text, self._meter.budget.observation_chars)
+            step.content = cap(text, self._meter.budget.observation_chars)
         return step.content
 
     async def _observe(self, call: Call, offered: list[str]) -> tuple[str, ToolError | None]:
@@ -73,20 +77,52 @@ class MeteredTools:
             names = ", ".join(offered) or "none"
             return f"Error: there is no tool {call.tool}. The tools are: {names}.", "unknown_tool"
         try:
-            return _as_text(await self._invoke(self._tools[call.tool], call.arguments)), None
-        except ToolLost as error:
-            self._meter.stop(ServerError(str(error), TOOL_LOST))
+            return await self._invoke(self._tools[call.tool], call.arguments), None
         except ValidationError as error:
             signature = self.specs[call.tool].signature()
-            return f"Error: bad arguments for {signature}. {explain(error)}", "bad_arguments"
+            kind: ToolError = "bad_arguments" if _refuses_arguments(error) else "tool_error"
+            return f"Error: bad arguments for {signature}. {explain(error)}", kind
         except Exception as error:
+            if fault := outside_fault(error):
+                self._meter.stop(fault)
             return f"Error: {_cause(error)}", "tool_error"
 
-    async def _invoke(self, tool: BaseTool, arguments: dict[str, Any]) -> object:
-        overrides = type(tool)._arun is not BaseTool._arun
-        if getattr(tool, "coroutine", overrides):
-            return await self._loop.run(lambda: tool.ainvoke(arguments))
-        return await in_thread(lambda: _untraced(tool, arguments))
+    async def _invoke(self, tool: BaseTool, arguments: dict[str, Any]) -> str:
+        # The result becomes text on the tool's own thread, since it may be a cursor.
+        def function() -> str:
+            with tracing_context(enabled=False):
+                return as_text(tool.invoke(arguments), self._revision)
+
+        async def coroutine() -> str:
+            return as_text(await tool.ainvoke(arguments), self._revision)
+
+        scope, shared = self._source.scope, self._source.shared
+        own = self._source.threads.get(tool.name)
+        if getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun):
+            if self._loop:
+                return await asyncio.wrap_future(run_on(self._loop, coroutine, scope))
+            return await asyncio.wrap_future((own or shared.get()).run(coroutine, scope))
+        if (tool.metadata or {}).get(BOUNDED):
+            return await in_thread(lambda: _in_scope(function, Scope(off_clock=scope.off_clock)))
+        return await (
+            asyncio.wrap_future(own.call(function, scope)) if own else self._shared(function)
+        )
+
+    async def _shared(self, function: Callable[[], str]) -> str:
+        scope, shared = self._source.scope, self._source.shared
+        tried_there = shared.required
+        try:
+            return await asyncio.wrap_future(shared.call(function, scope))
+        except Exception as error:
+            if tried_there or not THREAD_BOUND.search(str(error)):
+                raise
+        if not shared.required:
+            shared.required = True
+            logging.getLogger(__name__).warning(
+                "Warning: a tool uses an object that is bound to one thread. Its call is made "
+                "again there, and from now on tools are called one at a time."
+            )
+        return await asyncio.wrap_future(shared.call(function, scope))
 
 
 class MeteredTool(BaseTool):
@@ -119,29 +155,18 @@ class MeteredTool(BaseTool):
         return await asyncio.wrap_future(self._submit(self._named(values, arguments)))
 
 
-def _capped(text: str, cap: int) -> str:
-    text = text.encode(errors="replace").decode()
-    return (
-        f"{text[:cap]}\n[{len(text) - cap} more characters were cut]" if len(text) > cap else text
-    )
+def _in_scope(function: Callable[[], str], scope: Scope) -> str:
+    current_scope.set(scope)
+    return function()
 
 
-def _untraced(tool: BaseTool, arguments: dict[str, Any]) -> object:
-    # A new thread does not inherit the context that turned tracing off.
-    with tracing_context(enabled=False):
-        return tool.invoke(arguments)
+def _refuses_arguments(error: ValidationError) -> bool:
+    """Say whether the tool's schema raised the error, and not its own code."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return any(frame.f_code.co_name == "_to_args_and_kwargs" for frame, _ in frames)
 
 
 def _cause(error: Exception) -> str:
     # A KeyError's text is only the key, which tells a model nothing.
     bare = isinstance(error, KeyError) or not str(error)
     return repr(error) if bare else str(error)
-
-
-def _as_text(result: object) -> str:
-    if isinstance(result, dict | list | tuple | bool):
-        try:
-            return json.dumps(result, ensure_ascii=False, default=str)
-        except TypeError:  # keys that JSON has no form for, such as dates
-            pass
-    return str(result)

@@ -23,6 +23,7 @@ from patternbench.gate.checks import (
     adjusted_p_values,
     check_costs,
     check_live,
+    check_power,
     check_replay,
     check_scores,
     detectable_drop,
@@ -30,7 +31,9 @@ from patternbench.gate.checks import (
 from patternbench.gate.verdict import MOST_NAMED, ArmChange, Check, Verdict, write_file
 from patternbench.records.episode import Arm
 from patternbench.records.manifest import Conditions, changes
+from patternbench.records.tool_failures import broken_tools
 from patternbench.report import text
+from patternbench.report.advice import timeout_notes, tool_notes
 from patternbench.settings import Rules, load_settings
 
 __all__ = ["Verdict", "gate", "write_baseline"]
@@ -94,8 +97,11 @@ def judge(runs: Runs, baseline: Baseline, rules: Rules) -> Verdict:
         if match.old.pattern in rules.patterns or not rules.patterns:
             checks += check_scores(arm, match.whole, rules)
             checks += check_costs(match.label, match.old, match.new, rules, replayed, alike)
+    groups = [match.tasks.loc[match.tasks["before"] > 0, "cluster"].nunique() for match in matches]
+    checks += list(check_power(arms, groups, checks, replayed)) if arms else []
+    warnings = [*tool_notes(broken_tools(r for _, r in runs.records())), *timeout_notes(runs)]
     changed = [line for line in changes(then, now, libraries=True) if not line.startswith("task ")]
-    return Verdict(checks, arms, changed, list(_additions(runs, baseline, now)), replayed)
+    return Verdict(checks, arms, changed, list(_additions(runs, baseline, now)), replayed, warnings)
 
 
 def _match(runs: Runs, old: ArmResults, edited: set[TaskName]) -> Match | None:
@@ -145,7 +151,7 @@ def _check_run(
     }
     unknown = set(rules.patterns) - {old.pattern for old in baseline.arms}
     problems = {
-        "complete": incompleteness(runs),
+        "complete": incompleteness(runs) or runs.absent_shards,
         "arms": absent and f"it has no results to compare for {text.listed(absent, MOST_NAMED)}",
         "tasks": short - edited and f"it lacks tasks, or repeats of them: {_list(short - edited)}",
         "unchanged": edited and f"tasks were edited, so make a new baseline: {_list(edited)}",

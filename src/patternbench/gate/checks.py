@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from patternbench.analysis.statistics import ALPHA, Pairing, detectable_gap, holm
+from patternbench.analysis.statistics import ALPHA, Pairing, detectable_gap, fewest_groups, holm
 from patternbench.gate.baseline import ArmResults
 from patternbench.gate.verdict import ArmChange, Check, Status
 from patternbench.report import text
 from patternbench.settings import Rules
+
+LARGE_FALL = 0.2
 
 
 def adjusted_p_values(pairings: Sequence[Pairing]) -> list[float]:
@@ -31,6 +33,33 @@ def check_live(arm: ArmChange, pairing: Pairing, margin: float | None) -> Iterat
             yield Check(arm.label, "margin", "passed", message)
 
 
+def check_power(
+    arms: Sequence[ArmChange], groups: Sequence[int], checks: Sequence[Check], replayed: bool
+) -> Iterator[Check]:
+    """Say where no fall could have failed. `groups` counts each arm's that were once right."""
+    needed = 1 if replayed else fewest_groups(ALPHA / len(arms))
+    guarded = {
+        check.subject
+        for check in checks
+        if check.name.startswith(("min_accuracy", "must_pass"))
+        or check.status == "failed"
+        or (check.name == "margin" and check.status == "passed")
+    }
+    weak = [
+        (a, n) for a, n in zip(arms, groups, strict=True) if n < needed and a.label not in guarded
+    ]
+    for arm, right in weak:
+        unit = "task" if replayed else "independent task or group"
+        remedy = "" if replayed else ", set min_accuracy or must_pass in [gate], or gate a replay"
+        message = (
+            f"no fall in accuracy could have failed: that takes {needed} right in the baseline, "
+            f"counting each {unit} once, and it has {right}. Add tasks that it gets right{remedy}"
+        )
+        # An arm that was seldom right, such as the control, does not hold up a gate on the others.
+        undecided = len(weak) == len(arms) or arm.before - arm.after >= LARGE_FALL - 1e-9
+        yield Check(arm.label, "power", "open" if undecided else "skipped", message)
+
+
 def check_replay(arm: ArmChange) -> Iterator[Check]:
     message = f"{text.counted(len(arm.broke), 'task')} broke, and a replay has no noise"
     yield Check(arm.label, "accuracy", "failed" if arm.broke else "passed", message)
@@ -38,7 +67,7 @@ def check_replay(arm: ArmChange) -> Iterator[Check]:
 
 def check_scores(arm: ArmChange, results: ArmResults, rules: Rules) -> Iterator[Check]:
     """Check `min_accuracy` and `must_pass`. `results` has all the arm's tasks, new ones too."""
-    if (floor := rules.min_accuracy) is not None:
+    if floor := rules.min_accuracy:
         message = f"accuracy is {arm.after:.1%}, against a floor of {100 * floor:g}%"
         yield Check(arm.label, "min_accuracy", _status(round(arm.after, 9) >= floor), message)
     tasks = results.tasks()

@@ -52,6 +52,8 @@ class Verdict:
     changes: list[str] = field(default_factory=list)
     additions: list[str] = field(default_factory=list)
     replayed: bool = False
+    # What may have distorted the run's accuracy.
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def exit_code(self) -> int:
@@ -66,7 +68,7 @@ class Verdict:
     @property
     def headline(self) -> str:
         if self.passed and not self.replayed and not any(a.detectable_drop for a in self.arms):
-            return "Passed, but on these tasks no drop in accuracy could be caught"
+            return "Passed, but these tasks would seldom show a drop in accuracy"
         return {0: "Passed", 1: "Failed: a regression", 3: "No verdict"}[self.exit_code]
 
     def sections(self) -> dict[str, list[str]]:
@@ -80,6 +82,7 @@ class Verdict:
             "Failed": checks("failed"),
             "Undecided": checks("open"),
             "Not checked": checks("skipped"),
+            "Warnings": self.warnings,
             "Accuracy": [self._accuracy(arm) for arm in self.arms],
             "Tasks that flipped": list(self._flips()),
             "Changed since the baseline": self.changes,
@@ -92,7 +95,7 @@ class Verdict:
         if self.replayed:
             reach = "any one task that broke would be caught"
         elif arm.detectable_drop is None:
-            reach = "too few independent tasks were right to catch any drop"
+            reach = "too few independent tasks were right to catch a drop reliably"
         else:
             reach = f"could have caught a drop of about {text.points(arm.detectable_drop)}"
         return f"{arm.label}: {arm.before:.1%} to {arm.after:.1%}; {reach}"

@@ -1,6 +1,6 @@
 """`manifest.json`: everything that a run's results depend on, and what was planned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
@@ -173,6 +173,8 @@ class Conditions(BaseModel):
     # The patterns that got the grader's verdict.
     upper_bounds: list[str] = []
     suites: dict[str, SuiteInfo]
+    # By pattern or suite, as in `pattern mine`, the hash of each file that its code has read.
+    files: dict[str, dict[str, str]] = Field({}, exclude_if=lambda files: not files)
 
     def absorb(self, other: "Conditions") -> None:
         """Add what another part of the same run brings."""
@@ -180,6 +182,8 @@ class Conditions(BaseModel):
         self.remote_hosts = sorted({*self.remote_hosts, *other.remote_hosts})
         self.patterns |= other.patterns
         self.roles |= other.roles
+        for owner, files in other.files.items():
+            self.files[owner] = dict(sorted((self.files.get(owner, {}) | files).items()))
         self.upper_bounds = sorted({*self.upper_bounds, *other.upper_bounds})
         for name, suite in other.suites.items():
             self.suites.setdefault(name, suite).tasks |= suite.tasks
@@ -207,6 +211,8 @@ class Manifest(Conditions):
     # The name of the run whose replies replaced the model's.
     replay_of: str | None = None
     dropped: list[Drop] = []
+    # The settings that a file changed from their defaults, so that a replay notices their removal.
+    from_file: list[str] = Field([], exclude_if=lambda names: not names)
 
     def planned(self) -> set[EpisodeKey]:
         return {key for plan in self.plans for key in self.expected(plan)}
@@ -215,6 +221,20 @@ class Manifest(Conditions):
         """Yield the plan's episodes, except those of arms that dropped out of its race."""
         out = [drop.arm for drop in self.dropped if plan.race]
         return plan.part([arm for arm in plan.arms if arm not in out], plan.tasks).episodes()
+
+
+def absent_shards(manifests: Iterable[Manifest]) -> str | None:
+    """Return a phrase for the shards that these runs lack, if they are shards."""
+    shards = {plan.shard or (1, 1) for manifest in manifests for plan in manifest.plans}
+    absent = sorted({(index, n) for _, n in shards for index in range(1, n + 1)} - shards)
+    if not absent or (1, 1) in shards:
+        return None
+    names = [f"{index}/{n}" for index, n in absent[:8]]
+    if len(absent) == 1:
+        return f"shard {names[0]} is absent"
+    return (
+        f"{len(absent)} of its shards are absent: {', '.join(names)}{', ...' if absent[8:] else ''}"
+    )
 
 
 def conditions(manifest: Conditions) -> dict[str, object]:
@@ -243,6 +263,8 @@ def conditions(manifest: Conditions) -> dict[str, object]:
         found |= {
             f"task {task} of suite {name}": {"its text": h} for task, h in suite.tasks.items()
         }
+    for owner, read in manifest.files.items():
+        found |= {f"file {name} of {owner}": {"its content": h} for name, h in read.items()}
     return found
 
 

@@ -76,23 +76,24 @@ class RunWriter:
     """The only writer of a run. Get one from `open_run`."""
 
     def __init__(self, run: Path) -> None:
-        self.run = run
+        # Users' code may change the working directory.
+        self.run, self.path = run, run.absolute()
 
     def write_manifest(self, manifest: Manifest) -> None:
-        draft = self.run / f"{MANIFEST}.tmp"
+        draft = self.path / f"{MANIFEST}.tmp"
         with _disk_errors(self.run):
             with draft.open("wb") as file:
                 file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(self.run / MANIFEST)
+            draft.replace(self.path / MANIFEST)
 
     def clear(self) -> None:
         with _disk_errors(self.run):
-            (self.run / EPISODES).write_bytes(b"")
+            (self.path / EPISODES).write_bytes(b"")
 
     def append(self, record: EpisodeRecord) -> None:
-        with _disk_errors(self.run), (self.run / EPISODES).open("ab") as file:
+        with _disk_errors(self.run), (self.path / EPISODES).open("ab") as file:
             jsonlines.Writer(file, dumps=_encode, flush=True).write(record.model_dump())
             os.fsync(file.fileno())
 
@@ -109,7 +110,7 @@ def open_run(run: Path) -> Iterator[RunWriter]:
     with ExitStack() as stack:
         try:
             run.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(run / ".lock", blocking=False))
+            stack.enter_context(FileLock(run.absolute() / ".lock", blocking=False))
         except Timeout as error:
             raise InputError(f"{run}: another process is writing this run") from error
         except OSError as error:

@@ -1,7 +1,7 @@
 """The findings in sentences: the recommendation, and the warnings that go with it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import median
 
 from patternbench.analysis import Findings
@@ -9,6 +9,7 @@ from patternbench.analysis.load import Runs
 from patternbench.analysis.recommendation import RACED, Recommendation, Rival
 from patternbench.analysis.statistics import TASK
 from patternbench.analysis.summary import ArmSummary
+from patternbench.analysis.timeouts import doubtful_timeouts
 from patternbench.records.manifest import Manifest
 from patternbench.report import text
 from patternbench.settings import Limits
@@ -25,9 +26,14 @@ def advise(findings: Findings) -> list[str]:
     found = findings.recommendation
     sentences = [
         *_cut_thinking(findings),
+        *_uneven_timeouts(findings),
         *_choice(found, findings.prices.currency),
         *_caveats(found),
     ]
+    if findings.breakdown.broken_tools:
+        sentences.append("A tool failed on every call, so this may rank the arms on a broken tool.")
+    if absent := findings.runs.absent_shards:
+        sentences.append(f"This rests on part of a run: {absent}.")
     # An owner that every model shares, such as `hf:HuggingFaceTB/`, only lengthens a sentence.
     owners = {arm.model.rpartition("/")[0] for arm in findings.arms}
     if len(owners) != 1:
@@ -35,23 +41,54 @@ def advise(findings: Findings) -> list[str]:
     return [sentence.replace(f" · {min(owners)}/", " · ") for sentence in sentences]
 
 
-def _cut_thinking(findings: Findings) -> Iterator[str]:
-    """Say so if the episodes lost to cut-off thinking could put another arm first."""
-    best, episodes = findings.recommendation.best, findings.runs.episodes
-    cut = episodes["flags"].map(lambda flags: "thinking_cut_off" in flags).astype(bool)
-    lost = Counter(episodes.loc[cut & ~episodes["correct"].fillna(True), "arm"])
-    could_lead = [
+def _could_lead(findings: Findings, lost: Counter[str]) -> list[str]:
+    """Return the arms that could rank first, had they been right in the episodes that they lost."""
+    best = findings.recommendation.best
+    return [
         arm.label
         for arm in findings.arms
         if best and arm.label != best.label and not arm.upper_bound and lost[arm.label]
         if (arm.accuracy or 0) + lost[arm.label] / arm.graded >= (best.accuracy or 0) - 1e-9
     ]
+
+
+def _cut_thinking(findings: Findings) -> Iterator[str]:
+    episodes = findings.runs.episodes
+    cut = episodes["flags"].map(lambda flags: "thinking_cut_off" in flags).astype(bool)
+    lost = Counter(episodes.loc[cut & ~episodes["correct"].fillna(True), "arm"])
+    could_lead = _could_lead(findings, lost)
     if count := sum(lost[label] for label in could_lead):
         yield (
             f"Cut-off thinking may decide this ranking: {text.listed(could_lead)} could rank first "
             f"but for {text.counted(count, 'episode')} in which thinking "
             "reached `num_predict`. Raise it, or use --think off, and run again."
         )
+
+
+def _uneven_timeouts(findings: Findings) -> Iterator[str]:
+    found = doubtful_timeouts(findings.runs.episodes)
+    if could_lead := _could_lead(findings, Counter(found["arm"])):
+        causes = found.loc[found["arm"].isin(could_lead), "cause"]
+        yield (
+            f"Time-outs may decide this ranking: {text.listed(could_lead)} "
+            "could rank first but for "
+            f"{text.counted(len(causes), 'episode')} that timed out "
+            f"{' or '.join(causes.unique())}. "
+            "Raise --timeout, and run again."
+        )
+
+
+def timeout_notes(runs: Runs) -> Iterator[str]:
+    for cause, arms in doubtful_timeouts(runs.episodes).groupby("cause")["arm"]:
+        yield (
+            f"Uneven time-outs: {text.counted(len(arms), 'episode')} of "
+            f"{text.listed(arms.unique().tolist())} timed out {cause}, and may "
+            "have finished otherwise."
+        )
+
+
+def tool_notes(warnings: Iterable[str]) -> list[str]:
+    return [f"Broken tool: {warning}" for warning in warnings]
 
 
 def _choice(found: Recommendation, currency: str) -> Iterator[str]:
@@ -171,7 +208,9 @@ def notes(findings: Findings) -> list[str]:
     faults = (warning for manifest in runs.manifests for warning in manifest.warnings)
     return [
         *(f"Set-up: {fault}." for fault in dict.fromkeys(faults)),
+        *tool_notes(findings.breakdown.broken_tools),
         *_missing(runs, arms),
+        *timeout_notes(runs),
         *_evidence(findings),
         *_conditions(runs, arms),
         *_speed(findings),
@@ -265,6 +304,11 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
             f"{text.counted(reloads, 'reload')} of a model, "
             f"in {text.counted(affected, 'episode')}. "
             "Their time is left out of latency, partly by estimate."
+        )
+    if paused := sum("paused" in flags for flags in runs.episodes["flags"]):
+        yield (
+            f"The process was paused during {text.counted(paused, 'episode')}. The pause is left "
+            "out of latency, with any work that the server did meanwhile."
         )
     if swapping := sum("swapping" in flags for flags in runs.episodes["flags"]):
         yield (

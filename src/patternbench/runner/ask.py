@@ -11,7 +11,7 @@ from patternbench.records.episode import EXTERNAL, EpisodeKey
 from patternbench.records.task import Task
 from patternbench.runner.connect import Connection, connect
 from patternbench.runner.host import EpisodeRunner, HostRunner
-from patternbench.runner.plan import Job, load_patterns
+from patternbench.runner.plan import Job, check_schemas, load_patterns
 from patternbench.settings import Settings
 from patternbench.suite import find_suite, tools_alone
 from patternbench.suite.suite import Suite, ToolSources
@@ -30,6 +30,7 @@ def open_question_job(settings: Settings) -> Iterator[Job]:
     patterns = load_patterns(settings)
     suite = find_suite(settings.suites[0], extra) if settings.suites else tools_alone(extra)
     with closing(suite):
+        check_schemas(suite)
         yield Job(settings, {suite.name: suite}, patterns)
 
 

@@ -1,6 +1,6 @@
 """Connect a job to its servers, fetch and check its models, and make its manifest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, aclosing, contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -115,20 +115,28 @@ async def _check_all(
 def with_room_to_think(job: Job, found: Sequence[Prepared], console: Console) -> Job:
     """Raise the default `num_predict` for all arms if any model thinks, asked to or not."""
     options = job.settings.options
-    unasked = any(c.thinks_as_asked is False for one in found for c in one.checkups.values())
-    if "num_predict" in options.model_fields_set or not (options.think or unasked):
+    checkups = (checkup for one in found for checkup in one.checkups.values())
+    if "num_predict" in options.model_fields_set or not any_thinks(options, checkups):
         return job
     # A continued run keeps the room that it had.
     if job.revision == 1:
         return job
-    # Some servers count it against the context before a token is generated.
     contexts = (
         info.context_size or options.num_ctx for one in found for info in one.models.values()
     )
-    room = max(options.num_predict, min(THINKING_NUM_PREDICT, min(contexts, default=0) // 2))
+    room = room_to_think(min(contexts, default=0))
     console.print(f"Replies may have {room} tokens, to leave room for thinking.")
     options = options.model_copy(update={"num_predict": room})
     return replace(job, settings=job.settings.model_copy(update={"options": options}))
+
+
+def any_thinks(options: Options, checkups: Iterable[Checkup]) -> bool:
+    return bool(options.think) or any(checkup.thinks_as_asked is False for checkup in checkups)
+
+
+def room_to_think(context: int) -> int:
+    # Some servers count it against the context before a token is generated.
+    return max(Options().num_predict, min(THINKING_NUM_PREDICT, context // 2))
 
 
 def shared_manifest(job: Job, found: dict[str, Prepared], console: Console) -> Manifest:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
@@ -11,19 +11,20 @@ from typing import Protocol
 
 from rich.console import Console
 
-from patternbench.errors import IncompleteError, InputError
+from patternbench.errors import ConditionsChanged, IncompleteError, InputError
 from patternbench.events import Progress
 from patternbench.records.manifest import Manifest, Plan, conditions
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
 from patternbench.runner.connect import connect
-from patternbench.runner.log import RunLog, broken_tools, shortfall
+from patternbench.runner.log import RunLog, shortfall
 from patternbench.runner.plan import Job, open_job
 from patternbench.runner.race import Race, rounds
 from patternbench.runner.replay import replay
 from patternbench.runner.scheduler import Scheduler
-from patternbench.settings import Limits, Settings
+from patternbench.settings import Settings
 from patternbench.source import fingerprint
 from patternbench.threads import run_to_end
+from patternbench.usercode import restore_directory
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,29 @@ def execute(settings: Settings, console: Console) -> Result:
         open_job(settings) as job,
         _open_scheduler(_as_begun(job, console), console) as (manifest, make_scheduler),
     ):
-        folder = settings.out or default_folder(manifest)
-        problem = _run_missing(folder, manifest, make_scheduler, settings.limits, console)
-        return Result(folder, problem)
+        folder = settings.out or _unedited_folder(default_folder(manifest), job)
+        for owner, names in _pinned_files(folder, job).items():
+            manifest.files[owner] = job.project_files[owner].current(names)
+            job.project_files[owner].pin(names)
+        return Result(folder, _run_missing(folder, manifest, make_scheduler, job, console))
+
+
+def _pinned_files(folder: Path, job: Job) -> dict[str, dict[str, str]]:
+    """Return the files that this job's patterns and tools read in a folder's episodes."""
+    has_episodes = (folder / MANIFEST).is_file() and any(read_episodes(folder))
+    stored = read_manifest(folder).files if has_episodes else {}
+    return {owner: files for owner, files in stored.items() if owner in job.project_files}
+
+
+def _unedited_folder(first: Path, job: Job) -> Path:
+    """Pass over the runs that read a file which has been edited since."""
+    folder = first
+    while True:
+        pinned = _pinned_files(folder, job)
+        now = {owner: job.project_files[owner].current(pinned[owner]) for owner in pinned}
+        if now == pinned:
+            return folder
+        folder = first.with_name(f"{first.name[:-8]}{fingerprint([folder.name, now])[:8]}")
 
 
 def _as_begun(job: Job, console: Console) -> Job:
@@ -99,7 +120,7 @@ def _run_missing(
     folder: Path,
     manifest: Manifest,
     make_scheduler: Callable[[RunLog], AnyScheduler],
-    limits: Limits,
+    job: Job,
     console: Console,
 ) -> str | None:
     """Run the episodes that the folder lacks. Return what kept the run from completing."""
@@ -108,7 +129,7 @@ def _run_missing(
     async def work() -> None:
         async with aclosing(make_scheduler(log)) as scheduler:
             if plan.race:
-                race = Race(plan, limits, manifest.upper_bounds)
+                race = Race(plan, job.settings.limits, manifest.upper_bounds)
                 await _run_race(race, scheduler, log, progress, console)
             else:
                 log.record_drops(plan, [])
@@ -123,10 +144,18 @@ def _run_missing(
             with Progress(console, done, total) as progress:
                 log.observers.append(progress)
                 run_to_end(work())
-        except IncompleteError as error:
+        except ConditionsChanged as error:
+            return (
+                f"{error}. The episodes before that are kept. Undo the change to continue this "
+                "run, or start a new one."
+            )
+        except (IncompleteError, OSError) as error:
             return f"{str(error).rstrip('.')}. The same command continues the run."
-    for warning in broken_tools(read_episodes(folder)):
-        log.warning(warning)
+        finally:
+            restore_directory()
+            with suppress(IncompleteError):  # An episode that was cut short may have written one.
+                for owner, files in job.project_files.items():
+                    log.read_files(owner, files.hashes())
     return shortfall(folder, set(log.manifest.expected(plan)))
 
 

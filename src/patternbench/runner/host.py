@@ -3,14 +3,17 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
+from functools import partial
 
 from langchain_core.messages import BaseMessage
 
 from patternbench.episode import Guidance
+from patternbench.episode.failures import MACHINE, SETUP_HUNG, WRONG_THREAD, outside_fault
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend
-from patternbench.episode.run import as_server_error, run_episode
+from patternbench.episode.run import as_server_error, lost_episode, run_episode
 from patternbench.episode.schemas import in_key_order
+from patternbench.errors import ConditionsChanged, IncompleteError, InputError, OutsideFault
 from patternbench.events import Observer
 from patternbench.graders import task_grader
 from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord, Reply, Request
@@ -19,9 +22,12 @@ from patternbench.runner.plan import Job
 from patternbench.servers import ModelServer, ServerLost, hardware
 from patternbench.threads import EventLoops, in_thread, together
 from patternbench.tools import EpisodeTools
+from patternbench.usercode import Scope
 
 # A server is given up after this many failed episodes in a row.
 MAX_FAILURES = 3
+# The least time that making a World may take, however short the time-out.
+SETUP_LIMIT_S = 10.0
 
 
 class EpisodeRunner:
@@ -33,6 +39,10 @@ class EpisodeRunner:
         # Episodes under way, and those that the server failed since it last served one.
         self._running: list[EpisodeKey] = []
         self._failed: list[EpisodeKey] = []
+        # The errors of the last episodes that the machine or the tools' set-up failed.
+        self._faults: list[str | None] = []
+        # What is no longer as the run began with it.
+        self._change: str | None = None
 
     @property
     def unfinished(self) -> list[EpisodeKey]:
@@ -41,8 +51,13 @@ class EpisodeRunner:
     async def run_all(self, take: Callable[[], EpisodeKey | None]) -> None:
         """Run what `take` returns, `concurrency` at a time, until None. Raises ServerLost."""
 
+        stopped: list[IncompleteError] = []
+
         async def work() -> None:
             while key := take():
+                if reason := self._reason_to_stop():
+                    stopped.append(reason)  # Episodes that are under way may still finish.
+                    return
                 self._running.append(key)
                 await self.load(key.arm)
                 record = await self.run_task(key)
@@ -50,12 +65,35 @@ class EpisodeRunner:
                 self._check_health(record)
 
         await together(work() for _ in range(self._job.settings.concurrency))
+        if stopped or self._change:
+            raise stopped[0] if stopped else ConditionsChanged(self._change)
+
+    def _reason_to_stop(self) -> IncompleteError | None:
+        if self._change:
+            return ConditionsChanged(self._change)
+        if len(self._faults) >= MAX_FAILURES:
+            return IncompleteError(
+                f"{MAX_FAILURES} episodes in a row were lost: {self._faults[-1]}"
+            )
+        problem = self._loops.hangs.problem
+        return IncompleteError(f"the run was stopped, since {problem}") if problem else None
 
     async def run_task(self, key: EpisodeKey) -> EpisodeRecord:
         """Run one of the suite's tasks with fresh tools, and grade it."""
         suite, task = self._job.suites[key.suite], self._job.task(key.suite, key.task)
-        # On a thread, since loading a task's data would count against other episodes' time.
-        with closing(await in_thread(lambda: suite.episode_tools(task))) as tools:
+        scope = suite.suite_tools.new_scope()
+        scope.directory = scope.directory or self._job.patterns[key.pattern].directory
+        limit_s = max(self._job.settings.budget.timeout, SETUP_LIMIT_S)
+        try:
+            # On a thread, since loading a task's data would count against other episodes' time.
+            tools = await in_thread(lambda: suite.suite_tools.episode_tools(task, scope, limit_s))
+        except (OutsideFault, InputError, OSError) as error:
+            if not (fault := outside_fault(error)):
+                raise
+            await self._loops.hangs.end([scope], False, self._observer.warning)
+            self._observer.finished(record := lost_episode(key, task, self._meter(key), fault))
+            return record
+        with closing(tools):
             return await self.run(key, task, tools, graded=True, probed=True)
 
     async def run(
@@ -73,7 +111,7 @@ class EpisodeRunner:
     ) -> EpisodeRecord:
         """Call `run_episode` with the job's settings. `probed` checks the server on a time-out."""
         pattern, suite = self._job.patterns[key.pattern], self._job.suites[key.suite]
-        grader = task_grader(suite.suite_tools.folder, suite.suite_tools.files)
+        grader = task_grader(suite.suite_tools.root, suite.suite_tools.files)
         meter = self._meter(key)
         meter.earlier_calls = earlier_calls
         return await run_episode(
@@ -93,7 +131,24 @@ class EpisodeRunner:
             probe=self._probe(key.arm) if probed else None,
             observer=observer or self._observer,
             revision=self._job.revision,
+            scope=Scope(
+                "pattern", pattern.project_files, tools.scope.directory or pattern.directory
+            ),
+            changed=partial(self._changed, key) if graded else None,
         )
+
+    async def _changed(self, key: EpisodeKey) -> str | None:
+        """Pin the files that an episode read, and say whether its conditions changed under it."""
+        for owner in (f"pattern {key.pattern}", f"suite {key.suite}"):
+            if files := self._job.project_files.get(owner):
+                self._observer.read_files(owner, await in_thread(files.hashes))
+                if files.edited:
+                    self._change = f"{files.edited}, which {owner} reads, changed during the run"
+        self._change = self._change or await self._server_changed(key.arm)
+        return self._change
+
+    async def _server_changed(self, arm: Arm) -> str | None:
+        return None
 
     async def load(self, arm: Arm) -> None:
         """Get ready for the arm's episodes."""
@@ -112,6 +167,8 @@ class EpisodeRunner:
 
     def _check_health(self, record: EpisodeRecord) -> None:
         self._failed = [*self._failed, record.key] if record.outcome == "server_error" else []
+        is_local = record.failure in (MACHINE, WRONG_THREAD, SETUP_HUNG)
+        self._faults = [*self._faults, record.error] if is_local else []
         self._health.observe(record)
         if problem := self._health.problem():
             for relabelled in self._health.timeouts_as_server_errors():
@@ -155,6 +212,8 @@ class HostRunner(EpisodeRunner):
                 return
             self._in_memory |= dict.fromkeys(models)
             loaded = await self.server.load(models, self._options)
+            if self._running and (change := await self._server_changed(arm)):
+                raise ConditionsChanged(change)
             for model, info in loaded.items():
                 self._observer.loaded(model, info)
                 if info.gpu_share == 0 and not self.server.is_remote:
@@ -167,6 +226,10 @@ class HostRunner(EpisodeRunner):
                     f"{' and '.join(models)} do not fit in memory together, "
                     "so latency will include loading them in turn."
                 )
+
+    async def _server_changed(self, arm: Arm) -> str | None:
+        models = self._job.models_for(arm.model, arm.pattern)
+        return await in_thread(lambda: self.server.changed(models))
 
     def _warn_of_unused_gpu(self, model: str) -> None:
         if model not in self._on_cpu and (gpus := hardware.gpus()):

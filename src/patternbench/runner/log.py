@@ -1,6 +1,5 @@
 """`RunLog`: write a run's records and manifest, and say what the run still lacks."""
 
-import json
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
@@ -8,22 +7,20 @@ from pathlib import Path
 from rich.console import Console
 
 from patternbench.episode.failures import UNRECORDED
-from patternbench.errors import InputError
+from patternbench.errors import ConditionsChanged, InputError
 from patternbench.events import Observer
-from patternbench.records.episode import EpisodeKey, EpisodeRecord, ToolStep
+from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.records.manifest import Drop, Manifest, ModelInfo, Plan, changes
 from patternbench.records.store import MANIFEST, RunWriter, read_episodes, read_manifest
-
-# A tool that failed this often, and never worked, gets a warning.
-MIN_TOOL_FAILURES = 5
-QUOTED_CHARS = 300
+from patternbench.records.tool_failures import ToolFailures
 
 
 class RunLog(Observer):
     """Stores each finished episode, and then passes it to `observers`."""
 
     def __init__(self, writer: RunWriter, manifest: Manifest, console: Console) -> None:
-        self._writer, self._console, self.folder = writer, console, writer.run
+        self._writer, self._console, self.folder = writer, console, writer.path
+        self._tool_failures, self._broken_tools = ToolFailures(), set[tuple[str, str]]()
         self.observers: list[Observer] = []
         self._warned_of_retries = False
         # The host that each suite and task ran on.
@@ -31,15 +28,30 @@ class RunLog(Observer):
         # For each episode on disk, whether it is kept. One that the server failed is not.
         self._kept: dict[EpisodeKey, bool] = {}
         for record in read_episodes(writer.run):
+            self._tool_failures.add(record)
             self._kept[record.key] = record.outcome != "server_error"
             if record.host and self._kept[record.key]:
                 self.hosts[record.suite, record.task] = record.host
         if self._kept:
-            manifest = continued(read_manifest(writer.run), manifest, writer.run)
+            stored = read_manifest(writer.run)
+            self._name_libraries(stored, manifest)
+            manifest = continued(stored, manifest, writer.run)
         elif (writer.run / MANIFEST).exists():
             read_manifest(writer.run)  # An empty run starts afresh, but a foreign file is refused.
         self.manifest = manifest
         writer.write_manifest(manifest)
+
+    def _name_libraries(self, old: Manifest, new: Manifest) -> None:
+        others = [
+            f"{name} {new.libraries[name]} in place of {was}"
+            for name, was in old.libraries.items()
+            if new.libraries.get(name, was) != was and name != "patternbench"
+        ]
+        if others:
+            line = f"the run is continued with other libraries: {', '.join(others)}"
+            self.warning(f"{line}.")
+            if not all(map(self._kept.get, new.planned())):
+                new.warnings.append(line)
 
     def done(self, keys: Iterable[EpisodeKey]) -> int:
         """Count those of these episodes that were kept when the folder was opened."""
@@ -61,6 +73,11 @@ class RunLog(Observer):
                 "the server failed a request, or loaded the model again, during an episode. "
                 "That time is left out of latency. If it goes on, read the server's log."
             )
+        self._tool_failures.add(record)
+        for tool, warning in self._tool_failures.warnings().items():
+            if tool not in self._broken_tools:
+                self._broken_tools.add(tool)
+                self.warning(f"so far, {warning}")
         for observer in self.observers:
             observer.finished(record)
 
@@ -74,6 +91,17 @@ class RunLog(Observer):
                 f"only {info.gpu_share:.0%} of {model} fits in GPU memory, "
                 "so latency includes work on the CPU."
             )
+
+    def read_files(self, owner: str, hashes: dict[str, str | None]) -> None:
+        pinned = self.manifest.files.get(owner, {})
+        for name, digest in hashes.items():
+            if digest and pinned.get(name, digest) != digest:
+                raise ConditionsChanged(f"{name}, which {owner} reads, changed during the run")
+        now = {name: digest for name, digest in sorted((pinned | hashes).items()) if digest}
+        if now != pinned:
+            owners = sorted((self.manifest.files | {owner: now}).items())
+            self.manifest.files = {name: files for name, files in owners if files}
+            self._writer.write_manifest(self.manifest)
 
     def record_drops(self, plan: Plan, drops: list[Drop]) -> None:
         """Record which of the plan's arms are out of the race, and that the others are in."""
@@ -127,36 +155,13 @@ def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = Fal
         )
     if count := counts["server_error"]:
         remedy = "So they were in the recording." if replayed else "The same command retries them."
-        return f"{count} episodes were lost to server errors. {remedy}"
+        cause = f"The first: {first['server_error'][1]!r}."
+        return (
+            f"{count} episodes were lost to server errors or other outside faults. {cause} {remedy}"
+        )
     if count := counts["grader_error"]:
         return (
             f"{count} episodes could not be graded ({first['grader_error'][1]!r}). Their answers "
             f"are kept: fix the grader, then run `patternbench rescore {folder} -s SUITE`."
         )
     return None
-
-
-def broken_tools(records: Iterable[EpisodeRecord]) -> Iterator[str]:
-    """Yield a warning for each tool that failed on every call."""
-    failures: Counter[tuple[str, str]] = Counter()
-    last: dict[tuple[str, str], ToolStep] = {}
-    working: set[tuple[str, str]] = set()
-    for record in records:
-        for step in record.steps:
-            if not isinstance(step, ToolStep) or record.outcome == "server_error":
-                continue
-            # A call that was refused for its name or its arguments never reached the tool.
-            if step.error is None:
-                working.add((record.suite, step.tool))
-            elif step.error in ("tool_error", "abandoned"):
-                failures[record.suite, step.tool] += 1
-                last[record.suite, step.tool] = step
-    for (suite, tool), step in last.items():
-        if failures[suite, tool] >= MIN_TOOL_FAILURES and (suite, tool) not in working:
-            arguments = json.dumps(step.arguments, ensure_ascii=False)[:QUOTED_CHARS]
-            result = repr(step.content[:QUOTED_CHARS]) if step.content else "no result in time"
-            yield (
-                f"the tool {tool} failed on all {failures[suite, tool]} of its calls in "
-                f"{suite}, so the accuracy may measure a broken tool. "
-                f"The last call, {arguments}, gave {result}."
-            )

@@ -15,8 +15,9 @@ from pydantic import TypeAdapter, ValidationError
 from patternbench.errors import InputError, explain
 from patternbench.records.task import Task
 from patternbench.settings import Settings, Variant
-from patternbench.source import Source, builtin, load_source
+from patternbench.source import Source, builtin, is_builtin, load_source
 from patternbench.suite.suite import Suite
+from patternbench.usercode.files import ProjectFiles
 
 ORACLE = "reflexion-oracle"
 
@@ -40,6 +41,9 @@ class Pattern:
     repeats_calls: bool = False
     # Whether it runs elsewhere, with a model and tools of its own.
     remote: bool = False
+    # What a user's pattern reads for itself, and the working directory that its import left.
+    project_files: ProjectFiles | None = field(default=None, compare=False)
+    directory: str | None = None
 
     def cannot_run(self, task: Task, suite: Suite) -> str | None:
         """Describe the kind of task that this is, if the pattern cannot run it."""
@@ -60,8 +64,8 @@ def load_pattern(pattern: str | Path) -> ModuleType:
     return _load(_locate(str(pattern), caller.parent))
 
 
-def _load(path: Path) -> ModuleType:
-    source = load_source(path)
+def _load(path: Path, files: ProjectFiles | None = None) -> ModuleType:
+    source = load_source(path, files)
     loaded = _loading.get()
     if loaded is not None:
         loaded.append(source)
@@ -76,9 +80,11 @@ def find_pattern(spec: str) -> Pattern:
         card = {"agent card": agent.card_hash}
         return Pattern(agent.name, Path(client.__file__), agent.solve, card, remote=True)
     loaded: list[Source] = []
+    file = _locate(spec, Path())
+    read = None if is_builtin(file) else ProjectFiles(file.resolve().parent)
     token = _loading.set(loaded)
     try:
-        module = _load(_locate(spec, Path()))
+        module = _load(file, read)
     finally:
         _loading.reset(token)
     path, solve = loaded[-1].path, getattr(module, "solve", None)
@@ -97,6 +103,8 @@ def find_pattern(spec: str) -> Pattern:
         roles=tuple(getattr(module, "ROLES", ["agent"])),
         upper_bound=path == builtin_patterns()[ORACLE].resolve(),
         repeats_calls=bool(getattr(module, "REPEATS_CALLS", False)),
+        project_files=read,
+        directory=loaded[-1].directory,
     )
 
 

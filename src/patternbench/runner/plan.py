@@ -11,6 +11,7 @@ from importlib.metadata import version
 from itertools import cycle
 from typing import TypeVar
 
+from patternbench.episode.schemas import ToolSpec, describe_tools
 from patternbench.errors import InputError
 from patternbench.records.episode import A2A, EXTERNAL, REVISION, Arm
 from patternbench.records.manifest import Checkup, Manifest, ModelInfo, Plan, ServerInfo
@@ -22,6 +23,7 @@ from patternbench.settings import Settings
 from patternbench.source import fingerprint
 from patternbench.suite import builtin_suites, find_suite
 from patternbench.suite.suite import Suite, ToolSources
+from patternbench.usercode.files import ProjectFiles
 
 LIBRARIES = ("patternbench", "langgraph", "langchain-core", "langchain-ollama", "duckdb")
 
@@ -64,6 +66,13 @@ class Job:
         """Return the models that an arm needs in memory together."""
         return list(dict.fromkeys([model, *self.patterns[pattern].models.values()]))
 
+    @cached_property
+    def project_files(self) -> dict[str, ProjectFiles]:
+        """What the user's patterns and tools read, under each one's name in a manifest."""
+        found = {f"pattern {name}": one.project_files for name, one in self.patterns.items()}
+        found |= {f"suite {n}": one.suite_tools.project_files for n, one in self.suites.items()}
+        return {owner: files for owner, files in found.items() if files}
+
     def task(self, suite: str, task: str) -> Task:
         return self._by_id[suite][task]
 
@@ -84,10 +93,21 @@ def open_job(settings: Settings) -> Iterator[Job]:
         for spec in specs:
             suites.append(find_suite(spec, extra))
             stack.callback(suites[-1].close)
+            check_schemas(suites[-1])
         job = Job(settings, _by_name(suites, specs), patterns)
         if not any(set(settings.tags) <= set(t.tags) for suite in suites for t in suite.tasks):
             raise InputError(f"no task has all of these tags: {', '.join(settings.tags)}")
         yield job
+
+
+def check_schemas(suite: Suite) -> None:
+    """Raise InputError for a tool that cannot be shown to a model, before a pattern is blamed."""
+    for tool in suite.tools:
+        try:
+            describe_tools([ToolSpec.of(tool)])
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+            origin = suite.suite_tools.names[tool.name]
+            raise InputError(f"{origin}: the tool {tool.name!r} has an invalid schema") from error
 
 
 def load_patterns(settings: Settings) -> dict[str, Pattern]:
@@ -230,4 +250,5 @@ def make_manifest(
         suites=suites,
         plans=plans,
         unsupported=unsupported,
+        from_file=job.settings.from_file,
     )

@@ -163,14 +163,18 @@ class NodeEvents(Observer):
     records: list[EpisodeRecord] = field(default_factory=list)
     models: dict[str, ModelInfo] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    # Why the node's server can run no more episodes.
-    lost: str | None = None
+    files: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    # Why the node can run no more episodes.
+    lost: IncompleteError | None = None
 
     def finished(self, record: EpisodeRecord) -> None:
         self.records.append(record)
 
     def loaded(self, model: str, info: ModelInfo) -> None:
         self.models[model] = info
+
+    def read_files(self, owner: str, hashes: dict[str, str | None]) -> None:
+        self.files[owner] = hashes
 
     def warning(self, message: str) -> None:
         self.warnings.append(message)
@@ -180,10 +184,12 @@ class NodeEvents(Observer):
             observer.loaded(model, info)
         for message in self.warnings:
             observer.warning(message)
+        for owner, hashes in self.files.items():
+            observer.read_files(owner, hashes)
         for record in self.records:
             observer.finished(record)
         if self.lost:
-            raise ServerLost(self.lost)
+            raise self.lost
 
 
 class NodeRunner:
@@ -209,11 +215,13 @@ class NodeRunner:
         events.records, events.models, events.warnings, events.lost = [], {}, [], None
         try:
             self._loop.run(self._run(key))
-        except ServerLost as error:
+        except IncompleteError as error:
             # Ray places this episode again, but would drop corrections to earlier ones.
-            if all(record.key == key for record in events.records):
+            if isinstance(error, ServerLost) and all(
+                record.key == key for record in events.records
+            ):
                 raise
-            events.lost = str(error)
+            events.lost = error
         return events
 
     async def _run(self, key: EpisodeKey) -> None:

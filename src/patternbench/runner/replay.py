@@ -13,12 +13,13 @@ from patternbench.events import Progress
 from patternbench.records.episode import EXTERNAL, Arm
 from patternbench.records.manifest import Manifest, Plan
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
+from patternbench.runner.connect import any_thinks, room_to_think
 from patternbench.runner.host import HostRunner
 from patternbench.runner.log import RunLog, shortfall
 from patternbench.runner.patterns import builtin_patterns
 from patternbench.runner.plan import Job, make_manifest, open_job
 from patternbench.servers.recording import RecordedServer
-from patternbench.settings import Settings
+from patternbench.settings import SELECTION, Settings
 from patternbench.suite import builtin_suites
 from patternbench.threads import EventLoops, run_to_end
 
@@ -38,7 +39,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             raise InputError(f"{folder}: holds a live run. Give the replay another --out.")
         # First of all, so that a replay which cannot start leaves no older one for a gate to pass.
         writer.clear()
-        with open_job(_settings(given, recording, source)) as job:
+        with open_job(_settings(given, recording, source, console)) as job:
             job = replace(job, revision=recording.revision)
             plans = _plans(job, given, recording, source)
             server = RecordedServer(recording, read_episodes(source))
@@ -70,24 +71,49 @@ async def _run_planned(server: RecordedServer, job: Job, log: RunLog) -> None:
             await runner.run_task(key)
 
 
-def _settings(given: Settings, recording: Manifest, source: Path) -> Settings:
-    """Take from the recording each setting that the user did not give."""
+def _settings(given: Settings, recording: Manifest, source: Path, console: Console) -> Settings:
+    """Return the project's settings. Without a file of them, what no flag gives is as recorded."""
+    for key in recording.from_file:
+        if key in SELECTION and given.is_default(key):
+            raise IncompleteError(
+                f"{source} was recorded with `{key}` set in the settings file, "
+                "and it is now at its "
+                "default. That needs a live run."
+            )
+    as_now = given.has_file or bool(recording.from_file)
     then = dict(recording.options) | {"seed": recording.seed}
-    stated = given.options.model_dump(exclude_unset=True) | {"seed": given.seed or recording.seed}
+    stated = given.options.model_dump(exclude_unset=not as_now)
+    if as_now or "seed" in given.model_fields_set:
+        stated["seed"] = given.seed
+    if "num_predict" not in given.options.model_fields_set and _had_default_room(recording):
+        stated.pop("num_predict", None)
     for name, now in stated.items():
         if (was := then[name]) != now:
             raise IncompleteError(
                 f"{source} was recorded with {name} {was}, and it is now {now}. "
                 "Other options need a live run."
             )
+    budget = recording.budget.model_copy(update=given.budget.model_dump(exclude_unset=not as_now))
+    recorded, default = then | dict(budget), dict(given.options) | dict(given.budget) | {"seed": 0}
+    if taken := [f"{n} {v}" for n, v in recorded.items() if n not in stated and v != default[n]]:
+        console.print(f"Taken from the recording: {', '.join(taken)}.", markup=False)
     suites = given.suites or [_find(n, builtin_suites(), "", "-s") for n in recording.suites]
     patterns = given.patterns
     if patterns == Settings().patterns:
         known = [*builtin_patterns(), *given.variants]
         patterns = [_find(name, known, ".py", "-p") for name in recording.patterns]
-    budget = recording.budget.model_copy(update=given.budget.model_dump(exclude_unset=True))
     fixed = {"options": recording.options, "seed": recording.seed, "budget": budget}
     return given.model_copy(update=fixed | {"suites": suites, "patterns": patterns})
+
+
+def _had_default_room(recording: Manifest) -> bool:
+    """Say whether `num_predict` is what a run gives a thinking model when nobody sets it."""
+    options = recording.options
+    if recording.revision == 1 or not any_thinks(options, recording.checkups.values()):
+        return False
+    sizes = [options.num_ctx, *(model.context_size for model in recording.models.values())]
+    rooms = {room_to_think(size) for size in sizes if size}
+    return "options.num_predict" not in recording.from_file and options.num_predict in rooms
 
 
 def _find(name: str, built_in: list[str], suffix: str, flag: str) -> str:

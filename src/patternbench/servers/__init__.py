@@ -67,6 +67,13 @@ class ModelServer(ABC):
     def backend(self, model: str, options: Options) -> Backend:
         """Return what answers the model's calls. It is asked for again at every call."""
 
+    def changed(self, models: Sequence[str]) -> str | None:
+        """Describe how the server or one of these models is no longer the one that was fetched.
+
+        This blocks. A server that cannot be asked has not been seen to change.
+        """
+        return None
+
     def meter(self, key: EpisodeKey, budget: Budget, concurrency: int) -> Meter:
         """Return the meter of an episode that is about to run here."""
         return Meter(budget, self.label, concurrency)

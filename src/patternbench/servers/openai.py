@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -132,6 +133,23 @@ class OpenAIServer(ModelServer):
 
     def backend(self, model: str, options: Options) -> Backend:
         return partial(self._complete, model, options)
+
+    def changed(self, models: Sequence[str]) -> str | None:
+        with suppress(IncompleteError, InputError):
+            now = copy(self)
+            now._listed = now._list_models()
+            now._details = now._read_details()
+            if self._details and not now._details:
+                return None  # It is starting, and does not describe itself yet.
+            if now.identify() != self.identify():
+                return f"the server {self.label} was {self.identify()}, and is now {now.identify()}"
+            for model in models:
+                # llama-server answers under any name, with whatever model it has.
+                if now._listed and (
+                    model not in now._listed or now.fetch(model) != self.fetch(model)
+                ):
+                    return f"{model} on {self.label} was replaced, or given another context size"
+        return None
 
     async def aclose(self) -> None:
         if client := self._client:

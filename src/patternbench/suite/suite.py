@@ -1,23 +1,34 @@
 """A loaded suite: its tasks, and its tools from Python files, data files and MCP servers."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, TypeVar
 
 from langchain_core.tools import BaseTool
 
-from patternbench.errors import InputError, naming
+from patternbench import clock
+from patternbench.errors import ConditionsChanged, InputError, OutsideFault, naming
 from patternbench.records.manifest import SuiteInfo
 from patternbench.records.task import Example, Task
-from patternbench.source import fingerprint, load_source
+from patternbench.source import Source, describe_crash, fingerprint, is_builtin, load_source
 from patternbench.tools import EpisodeTools
-from patternbench.tools.functions import World, load_tools
+from patternbench.tools.functions import load_tools
 from patternbench.tools.sql import Database
 from patternbench.tools.sql.limits import check_size
+from patternbench.tools.world import World, state_reader
+from patternbench.usercode import Scope, restore_directory
+from patternbench.usercode.files import ProjectFiles
+from patternbench.usercode.threads import SharedThread, UserThread
 
+Result = TypeVar("Result")
+IMPORT_LIMIT_S = 600
 SQL = "sql"
 TEXT_DATA = {".csv", ".tsv", ".txt", ".json", ".jsonl"}
 
@@ -31,6 +42,8 @@ class ToolSources:
     mcp: Sequence[str] = ()
     # Tools from the caller's own program.
     objects: Sequence[BaseTool] = ()
+    # All suites of a run share it, as their files may share a module.
+    thread: SharedThread = field(default_factory=SharedThread, compare=False)
 
     def __bool__(self) -> bool:
         return bool(self.tools or self.data or self.mcp or self.objects)
@@ -41,6 +54,7 @@ class ToolSources:
             [*self.data, *other.data],
             [*self.mcp, *other.mcp],
             [*self.objects, *other.objects],
+            other.thread,
         )
 
 
@@ -54,10 +68,21 @@ class SuiteTools:
         self.names: dict[str, str] = {}
         # The hash of each file and server that results depend on.
         self.files: dict[str, str] = {}
+        # What the user's tools files read for themselves.
+        own = [path for path in sources.tools if not is_builtin(path)]
+        self.project_files = ProjectFiles(own[0].resolve().parent) if own else None
+        # During a run, the working directory belongs to users' code.
+        self.root = folder.absolute()
+        self._directory: str | None = None
+        self._shared = sources.thread
         self._data = _distinct(sources.data)
+        self._data_paths = [path.absolute() for path in self._data]
         self._world: World | None = None
-        self._reconnectors: list[Callable[[], None]] = []
+        # Run before each episode, to reconnect or to raise IncompleteError.
+        self._checks: list[Callable[[], None]] = []
         with ExitStack() as opened:
+            opened.callback(restore_directory)
+            opened.callback(self._shared.close)
             for path in _distinct(sources.tools):
                 self._add_file(path)
             self._add(sources.objects, "the argument `tools`")
@@ -69,6 +94,7 @@ class SuiteTools:
                 database = Database(self._data)
                 opened.callback(database.close)
                 self._add([database.tool()], "the data files")
+                self._checks.append(database.check)
             self.close = opened.pop_all().close
 
     @property
@@ -91,19 +117,64 @@ class SuiteTools:
             if f"data/{name}" not in self.files:
                 self.pin(f"data/{name}", hash_file(self.folder / name))
 
-    def episode_tools(self, task: Task) -> EpisodeTools:
-        """Return the tools for one episode of `task`, with fresh state."""
-        for reconnect in self._reconnectors:
-            reconnect()
-        own, state = self._world.start(task.setup) if self._world else ({}, dict)
-        tools = {tool.name: tool for tool in self.tools} | own
-        if not task.data:
-            return EpisodeTools(list(tools.values()), state)
-        database = Database([*self._data, *(self.folder / name for name in task.data)])
-        return EpisodeTools(list((tools | {SQL: database.tool()}).values()), state, database.close)
+    def new_scope(self) -> Scope:
+        return Scope(files=self.project_files, directory=self._directory)
+
+    def episode_tools(self, task: Task, scope: Scope, limit_s: float) -> EpisodeTools:
+        """Return the tools for one episode of `task`. A World has `limit_s` to be made."""
+        for check in self._checks:
+            check()
+        tools = {tool.name: tool for tool in self.tools}
+        state: Callable[[], dict[str, Any]] = dict
+        threads: dict[str, UserThread] = {}
+        with ExitStack() as opened:
+            if self._world:
+                thread = self._thread_for(self._world, opened)
+                instance = self._make(self._world, task, thread, scope, limit_s)
+                own, state = self._world.tools_of(instance), state_reader(instance, thread, scope)
+                tools, threads = tools | own, dict.fromkeys(own, thread)
+            if task.data:
+                database = Database([*self._data_paths, *map(self._pinned_data, task.data)])
+                opened.callback(database.close)
+                tools[SQL] = database.tool()
+            close = opened.pop_all().close
+        return EpisodeTools(list(tools.values()), state, close, scope, self._shared, threads)
+
+    def _thread_for(self, world: World, opened: ExitStack) -> UserThread:
+        """Return the file's own thread, unless another episode's World has it."""
+        if world.is_async or self._shared.required:
+            return self._shared.get()
+        if self._shared.lease.acquire(blocking=False):
+            opened.callback(self._shared.lease.release)
+            return self._shared.get()
+        thread = UserThread()
+        opened.callback(thread.close)
+        return thread
+
+    def _make(
+        self, world: World, task: Task, thread: UserThread, scope: Scope, limit_s: float
+    ) -> object:
+        making = world.make(task.setup, thread, scope)
+        try:
+            return _within(making, limit_s)
+        except OutsideFault:
+            raise
+        except Exception as error:
+            if making.done():
+                raise InputError(describe_crash(error, world.path)) from error
+            making.cancel()
+            message = f"{world.path.name}: making a World took over {limit_s:g} s"
+            raise OutsideFault(message, "setup_hung") from None
+
+    def _pinned_data(self, name: str) -> Path:
+        path = self.root / name
+        if not path.is_file() or hash_file(path) != self.files[f"data/{name}"]:
+            raise ConditionsChanged(f"{name} changed during the run")
+        return path
 
     def _add_file(self, path: Path) -> None:
-        source = load_source(path)
+        source = self._import(path)
+        self._directory = source.directory or self._directory
         tools, world = load_tools(source), World.of(source)
         if world and self._world:
             raise InputError(f"{path}: only one of a suite's tools files may have a World")
@@ -115,6 +186,17 @@ class SuiteTools:
         self._add([*tools, *(world.tools if world else [])], str(path))
         self.pin(path.name, source.hash)
 
+    def _import(self, path: Path) -> Source:
+        load = partial(load_source, path, self.project_files)
+        try:
+            return _within(self._shared.get().call(load, Scope()), IMPORT_LIMIT_S)
+        except TimeoutError:
+            raise InputError(f"{path}: importing it took over {IMPORT_LIMIT_S:g} s") from None
+        except InputError as error:
+            if not re.search("main thread|no current event loop in thread", str(error)):
+                raise
+        return load()  # It sets a signal handler, for example.
+
     def _add_server(self, spec: str, opened: ExitStack) -> None:
         if find_spec("mcp") is None:
             raise InputError('--mcp needs the MCP SDK. In a clone, run: pip install ".[mcp]"')
@@ -123,9 +205,9 @@ class SuiteTools:
         server = McpServer(spec)
         opened.callback(server.close)
         self._add(server.tools, f"the MCP server {server.name!r}")
-        self._reconnectors.append(server.revive)
+        self._checks.append(server.revive)
         # By number, since a command or an address may hold a secret or a home folder.
-        self.pin(f"MCP server {len(self._reconnectors)}", server.hash)
+        self.pin(f"MCP server {len(self._checks)}", server.hash)
 
     def _add(self, tools: Iterable[BaseTool], origin: str) -> None:
         for tool in tools:
@@ -136,6 +218,14 @@ class SuiteTools:
         if name in self.names and not (again and self.names[name] == origin):
             raise InputError(f"{self.names[name]} and {origin} both give a tool named {name!r}")
         self.names[name] = origin
+
+
+def _within(future: Future[Result], seconds: float) -> Result:
+    """Wait for a result, on the clock that leaves out pauses."""
+    deadline = clock.now() + seconds
+    while not future.done() and (left := deadline - clock.now()) > 0:
+        wait([future], left)
+    return future.result(0)
 
 
 def _distinct(paths: Iterable[Path]) -> list[Path]:
@@ -191,7 +281,7 @@ class Suite:
 
     def episode_tools(self, task: Task) -> EpisodeTools:
         """Return the tools for one episode of `task`."""
-        return self.suite_tools.episode_tools(task)
+        return self.suite_tools.episode_tools(task, self.suite_tools.new_scope(), IMPORT_LIMIT_S)
 
     def close(self) -> None:
         """End whatever the tools hold open."""

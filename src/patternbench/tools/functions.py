@@ -1,21 +1,30 @@
 """Turn Python functions, and the methods of a `World` class, into LangChain tools."""
 
+import ast
 import inspect
+import logging
 import re
 import reprlib
+import sys
+import sysconfig
 import warnings
 from collections.abc import Callable
-from copy import deepcopy
+from contextlib import suppress
+from dataclasses import is_dataclass
+from enum import Enum
+from functools import lru_cache
 from pathlib import Path
-from types import MethodType
-from typing import Annotated, Any, Self, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from langchain_core.tools import BaseTool, BaseToolkit, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
 from patternbench.errors import InputError
-from patternbench.source import Source, describe_crash
+from patternbench.source import Source, describe_crash, is_builtin, read_code
+from patternbench.usercode.files import is_installed
+
+log = logging.getLogger(__name__)
 
 # LangChain fills these in itself, over whatever the model sent.
 RESERVED = {"self", "config", "callbacks", "run_manager", "model_config"}
@@ -44,6 +53,7 @@ def load_tools(source: Source) -> list[BaseTool]:
     # An alias is no second tool, nor is a function that the file has itself made into a tool.
     seen = {id(getattr(tool, slot, None)) for tool in ready for slot in ("func", "coroutine")}
     tools: dict[str, BaseTool] = {}
+    left_out: dict[str, str] = {}
     for name, value in public:
         if id(value) in seen:
             continue
@@ -53,11 +63,54 @@ def load_tools(source: Source) -> list[BaseTool]:
         elif _defined_in(source, value):
             tool = as_tool(source.path, name, value)
         else:
+            if reason := _why_left_out(source, name, value):
+                left_out[name] = reason
             continue
         if tool.name in tools:
             raise InputError(f"{source.path}: two tools are named {tool.name!r}")
         tools[tool.name] = tool
+    report_left_out(source.path, left_out)
     return list(tools.values())
+
+
+def report_left_out(path: Path, reasons: dict[str, str]) -> None:
+    if is_builtin(path):
+        return
+    for reason in dict.fromkeys(reasons.values()):
+        names = ", ".join(name for name in reasons if reasons[name] == reason)
+        log.warning(f"{path}: left out of the tools, as {reason}: {names}.")
+
+
+def _why_left_out(source: Source, name: str, value: object) -> str | None:
+    """Return why a public value that could be meant as a tool is none."""
+    if not callable(value) or name == "World":
+        return None
+    home = sys.modules.get(getattr(value, "__module__", None) or "")
+    file = Path(getattr(home, "__file__", None) or sysconfig.get_path("stdlib"))
+    if isinstance(value, type):
+        is_data = issubclass(value, BaseModel | Enum | BaseException | dict | tuple)
+        is_own = home is source.module and not is_data and not is_dataclass(value)
+        return "only a class named World gives tools" if is_own else None
+    if getattr(home, "__name__", "") in (
+        "typing",
+        "typing_extensions",
+        "collections.abc",
+        "builtins",
+    ):
+        return None
+    code = read_code(source.path)
+    if name in _names(code, ast.Store) or (home is source.module and not inspect.isroutine(value)):
+        return "it is not a function (wrap it in one)"
+    # A library's function that the file calls is plainly a helper.
+    if is_installed(file) and name in _names(code, ast.Load):
+        return None
+    return "it is imported (wrap it in a function, or in LangChain's `tool`)"
+
+
+@lru_cache(maxsize=4)
+def _names(code: bytes, use: type[ast.expr_context]) -> set[str]:
+    nodes = ast.walk(ast.parse(code))
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
 
 
 def as_tools(value: object) -> list[BaseTool]:
@@ -99,7 +152,32 @@ def _describable(origin: str, tool: BaseTool) -> BaseTool:
         raise InputError(
             f"{origin}: the tool {tool.name!r} has an argument that JSON cannot carry"
         ) from error
+    if "self" in tool.args:
+        raise InputError(
+            f"{origin}: the tool {tool.name!r} is a method, so its `self` has no value. "
+            "Name its class World, or apply `tool` to the method of an instance."
+        )
+    if injected := _injected(tool):
+        raise InputError(
+            f"{origin}: the tool {tool.name!r} needs {injected[0]!r} from a graph, and a pattern "
+            "has none to give. Give that argument a default, or wrap the tool in a function."
+        )
     return tool
+
+
+def _injected(tool: BaseTool) -> list[str]:
+    """Return the arguments that the tool needs, and that are hidden from the model."""
+    schema = tool.args_schema if isinstance(tool.args_schema, type) else tool.get_input_schema()
+    if isinstance(tool.args_schema, dict) or not issubclass(schema, BaseModel):
+        return []
+    needed = [name for name, field in schema.model_fields.items() if field.is_required()]
+    if function := getattr(tool, "func", None) or getattr(tool, "coroutine", None):
+        with suppress(TypeError, ValueError):
+            takes = inspect.signature(function).parameters
+            hidden = getattr(tool, "_injected_args_keys", ())
+            needed += [n for n in takes if n in hidden and takes[n].default is takes[n].empty]
+    shown = getattr(tool.tool_call_schema, "model_fields", needed)
+    return [name for name in needed if name not in shown and name not in RESERVED]
 
 
 def _defined_in(source: Source, value: object) -> bool:
@@ -108,11 +186,11 @@ def _defined_in(source: Source, value: object) -> bool:
     return inspect.isfunction(inner) and inner.__module__ == source.module.__name__
 
 
-def as_tool(path: Path, name: str, function: Callable[..., Any]) -> FunctionTool:
+def as_tool(path: Path, name: str, function: Callable[..., Any], doc: str = "") -> FunctionTool:
     inner = inspect.unwrap(function)
     place = f"{path}, line {inner.__code__.co_firstlineno}: {name}() cannot be a tool"
     hint = "If it is a helper, start its name with an underscore."
-    description, notes = _read_docstring(inspect.getdoc(function) or "")
+    description, notes = _read_docstring(doc or inspect.getdoc(function) or "")
     if not description:
         raise InputError(f"{place}: it has no docstring to tell the model what it does. {hint}")
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
@@ -122,13 +200,16 @@ def as_tool(path: Path, name: str, function: Callable[..., Any]) -> FunctionTool
     except (ValueError, TypeError, NameError, AttributeError, SyntaxError) as error:
         raise InputError(f"{place}: {error}. {hint}") from error
     waits = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inner)
-    return FunctionTool(
+    tool = FunctionTool(
         name=name,
         description=description,
         args_schema=schema,
         func=None if waits else function,
         coroutine=function if waits else None,
     )
+    if any(field.metadata for field in schema.model_fields.values()):
+        _describable(str(path), tool)
+    return tool
 
 
 def _arguments(name: str, function: Callable[..., Any], notes: dict[str, str]) -> type[BaseModel]:
@@ -167,43 +248,3 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
         entries = inspect.cleandoc("\n" + block[1])
         notes += re.findall(r"^(\w+) ?(?:\(.*?\))?[:：](.*(?:\n +.*)*)", entries, re.MULTILINE)
     return description.strip(), {key: " ".join(note.split()) for key, note in notes}
-
-
-class World:
-    def __init__(self, source: Source, kind: type) -> None:
-        self._path, self._kind = source.path, kind
-        members = {n: v for base in reversed(kind.__mro__) for n, v in vars(base).items()}
-        # Bound to the class as a placeholder, so that `self` is not among the arguments.
-        self.tools = [
-            as_tool(source.path, name, MethodType(method, kind))
-            for name, method in members.items()
-            if inspect.isfunction(method) and not name.startswith("_") and name != "state"
-        ]
-
-    @classmethod
-    def of(cls, source: Source) -> Self | None:
-        kind = getattr(source.module, "World", None)
-        return cls(source, kind) if isinstance(kind, type) else None
-
-    def check(self, setup: dict[str, Any], needs_state: bool) -> None:
-        try:
-            inspect.signature(self._kind).bind(**setup)
-        except TypeError as error:
-            raise InputError(f"setup: does not fit World in {self._path.name}: {error}") from error
-        if needs_state and not callable(getattr(self._kind, "state", None)):
-            raise InputError(f"state: World in {self._path.name} has no state() method")
-
-    def start(
-        self, setup: dict[str, Any]
-    ) -> tuple[dict[str, BaseTool], Callable[[], dict[str, Any]]]:
-        """Return a new instance's tools by name, and its `state` method."""
-        try:
-            # A world that changes its arguments must not change the task.
-            instance = self._kind(**deepcopy(setup))
-        except Exception as error:
-            raise InputError(describe_crash(error, self._path)) from error
-        tools: dict[str, BaseTool] = {}
-        for tool in self.tools:
-            slot = "coroutine" if tool.coroutine else "func"
-            tools[tool.name] = tool.model_copy(update={slot: getattr(instance, tool.name)})
-        return tools, getattr(instance, "state", dict)

@@ -30,6 +30,7 @@ from patternbench.errors import IncompleteError, InputError
 from patternbench.hosts import is_loopback
 from patternbench.source import fingerprint
 from patternbench.tools import ToolLost
+from patternbench.tools.json_schema import simplify
 from patternbench.watchdog import watched
 
 LOG_BYTES = 1500
@@ -69,7 +70,8 @@ class Command:
         # Later words may be secrets.
         self.label = " ".join([words[0], *(word for word in words[1:] if word.endswith(SCRIPTS))])
         words = [os.path.expanduser(word) for word in words]  # noqa: PTH111
-        self._scripts = [Path(word) for word in words if word.endswith(SCRIPTS)]
+        self._scripts = [Path(word).absolute() for word in words if word.endswith(SCRIPTS)]
+        self._folder = Path.cwd()
         # On Windows, the SDK's job object does the watchdog's work.
         self._words = words if windows else watched(words)
         # What is known of why the last connection failed.
@@ -84,7 +86,11 @@ class Command:
     async def open(self) -> AsyncIterator[Any]:
         program, *arguments = self._words
         server = StdioServerParameters(
-            command=program, args=arguments, env=dict(os.environ), encoding_error_handler="replace"
+            command=program,
+            args=arguments,
+            cwd=self._folder,
+            env=dict(os.environ),
+            encoding_error_handler="replace",
         )
         with TemporaryFile("a+", errors="replace") as log:
             try:
@@ -250,15 +256,17 @@ class McpServer:
             self.close()
             raise InputError(f"--mcp {self.name}: the server has no tools")
         self.hash = self._fingerprint()
-        self.tools: list[BaseTool] = [
-            McpTool(
-                name=tool.name,
-                description=(tool.description or tool.title or tool.name).strip(),
-                args_schema={"properties": {}} | tool.input_schema,
-                call=self._call,
-            )
-            for tool in self._connection.listed
-        ]
+        self.tools: list[BaseTool] = [self._as_tool(tool) for tool in self._connection.listed]
+
+    def _as_tool(self, tool: types.Tool) -> McpTool:
+        try:
+            schema = simplify(tool.input_schema)
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            self.close()
+            cause = error if isinstance(error, ValueError) else "its schema is not JSON Schema"
+            raise InputError(f"--mcp {self.name}: the tool {tool.name!r}: {cause}") from error
+        description = (tool.description or tool.title or tool.name).strip()
+        return McpTool(name=tool.name, description=description, args_schema=schema, call=self._call)
 
     def revive(self) -> None:
         """Reconnect if the server has died or hung, so that later episodes are not affected."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from rich.console import Console
@@ -36,6 +37,7 @@ class OllamaServer(ModelServer):
         self._names: dict[str, str] = {}
         self._models: dict[str, ModelInfo] = {}
         self._two_passes = True
+        self._version = ""
         self._chats: dict[tuple[str, Options], OllamaChat] = {}
 
     def identify(self) -> ServerInfo:
@@ -47,6 +49,7 @@ class OllamaServer(ModelServer):
     def fetch(self, model: str) -> ModelInfo:
         self._names[model] = ensure_model(self._api, model, self._console)
         self._two_passes = self._api.version < ONE_PASS
+        self._version = self._version or self._api.info().version
         self._models[model] = self._api.describe(self._names[model])
         return self._models[model]
 
@@ -74,6 +77,19 @@ class OllamaServer(ModelServer):
                 self._api.url, self._names[model], options, think, self._two_passes
             )
         return self._chats[model, options]
+
+    def changed(self, models: Sequence[str]) -> str | None:
+        with suppress(IncompleteError):
+            if (version := self._api.info().version) != self._version:
+                return f"Ollama on {self.label} was {self._version}, and is now {version}"
+            for model in models:
+                was, now = self._models[model].digest, self._api.digest(self._names[model])
+                if now and now != was:
+                    return (
+                        f"{model} on {self.label} was replaced: its digest was {was[:12]}, "
+                        f"and is now {now[:12]}"
+                    )
+        return None
 
     async def aclose(self) -> None:
         while self._chats:

@@ -76,6 +76,9 @@ class OllamaApi:
     def has(self, name: str) -> bool:
         return self._entry("tags", name) is not None
 
+    def digest(self, name: str) -> str | None:
+        return (self._entry("tags", name) or {}).get("digest")
+
     def describe(self, name: str) -> ModelInfo:
         entry = self._entry("tags", name)
         if entry is None:

@@ -143,7 +143,9 @@ class ChatTransport(httpx.AsyncBaseTransport):
             await response.aread()
         if not response.is_success:
             return httpx.Response(response.status_code, content=response.content)
-        return httpx.Response(200, content=json.dumps(_wrap_arguments(response.json())))
+        # Half a surrogate pair is valid JSON, but no valid message.
+        text = json.dumps(_wrap_arguments(response.json()), ensure_ascii=False)
+        return httpx.Response(200, content=text.encode(errors="replace"))
 
     async def aclose(self) -> None:
         await self._inner.aclose()
@@ -164,7 +166,9 @@ def _complete(body: dict[str, Any], request: Request) -> dict[str, Any]:
     return body | {"tools": request.tools}
 
 
-def _wrap_arguments(reply: dict[str, Any]) -> dict[str, Any]:
+def _wrap_arguments(reply: object) -> dict[str, Any]:
+    if not isinstance(reply, dict):
+        raise httpx.RemoteProtocolError(f"not a chat reply: {json.dumps(reply)[:200]}")
     if "error" in reply:
         raise httpx.RemoteProtocolError(str(reply["error"]))
     for call in reply.get("message", {}).get("tool_calls") or []:

@@ -3,13 +3,17 @@
 import logging
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from patternbench.errors import IncompleteError, InputError, naming
+from patternbench.errors import ConditionsChanged, IncompleteError, InputError, naming
+from patternbench.tools import BOUNDED, ToolLost
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.limits import QueryError
+from patternbench.usercode import off_clock
+from patternbench.usercode.files import hash_path
 from patternbench.worker import JobError, Worker, WorkerDied
 
 if TYPE_CHECKING:
@@ -23,9 +27,13 @@ class Database:
 
     def __init__(self, files: Sequence[Path]) -> None:
         self._files = [path.absolute() for path in files]
-        self._versions = [_version(path) for path in self._files]
+        for path in self._files:
+            with naming(path):
+                path.stat()
+        self._versions = {path: hash_path(path) for path in self._files}
         self._lock = threading.Lock()
         self._closed = False
+        self._edited: str | None = None
         for note in self._start_worker():
             _warn_once(note)
 
@@ -43,7 +51,12 @@ class Database:
                 self._closed = False
                 self._restart_if_dead()
         description = f"Run one DuckDB SELECT query. Tables:\n{self._schema}"
-        return StructuredTool.from_function(sql, description=description)
+        return StructuredTool.from_function(sql, description=description, metadata={BOUNDED: True})
+
+    def check(self) -> None:
+        """Raise ConditionsChanged if the tables are lost, and their files are not as they were."""
+        if self._edited:
+            raise ConditionsChanged(self._edited)
 
     def close(self) -> None:
         """Stop the worker, along with any query that is running."""
@@ -53,36 +66,50 @@ class Database:
             self._worker.kill()  # A query may have been replacing the worker just then.
 
     def _query(self, query: str) -> str:
-        with self._lock:
-            if self._closed:
-                raise QueryError("The database is closed.")
-            if len(query) > limits.QUERY_CHARS:
-                raise QueryError(f"The query is longer than {limits.QUERY_CHARS} characters.")
-            self._restart_if_dead()
-            try:
-                return str(self._worker.call("query", [query], limits.SECONDS, self._memory_limit))
-            except JobError as error:
-                if str(error) == limits.TOO_BIG:
-                    self._worker.kill()  # Memory that it kept would count against the next query.
-                raise QueryError(str(error)) from error
-            except TimeoutError as error:
-                raise QueryError(limits.TOO_SLOW) from error
-            except MemoryError as error:
-                raise QueryError(limits.TOO_BIG) from error
-            except WorkerDied as error:
-                raise QueryError(limits.DIED) from error
-            finally:
-                # The restart is timed with the query that caused it, and not with a later one.
-                self._restart_if_dead()
+        if len(query) > limits.QUERY_CHARS:
+            raise QueryError(f"The query is longer than {limits.QUERY_CHARS} characters.")
+        with off_clock():
+            self._lock.acquire()
+        try:
+            with suppress(WorkerDied):
+                return self._send(query)
+            if not self._closed:
+                _warn_once("The SQL worker died during a query, which was run again.")
+            # If it dies again, the query is the cause, and not the machine.
+            return self._send(query)
+        except WorkerDied as error:
+            raise QueryError(limits.DIED) from error
+        finally:
+            self._lock.release()
+
+    def _send(self, query: str) -> str:
+        if self._closed:
+            raise QueryError("The database is closed.")
+        self._restart_if_dead()
+        try:
+            return str(self._worker.call("query", [query], limits.SECONDS, self._memory_limit))
+        except JobError as error:
+            if str(error) == limits.TOO_BIG:
+                self._worker.kill()  # Memory that it kept would count against the next query.
+            raise QueryError(str(error)) from error
+        except TimeoutError as error:
+            raise QueryError(limits.TOO_SLOW) from error
+        except MemoryError as error:
+            raise QueryError(limits.TOO_BIG) from error
 
     def _restart_if_dead(self) -> None:
         if self._closed or self._worker.alive:
             return
-        self._worker.kill()
-        for path, version in zip(self._files, self._versions, strict=True):
-            if _version(path) != version:
-                raise InputError(f"{path.name}: the file changed during the run")
-        self._start_worker()
+        with off_clock():
+            self._worker.kill()
+            for path, version in self._versions.items():
+                if hash_path(path, version).hash != version.hash:
+                    self._edited = f"{path.name} changed during the run"
+                    raise ToolLost(self._edited, "changed")
+            try:
+                self._start_worker()
+            except (InputError, IncompleteError) as error:
+                raise ToolLost(str(error)) from error
 
     def _start_worker(self) -> list[str]:
         """Load the tables. Returns notes for the user on how the files were read."""
@@ -104,9 +131,3 @@ class Database:
 def _warn_once(note: str) -> None:
     """Log a note once, since a task's own tables are loaded again for each of its episodes."""
     logging.getLogger(__name__).warning(note)
-
-
-def _version(path: Path) -> tuple[int, int]:
-    with naming(path):
-        status = path.stat()
-    return status.st_size, status.st_mtime_ns

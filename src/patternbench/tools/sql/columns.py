@@ -29,6 +29,17 @@ DATES = {
 }
 
 
+CURRENCY = r"(?:[A-Z]{0,3}\p{Sc}|USD|EUR|GBP|CNY|RMB|TWD|NTD|HKD|JPY|CHF|INR|Rs\.?|kr\.?)"
+UNIT = rf"(?:[%％‰°]|°[CF]|{CURRENCY}|[kKM]|bn|[kmc]?[gml]| \pL{{1,3}}| ?\p{{Han}}{{1,2}})"
+SIGN = "[-+−–－＋±△▲]?"
+DIGITS = (
+    r"(?:\p{Nd}{1,3}(?:[,.，'’_\p{Zs}]\p{Nd}{2,3})+|\p{Nd}*)(?:[.,．]\p{Nd}*)?(?:[eE][-+]?\d{1,3})?"
+)
+# A number as people write it: `$1,300`, `(3.25)`, `25%`, `1.2万`, `５０` or `12-`.
+WRITTEN_NUMBER = rf"{SIGN}(?:{CURRENCY}\p{{Zs}}?)?\(?{SIGN}{CURRENCY}?{DIGITS}\p{{Zs}}?{UNIT}?\)?-?"
+CODE = r"0\d[\d ]*|\+[\d ]{7,}|\d{19,}"
+
+
 def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -166,6 +177,19 @@ def choose(
         elif not ways and (stray := _stray_among_dates(column)):
             remarks[column] = f"dates, and others such as {literal(stray)}"
     return expressions, remarks
+
+
+def number_in_text(database: duckdb.DuckDBPyConnection, table: str, name: str) -> str | None:
+    """Return a value of a text column that mostly holds numbers, and not codes."""
+    [(numbers, codes, example)] = database.execute(
+        f"""SELECT avg(number::INT), count(*) FILTER (regexp_full_match(text, {literal(CODE)})),
+                   arg_max(text, length(regexp_replace(text, '[0-9]', '', 'g'))) FILTER (number)
+            FROM (SELECT text, regexp_matches(text, '\\p{{Nd}}')
+                         AND regexp_full_match(text, {literal(WRITTEN_NUMBER)}) AS number
+                  FROM (SELECT trim({quote(name)}) AS text FROM {quote(table)}
+                        WHERE {quote(name)} != '' LIMIT 1000))"""
+    ).fetchall()
+    return example[:20] if numbers and numbers >= 0.5 and not codes else None
 
 
 def _stray(column: Column) -> str | None:

@@ -15,7 +15,16 @@ from patternbench.errors import InputError
 from patternbench.sheets import DELIMITED, WORKBOOKS, read_sheets
 from patternbench.sheets.sheet import Number, Row, Sheet, Shown, column_names, find_header
 from patternbench.tools.sql import limits
-from patternbench.tools.sql.columns import Cells, Column, choose, keep, literal, quote, stage
+from patternbench.tools.sql.columns import (
+    Cells,
+    Column,
+    choose,
+    keep,
+    literal,
+    number_in_text,
+    quote,
+    stage,
+)
 
 SQLITE = (".sqlite", ".sqlite3", ".db")
 
@@ -46,6 +55,18 @@ class Tables:
                 raise InputError(f"{path}: {str(error).splitlines()[0]}") from error
             if len(self.names) == before:
                 raise InputError(f"{path}: the file is empty")
+            for table in list(self.names.values())[before:]:
+                self._report_numbers_in_text(path, table)
+
+    def _report_numbers_in_text(self, path: Path, table: str) -> None:
+        for name, kind, *_ in self._database.execute(f"DESCRIBE {quote(table)}").fetchall():
+            unremarked = kind == "VARCHAR" and name not in self._remarks.get(table, {})
+            if unremarked and (example := number_in_text(self._database, table, name)):
+                log.warning(
+                    f"{path}: the column {name!r} is kept as text: it has numbers written like "
+                    f"{literal(example)}, which sort and add up wrongly. Save "
+                    "them as plain numbers."
+                )
 
     def describe(self) -> str:
         return "\n".join(

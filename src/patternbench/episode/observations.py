@@ -1,0 +1,78 @@
+"""Turn a tool's result into text that has its whole value, and not a library's abridged display."""
+
+import dataclasses
+import json
+import sqlite3
+from collections.abc import Iterator, KeysView, Mapping, Set, ValuesView
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+
+# Far more than any observation holds. It bounds the work on a huge or endless result.
+MOST_ITEMS = 100_000
+MOST_DEPTH = 20
+
+
+def as_text(result: object, revision: int) -> str:
+    if revision > 1:
+        result = _expand(result, MOST_DEPTH)
+    if isinstance(result, dict | list | tuple | bool):
+        with suppress(TypeError):  # keys that JSON has no form for, such as dates
+            return json.dumps(result, ensure_ascii=False, default=str)
+    return str(result)
+
+
+def cap(text: str, most: int) -> str:
+    text = text.encode(errors="replace").decode()
+    cut = len(text) - most
+    return f"{text[:most]}\n[{cut} more characters were cut]" if cut > 0 else text
+
+
+def _expand(value: Any, depth: int) -> Any:
+    """Replace tables, arrays and iterators by plain values. A value with none is returned as is."""
+    if not depth or isinstance(value, str | bytes | int | float | None):
+        return value
+    if (plain := _plain(value)) is not value:
+        return _expand(plain, depth - 1)
+    if isinstance(value, list | tuple):
+        items = [_expand(item, depth - 1) for item in value]
+        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+    fields = _fields(value)
+    expanded = {name: _expand(item, depth - 1) for name, item in fields.items()}
+    return value if all(expanded[name] is item for name, item in fields.items()) else expanded
+
+
+def _fields(value: Any) -> dict[Any, Any]:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr}
+    return dict(value) if isinstance(value, Mapping | BaseModel) else {}
+
+
+def _plain(value: Any) -> Any:
+    """Convert one library's container, by its methods, so that no library need be imported."""
+    kind: Any = type(value)
+    if hasattr(kind, "to_csv") and hasattr(kind, "iloc"):  # pandas
+        part = value.iloc[:MOST_ITEMS]
+        numbered = value.index.names == [None] and value.index.dtype.kind in "iu"
+        if value.ndim == 1 and numbered:
+            return part.tolist()
+        return part.to_csv(index=not numbered, lineterminator="\n").rstrip("\n")
+    for method in ("to_dicts", "to_pylist", "to_list", "tolist"):  # polars, Arrow, NumPy, PyTorch
+        if hasattr(kind, method) and getattr(value, "ndim", None) != 0:
+            part = value[:MOST_ITEMS]
+            is_time = getattr(getattr(part, "dtype", None), "kind", "") in ("m", "M")
+            return getattr(part.astype(str) if is_time else part, method)()
+    if hasattr(kind, "fetchmany"):  # a cursor, or a DuckDB relation
+        return list(value.fetchmany(MOST_ITEMS))
+    if isinstance(value, sqlite3.Row):
+        return dict(value)
+    if isinstance(value, Iterator | range | KeysView | ValuesView):
+        return list(islice(value, MOST_ITEMS))
+    if isinstance(value, Set):
+        return sorted(value, key=str)  # Its own order differs from one process to the next.
+    if kind.__str__ is object.__str__ and kind.__repr__ is object.__repr__:
+        public = {n: v for n, v in getattr(value, "__dict__", {}).items() if not n.startswith("_")}
+        return public or value
+    return value

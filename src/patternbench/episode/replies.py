@@ -1,0 +1,51 @@
+"""Make a server's reply safe to store and to send back, so that an odd one costs one episode."""
+
+import json
+import math
+from typing import Any
+
+from patternbench.records.episode import Call, Reply
+
+MOST_CHARS = 1_000_000
+MOST_DEPTH = 50
+# No count of tokens or of seconds is this large.
+MOST = 10**9
+
+
+def checked(reply: Reply) -> Reply:
+    """Return the reply with valid text, readable calls, and null for any impossible figure."""
+    fields: dict[str, Any] = {
+        name: value if value is not None and 0 <= value < MOST else None
+        for name in ("input_tokens", "output_tokens", "load_s", "prefill_s", "decode_s")
+        for value in [getattr(reply, name)]
+    }
+    for name in ("content", "thinking", "done_reason"):
+        text = getattr(reply, name)
+        fields[name] = text and text[:MOST_CHARS].encode(errors="replace").decode()
+    if max(len(reply.content), len(reply.thinking)) > MOST_CHARS:
+        fields["done_reason"] = "length"
+    try:
+        plain = plain_json([[call.tool, call.arguments] for call in reply.calls])
+        fields["calls"] = [Call(tool=tool, arguments=arguments) for tool, arguments in plain]
+    except ValueError as error:
+        fields |= {"error": "bad_tool_call", "content": str(error), "calls": []}
+    return reply.model_copy(update=fields)
+
+
+def plain_json(value: Any) -> Any:
+    """Return a copy without half surrogates. Raises ValueError for what JSON cannot store."""
+    _check(value, MOST_DEPTH)
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    if len(text) > MOST_CHARS:
+        raise ValueError("it is too long")
+    return json.loads(text.encode(errors="replace"))
+
+
+def _check(value: Any, depth: int) -> None:
+    if not depth:
+        raise ValueError("it is nested too deeply")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} is not a JSON number")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check(item, depth - 1)

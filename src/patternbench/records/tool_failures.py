@@ -1,0 +1,65 @@
+"""Notice a tool that fails whatever it is asked, since accuracy then measures the tool."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from patternbench.records.episode import EpisodeRecord, ToolStep
+
+# A tool that failed this often in the same way, and never worked, gets a warning.
+MIN_FAILURES = 5
+QUOTED_CHARS = 300
+KIND_WORDS = 6
+
+
+class ToolFailures:
+    def __init__(self) -> None:
+        self._failures: Counter[tuple[str, str]] = Counter()
+        self._alike: Counter[tuple[str, str, str]] = Counter()
+        self._last: dict[tuple[str, str], ToolStep] = {}
+        self._working: set[tuple[str, str]] = set()
+
+    def add(self, record: EpisodeRecord) -> None:
+        for step in record.steps:
+            if not isinstance(step, ToolStep) or record.outcome == "server_error":
+                continue
+            # A call that was refused for its name or its arguments never reached the tool.
+            if step.error is None:
+                self._working.add((record.suite, step.tool))
+            elif step.error in ("tool_error", "abandoned"):
+                self._failures[record.suite, step.tool] += 1
+                way = record.suite, step.tool, _without_arguments(step)
+                self._alike[way] += 1
+                if self._alike[way] >= MIN_FAILURES:
+                    self._last[record.suite, step.tool] = step
+
+    def warnings(self) -> dict[tuple[str, str], str]:
+        """Return a warning for each suite and tool that has failed on every call so far."""
+        found = {}
+        for (suite, tool), step in self._last.items():
+            count = self._failures[suite, tool]
+            if (suite, tool) not in self._working:
+                arguments = json.dumps(step.arguments, ensure_ascii=False)[:QUOTED_CHARS]
+                result = repr(step.content[:QUOTED_CHARS]) if step.content else "no result in time"
+                found[suite, tool] = (
+                    f"the tool {tool} failed on all {count} of its calls in {suite}, so the "
+                    "accuracy may measure a broken tool. The last call, "
+                    f"{arguments}, gave {result}."
+                )
+        return found
+
+
+def _without_arguments(step: ToolStep) -> str:
+    """Return the start of an error, without what varies from call to call."""
+    text = step.content[:QUOTED_CHARS]
+    for value in step.arguments.values():
+        text = re.sub(rf"(?<!\w){re.escape(str(value)[:QUOTED_CHARS])}(?!\w)", "", text)
+    return " ".join(re.findall(r"\b[^\W\d]+\b", text)[:KIND_WORDS])
+
+
+def broken_tools(records: Iterable[EpisodeRecord]) -> list[str]:
+    failures = ToolFailures()
+    for record in records:
+        failures.add(record)
+    return list(failures.warnings().values())

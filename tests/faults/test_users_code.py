@@ -1,0 +1,273 @@
+"""Users' code behaves as in their own program, and its hangs cost no other episode."""
+
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+from bench import call
+from items import colours, looker, verdicts
+
+from patternbench.errors import InputError
+from patternbench.runner import host
+from patternbench.usercode import hangs
+
+LOOK = 'def look(item: int) -> str:\n    "The colour."\n'
+WORLD = """
+    import sqlite3
+    class World:
+        def __init__(self):
+            self._db = sqlite3.connect(":memory:")
+        {kind} look(self, item: int) -> str:
+            "The colour."
+            return self._db.execute("select 'blue'").fetchone()[0]
+        def state(self):
+            return dict(self._db.execute("select 'n', 1"))
+"""
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_a_world_is_made_and_used_on_one_thread(bench, kind, concurrency):
+    colours(bench, 12, WORLD.format(kind=kind), state={"n": 1})
+    assert verdicts(bench.run(looker, concurrency=concurrency)) == [True] * 12
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_a_connection_that_is_opened_on_import_works(bench, kind, concurrency):
+    code = f"""
+        import sqlite3, time
+        _db = sqlite3.connect(":memory:")
+        {kind} look(item: int) -> str:
+            "The colour."
+            time.sleep(0.02)
+            return _db.execute("select 'blue'").fetchone()[0]
+    """
+    colours(bench, 8, code)
+    assert verdicts(bench.run(looker, concurrency=concurrency)) == [True] * 8
+
+
+def test_an_import_that_needs_the_main_thread_gets_it(bench):
+    handler = "import signal\nsignal.signal(signal.SIGUSR1, signal.SIG_DFL)\n"
+    colours(bench, 1, handler + LOOK + "    return 'blue'")
+    assert verdicts(bench.run(looker)) == [True]
+
+
+def test_exit_in_an_async_tool_is_one_observation(bench):
+    colours(bench, 4, f"import sys\nasync {LOOK}    return sys.exit(1) if item == 1 else 'blue'")
+    assert verdicts(bench.run(looker)) == [True, False, True, True]
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_a_change_of_directory_stays_in_its_episode(bench, concurrency):
+    Path("other").mkdir()
+    Path("colour.txt").write_text("blue")
+    code = "    if item % 2: os.chdir('other'); return 'blue'\n    return open('colour.txt').read()"
+    colours(bench, 6, "import os\n" + LOOK + code)
+    assert verdicts(bench.run(looker, out="run", concurrency=concurrency)) == [True] * 6
+    assert Path.cwd() == bench.folder
+
+
+def test_tools_keep_the_directory_that_their_import_chose(bench):
+    start = "import os\nos.chdir(os.path.dirname(__file__))\n"
+    colours(bench, 2, start + LOOK + "    return open('colour.txt').read()")
+    (bench.suite / "colour.txt").write_text("blue")
+    assert verdicts(bench.run(looker, suites="sums", out="run")) == [True] * 2
+    assert Path.cwd() == bench.folder
+
+
+@pytest.mark.parametrize("kind", ["", "async "])
+def test_code_that_spins_is_ended_and_frees_its_lock(bench, kind):
+    body = "    with _lock:\n        while item == 1: pass\n    return 'blue'"
+    colours(bench, 4, f"import threading\n_lock = threading.Lock()\n{kind}{LOOK}{body}")
+    assert verdicts(bench.run(looker, timeout=1.5)) == [True, False, True, True]
+    assert bench.result.problem is None
+
+
+def test_a_lock_that_is_held_for_ever_stops_the_run_and_it_continues(bench):
+    body = (
+        "    with _lock:\n        if next(_calls) == 1 and not again: "
+        "time.sleep(3600)\n    return 'blue'"
+    )
+    head = "import itertools, os, threading, time\n_lock = threading.Lock()\n"
+    head += "_calls, again = itertools.count(), 'AGAIN' in os.environ\n"
+    colours(bench, 6, head + LOOK + body)
+    first = bench.run(looker, timeout=1.5)
+    assert [record.correct for record in first] == [True, False, None]
+    assert "tools.py, line 7 cannot be ended" in bench.result.problem
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AGAIN", "1")
+        assert sorted(verdicts(bench.run(looker, timeout=1.5))) == [False] + [True] * 5
+
+
+def test_calls_that_hang_alike_are_all_scored(bench):
+    colours(bench, 3, f"import time\n{LOOK}    time.sleep(3600)")
+    assert [r.outcome for r in bench.run(looker, timeout=1, concurrency=2)] == ["timeout"] * 3
+
+
+def test_hung_patterns_stop_the_run_before_they_exhaust_the_process(bench, monkeypatch):
+    monkeypatch.setattr(hangs, "MOST_STUCK", 2)
+    pattern = bench.pattern(
+        "import time\nasync def solve(question, episode):\n    time.sleep(3600)"
+    )
+    bench.tasks(5)
+    assert [r.outcome for r in bench.run(patterns=pattern, timeout=0.2)] == ["timeout"] * 2
+    assert "2 calls have hung" in bench.result.problem
+
+
+def test_a_world_that_hangs_when_made_costs_no_verdict(bench, monkeypatch):
+    monkeypatch.setattr(host, "SETUP_LIMIT_S", 0)
+    code = """
+        import os, time
+        class World:
+            def __init__(self):
+                if not os.path.exists("hung"):
+                    open("hung", "w").close()
+                    time.sleep(3600)
+            def look(self, item: int) -> str:
+                "The colour."
+                return "blue"
+    """
+    colours(bench, 3, code)
+    assert [r.failure for r in bench.run(looker, timeout=1.5)] == ["setup_hung", None, None]
+    assert "making a World took over 1.5 s" in bench.result.problem
+    assert verdicts(bench.run(looker, timeout=1.5)) == [True] * 3
+
+
+def test_a_machine_that_is_out_of_files_is_not_scored(bench):
+    colours(bench, 6, LOOK + "    raise OSError(24, 'Too many open files')")
+    assert [(r.correct, r.failure) for r in bench.run(looker)] == [(None, "machine")] * 3
+    assert "Too many open files" in bench.result.problem
+
+
+def observed(bench, code, **arguments):
+    (bench.suite / "tools.py").write_text(dedent(code))
+    return bench.one(call("look", **arguments), "42").steps[1].content
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ("pd.DataFrame({'n': range(100), 'x': 1234567.891})", "\n50,1234567.891\n"),
+        ("pd.Series(['a' * 80], ['key'])", f"key,{'a' * 80}"),
+        ("{'rows': np.arange(1001) % 10}", '{"rows": [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 0'),
+        ("np.array(['2026-01-02'], 'datetime64[ns]')", '["2026-01-02T00'),
+        ("(n for n in 'ab')", '["a", "b"]'),
+        ("{'b', 'a'}", '["a", "b"]'),
+        ("sqlite3.connect(':memory:').execute('select 1, 2')", "[[1, 2]]"),
+        ("_Plain()", '{"size": 3}'),
+        ("np.float64(1.5)", "1.5"),
+    ],
+)
+def test_the_model_sees_the_whole_value(bench, value, text):
+    code = f"""
+        import sqlite3, numpy as np, pandas as pd
+        class _Plain:
+            def __init__(self): self.size = 3
+        def look():
+            "Doc."
+            return {value}
+    """
+    assert text in observed(bench, code)
+
+
+OPTIONAL = """
+    from typing import Literal
+    def look(city: str | None = None, most: int = 10, cover: Literal["none", "all"] = "all",
+             prefix: str = "x"):
+        "Doc."
+        return repr((city, most, cover, prefix))
+"""
+
+
+@pytest.mark.parametrize("nothing", [None, "", "null", "None", "N/A", "<nil>", [], "無"])
+def test_ways_of_writing_no_value(bench, nothing):
+    assert observed(bench, OPTIONAL, city=nothing, most=nothing) == "(None, 10, 'all', 'x')"
+
+
+def test_values_that_only_look_like_none(bench):
+    assert observed(bench, OPTIONAL, city="NA", cover="none", prefix="") == "('NA', 10, 'none', '')"
+
+
+INJECTED = """
+    from typing import Annotated
+    from langchain_core.tools import InjectedToolArg, InjectedToolCallId, tool
+    from langgraph.prebuilt import InjectedState, ToolRuntime
+    {decorator}
+    def look(item: str, hidden: {kind}) -> int:
+        "Doc."
+        return 42
+"""
+
+
+@pytest.mark.parametrize("decorator", ["@tool", ""])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "Annotated[dict, InjectedState]",
+        "Annotated[str, InjectedToolArg]",
+        "Annotated[str, InjectedToolCallId]",
+        "ToolRuntime",
+    ],
+)
+def test_an_injected_argument_is_refused_by_name(bench, decorator, kind):
+    with pytest.raises(InputError, match=r"tools\.py.*look"):
+        observed(bench, INJECTED.format(decorator=decorator, kind=kind))
+    assert not bench.server.requests
+
+
+def test_an_injected_argument_with_a_default_works(bench):
+    code = INJECTED.format(decorator="@tool", kind="Annotated[str, InjectedToolArg] = ''")
+    assert observed(bench, code, item="bolt") == "42"
+
+
+METHOD = """
+    from langchain_core.tools import tool
+    class {name}:
+        count = 42
+        @tool
+        def look(self, item: str) -> int:
+            "Doc."
+            return self.count
+"""
+
+
+def test_a_decorated_method_works_in_a_world_and_is_refused_elsewhere(bench):
+    assert observed(bench, METHOD.format(name="World"), item="bolt") == "42"
+    with pytest.raises(InputError, match="'look' is a method"):
+        observed(bench, METHOD.format(name="Shelf") + "    tools = [Shelf().look]")
+
+
+def test_callables_that_are_left_out_are_named(bench, caplog):
+    (bench.suite / "left_helpers.py").write_text("def sibling(): pass")
+    code = """
+        from functools import partial
+        from statistics import mean
+        from typing import Literal
+        from left_helpers import sibling
+        class Shelf:
+            def __call__(self): pass
+            def count(self): pass
+        shelf, double = Shelf(), partial(pow, 2)
+        count = shelf.count
+        def look() -> str:
+            "Doc."
+            return "ok"
+    """
+    assert observed(bench, code) == "ok"
+    named = [message.rpartition(": ")[2] for message in caplog.messages]
+    assert named == ["mean, sibling.", "Shelf.", "shelf, double, count."]
+
+
+def test_a_broken_tool_is_named_early_and_again_in_the_results(bench):
+    from patternbench import load_runs
+    from patternbench.analysis import Findings
+    from patternbench.gate import gate, write_baseline
+    from patternbench.report.advice import notes
+
+    colours(bench, 8, LOOK + "    raise ConnectionError(f'no route to /items/{item}')")
+    bench.run(looker)
+    assert "look failed on all 5 of its calls" in bench.console.export_text()
+    assert "look failed on all 8" in " ".join(notes(Findings(load_runs(bench.out))))
+    write_baseline(bench.out, "baseline.json")
+    assert "look failed on all 8" in str(gate(bench.out, "baseline.json"))
