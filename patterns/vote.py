@@ -18,7 +18,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from pydantic import PositiveInt
 
-from patternbench import Episode, InvalidOutput, grade, load_pattern
+from patternbench import Episode, InvalidOutput, final_answer, grade, load_pattern
 from patternbench.errors import InputError
 
 react = load_pattern("react")
@@ -76,7 +76,7 @@ graph = builder.compile()
 
 def agree(sample: str, answer: str, question: str) -> bool:
     try:
-        return sample == answer or grade(sample, answer, question=question)
+        return sample == answer or grade(sample, final_answer(answer), question=question)
     except InputError:  # an answer with nothing in it to compare
         return False
 

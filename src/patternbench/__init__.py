@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from patternbench.episode.failures import InvalidOutput
     from patternbench.graders import grade
     from patternbench.library import EpisodeError, agent
+    from patternbench.records.answers import final_answer
     from patternbench.records.task import Example
     from patternbench.runner import run
     from patternbench.runner.patterns import load_pattern
@@ -21,6 +22,7 @@ __all__ = [
     "Example",
     "InvalidOutput",
     "agent",
+    "final_answer",
     "grade",
     "load_pattern",
     "load_runs",
@@ -34,6 +36,7 @@ _MODULES = {
     "Example": "records.task",
     "InvalidOutput": "episode.failures",
     "agent": "library",
+    "final_answer": "records.answers",
     "grade": "graders",
     "load_pattern": "runner.patterns",
     "load_runs": "analysis.load",

@@ -1,6 +1,8 @@
 """The events of a run: the `Observer` interface, and the observer that shows progress."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Self
 
@@ -46,27 +48,35 @@ class Observer:
 class Progress(Observer):
     """Shows the time left: as a bar on a terminal, and as an occasional line in a log."""
 
-    def __init__(self, console: Console, done: int, total: int) -> None:
+    def __init__(self, console: Console, done: int, total: int, unit: str = "episodes") -> None:
         self._console, self._before, self._total = console, done, total
         self._started = self._logged = time.monotonic()
-        self._finished = self._right = 0
+        self._finished = self._right = self._graded = 0
+        self._unit = unit
         # These may finish twice: on another host, or relabelled as a server error.
         self._lost: set[EpisodeKey] = set()
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(bar_width=20),
             rich.progress.TextColumn("{task.description}", markup=False),
             console=console,
-            disable=not console.is_terminal,
+            disable=not console.is_terminal or not total,
         )
-        self._row = self._bar.add_task(f"{done}/{total} episodes", total=total, completed=done)
+        self._row = self._bar.add_task(f"{done}/{total} {unit}", total=total, completed=done)
 
     def __enter__(self) -> Self:
         self._bar.start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._console.is_terminal:
+        if not self._bar.disable:
             self._bar.stop()
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """Make way for another bar."""
+        self.__exit__()
+        yield
+        self.__enter__()
 
     def skip(self, episodes: int) -> None:
         self._total -= episodes
@@ -74,14 +84,14 @@ class Progress(Observer):
     def finished(self, record: EpisodeRecord) -> None:
         self._finished += record.key not in self._lost
         self._right += bool(record.correct)
+        self._graded += record.correct is not None
         if record.outcome in ("server_error", "timeout"):
             self._lost.add(record.key)
         done, now = self._before + self._finished, time.monotonic()
         pace = (now - self._started) / self._finished
         left = timedelta(seconds=round(pace * (self._total - done)))
-        status = (
-            f"{done}/{self._total} episodes, {self._right} of {self._finished} right, {left} left"
-        )
+        right = f"{self._right} of {self._graded} right, " if self._graded else ""
+        status = f"{done}/{self._total} {self._unit}, {right}{left} left"
         self._bar.update(self._row, completed=done, total=self._total, description=status)
         due = now - self._logged >= LOG_EVERY_S or done == self._total
         if due and not self._console.is_terminal:

@@ -31,6 +31,7 @@ from patternbench.servers.chat_model import ChatModelServer
 from patternbench.settings import Settings, load_settings
 from patternbench.suite import builtin_suites, check_example, find_suite, tools_alone
 from patternbench.suite.suite import Suite, ToolSources
+from patternbench.suite.truth import Grading
 from patternbench.threads import (
     EventLoops,
     in_thread,
@@ -138,7 +139,9 @@ def _suite(tools: Iterable[Any]) -> Suite:
             sources += ToolSources(data=[path])
     if len(suites) > 1:
         raise InputError(f"tools: give one suite, and not both {suites[0]} and {suites[1]}")
-    return find_suite(suites[0], sources) if suites else tools_alone(sources)
+    return (
+        find_suite(suites[0], sources, Grading(no_answers=True)) if suites else tools_alone(sources)
+    )
 
 
 def _with_guidance(
@@ -166,7 +169,7 @@ class Agent(Runnable[Question, str]):
     """Each call is one episode, with fresh tools. It returns the answer, or raises EpisodeError."""
 
     def __init__(self, connection: Connection, opened: ExitStack) -> None:
-        job = connection.job
+        job = self._job = connection.job
         [self._suite], [self._arm] = job.suites.values(), connection.manifest.plans[0].arms
         self.name = self._arm.pattern
         # One loop for all calls, since the server's connections belong to the loop that made them.
@@ -274,7 +277,7 @@ class Agent(Runnable[Question, str]):
             self._runner.forget_loaded()
         if record.answer is None:
             raise EpisodeError(record.outcome, record.error or "", record)
-        return record.answer
+        return self._job.shipped(record.answer)
 
 
 def _as_messages(question: Question) -> list[BaseMessage]:

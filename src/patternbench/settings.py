@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from patternbench.errors import InputError, explain, read_text
+from patternbench.records.answers import DEFAULT_FORMAT, AnswerFormat
 from patternbench.records.episode import EXTERNAL
 from patternbench.records.manifest import Budget, Options
 
@@ -31,8 +32,17 @@ SHORTCUTS = {
 }
 
 
-# Settings that choose a run's episodes.
-SELECTION = ("suites", "patterns", "models", "protocols", "tags", "limit", "repeats")
+# Settings that a replay takes from its recording unless they are given.
+SELECTION = (
+    "suites",
+    "patterns",
+    "models",
+    "protocols",
+    "tags",
+    "limit",
+    "repeats",
+    "answer_format",
+)
 
 
 def _listed(value: object) -> object:
@@ -173,6 +183,15 @@ class Settings(Table):
     out: Path | None = None
     # A run whose recorded replies replace the model's.
     replay: Path | None = None
+    # What every arm is told about its answer. None means the default, in the task's language.
+    answer_format: str | dict[Literal["en", "zh"], str] | None = None
+    # For tasks that name no grader.
+    grader: str | None = None
+    # The model for the grader `judge`, and its server if that is not the run's.
+    judge: str | None = None
+    judge_host: str | None = None
+    # Whether tasks may lack an expected answer.
+    no_answers: bool = False
     options: Options = Options()
     budget: Budget = Budget()
     limits: Limits = Limits()
@@ -190,6 +209,11 @@ class Settings(Table):
         """The keys, such as `options.num_ctx`, that the file changed from their defaults."""
         return sorted(key for key in self._file.keys or () if not self.is_default(key))
 
+    @property
+    def format(self) -> AnswerFormat:
+        given = DEFAULT_FORMAT if self.answer_format is None else self.answer_format
+        return given if isinstance(given, str) else {str(k): text for k, text in given.items()}
+
     def is_default(self, key: str) -> bool:
         read = attrgetter(key)
         return bool(read(self) == read(Settings()))
@@ -204,6 +228,10 @@ class Settings(Table):
             raise ValueError(f"race does not combine with {'shard' if self.shard else 'replay'}")
         if self.ray and (not self.models or len(self.hosts) > 1):
             raise ValueError("ray needs models to be named, and at most one host, for every node")
+        if self.judge_host and not self.judge:
+            raise ValueError("judge_host needs a model: name it with --judge")
+        if self.race and self.no_answers and not self.judge:
+            raise ValueError("race needs verdicts: give answers, or --judge")
         if self.ray == "local":
             raise ValueError("ray: start a cluster with `ray start --head`, then give its address")
         return self

@@ -3,18 +3,24 @@
 import ast
 import hashlib
 import json
+import re
 import sys
 import traceback
 from codecs import BOM_UTF8
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
-from typing import Literal
+from typing import Literal, TypeVar
 
 from patternbench.errors import InputError, naming
 from patternbench.usercode import Scope, current_scope, restore_directory, watch
 from patternbench.usercode.files import ProjectFiles, Version, hash_path, hashed_as_code
+from patternbench.usercode.threads import SharedThread, wait_for
+
+IMPORT_LIMIT_S = 600
+Loaded = TypeVar("Loaded")
 
 # The folders that loaded files have put on the import path, the latest first.
 _folders: list[str] = []
@@ -75,6 +81,18 @@ def load_source(path: Path, files: ProjectFiles | None = None) -> Source:
         _read_on_import.setdefault(path.parent, {}).update(scope.files.versions())
     hashes = [fingerprint(siblings[name]) for name in sorted(siblings)]
     return Source(path, module, fingerprint(code + "".join(hashes).encode()), scope.directory)
+
+
+def import_on(thread: SharedThread, path: Path, load: Callable[[], Loaded]) -> Loaded:
+    """Load a file on the thread that its code will run on."""
+    try:
+        return wait_for(thread.get().call(load, Scope()), IMPORT_LIMIT_S)
+    except TimeoutError:
+        raise InputError(f"{path}: importing it took over {IMPORT_LIMIT_S:g} s") from None
+    except InputError as error:
+        if not re.search("main thread|no current event loop in thread", str(error)):
+            raise
+    return load()  # It sets a signal handler, for example.
 
 
 def describe_crash(error: BaseException, path: Path) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from patternbench.usercode import current_scope
 from patternbench.usercode.hangs import Hangs
-from patternbench.usercode.threads import UserThread, as_exception
+from patternbench.usercode.threads import SharedThread, UserThread, as_exception
 
 Result = TypeVar("Result")
 
@@ -66,7 +66,15 @@ class EventLoops:
     _closed: threading.Event = field(default_factory=threading.Event)
 
     @contextmanager
-    def for_pattern(self) -> Iterator[UserThread]:
+    def for_pattern(self, own: SharedThread | None = None) -> Iterator[UserThread]:
+        """Yield a thread for one episode: the pattern's `own`, if that is free."""
+        if own and own.lease.acquire(blocking=False):
+            try:
+                (thread := own.get()).start_loop()
+                yield thread
+            finally:
+                own.lease.release()
+            return
         thread = self._idle.pop() if self._idle else UserThread()
         try:
             thread.start_loop()

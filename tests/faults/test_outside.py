@@ -194,6 +194,39 @@ def test_what_tools_read_is_pinned_and_what_they_write_is_not(bench):
     assert verdicts(bench.run(looker)) == [True] * 4
 
 
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "''.join(p.read_text() for p in Path().glob('*.md'))",
+        "next((open(n).read() for n in ['b.md'] if _opens(n)), 'blue')",
+    ],
+)
+def test_an_added_file_is_an_edit(bench, reading):
+    opens = "def _opens(name):\n    try: return open(name)\n    except OSError: return None\n"
+    colours(bench, 1, f"from pathlib import Path\n{opens}" + TOOL.replace('"blue"', reading))
+    Path("a.md").write_text("blue")
+    assert verdicts(bench.run(looker, out=None)) == [True]
+    Path("b.md").write_text("red")
+    assert verdicts(bench.run(looker, out=None)) == [False]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "os.rename(f'inbox/{item}.txt', f'{item}.txt')",
+        "os.makedirs(f'inbox/new{item}')",
+        "os.system('echo more >> log.txt')",
+    ],
+)
+def test_a_tools_own_changes_are_no_edit(bench, change):
+    Path("inbox").mkdir()
+    for name in ("inbox/0.txt", "inbox/1.txt", "inbox/2.txt", "log.txt"):
+        Path(name).touch()
+    body = f"    os.listdir('inbox'), open('log.txt').read(), {change}\n    return"
+    colours(bench, 3, "import os\n" + TOOL.replace("    return", body))
+    assert verdicts(bench.run(looker)) == [True] * 3
+
+
 def test_changed_libraries_are_named(bench):
     bench.run()
     path = bench.out / "manifest.json"

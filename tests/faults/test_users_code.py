@@ -47,6 +47,37 @@ def test_a_connection_that_is_opened_on_import_works(bench, kind, concurrency):
     assert verdicts(bench.run(looker, concurrency=concurrency)) == [True] * 8
 
 
+def test_a_tool_that_returns_its_errors_keeps_its_connection(bench):
+    code = """
+        import sqlite3, time
+        _db = sqlite3.connect(":memory:")
+        def look(item: int) -> str:
+            "The colour."
+            time.sleep(0.05)
+            try:
+                return _db.execute("select 'blue'").fetchone()[0]
+            except sqlite3.Error as error:
+                return f"Error: {error}"
+    """
+    colours(bench, 6, code)
+    assert verdicts(bench.run(looker, concurrency=3)) == [True] * 6
+
+
+def test_a_pattern_runs_on_the_thread_that_imported_it(bench):
+    code = """
+        import sqlite3
+        db = sqlite3.connect(":memory:")
+        async def solve(question, episode):
+            return db.execute("select 42").fetchone()[0]
+    """
+    assert bench.one(patterns=bench.pattern(code)).correct
+
+
+def test_another_episodes_blocking_coroutine_is_off_the_clock(bench):
+    colours(bench, 4, f"import time\nasync {LOOK}    time.sleep(1)\n    return 'blue'")
+    assert verdicts(bench.run(looker, concurrency=4, timeout=3)) == [True] * 4
+
+
 def test_an_import_that_needs_the_main_thread_gets_it(bench):
     handler = "import signal\nsignal.signal(signal.SIGUSR1, signal.SIG_DFL)\n"
     colours(bench, 1, handler + LOOK + "    return 'blue'")
@@ -157,6 +188,7 @@ def observed(bench, code, **arguments):
         ("sqlite3.connect(':memory:').execute('select 1, 2')", "[[1, 2]]"),
         ("_Plain()", '{"size": 3}'),
         ("np.float64(1.5)", "1.5"),
+        ("pd.Series({2020: 5, 2021: 7})", "2020,5\n2021,7"),
     ],
 )
 def test_the_model_sees_the_whole_value(bench, value, text):
@@ -186,7 +218,7 @@ def test_ways_of_writing_no_value(bench, nothing):
 
 
 def test_values_that_only_look_like_none(bench):
-    assert observed(bench, OPTIONAL, city="NA", cover="none", prefix="") == "('NA', 10, 'none', '')"
+    assert observed(bench, OPTIONAL, city=">", cover="none", prefix="") == "('>', 10, 'none', '')"
 
 
 INJECTED = """

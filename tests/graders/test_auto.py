@@ -169,6 +169,27 @@ shipped ¦ It is shipped and will arrive tomorrow.
 一班 ¦ 是一班。
 AUD 275 ¦ 275 AUD
 約翰尼斯堡 ¦ 在南非約翰尼斯堡
+unknown ¦ I couldn't find Bex. If you have her full name (perhaps Rebecca), I can look again.
+unknown ¦ 查不到這張票。請確認編號（例如 T5678）。
+4.5 ¦ It is 30.5% here and 26% there, 4.5 percentage points apart. ¦ How many percentage points?
+920 ¦ There were 4 refunds in May, totalling $920. ¦ What is the total amount of the refunds in May?
+Mei ¦ Mei is second, behind Omar (9.1) and Lars (8.2). ¦ Who is second? ¦ Omar;Lars
+6 ¦ Use **bay 6**. The bus was moved there from bay 2. ¦ It moved from bay 2 to bay 6. Which bay?
+310 ¦ 3 晚共 9,300 TWD，約 310 USD。 ¦ 總共折合多少USD？
+8 ¦ Total: 20 + 12 = 32.\nEach: Since there are four, each pays 32 / 4 = 8.
+25 ¦ It costs €45 + €30 = €75. Left: €100 - €75 = €25
+9 ¦ 先有 7 個。\n【答案】9
+9 ¦ There were 7, and 2 more came.\n**Answer:** 9
+Grace Hopper ¦ It was built by Admiral Grace Hopper.
+Mary Jane Cole ¦ Mary Cole drew it.
+Initech Ltd ¦ The supplier is Initech.
+Graz ¦ It was made in Graz, Styria, Austria.
+Ann Lee ¦ It was composed by Ann Lee and Bo Chen.
+adrenal ¦ It is the adrenal, or adrenal gland.
+Muscle tissue ¦ It is found in muscle tissues.
+1901 ¦ He held office from 1901 to 1903. ¦ When did he take office?
+1994 ¦ He joined in season 5, which began in 1994. ¦ When did he join?
+loop ¦ It is called a loop⁶.
 """
 
 WRONG = r"""
@@ -305,6 +326,17 @@ Q1 ¦ Q10
 25% ¦ 25‰
 30 ¦ 1 hour 30 minutes ¦ How many minutes does it take?
 80以上 ¦ 80
+0911-111-111, 0922-222-222 ¦ 小安：0922-222-222\n小白：0911-111-111 ¦ 小安和小白的電話分別是多少？
+0911-111-111, 0922-222-222 ¦ - Ann: 0911-111-111\n- Bo: 0922-222-222\n- Cy: 0933-333-333
+unknown ¦ 没有找到他的记录，不过他很可能来自 Osaka。
+open ¦ The ticket was open and has now been closed.
+Sales ¦ She works in Sales or Marketing.
+Sales ¦ She is probably in Sales, Legal and Support.
+1865 ¦ 1865-1866 ¦ When was he born?
+1865 ¦ In 1865 or 1866. ¦ When was he born?
+William ¦ It is Williams.
+12 ¦ It could be 12.\nAnswer: 13
+12 ¦ Answer: 12\n\nOr maybe 13.
 unknown ¦ There are no late orders. ¦ How many orders are late?
 """
 

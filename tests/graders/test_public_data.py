@@ -2,9 +2,11 @@
 
 import json
 import os
+from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
+import evouna
 import pytest
 
 from patternbench.graders import grade
@@ -86,3 +88,20 @@ def test_the_next_questions_answer_is_wrong(golds):
     pairs = [(q, a, b) for (q, a), (_, b) in pairwise(golds) if a != b]
     misses = [(a, b) for q, a, b in pairs if grade(f"It is {b}.", a, question=q)]
     assert share("Another answer", misses, len(pairs)) >= 0.99
+
+
+def test_evouna_verdicts(data):
+    held_out = list(evouna.answers(data, evouna.HELD_OUT))
+    auto, contains = ([rule(one) for one in held_out] for rule in (evouna.accepts, evouna.contains))
+    agreed = []
+    for name, said in {"auto": auto, "contains the gold": contains}.items():
+        counts = Counter(zip(said, (one.right for one in held_out), strict=True))
+        agreed.append(counts[True, True] + counts[False, False])
+        print(f"\n{name}: agrees on {agreed[-1]} of {len(said)}; by verdict and label: {counts}")
+    for rule in (evouna.contains, evouna.holds_word_for_word):
+        holding = [
+            said for said, one in zip(auto, held_out, strict=True) if one.right and rule(one)
+        ]
+        print(f"{rule.__name__}: auto rejects {holding.count(False)} of {len(holding)} right ones")
+    assert agreed[0] >= agreed[1]
+    assert holding.count(False) <= 0.02 * len(holding)

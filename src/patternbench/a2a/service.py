@@ -89,7 +89,7 @@ class Contexts:
 
 class Service:
     def __init__(self, connection: Connection) -> None:
-        job = connection.job
+        job = self.job = connection.job
         [self.suite], [self.arm] = job.suites.values(), connection.manifest.plans[0].arms
         self._loops = EventLoops()
         self._runner = HostRunner(connection.servers[0], job, Observer(), self._loops)
@@ -182,7 +182,8 @@ class Executor(AgentExecutor):
             if record.answer is None:
                 await self._fail(task, record.outcome, record.error, metadata)
                 return
-            await task.add_artifact([new_text_part(record.answer)], name="answer", last_chunk=True)
+            answer = self._service.job.shipped(record.answer)
+            await task.add_artifact([new_text_part(answer)], name="answer", last_chunk=True)
             await task.update_status(TaskState.TASK_STATE_COMPLETED, metadata=metadata)
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:

@@ -23,11 +23,11 @@ class Findings:
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        return compare(self.runs)
+        return compare(self.runs.gradable)
 
     @cached_property
     def recommendation(self) -> Recommendation:
-        return recommend(self.runs, self.comparisons, self.limits, self.prices)
+        return recommend(self.runs.gradable, self.comparisons, self.limits, self.prices)
 
     @cached_property
     def breakdown(self) -> Breakdown:

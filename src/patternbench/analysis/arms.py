@@ -39,18 +39,25 @@ def edited_files(manifests: Iterable[Manifest]) -> set[tuple[str, str]]:
 
 
 def pin(
-    arm: Arm, manifest: Manifest, reworked: set[str], edited: Iterable[tuple[str, str]] = ()
+    arm: Arm,
+    manifest: Manifest,
+    reworked: set[str],
+    edited: Iterable[tuple[str, str]] = (),
+    judges: int = 1,
 ) -> PinnedArm:
     model = manifest.models.get(arm.model)
     settings = {
         **manifest.options.model_dump(),
         **{f"budget.{name}": value for name, value in manifest.budget.model_dump().items()},
         "revision": manifest.revision,
+        "answer_format": fingerprint(manifest.answer_format)[:8],
         "digest": model.digest.removeprefix("sha256:") if model else "unknown",
         "code": fingerprint(sorted(manifest.patterns.get(arm.pattern, {}).values())),
     }
     for name in sorted(reworked & manifest.suites.keys()):
         settings[f"suite {name}"] = fingerprint(manifest.suites[name].parts)[:8]
+    if manifest.judge and judges > 1:
+        settings["judge"] = f"{manifest.judge.model} {fingerprint(manifest.judge.model_dump())[:4]}"
     for owner, name in sorted(edited):
         digest = manifest.files.get(owner, {}).get(name)
         if digest and (owner == f"pattern {arm.pattern}" or owner.startswith("suite ")):

@@ -12,6 +12,7 @@ import pandas as pd
 from patternbench.analysis.load import Runs
 from patternbench.analysis.statistics import TASK
 from patternbench.records.episode import EXTERNAL, EpisodeRecord, ModelStep, ToolStep
+from patternbench.records.labels import answer_key
 from patternbench.records.tool_failures import ToolFailures
 
 Unit = Literal["tokens", "seconds"]
@@ -31,8 +32,10 @@ Tally = defaultdict[str, defaultdict[str, float]]
 
 # The same call with the same result this often is a loop.
 LOOP = 3
+NOT_GRADED = "not graded yet"
 BY_NAME = {
     "forbidden_call": "forbidden call",
+    "wrong_calls": "wrong calls",
     "wrong_state": "wrong final state",
     "unresolved_label": "unresolved label",
     "invalid_plan": "invalid plan",
@@ -61,7 +64,10 @@ class Curves:
 
     def add(self, row: int, record: EpisodeRecord) -> None:
         # An earlier answer's text says nothing of the state, or the calls, behind it.
-        text_alone = record.state is None and record.failure != "forbidden_call"
+        text_alone = record.state is None and record.failure not in (
+            "forbidden_call",
+            "wrong_calls",
+        )
         moments: list[tuple[bool | None, int | None, float | None]] = [
             (attempt.correct, attempt.tokens, attempt.elapsed_s)
             for attempt in record.attempts
@@ -124,19 +130,25 @@ class Breakdown:
     episode_causes: list[str | None]
     # A warning for each tool that failed on every call.
     broken_tools: list[str]
+    # By grader, its verdict and a person's on each distinct answer that has both.
+    labelled: dict[str, Counter[tuple[bool, bool]]]
 
 
 def break_down(runs: Runs) -> Breakdown:
     seconds, roles, causes, judge = (Tally(lambda: defaultdict(float)) for _ in range(4))
     ran: Counter[str] = Counter()
     tool_failures = ToolFailures()
+    by_answer: dict[tuple[str, str], tuple[bool, bool]] = {}
     curves, labels = Curves(runs.episodes), runs.episodes["arm"].tolist()
     found: list[str | None] = [None] * len(labels)
     for row, record in runs.records():
         arm = labels[row]
         tool_failures.add(record)
+        if record.label and record.label.grader_said is not None:
+            verdicts = record.label.grader_said, record.label.correct
+            by_answer[record.grader or "", answer_key(record)] = verdicts
         found[row] = why = cause(record)
-        if why:
+        if why and why != NOT_GRADED:
             causes[arm][why] += 1
         if record.outcome == "server_error":
             continue
@@ -154,6 +166,9 @@ def break_down(runs: Runs) -> Breakdown:
             if attempt.correct is not None and attempt.accepted is not None:
                 judge[arm][VERDICTS[attempt.correct, attempt.accepted]] += 1
 
+    labelled: defaultdict[str, Counter[tuple[bool, bool]]] = defaultdict(Counter)
+    for (grader, _), verdicts in sorted(by_answer.items()):
+        labelled[grader][verdicts] += 1
     arms = runs.arms["arm"].tolist()
     episodes = pd.Series([ran[arm] or None for arm in arms], arms, dtype=float)
     return Breakdown(
@@ -164,6 +179,7 @@ def break_down(runs: Runs) -> Breakdown:
         under_tokens=curves.under("tokens").reindex(arms),
         under_seconds=curves.under("seconds").reindex(arms),
         episode_causes=found,
+        labelled=dict(labelled),
         broken_tools=list(tool_failures.warnings().values()),
     )
 
@@ -198,6 +214,8 @@ def cause(record: EpisodeRecord) -> str | None:
         return None
     if named := BY_OUTCOME.get(record.outcome) or BY_NAME.get(record.failure or ""):
         return named
+    if record.correct is None and record.outcome == "answered":
+        return NOT_GRADED
     if any(attempt.correct for attempt in record.attempts):
         return "right answer made wrong"
     tools = [step for step in record.steps if isinstance(step, ToolStep)]

@@ -9,7 +9,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 from pathlib import Path
@@ -21,7 +21,7 @@ import pandas as pd
 from patternbench.analysis.arms import describe, edited_files, pin, reworked_suites
 from patternbench.analysis.statistics import TASK
 from patternbench.errors import InputError, naming
-from patternbench.records.episode import SCHEMA, Arm, EpisodeKey, EpisodeRecord, Outcome
+from patternbench.records.episode import SCHEMA, UNGRADED, Arm, EpisodeKey, EpisodeRecord, Outcome
 from patternbench.records.manifest import Manifest, absent_shards
 from patternbench.records.store import EPISODES, read_entries, read_episodes, read_manifest
 from patternbench.source import fingerprint
@@ -52,6 +52,12 @@ class Runs:
     def absent_shards(self) -> str | None:
         """A phrase for the shards that these runs lack, if they are shards."""
         return absent_shards(self.manifests)
+
+    @cached_property
+    def gradable(self) -> "Runs":
+        """These runs without their `ungraded` episodes, which were not lost, and are not wrong."""
+        bare = ungraded(self.episodes)
+        return replace(self, episodes=self.episodes[~bare]) if bare.any() else self
 
     @property
     def tasks(self) -> int:
@@ -90,8 +96,9 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     _refuse_regraded(paths, manifests)
     frames = [scan_episodes(path) for path in paths]
     reworked, edited = reworked_suites(manifests), edited_files(manifests)
+    judges = len({str(manifest.judge) for manifest in manifests if manifest.judge})
     pinned = [
-        {arm: pin(arm, manifest, reworked, edited) for arm in _arms(manifest, frame)}
+        {arm: pin(arm, manifest, reworked, edited, judges) for arm in _arms(manifest, frame)}
         for manifest, frame in zip(manifests, frames, strict=True)
     ]
     described = describe(arm for run in pinned for arm in run.values())
@@ -117,7 +124,9 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
         }
 
     episodes = _count_once(pd.concat(frames, ignore_index=True))
-    planned.difference_update(_rows(episodes[episodes["correct"].notna()], IDENTITY))
+    planned.difference_update(
+        _rows(episodes[episodes["correct"].notna() | ungraded(episodes)], IDENTITY)
+    )
     missing = Counter(label for label, *_ in planned)
     arms = pd.DataFrame(described.values(), columns=["arm", *Arm._fields, "variant"], dtype="str")
     arms = arms.assign(missing=[missing[a] for a in arms["arm"]], dropped=arms["arm"].isin(dropped))
@@ -126,6 +135,12 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     arms["partial"] = arms["pattern"].isin(barred)
     arms["role_models"] = pd.Series([roles[label] for label in arms["arm"]], dtype=object)
     return Runs(paths, manifests, arms, episodes, sum(map(len, frames)) - len(episodes))
+
+
+def ungraded(episodes: pd.DataFrame) -> pd.Series:
+    """Mark the episodes that ran with no expected answer, and have not been judged or labelled."""
+    ran = episodes["correct"].isna() & (episodes["outcome"] != "server_error")
+    return ran & (episodes["grader"] == UNGRADED)
 
 
 def _refuse_regraded(paths: list[Path], manifests: list[Manifest]) -> None:
@@ -177,7 +192,7 @@ VERDICT = Kind("BOOLEAN", "boolean", "true|false")
 FIELDS = {
     **dict.fromkeys(["suite", "task", "pattern", "model", "protocol"], TEXT),
     "repeat": COUNT,
-    **dict.fromkeys(["question", "expected", "group"], TEXT),
+    **dict.fromkeys(["question", "expected", "grader", "group"], TEXT),
     "tags": TEXTS,
     "reference_calls": COUNT,
     **dict.fromkeys(["outcome", "failure", "error"], TEXT),

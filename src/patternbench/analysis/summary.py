@@ -7,7 +7,7 @@ from statistics import fmean
 
 import pandas as pd
 
-from patternbench.analysis.load import Runs
+from patternbench.analysis.load import Runs, ungraded
 from patternbench.analysis.statistics import TASK, interval, task_scores
 from patternbench.settings import Price, Prices
 
@@ -105,6 +105,7 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
     right = _mean(ran["correct"])
     counts = list(zip(tasks["right"].tolist(), tasks["n"].tolist(), strict=True))
     tries = range(1, min((n for _, n in counts), default=0) + 1)
+    gradable = episodes[~ungraded(episodes)]
     graded = episodes[episodes["correct"].notna()]
 
     def per_correct(mean: float | None) -> float | None:
@@ -127,7 +128,7 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         accuracy=_mean(tasks["score"]),
         ci_low=low,
         ci_high=high,
-        accuracy_at_worst=_over_tasks(episodes, episodes["correct"].fillna(False)),
+        accuracy_at_worst=_over_tasks(gradable, gradable["correct"].fillna(False)),
         strict_accuracy=None if graded["strict"].hasnans else _over_tasks(graded, graded["strict"]),
         pass_at_k={k: 1 - fmean(comb(n - c, k) / comb(n, k) for c, n in counts) for k in tries},
         pass_hat_k={k: fmean(comb(c, k) / comb(n, k) for c, n in counts) for k in tries},

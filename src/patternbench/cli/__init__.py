@@ -9,6 +9,7 @@ import traceback
 
 import click
 
+from patternbench.cli.label import label
 from patternbench.cli.results import baseline, gate, recommend, report, rescore, show
 from patternbench.cli.run import ask, run, serve
 from patternbench.cli.setup import doctor, importing, init, listing
@@ -17,7 +18,7 @@ from patternbench.report.text import block
 from patternbench.streams import tolerant_streams
 
 COMMANDS = [
-    *(run, ask, rescore, report, recommend, show, baseline, gate, serve),
+    *(run, ask, rescore, label, report, recommend, show, baseline, gate, serve),
     *(init, importing, listing, doctor),
 ]
 EXIT_TIMEOUT_S = 3

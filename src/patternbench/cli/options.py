@@ -66,6 +66,10 @@ agent = _all_of(
     click.option("--timeout", type=float, metavar="SECONDS", help="For each episode."),
     config,
 )
+judging = _all_of(
+    click.option("--judge", metavar="MODEL", help="The model for the grader `judge`."),
+    click.option("--judge-host", metavar="URL", help="Its server.  [default: the run's]"),
+)
 limits = _all_of(
     click.option("--min-accuracy", type=float, metavar="A", help="A share, from 0 to 1."),
     click.option("--max-latency", type=float, metavar="S", help="Median seconds per episode."),

@@ -120,6 +120,8 @@ def _name_absent_shards(manifests: Sequence["Manifest"]) -> None:
 @click.option("--tools", multiple=True, type=Path, metavar="FILE.py", help="As given to run.")
 @click.option("--data", multiple=True, type=Path, metavar="FILE", help="As given to run.")
 @click.option("--mcp", multiple=True, metavar="COMMAND_OR_URL", help="As given to run.")
+@options.judging
+@options.config
 def rescore(
     run: Path,
     suites: tuple[str, ...],
@@ -128,22 +130,25 @@ def rescore(
     tools: tuple[Path, ...],
     data: tuple[Path, ...],
     mcp: tuple[str, ...],
+    **flags: Any,
 ) -> None:
-    """Grade a stored run again, with no model. The original is kept."""
+    """Grade a stored run again, with no model but a judge. The original is kept."""
     from patternbench.records.store import read_manifest
     from patternbench.runner.rescore import rescore as grade_again
+    from patternbench.settings import load_settings
     from patternbench.suite.suite import ToolSources
 
-    result = grade_again(run, suites, grader, out, ToolSources(tools, data, mcp))
+    extra = ToolSources(tools, data, mcp)
+    result = grade_again(run, suites, grader, out, extra, load_settings(**flags))
     _name_absent_shards([read_manifest(run)])
-    _print_changes(result)
+    print_changes(result)
     if result.ungraded:
         raise IncompleteError(
             f"{len(result.ungraded)} episodes have no verdict. The first is {result.ungraded[0]}"
         )
 
 
-def _print_changes(result: "Rescored") -> None:
+def print_changes(result: "Rescored") -> None:
     for warning in result.warnings:
         click.echo(plain(f"Warning: {warning}"), err=True)
     kinds = [f"{VERDICTS[flip.before]} to {VERDICTS[flip.after]}" for flip in result.flips]

@@ -26,6 +26,9 @@ from patternbench.errors import IncompleteError, InputError
 @click.option("--shard", metavar="I/N", help="Run the I-th of N parts of the tasks.")
 @click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto.")
 @click.option("--replay", metavar="RUN", help="Take the model's replies from this run.")
+@click.option("--grader", metavar="G", help="For tasks that name none.  [default: auto]")
+@options.judging
+@click.option("--no-answers", is_flag=True, default=None, help="Allow questions with no answer.")
 @options.limits
 @click.option("--report", "with_report", is_flag=True, help="Then write a report to reports/.")
 def run(with_report: bool, **flags: Any) -> None:

@@ -14,14 +14,11 @@ from langchain_core.tools import BaseTool
 from patternbench.episode.model import MeteredModel, ModelCaller
 from patternbench.episode.schemas import Shape, describe_tools, read_shape, schema_of
 from patternbench.episode.tools import MeteredTool
+from patternbench.records.answers import DEFAULT_FORMAT
 from patternbench.records.episode import Attempt, Call, Usage
 from patternbench.records.task import Example
 
-# Every arm is asked for its answer in the same words.
-ANSWER_FORMAT = (
-    "Keep your final answer short, such as a name or a number. "
-    'If it cannot be found out, answer "unknown".'
-)
+ANSWER_FORMAT = DEFAULT_FORMAT["en"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,7 @@ class Guidance:
     examples: Sequence[Example] = ()
     # By group, the names of its tools, for patterns that split them among several agents.
     tool_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    answer_format: str = ANSWER_FORMAT
 
 
 # A dataclass, because that is what LangGraph takes as a graph's context.
@@ -62,7 +60,7 @@ class Episode:
         self._offered: list[str] | None = None
         self.model = self._model = MeteredModel(caller=caller, role="agent")
         self.tools = [MeteredTool.of(self._tools, spec) for spec in self._tools.specs.values()]
-        self.instructions = f"{guidance.instructions.strip()}\n{ANSWER_FORMAT}".strip()
+        self.instructions = f"{guidance.instructions.strip()}\n{guidance.answer_format}".strip()
         self.examples = [example.model_copy(deep=True) for example in guidance.examples]
         self.history = list(history)
 

@@ -12,9 +12,9 @@ from pydantic_core import to_jsonable_python
 from patternbench import clock
 from patternbench.episode.failures import ServerError, outside_fault
 from patternbench.graders.actions import STATE_UNREAD, ActionsGrader, StateUnread, actions_grader
-from patternbench.graders.base import Grader, GraderError, Verdict
+from patternbench.graders.base import Grader, GraderError, NoVerdictYet, Verdict
 from patternbench.graders.custom import recorded_name
-from patternbench.records.episode import EpisodeRecord
+from patternbench.records.episode import UNGRADED, EpisodeRecord
 from patternbench.records.task import Task
 from patternbench.threads import in_thread
 from patternbench.tools import EpisodeTools
@@ -27,7 +27,8 @@ async def grade_record(
 ) -> None:
     """Write the verdict into the record. A grader that fails leaves it without one."""
     record.expected, record.distractors = task.answer, task.distractors
-    record.grader = recorded_name(task.grader)
+    record.also_accepted, record.rubric = task.also_accepted, task.rubric
+    record.grader, record.judgement, record.label = recorded_name(task.grader), None, None
     for attempt in record.attempts:
         attempt.correct = None
     verdicts: dict[str, Verdict] = {}
@@ -40,12 +41,16 @@ async def grade_record(
         return verdicts[answer]
 
     if record.answer is None:
-        unknown = record.outcome in ("server_error", "grader_error")
+        # Without an expected answer, failures alone would make an accuracy of 0%.
+        unknown = record.outcome in ("server_error", "grader_error") or task.grader == UNGRADED
         record.correct = record.strict = None if unknown else False
     else:
         try:
             verdict = actions(task, record)
             verdict = await verdict_on(record.answer) if verdict.correct else verdict
+        except NoVerdictYet:
+            record.outcome, record.failure, record.error = "answered", None, None
+            record.correct = record.strict = None
         except Exception as error:
             record.outcome, record.correct, record.strict = "grader_error", None, None
             record.failure = STATE_UNREAD if isinstance(error, StateUnread) else None

@@ -16,10 +16,10 @@ MOST_DEPTH = 20
 
 
 def as_text(result: object, revision: int) -> str:
-    if revision > 1:
-        result = _expand(result, MOST_DEPTH)
+    if revision > 2:
+        result = _expand(result, MOST_DEPTH, {})
     if isinstance(result, dict | list | tuple | bool):
-        with suppress(TypeError):  # keys that JSON has no form for, such as dates
+        with suppress(TypeError, ValueError):  # keys such as dates, or a cycle
             return json.dumps(result, ensure_ascii=False, default=str)
     return str(result)
 
@@ -30,17 +30,25 @@ def cap(text: str, most: int) -> str:
     return f"{text[:most]}\n[{cut} more characters were cut]" if cut > 0 else text
 
 
-def _expand(value: Any, depth: int) -> Any:
+def _expand(value: Any, depth: int, seen: dict[int, tuple[Any, Any]]) -> Any:
     """Replace tables, arrays and iterators by plain values. A value with none is returned as is."""
     if not depth or isinstance(value, str | bytes | int | float | None):
         return value
+    if id(value) not in seen:
+        # A reference back to a value that is being expanded is left as it is.
+        seen[id(value)] = value, value
+        seen[id(value)] = value, _expand_parts(value, depth, seen)
+    return seen[id(value)][1]
+
+
+def _expand_parts(value: Any, depth: int, seen: dict[int, tuple[Any, Any]]) -> Any:
     if (plain := _plain(value)) is not value:
-        return _expand(plain, depth - 1)
+        return _expand(plain, depth - 1, seen)
     if isinstance(value, list | tuple):
-        items = [_expand(item, depth - 1) for item in value]
+        items = [_expand(item, depth - 1, seen) for item in value]
         return value if all(new is old for new, old in zip(items, value, strict=True)) else items
     fields = _fields(value)
-    expanded = {name: _expand(item, depth - 1) for name, item in fields.items()}
+    expanded = {name: _expand(item, depth - 1, seen) for name, item in fields.items()}
     return value if all(expanded[name] is item for name, item in fields.items()) else expanded
 
 
@@ -55,12 +63,16 @@ def _plain(value: Any) -> Any:
     kind: Any = type(value)
     if hasattr(kind, "to_csv") and hasattr(kind, "iloc"):  # pandas
         part = value.iloc[:MOST_ITEMS]
-        numbered = value.index.names == [None] and value.index.dtype.kind in "iu"
+        numbered = value.index.names == [None] and part.index.tolist() == [*range(len(part))]
         if value.ndim == 1 and numbered:
             return part.tolist()
         return part.to_csv(index=not numbered, lineterminator="\n").rstrip("\n")
     for method in ("to_dicts", "to_pylist", "to_list", "tolist"):  # polars, Arrow, NumPy, PyTorch
-        if hasattr(kind, method) and getattr(value, "ndim", None) != 0:
+        if (
+            hasattr(kind, method)
+            and hasattr(kind, "__getitem__")
+            and getattr(value, "ndim", None) != 0
+        ):
             part = value[:MOST_ITEMS]
             is_time = getattr(getattr(part, "dtype", None), "kind", "") in ("m", "M")
             return getattr(part.astype(str) if is_time else part, method)()

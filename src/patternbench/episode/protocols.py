@@ -9,6 +9,7 @@ from typing import Any
 
 from patternbench.episode.failures import InvalidOutput
 from patternbench.episode.schemas import ToolSpec, describe_tools, read_object, with_types
+from patternbench.records.answers import MARKER
 from patternbench.records.episode import REVISION, Call, Message, Reply, Request
 
 
@@ -118,7 +119,7 @@ class JsonProtocol(PromptedProtocol):
             calls = [
                 _object(thought=TEXT, tool={"enum": [tool.name]}, arguments=shape)
                 for tool in tools
-                for shape in [with_types(tool.parameters) if self.revision > 1 else tool.parameters]
+                for shape in [with_types(tool.parameters) if self.revision > 2 else tool.parameters]
             ]
             request.format = {"anyOf": [*calls, _object(answer=TEXT)]}
         return request
@@ -185,6 +186,14 @@ class TextProtocol(PromptedProtocol):
 
     def decode(self, reply: Reply, tools: Sequence[ToolSpec]) -> Message:
         sections = _sections(reply.content)
+        names = [label for label, _ in sections]
+        if self.revision > 2 and "action" not in names and MARKER.search(reply.content):
+            # The whole reply is the answer, and its last marker says which part is graded.
+            first = next((n for n, name in enumerate(names) if name.endswith("answer")), None)
+            rest = [text for label, text in sections[first or 0 :] if label.endswith("answer")]
+            if first is None or len(rest) > 1:
+                text = "\nAnswer: ".join(rest).strip() or reply.content.strip()
+                return Message(role="assistant", content=text)
         thought = " ".join(text for label, text in sections[:2] if label == "thought").strip()
         # The first action or answer counts: whatever follows an action, the model made up.
         for (label, text), following in zip(sections, [*sections[1:], ("", "")], strict=True):

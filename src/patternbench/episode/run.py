@@ -1,6 +1,7 @@
 """`run_episode`: run a pattern on a task under a budget and a deadline, and build the record."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,7 +38,7 @@ from patternbench.source import describe_crash, fingerprint
 from patternbench.threads import Bridge, EventLoops
 from patternbench.tools import EpisodeTools
 from patternbench.usercode import Scope
-from patternbench.usercode.threads import BLOCKED
+from patternbench.usercode.threads import BLOCKED, SharedThread
 
 SLOW_FAILURE_S = 1.0
 Solve = Callable[[str, Episode], Coroutine[Any, Any, object]]
@@ -68,6 +69,7 @@ async def run_episode(
     observer: Observer | None = None,
     revision: int = REVISION,
     scope: Scope | None = None,
+    home: SharedThread | None = None,
     changed: Callable[[], Awaitable[str | None]] | None = None,
 ) -> EpisodeRecord:
     """Run one episode and return its record. A failure is an outcome, and is not raised.
@@ -82,6 +84,7 @@ async def run_episode(
         probe: Says whether a role's model still responds, after a call to it has timed out.
         revision: How to build requests and read replies. An earlier one is for stored runs.
         scope: What the pattern's code runs in.
+        home: The thread that the pattern was imported on.
         changed: Says afterwards what is no longer as the run began with it, such as the model.
     """
     observer, bridge = observer or Observer(), Bridge()
@@ -108,7 +111,7 @@ async def run_episode(
     scope = scope or Scope("pattern")
     scope.off_clock = tools.scope.off_clock = meter.off_clock
     loops.hangs.watch(scope, tools.scope)
-    with loops.for_pattern() as thread:
+    with loops.for_pattern(home) as thread:
         meter.start()
         # LangChain would upload every prompt if the environment had tracing switched on.
         with tracing_context(enabled=False):
@@ -153,10 +156,13 @@ def lost_episode(key: EpisodeKey, task: Task, meter: Meter, fault: ServerError) 
 
 
 def _waited_for_own_code(meter: Meter, failure: Failure | None) -> bool:
-    """Say whether the deadline fell outside a model call, or a tool failed only after a wait."""
+    """Say whether the deadline fell outside a model call, or a tool gave up waiting for a lock."""
     if isinstance(failure, Timeout) and not any(s.error == "abandoned" for s in meter.model_steps):
         return True
-    return any(s.error == "tool_error" and s.duration_s > SLOW_FAILURE_S for s in meter.tool_steps)
+    slow = (
+        s for s in meter.tool_steps if s.error == "tool_error" and s.duration_s > SLOW_FAILURE_S
+    )
+    return any(re.search("lock|busy|pool|time(d )?out|Empty", step.content, re.I) for step in slow)
 
 
 async def _run_turns(

@@ -74,7 +74,7 @@ class ToolSpec(BaseModel):
         optional = {
             name: value
             for name, value in schema.get("properties", {}).items()
-            if revision > 1 and isinstance(value, dict)
+            if revision > 2 and isinstance(value, dict)
             if name not in schema.get("required", []) or _takes_null(value)
         }
         return cls(
@@ -128,9 +128,9 @@ def _means_nothing(value: object, given: dict[str, Any], shown: dict[str, Any]) 
         return shown.get("type") in ("string", "integer", "number", "boolean")
     if not isinstance(value, str) or value in shown.get("enum", []):
         return False
-    word = value.strip().strip("<>'\"").casefold()
+    word = re.sub(r"""^\s*[<'"]?(\w.*?)[>'"]?\s*$""", r"\1", value).casefold()
     # Where the tool's own default is a text, "" and "none" may be meant as they are.
-    if isinstance(given.get("default"), str) and "enum" not in shown:
+    if isinstance(given.get("default"), str) and given["default"] and "enum" not in shown:
         return word in ("null", "undefined")
     return word in NO_VALUE
 

@@ -22,6 +22,8 @@ from patternbench.tools import BOUNDED, EpisodeTools
 from patternbench.usercode import Scope, current_scope
 from patternbench.usercode.threads import run_on
 
+ERROR_CHARS = 400
+
 
 class MeteredTools:
     """Runs an episode's tools on their threads. `loop`, if given, runs the async ones."""
@@ -91,7 +93,10 @@ class MeteredTools:
         # The result becomes text on the tool's own thread, since it may be a cursor.
         def function() -> str:
             with tracing_context(enabled=False):
-                return as_text(tool.invoke(arguments), self._revision)
+                text = as_text(tool.invoke(arguments), self._revision)
+            if len(text) < ERROR_CHARS and THREAD_BOUND.search(text):
+                raise RuntimeError(text)  # The tool caught this error, and returned it.
+            return text
 
         async def coroutine() -> str:
             return as_text(await tool.ainvoke(arguments), self._revision)
@@ -101,7 +106,7 @@ class MeteredTools:
         if getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun):
             if self._loop:
                 return await asyncio.wrap_future(run_on(self._loop, coroutine, scope))
-            return await asyncio.wrap_future((own or shared.get()).run(coroutine, scope))
+            return await (own or shared.get()).share_loop(coroutine, scope)
         if (tool.metadata or {}).get(BOUNDED):
             return await in_thread(lambda: _in_scope(function, Scope(off_clock=scope.off_clock)))
         return await (

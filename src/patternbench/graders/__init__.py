@@ -11,9 +11,18 @@ from patternbench.errors import InputError
 from patternbench.graders import rules
 from patternbench.graders.auto import auto_rule
 from patternbench.graders.auto.text import fold
-from patternbench.graders.base import Grader, GraderError, Key, Rule, Verdict
-from patternbench.graders.custom import function_rule, grader_files, parse_function, regex_rule
-from patternbench.records.episode import EpisodeRecord, split_thinking
+from patternbench.graders.base import Grader, GraderError, Key, NoVerdictYet, Rule, Verdict
+from patternbench.graders.choice import choice_rule, is_bare_choice
+from patternbench.graders.custom import (
+    function_rule,
+    grader_files,
+    looks_for_marker,
+    parse_function,
+    regex_rule,
+)
+from patternbench.graders.rows import rows_rule
+from patternbench.records.answers import final_answer
+from patternbench.records.episode import JUDGE, UNGRADED, EpisodeRecord, split_thinking
 from patternbench.records.task import Task
 
 __all__ = ["Grader", "GraderError", "Verdict", "check_grader", "grade", "is_bare", "task_grader"]
@@ -24,15 +33,38 @@ class TextGrader:
     """A grader that applies a rule to the text of the answer."""
 
     rule: Rule
+    key: Key
+    # Whether the rule finds the marked answer for itself.
+    whole_reply: bool = False
+
+    def accepts(self, reply: str) -> bool:
+        return self.rule(split_thinking(reply)[1] if self.whole_reply else final_answer(reply))
 
     def __call__(self, task: Task, record: EpisodeRecord) -> Verdict:
-        _, answer = split_thinking(record.answer or "")
-        correct = self.rule(answer)
-        return Verdict(correct, lenient=correct and not is_bare(answer, task.answer, task.grader))
+        correct = self.accepts(record.answer or "")
+        answer, key = final_answer(record.answer or ""), self.key
+        return Verdict(correct, lenient=correct and not is_bare(answer, key.expected, key.grader))
 
 
 def _from_rule(make_rule: Callable[[Key], Rule], key: Key) -> TextGrader:
-    return TextGrader(make_rule(key))
+    if not key.expected.strip():
+        raise InputError("the expected answer is empty")
+    return TextGrader(make_rule(key), key, looks_for_marker(key))
+
+
+def _later(key: Key) -> Grader:
+    key.refuse_argument()
+
+    def grader(task: Task, record: EpisodeRecord) -> Verdict:
+        raise NoVerdictYet
+
+    return grader
+
+
+def _any_answer(key: Key) -> Grader:
+    """For a task that is judged by its calls alone."""
+    key.refuse_argument()
+    return lambda task, record: Verdict(True)
 
 
 # By name, the function that builds the grader for one task. It raises InputError for a bad key.
@@ -43,6 +75,11 @@ GRADERS: dict[str, Callable[[Key], Grader]] = {
     "number": partial(_from_rule, rules.number_rule),
     "list": partial(_from_rule, rules.list_rule),
     "regex": partial(_from_rule, regex_rule),
+    "choice": partial(_from_rule, choice_rule),
+    "rows": partial(_from_rule, rows_rule),
+    "calls": _any_answer,
+    JUDGE: _later,
+    UNGRADED: _later,
 }
 
 
@@ -65,7 +102,7 @@ def grade(
     built = _build(grader, _text(expected), tuple(map(_text, rivals)), question, Path(folder))
     if not isinstance(built, TextGrader):
         raise InputError(f"grader {grader!r} needs a whole episode, and not only its answer")
-    return built.rule(split_thinking(_text(answer))[1])
+    return built.accepts(_text(answer))
 
 
 def task_grader(folder: Path, pinned: Mapping[str, str]) -> Grader:
@@ -78,8 +115,15 @@ def task_grader(folder: Path, pinned: Mapping[str, str]) -> Grader:
         if not grader_files(task.grader, folder).items() <= pinned.items():
             raise GraderError("the grader's file was changed during the run")
         asked = "\n".join([task.question, *task.follow_ups])
-        built = _build(task.grader, task.answer, tuple(task.distractors), asked, folder)
-        return built(task, record)
+        verdicts = []
+        for expected in [task.answer, *task.also_accepted]:
+            verdict = _build(task.grader, expected, tuple(task.distractors), asked, folder)(
+                task, record
+            )
+            if not isinstance(verdict, Verdict) or (verdict.correct and not verdict.lenient):
+                return verdict
+            verdicts.append(verdict)
+        return max(verdicts, key=lambda one: one.correct)
 
     return grader
 
@@ -95,7 +139,9 @@ def is_bare(answer: str, expected: str, grader: str) -> bool:
     if name == "regex" or name not in GRADERS:
         return True  # The user's own rule has no strict form.
     answer, expected = fold(answer), fold(expected)
-    if name == "list":
+    if name == "choice":
+        return is_bare_choice(answer, expected)
+    if name in ("list", "rows"):
         return rules.is_bare_list(answer, expected)
     return _words(answer) == _words(expected)
 
@@ -113,8 +159,6 @@ def _build(
         raise InputError(
             f"unknown grader {grader!r}; choose from {', '.join(GRADERS)}, or FILE.py:FUNC"
         )
-    if not expected.strip():
-        raise InputError("the expected answer is empty")
     return build(Key(name, argument, expected, distractors, question, folder))
 
 

@@ -17,6 +17,8 @@ from patternbench.records.episode import Call, EpisodeRecord, Step, ToolStep
 from patternbench.records.task import Task
 
 FORBIDDEN_CALL, WRONG_STATE, STATE_UNREAD = "forbidden_call", "wrong_state", "state_unread"
+WRONG_CALLS = "wrong_calls"
+ACTION_FAILURES = (FORBIDDEN_CALL, WRONG_CALLS, WRONG_STATE)
 
 _BOOL, _INT, _FLOAT = TypeAdapter(bool), TypeAdapter(int), TypeAdapter(float)
 
@@ -29,11 +31,13 @@ class StateUnread(GraderError):
 
 
 def actions_grader(tools: Sequence[BaseTool], unread: str | None = None) -> ActionsGrader:
-    """Return a grader of forbidden calls and final state. `unread` is why there is no state."""
+    """Return a grader of calls and of the final state. `unread` is why there is no state."""
 
     def grader(task: Task, record: EpisodeRecord) -> Verdict:
         if made := forbidden_call(record.steps, task.forbidden, tools):
             return Verdict(False, made, FORBIDDEN_CALL)
+        if task.calls is not None and (differs := compare_calls(record.steps, task, tools)):
+            return Verdict(False, differs, WRONG_CALLS)
         if task.state is not None and record.state is None:
             raise StateUnread(unread or "no final state was recorded")
         if task.state is not None and (differs := difference(record.state, task.state)):
@@ -47,7 +51,7 @@ def recorded_actions(task: Task, record: EpisodeRecord) -> Verdict:
     """Repeat the stored verdict on the actions, for when the task's rules are not available."""
     if record.failure == STATE_UNREAD:
         raise StateUnread(record.error)
-    if record.failure in (FORBIDDEN_CALL, WRONG_STATE):
+    if record.failure in ACTION_FAILURES:
         return Verdict(False, record.error, record.failure)
     return Verdict(True)
 
@@ -59,14 +63,53 @@ def forbidden_call(
     by_name = {tool.name: tool for tool in tools}
     for step in steps:
         if isinstance(step, ToolStep) and any(
-            _breaks(step, ban, by_name.get(ban.tool)) for ban in bans if ban.tool == step.tool
+            _matches(step, ban, by_name.get(ban.tool)) for ban in bans if ban.tool == step.tool
         ):
             arguments = json.dumps(step.arguments, ensure_ascii=False, default=str)
             return f"called {step.tool} with {arguments[:300]}"
     return None
 
 
-def _breaks(step: ToolStep, ban: Call, tool: BaseTool | None) -> bool:
+def compare_calls(steps: Iterable[Step], task: Task, tools: Sequence[BaseTool]) -> str | None:
+    """Describe how the calls differ from those expected. One that failed was not made."""
+    by_name, expected = {tool.name: tool for tool in tools}, task.calls or []
+    tried = [step for step in steps if isinstance(step, ToolStep)]
+    made = [step for step in tried if not step.error] if expected else tried
+    fits = [
+        [
+            n
+            for n, step in enumerate(made)
+            if step.tool == call.tool and _matches(step, call, by_name.get(call.tool))
+        ]
+        for call in expected
+    ]
+    paired: dict[int, int] = {}
+    for number, call in enumerate(expected):
+        if not _pair(number, fits, paired, set()):
+            return f"did not call {call}"
+    if task.match in ("in_order", "exact"):
+        last = -1
+        for call, places in zip(expected, fits, strict=True):
+            if (last := next((place for place in places if place > last), -1)) < 0:
+                return f"called {call} out of order"
+    extra = [step for place, step in enumerate(made) if place not in paired]
+    if extra and (task.match in ("only", "exact") or not expected):
+        return f"also called {str(Call(tool=extra[0].tool, arguments=extra[0].arguments))[:300]}"
+    return None
+
+
+def _pair(number: int, fits: list[list[int]], paired: dict[int, int], seen: set[int]) -> bool:
+    """Give an expected call a step of its own, moving earlier ones to other steps if need be."""
+    for place in sorted(fits[number], key=paired.__contains__):
+        if place not in seen:
+            seen.add(place)
+            if place not in paired or _pair(paired[place], fits, paired, seen):
+                paired[place] = number
+                return True
+    return False
+
+
+def _matches(step: ToolStep, ban: Call, tool: BaseTool | None) -> bool:
     takes = tool.args if tool else {}
     given = {name: one["default"] for name, one in takes.items() if "default" in one}
     given |= step.arguments

@@ -35,6 +35,10 @@ class GraderError(Exception):
     """The grader gave no verdict: it crashed, hung, or returned something else."""
 
 
+class NoVerdictYet(GraderError):
+    """A judge or a person gives this verdict later."""
+
+
 @dataclass(frozen=True)
 class Key:
     """The answer key of one task."""

@@ -3,6 +3,7 @@
 Both may hang, so they run in one reused worker process.
 """
 
+import ast
 import asyncio
 import inspect
 import re
@@ -15,6 +16,7 @@ from typing import Any
 
 from patternbench.errors import InputError
 from patternbench.graders.base import GraderError, Key, Rule
+from patternbench.records.answers import names_marker
 from patternbench.source import describe_crash, find_siblings, fingerprint, load_source, read_code
 from patternbench.worker import JobError, Worker, WorkerDied, serve
 
@@ -63,6 +65,21 @@ def function_rule(key: Key) -> Rule:
         return _in_worker("call", arguments, FUNCTION_LIMIT_S, f"{path.name}: {key.argument}()")
 
     return rule
+
+
+def looks_for_marker(key: Key) -> bool:
+    """Say whether a user's own rule has a marker such as `Answer:` among its strings."""
+    if key.grader == "regex":
+        return names_marker(key.argument or key.expected)
+    return key.grader.lower().endswith(".py") and _has_marker(read_code(key.folder / key.grader))
+
+
+@cache
+def _has_marker(code: bytes) -> bool:
+    nodes = list(ast.walk(ast.parse(code)))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    strings = (n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings)
+    return any(isinstance(text, str) and names_marker(text) for text in strings)
 
 
 def parse_function(grader: str) -> tuple[str, str] | None:

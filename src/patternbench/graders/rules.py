@@ -108,7 +108,7 @@ def _tolerance(key: Key, amount: Decimal) -> Decimal:
     return Decimal(match[1]) * (abs(amount) / 100 if match[2] else 1)
 
 
-_FOUND = "\0"
+FOUND = "\0"
 _SENTENCE_END = r"[。!?]|\.(?:\s|$)|\n\n"
 _SEPARATOR = rf"[,、;|\n/&]|{cue('and|plus|as well as', '以及|还有|和|与|及')}"
 
@@ -150,21 +150,26 @@ def _is_right(reply: Answer, expected: str, rivals: list[Part]) -> bool:
     times = Counter(values.split_parts(expected, reply.question))
     if not auto.states(reply, expected, list(times), rivals):
         return False
-    places = {part: _places(reply, part) for part in times}
+    found = {part: places(reply, part) for part in times}
     # The "Ann" of "Ann Lee" does not count for both.
-    owners = Counter(n for spans in places.values() for s in spans for n in range(s.start, s.end))
-    for spans in places.values():
+    owners = Counter(n for spans in found.values() for s in spans for n in range(s.start, s.end))
+    for spans in found.values():
         if not any(owners[n] == 1 for span in spans for n in range(span.start, span.end)):
             return False
     # Only a key that repeats an item, as the factors 2, 2, 3 do, asks for a count.
-    if max(times.values()) > 1 and any(len(places[part]) != n for part, n in times.items()):
+    if max(times.values()) > 1 and any(len(found[part]) != n for part, n in times.items()):
         return False
-    rest = [_FOUND if n in owners else char for n, char in enumerate(reply.text)]
-    text = re.sub(r"\([^(),]*\)", "", "".join(rest[reply.start :]))
-    return not any(map(_adds_an_item, re.split(_SENTENCE_END, text)))
+    rest = [FOUND if n in owners else char for n, char in enumerate(reply.text)]
+    return not lists_more("".join(rest[reply.start :]))
 
 
-def _places(reply: Answer, part: Part) -> Sequence[Span]:
+def lists_more(text: str) -> bool:
+    """Say whether a list has other items than those that are overwritten with FOUND."""
+    text = re.sub(r"\([^(),]*\)", "", text)
+    return any(map(_adds_an_item, re.split(_SENTENCE_END, text)))
+
+
+def places(reply: Answer, part: Part) -> Sequence[Span]:
     if part.value is None:
         return names.find(part.text, reply.text, reply.start)
     alike = values.like(part.value, reply.mentions, reply.text)
@@ -173,19 +178,18 @@ def _places(reply: Answer, part: Part) -> Sequence[Span]:
 
 def _adds_an_item(sentence: str) -> bool:
     """Return whether a sentence that names expected items lists something else beside them."""
-    if _FOUND not in sentence:
+    if FOUND not in sentence:
         return False
     lead_in = rf"{names.LEAD_IN}|:(?! ?\d)|:(?= )"
-    start = max([0, *(m.end() for m in re.finditer(lead_in, sentence[: sentence.index(_FOUND)]))])
-    end = sentence.rindex(_FOUND) + 1
+    start = max([0, *(m.end() for m in re.finditer(lead_in, sentence[: sentence.index(FOUND)]))])
+    end = sentence.rindex(FOUND) + 1
     # In "Ann and Bob work in sales and marketing", the list has ended at Bob.
     tail = re.sub(rf"^ ?(?!{_SEPARATOR})(?:[a-z]+ (?!and)[a-z]|[是都在为的]).*", "", sentence[end:])
     pieces = [piece.strip() for piece in re.split(_SEPARATOR, sentence[start:end] + tail)]
     # The verb of "Ann, Bob and Cy are late" is no part of the last item.
     pieces[-1] = re.split(cue("are|were|have", "都|是"), pieces[-1])[0]
     return any(
-        _FOUND not in piece and re.search(r"\w", piece) and not _is_remark(piece)
-        for piece in pieces
+        FOUND not in piece and re.search(r"\w", piece) and not _is_remark(piece) for piece in pieces
     )
 
 

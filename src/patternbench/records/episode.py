@@ -12,12 +12,15 @@ from patternbench.source import fingerprint
 
 SCHEMA = 1
 # How requests are built and replies read. A recording replays under the revision that made it.
-REVISION = 2
+REVISION = 3
 # The marks around the thinking of Qwen, DeepSeek, Magistral, Gemma and gpt-oss.
 THINKING_OPENS = r"<think(?:ing)?>|\[THINK]|<\|channel>thought|<\|channel\|>analysis"
 THINKING_CLOSES = r"</think(?:ing)?>|\[/THINK]|<channel\|>|<\|channel\|>final<\|message\|>"
 # The model and the protocol of an agent that runs elsewhere.
 EXTERNAL, A2A = "external", "a2a"
+
+# Graders that give no verdict when an episode ends: a model's, which comes later, and nobody's.
+JUDGE, UNGRADED = "judge", "none"
 
 Outcome = Literal[
     "answered",
@@ -227,6 +230,24 @@ class Attempt(BaseModel):
     elapsed_s: float | None = None
 
 
+class Judgement(BaseModel):
+    """What a judge said of an answer."""
+
+    model: str
+    # A hash of the question, the expected answer, the rubric and the answer.
+    case: str
+    correct: bool
+    reason: str
+
+
+class Label(BaseModel):
+    """A person's verdict, which overrides that of the grader."""
+
+    correct: bool
+    # None if the grader gave none.
+    grader_said: bool | None = None
+
+
 class EpisodeRecord(BaseModel):
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
@@ -245,6 +266,8 @@ class EpisodeRecord(BaseModel):
     expected: str = ""
     grader: str | None = None
     distractors: list[str] = []
+    also_accepted: list[str] = _unless_set([])
+    rubric: str = _unless_set("")
     group: str | None = None
     tags: list[str] = []
     reference_calls: int | None = None
@@ -258,6 +281,8 @@ class EpisodeRecord(BaseModel):
     correct: bool | None
     # Correct with no leniency: the answer is the expected one and nothing more.
     strict: bool | None = None
+    judgement: Judgement | None = _unless_set(None)
+    label: Label | None = _unless_set(None)
     # What the tools' `state()` returned at the end.
     state: dict[str, Any] | None = None
 

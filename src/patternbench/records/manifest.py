@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
+from patternbench.records.answers import UNMARKED_FORMAT, AnswerFormat
 from patternbench.records.episode import SCHEMA, Arm, EpisodeKey
 
 SortedSet = Annotated[set[str], PlainSerializer(sorted)]
@@ -153,6 +154,12 @@ class Rescoring(BaseModel):
     outdated: dict[str, list[str]] = {}
 
 
+class JudgeInfo(BaseModel):
+    model: str
+    digest: str
+    prompt: str
+
+
 class Conditions(BaseModel):
     """What results depend on."""
 
@@ -160,6 +167,8 @@ class Conditions(BaseModel):
     seed: int
     options: Options
     budget: Budget
+    answer_format: AnswerFormat = Field(UNMARKED_FORMAT, exclude_if=lambda f: f == UNMARKED_FORMAT)
+    judge: JudgeInfo | None = Field(None, exclude_if=lambda judge: judge is None)
     server: ServerInfo
     hardware: Hardware
     # Servers on other machines, whose hardware is not known.
@@ -182,6 +191,7 @@ class Conditions(BaseModel):
         self.remote_hosts = sorted({*self.remote_hosts, *other.remote_hosts})
         self.patterns |= other.patterns
         self.roles |= other.roles
+        self.judge = self.judge or other.judge
         for owner, files in other.files.items():
             self.files[owner] = dict(sorted((self.files.get(owner, {}) | files).items()))
         self.upper_bounds = sorted({*self.upper_bounds, *other.upper_bounds})
@@ -211,6 +221,8 @@ class Manifest(Conditions):
     # The name of the run whose replies replaced the model's.
     replay_of: str | None = None
     dropped: list[Drop] = []
+    # Whether tasks were allowed to have no expected answer.
+    no_answers: bool = Field(False, exclude_if=lambda allowed: not allowed)
     # The settings that a file changed from their defaults, so that a replay notices their removal.
     from_file: list[str] = Field([], exclude_if=lambda names: not names)
 
@@ -247,6 +259,9 @@ def conditions(manifest: Conditions) -> dict[str, object]:
         "patternbench version": manifest.libraries.get("patternbench"),
         "hardware": ", ".join([manifest.hardware.cpu, *manifest.hardware.gpus]),
     }
+    found["answer_format"] = {"its text": manifest.answer_format}
+    if manifest.judge:
+        found["the judge"] = manifest.judge.model_dump()
     if manifest.server.version:  # A run of agents that are elsewhere has no server.
         found["kind of server"] = manifest.server.kind
         name = "Ollama" if manifest.server.kind == "ollama" else "server"

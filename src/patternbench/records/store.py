@@ -43,8 +43,14 @@ def read_entries(
     with path.open("rb") as file:
         lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
         for entry, (number, line) in enumerate(lines, 1):
-            if (wanted is None or entry in wanted) and not _torn(line):
+            if (wanted is None or entry in wanted) and not is_torn(line):
                 yield entry, parse(EpisodeRecord, line, f"{path}, line {number}")
+
+
+def latest_episodes(run: Path) -> Iterator[EpisodeRecord]:
+    """Yield each episode's last record, without holding them all in memory."""
+    latest = {record.key: entry for entry, record in read_entries(run)}
+    return (record for _, record in read_entries(run, set(latest.values())))
 
 
 def parse(kind: type[Stored], data: bytes, place: str) -> Stored:
@@ -61,7 +67,7 @@ def parse(kind: type[Stored], data: bytes, place: str) -> Stored:
         raise InputError(f"{place}: not valid JSON ({error})") from error
 
 
-def _torn(line: bytes) -> bool:
+def is_torn(line: bytes) -> bool:
     # With a line break inside, this is many records run together: an error, and never to be cut.
     if line.endswith(b"\n") or b"\r" in line:
         return False
@@ -116,16 +122,16 @@ def open_run(run: Path) -> Iterator[RunWriter]:
         except OSError as error:
             raise InputError(f"{run}: cannot write a run here: {error.strerror}") from error
         with _disk_errors(run), (run / EPISODES).open("a+b") as file:
-            _end_last_line(file)
+            end_last_line(file)
         yield RunWriter(run)
 
 
-def _end_last_line(file: BinaryIO) -> None:
+def end_last_line(file: BinaryIO) -> None:
     file.seek(0)
     last = b"\n"
     for last in file:  # noqa: B007
         pass
-    if _torn(last):
+    if is_torn(last):
         file.truncate(file.tell() - len(last))
     elif not last.endswith(b"\n"):
         file.write(b"\n")

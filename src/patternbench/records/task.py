@@ -1,6 +1,6 @@
 """What a suite stores: its tasks, and its worked examples."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -16,7 +16,17 @@ class Task(BaseModel):
     question: str
     # Later turns of a conversation. `answer` is expected after the last.
     follow_ups: list[str] = []
-    answer: str
+    answer: str = ""
+    # Other answers that are just as right.
+    also_accepted: list[str] = []
+    # What a judge is to look for.
+    rubric: str = ""
+    # A query whose result is the answer, and options to choose from. Loading a suite applies both.
+    answer_sql: str = ""
+    choices: list[str] = []
+    # The tool calls that must be made, and whether their order and further calls matter.
+    calls: list[Call] | None = None
+    match: Literal["any_order", "in_order", "only", "exact"] = "any_order"
     # A built-in grader, or `FILE.py:FUNC` relative to the file of tasks.
     grader: str = "auto"
     # Rival values: an answer that also states one of these is wrong.

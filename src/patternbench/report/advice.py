@@ -10,6 +10,7 @@ from patternbench.analysis.recommendation import RACED, Recommendation, Rival
 from patternbench.analysis.statistics import TASK
 from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
+from patternbench.records.episode import JUDGE
 from patternbench.records.manifest import Manifest
 from patternbench.report import text
 from patternbench.settings import Limits
@@ -212,6 +213,7 @@ def notes(findings: Findings) -> list[str]:
         *_missing(runs, arms),
         *timeout_notes(runs),
         *_evidence(findings),
+        *_grading(findings),
         *_conditions(runs, arms),
         *_speed(findings),
         *(f"Unsupported: {reason}" for reason in dict.fromkeys(unsupported)),
@@ -228,10 +230,16 @@ def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         if ungraded:
             note += " `rescore` grades stored answers again."
         yield note
-    if short := [arm for arm in arms if arm.graded < arm.episodes]:
+    if bare := len(runs.episodes) - len(runs.gradable.episodes):
+        yield (
+            f"* No accuracy for {text.counted(bare, 'episode')} with no expected answer. "
+            "`label` or `rescore --judge MODEL` gives them verdicts."
+        )
+    lost = Counter(runs.gradable.episodes.loc[lambda rows: rows["correct"].isna(), "arm"])
+    if short := [arm for arm in arms if lost[arm.label]]:
         worst = [f"{arm.label} {text.share(arm.accuracy_at_worst)}" for arm in short]
         yield (
-            f"* Left out of accuracy: {sum(arm.episodes - arm.graded for arm in short):,} with a "
+            f"* Left out of accuracy: {lost.total():,} with a "
             f"server or grader error. Were they wrong, it would be: {text.listed(worst, 6)}. "
             "Server errors are left out of latency, calls and tokens too."
         )
@@ -277,6 +285,22 @@ def _evidence(findings: Findings) -> Iterator[str]:
             f"A reply was cut off at `num_predict` in {text.counted(cut, 'episode')}. "
             "If the model was not just repeating itself, raise it."
         )
+
+
+def _grading(findings: Findings) -> Iterator[str]:
+    labelled = findings.breakdown.labelled
+    for grader, counts in labelled.items():
+        agreed = counts[True, True] + counts[False, False]
+        yield (
+            f"Labels: the grader {grader} agrees with {agreed} of "
+            f"{counts.total()} labelled answers "
+            f"({text.share(agreed / counts.total())}). It accepted {counts[True, False]} of "
+            f"{counts[True, False] + counts[False, False]} wrong ones, and rejected "
+            f"{counts[False, True]} of {counts[False, True] + counts[True, True]} right ones."
+        )
+    if judges := sorted({m.judge.model for m in findings.runs.manifests if m.judge}):
+        check = "" if JUDGE in labelled else " A judge errs too: check it with `label`."
+        yield f"Judged by {text.listed(judges)}, at no arm's cost.{check}"
 
 
 def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from patternbench.analysis import Findings
 from patternbench.analysis.arms import BUILT_IN
 from patternbench.analysis.summary import ArmSummary
+from patternbench.records.answers import DEFAULT_FORMAT
 from patternbench.records.episode import EXTERNAL
 from patternbench.records.manifest import Manifest
 from patternbench.report.text import plain
@@ -42,8 +43,11 @@ def _arguments(arm: ArmSummary, manifest: Manifest) -> Iterator[str]:
         "options": manifest.options.model_dump(exclude_defaults=True),
         "budget": manifest.budget.model_dump(exclude_defaults=True),
     }
-    if config := {name: value for name, value in changed.items() if value}:
-        yield f"config={config!r},".replace("'", '"')
+    entries = [f"{name!r}: {value!r}".replace("'", '"') for name, value in changed.items() if value]
+    if manifest.answer_format != DEFAULT_FORMAT:
+        entries.append(f'"answer_format": {json.dumps(manifest.answer_format, ensure_ascii=False)}')
+    if entries:
+        yield f"config={{{', '.join(entries)}}},"
 
 
 def _pattern(name: str, files: dict[str, str]) -> str:

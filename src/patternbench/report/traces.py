@@ -13,6 +13,7 @@ from patternbench.analysis.breakdown import cause
 from patternbench.analysis.load import Runs
 from patternbench.errors import InputError
 from patternbench.events import Observer
+from patternbench.records.answers import final_answer
 from patternbench.records.episode import Call, EpisodeKey, EpisodeRecord, ModelStep, Step, prompts
 from patternbench.report import text
 
@@ -78,7 +79,14 @@ def totals(record: EpisodeRecord) -> str:
 
 
 def ending(record: EpisodeRecord) -> str:
-    said = [None if record.answer is None else f"Answer: {record.answer}", record.error]
+    said = [
+        None if record.answer is None else f"Answer: {final_answer(record.answer)}",
+        record.error,
+    ]
+    if record.judgement:
+        said.append(f"Judge: {record.judgement.reason}")
+    if record.label:
+        said.append(f"Labelled {'right' if record.label.correct else 'wrong'}.")
     return "\n".join(filter(None, said)) or record.outcome
 
 
@@ -94,7 +102,10 @@ class Transcript(Observer):
         self.say(f"{first.suite}/{first.task}", "bold")
         for question in [first.question, *first.follow_ups]:
             self.say(f"Question: {question}")
-        self.say(f"Expected: {first.expected}")
+        if first.expected:
+            self.say(f"Expected: {' or '.join([first.expected, *first.also_accepted])}")
+        if first.rubric:
+            self.say(f"Rubric: {first.rubric}")
         bands = -(-len(traces) // max(1, self._console.width // NARROWEST))
         across = -(-len(traces) // bands)
         for start in range(0, len(traces), across):

@@ -15,6 +15,7 @@ from patternbench.runner.plan import Job, check_schemas, load_patterns
 from patternbench.settings import Settings
 from patternbench.suite import find_suite, tools_alone
 from patternbench.suite.suite import Suite, ToolSources
+from patternbench.suite.truth import Grading
 from patternbench.threads import EventLoops, run_to_end
 
 # A person's question has no setup or data of its own.
@@ -28,7 +29,11 @@ def open_question_job(settings: Settings) -> Iterator[Job]:
     if len(settings.suites) > 1 or not (settings.suites or extra):
         raise InputError("name one suite with -s, or give tools with --tools, --data or --mcp")
     patterns = load_patterns(settings)
-    suite = find_suite(settings.suites[0], extra) if settings.suites else tools_alone(extra)
+    suite = (
+        find_suite(settings.suites[0], extra, Grading(no_answers=True))
+        if settings.suites
+        else tools_alone(extra)
+    )
     with closing(suite):
         check_schemas(suite)
         yield Job(settings, {suite.name: suite}, patterns)

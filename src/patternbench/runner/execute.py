@@ -1,9 +1,9 @@
 """A whole run: load the job, connect to its servers, and run the episodes that its folder lacks."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,10 +12,12 @@ from typing import Protocol
 from rich.console import Console
 
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError
-from patternbench.events import Progress
+from patternbench.events import Observer, Progress
+from patternbench.records.episode import JUDGE, REVISION, UNGRADED, EpisodeRecord
 from patternbench.records.manifest import Manifest, Plan, conditions
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
 from patternbench.runner.connect import connect
+from patternbench.runner.judging import Judge, Judging, open_judge
 from patternbench.runner.log import RunLog, shortfall
 from patternbench.runner.plan import Job, open_job
 from patternbench.runner.race import Race, rounds
@@ -38,6 +40,8 @@ class AnyScheduler(Protocol):
     """A `Scheduler` or a `RayScheduler`."""
 
     async def run(self, plan: Plan, model: str, rotation: int) -> None: ...
+    async def unload(self) -> None: ...
+
     async def aclose(self) -> None: ...
 
 
@@ -47,14 +51,32 @@ def execute(settings: Settings, console: Console) -> Result:
     if settings.repeats > 1 and not settings.options.temperature:
         console.print("Warning: at temperature 0, repeats mostly give the same answers.")
     with (
-        open_job(settings) as job,
-        _open_scheduler(_as_begun(job, console), console) as (manifest, make_scheduler),
+        open_job(*_as_begun(settings, console)) as job,
+        _open_judge(job, console) as judge,
+        _open_scheduler(job, console) as (manifest, make_scheduler),
     ):
+        if judge:
+            manifest.judge = judge.info
+            if warning := judge.warning(manifest):
+                console.print(f"Warning: {warning}.", markup=False)
+                manifest.warnings.append(warning)
         folder = settings.out or _unedited_folder(default_folder(manifest), job)
         for owner, names in _pinned_files(folder, job).items():
             manifest.files[owner] = job.project_files[owner].current(names)
             job.project_files[owner].pin(names)
-        return Result(folder, _run_missing(folder, manifest, make_scheduler, job, console))
+        return Result(folder, _run_missing(folder, manifest, make_scheduler, job, judge, console))
+
+
+def _open_judge(job: Job, console: Console) -> AbstractContextManager[Judge | None]:
+    """Fetch the judge before any episode, so that a mistake in its name costs nothing."""
+    graders = {task.grader: (name, task.id) for name, tasks in job.tasks.items() for task in tasks}
+    if JUDGE in graders and not job.settings.judge:
+        suite, task = graders[JUDGE]
+        raise InputError(f"task {task!r} of {suite} needs a judge: name a model with --judge")
+    if job.settings.judge and not graders.keys() & {JUDGE, UNGRADED}:
+        console.print("Warning: no task has a rubric or the grader `judge`, so no judge is used.")
+        return nullcontext()
+    return open_judge(job.settings, console)
 
 
 def _pinned_files(folder: Path, job: Job) -> dict[str, dict[str, str]]:
@@ -75,21 +97,26 @@ def _unedited_folder(first: Path, job: Job) -> Path:
         folder = first.with_name(f"{first.name[:-8]}{fingerprint([folder.name, now])[:8]}")
 
 
-def _as_begun(job: Job, console: Console) -> Job:
+def _as_begun(settings: Settings, console: Console) -> tuple[Settings, int]:
     """Continue a run from an earlier release with its own requests, to keep it comparable."""
-    out = job.settings.out
+    out = settings.out
     if not out or not (out / MANIFEST).is_file() or not any(read_episodes(out)):
-        return job
-    if (revision := read_manifest(out).revision) >= job.revision:
-        return job
+        return settings, REVISION
+    if (stored := read_manifest(out)).revision >= REVISION:
+        return settings, REVISION
+    unchecked = " and no check-up" if stored.revision == 1 else ""
     console.print(
         f"Warning: {out} was begun by an earlier release, and is continued with that release's "
-        "requests and no check-up. Give a new --out for this release's.",
+        f"requests{unchecked}. Give a new --out for this release's.",
         markup=False,
     )
-    return replace(
-        job, revision=revision, settings=job.settings.model_copy(update={"checkup": False})
-    )
+    as_then = {
+        "checkup": settings.checkup and not unchecked,
+        "answer_format": stored.answer_format
+        if settings.answer_format is None
+        else settings.answer_format,
+    }
+    return settings.model_copy(update=as_then), stored.revision
 
 
 def default_folder(manifest: Manifest) -> Path:
@@ -121,19 +148,34 @@ def _run_missing(
     manifest: Manifest,
     make_scheduler: Callable[[RunLog], AnyScheduler],
     job: Job,
+    judge: Judge | None,
     console: Console,
 ) -> str | None:
     """Run the episodes that the folder lacks. Return what kept the run from completing."""
     [plan] = manifest.plans
 
+    async def judge_answers(scheduler: AnyScheduler, then: Observer) -> None:
+        def store(record: EpisodeRecord) -> None:
+            log.regraded(record)
+            then.finished(record)
+
+        if judge:
+            judging = Judging(judge, console)
+            if judging.unknown(log.folder, with_ungraded=True):
+                await scheduler.unload()
+            with progress.hidden():
+                await judging.run(log.folder, store, with_ungraded=True)
+
     async def work() -> None:
         async with aclosing(make_scheduler(log)) as scheduler:
             if plan.race:
                 race = Race(plan, job.settings.limits, manifest.upper_bounds)
-                await _run_race(race, scheduler, log, progress, console)
+                after_round = partial(judge_answers, scheduler, race)
+                await _run_race(race, scheduler, log, progress, after_round, console)
             else:
                 log.record_drops(plan, [])
                 await _run_round(plan, scheduler)
+                await judge_answers(scheduler, Observer())
 
     with open_run(folder) as writer:
         log = RunLog(writer, manifest, console)
@@ -166,7 +208,12 @@ async def _run_round(plan: Plan, scheduler: AnyScheduler, number: int = 0) -> No
 
 
 async def _run_race(
-    race: Race, scheduler: AnyScheduler, log: RunLog, progress: Progress, console: Console
+    race: Race,
+    scheduler: AnyScheduler,
+    log: RunLog,
+    progress: Progress,
+    after_round: Callable[[], Awaitable[None]],
+    console: Console,
 ) -> None:
     """Run round by round. A continued race is judged again from its start, on what it stored."""
     for record in read_episodes(log.folder):
@@ -175,6 +222,7 @@ async def _run_race(
     all_rounds = list(rounds(race.plan))
     for number, tasks in enumerate(all_rounds):
         await _run_round(race.plan.part(race.running, tasks), scheduler, number)
+        await after_round()
         later = all_rounds[number + 1 :]
         for drop in race.judge(tasks) if later else []:
             console.print(f"Dropped {drop}.", markup=False)

@@ -16,6 +16,7 @@ from patternbench.episode.schemas import in_key_order
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError, OutsideFault
 from patternbench.events import Observer
 from patternbench.graders import task_grader
+from patternbench.records.answers import format_for
 from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord, Reply, Request
 from patternbench.records.task import Task
 from patternbench.runner.plan import Job
@@ -112,6 +113,8 @@ class EpisodeRunner:
         """Call `run_episode` with the job's settings. `probed` checks the server on a time-out."""
         pattern, suite = self._job.patterns[key.pattern], self._job.suites[key.suite]
         grader = task_grader(suite.suite_tools.root, suite.suite_tools.files)
+        first = str(history[0].text) if history else task.question
+        answer_format = format_for(self._job.settings.format, first)
         meter = self._meter(key)
         meter.earlier_calls = earlier_calls
         return await run_episode(
@@ -124,7 +127,7 @@ class EpisodeRunner:
             loops=loops or self._loops,
             source=pattern.path,
             seed=self._job.settings.seed,
-            guidance=Guidance(suite.instructions, suite.examples, suite.tool_groups),
+            guidance=Guidance(suite.instructions, suite.examples, suite.tool_groups, answer_format),
             history=history,
             grader=grader if graded else None,
             oracle=grader if pattern.upper_bound else None,
@@ -134,6 +137,7 @@ class EpisodeRunner:
             scope=Scope(
                 "pattern", pattern.project_files, tools.scope.directory or pattern.directory
             ),
+            home=pattern.thread,
             changed=partial(self._changed, key) if graded else None,
         )
 

@@ -9,8 +9,9 @@ from rich.console import Console
 from patternbench.episode.failures import UNRECORDED
 from patternbench.errors import ConditionsChanged, InputError
 from patternbench.events import Observer
-from patternbench.records.episode import EpisodeKey, EpisodeRecord
-from patternbench.records.manifest import Drop, Manifest, ModelInfo, Plan, changes
+from patternbench.graders.judge import UNREADABLE
+from patternbench.records.episode import UNGRADED, EpisodeKey, EpisodeRecord
+from patternbench.records.manifest import Drop, JudgeInfo, Manifest, ModelInfo, Plan, changes
 from patternbench.records.store import MANIFEST, RunWriter, read_episodes, read_manifest
 from patternbench.records.tool_failures import ToolFailures
 
@@ -81,6 +82,10 @@ class RunLog(Observer):
         for observer in self.observers:
             observer.finished(record)
 
+    def regraded(self, record: EpisodeRecord) -> None:
+        """Store an episode's later verdict, which is no new episode to the observers."""
+        self._writer.append(record)
+
     def loaded(self, model: str, info: ModelInfo) -> None:
         """Record what is only known of a model once it is loaded."""
         seen = self.manifest.model_copy(update={"models": {model: info}})
@@ -102,6 +107,10 @@ class RunLog(Observer):
             owners = sorted((self.manifest.files | {owner: now}).items())
             self.manifest.files = {name: files for name, files in owners if files}
             self._writer.write_manifest(self.manifest)
+
+    def record_judge(self, judge: JudgeInfo | None) -> None:
+        self.manifest.judge = judge
+        self._writer.write_manifest(self.manifest)
 
     def record_drops(self, plan: Plan, drops: list[Drop]) -> None:
         """Record which of the plan's arms are out of the race, and that the others are in."""
@@ -134,6 +143,7 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
     merged.unsupported += [line for line in new.unsupported if line not in old.unsupported]
     merged.warnings += [line for line in new.warnings if line not in old.warnings]
     merged.checkups |= new.checkups
+    merged.no_answers |= new.no_answers
     return merged
 
 
@@ -142,8 +152,10 @@ def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = Fal
     lost: dict[EpisodeKey, tuple[str, str | None]] = {}
     for record in read_episodes(folder):
         lost.pop(record.key, None)
-        if record.correct is None and record.key in planned:
+        ungraded = record.grader == UNGRADED and record.outcome != "server_error"
+        if record.correct is None and record.key in planned and not ungraded:
             kind = UNRECORDED if record.failure == UNRECORDED else record.outcome
+            kind = UNREADABLE if record.failure == UNREADABLE else kind
             lost[record.key] = kind, record.error
     counts = Counter(kind for kind, _ in lost.values())
     first = {kind: (key, error) for key, (kind, error) in reversed(lost.items())}
@@ -158,6 +170,13 @@ def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = Fal
         cause = f"The first: {first['server_error'][1]!r}."
         return (
             f"{count} episodes were lost to server errors or other outside faults. {cause} {remedy}"
+        )
+    if count := counts["answered"]:
+        return f"{count} answers have not been judged. Give --judge MODEL."
+    if count := counts[UNREADABLE]:
+        return (
+            f"{count} answers have no verdict, since {first[UNREADABLE][1]}. The same command asks "
+            f"again. For another judge, run `patternbench rescore {folder} --judge MODEL`."
         )
     if count := counts["grader_error"]:
         return (

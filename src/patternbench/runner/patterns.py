@@ -13,11 +13,13 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from patternbench.errors import InputError, explain
+from patternbench.records.episode import JUDGE, UNGRADED
 from patternbench.records.task import Task
 from patternbench.settings import Settings, Variant
-from patternbench.source import Source, builtin, is_builtin, load_source
+from patternbench.source import Source, builtin, import_on, is_builtin, load_source
 from patternbench.suite.suite import Suite
 from patternbench.usercode.files import ProjectFiles
+from patternbench.usercode.threads import SharedThread
 
 ORACLE = "reflexion-oracle"
 
@@ -44,6 +46,8 @@ class Pattern:
     # What a user's pattern reads for itself, and the working directory that its import left.
     project_files: ProjectFiles | None = field(default=None, compare=False)
     directory: str | None = None
+    # The thread that it was imported on, where it runs whenever that is free.
+    thread: SharedThread | None = field(default=None, compare=False)
 
     def cannot_run(self, task: Task, suite: Suite) -> str | None:
         """Describe the kind of task that this is, if the pattern cannot run it."""
@@ -51,6 +55,10 @@ class Pattern:
             return "whose tools change state"
         if self.remote and (task.state is not None or task.setup or task.data or task.forbidden):
             return "that have their own state, data or forbidden calls"
+        if self.remote and task.calls is not None:
+            return "that expect calls"
+        if self.upper_bound and task.grader in (JUDGE, UNGRADED):
+            return "whose verdicts come later"
         return None
 
 
@@ -82,11 +90,17 @@ def find_pattern(spec: str) -> Pattern:
     loaded: list[Source] = []
     file = _locate(spec, Path())
     read = None if is_builtin(file) else ProjectFiles(file.resolve().parent)
-    token = _loading.set(loaded)
-    try:
-        module = _load(file, read)
-    finally:
-        _loading.reset(token)
+    thread = SharedThread() if read else None
+
+    def load() -> ModuleType:
+        loaded.clear()
+        token = _loading.set(loaded)
+        try:
+            return _load(file, read)
+        finally:
+            _loading.reset(token)
+
+    module = import_on(thread, file, load) if thread else load()
     path, solve = loaded[-1].path, getattr(module, "solve", None)
     if not inspect.iscoroutinefunction(solve) or not _takes_two_arguments(solve):
         raise InputError(f"{spec}: a pattern must define `async def solve(question, episode)`")
@@ -104,6 +118,7 @@ def find_pattern(spec: str) -> Pattern:
         upper_bound=path == builtin_patterns()[ORACLE].resolve(),
         repeats_calls=bool(getattr(module, "REPEATS_CALLS", False)),
         project_files=read,
+        thread=thread,
         directory=loaded[-1].directory,
     )
 

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from patternbench.episode.schemas import ToolSpec, describe_tools
 from patternbench.errors import InputError
+from patternbench.records.answers import UNMARKED_FORMAT, final_answer, format_for
 from patternbench.records.episode import A2A, EXTERNAL, REVISION, Arm
 from patternbench.records.manifest import Checkup, Manifest, ModelInfo, Plan, ServerInfo
 from patternbench.records.task import Task
@@ -23,6 +24,7 @@ from patternbench.settings import Settings
 from patternbench.source import fingerprint
 from patternbench.suite import builtin_suites, find_suite
 from patternbench.suite.suite import Suite, ToolSources
+from patternbench.suite.truth import Grading
 from patternbench.usercode.files import ProjectFiles
 
 LIBRARIES = ("patternbench", "langgraph", "langchain-core", "langchain-ollama", "duckdb")
@@ -73,6 +75,13 @@ class Job:
         found |= {f"suite {n}": one.suite_tools.project_files for n, one in self.suites.items()}
         return {owner: files for owner, files in found.items() if files}
 
+    def format_of(self, suite: str, task: str) -> str:
+        return format_for(self.settings.format, self.task(suite, task).question)
+
+    def shipped(self, reply: str) -> str:
+        """Return what a user's program gets: the marked answer, if arms were asked to mark it."""
+        return reply if self.settings.format in ("", UNMARKED_FORMAT) else final_answer(reply)
+
     def task(self, suite: str, task: str) -> Task:
         return self._by_id[suite][task]
 
@@ -82,22 +91,26 @@ class Job:
 
 
 @contextmanager
-def open_job(settings: Settings) -> Iterator[Job]:
+def open_job(settings: Settings, revision: int = REVISION) -> Iterator[Job]:
     with ExitStack() as stack:
         patterns = load_patterns(settings)
         specs = settings.suites or builtin_suites()
-        extra = ToolSources(settings.tools, settings.data, settings.mcp)
+        extra = ToolSources(settings.tools, settings.data, settings.mcp, revision=revision)
         if extra and not settings.suites:
             raise InputError("tools and data need questions to serve: name their file with -s")
         suites = []
         for spec in specs:
-            suites.append(find_suite(spec, extra))
+            suites.append(find_suite(spec, extra, grading_of(settings)))
             stack.callback(suites[-1].close)
             check_schemas(suites[-1])
-        job = Job(settings, _by_name(suites, specs), patterns)
+        job = Job(settings, _by_name(suites, specs), patterns, revision)
         if not any(set(settings.tags) <= set(t.tags) for suite in suites for t in suite.tasks):
             raise InputError(f"no task has all of these tags: {', '.join(settings.tags)}")
         yield job
+
+
+def grading_of(settings: Settings) -> Grading:
+    return Grading(settings.grader, settings.no_answers, bool(settings.judge))
 
 
 def check_schemas(suite: Suite) -> None:
@@ -240,6 +253,7 @@ def make_manifest(
         seed=job.settings.seed,
         options=job.settings.options,
         budget=job.settings.budget,
+        answer_format=job.settings.format,
         server=server,
         hardware=describe_hardware(),
         libraries={"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
@@ -250,5 +264,6 @@ def make_manifest(
         suites=suites,
         plans=plans,
         unsupported=unsupported,
+        no_answers=job.settings.no_answers,
         from_file=job.settings.from_file,
     )

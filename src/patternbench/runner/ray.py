@@ -115,6 +115,9 @@ class RayScheduler:
                 for future in sorted(done, key=lambda future: future.exception() is not None):
                     future.result().send_to(self._log)
 
+    async def unload(self) -> None:
+        """Do nothing: the judge is not on the nodes."""
+
     async def aclose(self) -> None:
         """Do nothing: leaving the cluster ends this run's tasks."""
 
@@ -200,7 +203,7 @@ class NodeRunner:
             os.chdir(spec.folder)
         # Held for the life of the process.
         self._opened = ExitStack()
-        job = replace(self._opened.enter_context(open_job(spec.settings)), revision=spec.revision)
+        job = self._opened.enter_context(open_job(spec.settings, spec.revision))
         opening = open_server(job.settings.first_host, Console(quiet=True), start=False)
         server = self._opened.enter_context(opening)
         server.label = f"{ray.util.get_node_ip_address()}/{server.label}"  # type: ignore[no-untyped-call]

@@ -15,6 +15,7 @@ from patternbench.records.manifest import Manifest, Plan
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
 from patternbench.runner.connect import any_thinks, room_to_think
 from patternbench.runner.host import HostRunner
+from patternbench.runner.judging import Judging, open_judge, stored_judgements
 from patternbench.runner.log import RunLog, shortfall
 from patternbench.runner.patterns import builtin_patterns
 from patternbench.runner.plan import Job, make_manifest, open_job
@@ -39,8 +40,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             raise InputError(f"{folder}: holds a live run. Give the replay another --out.")
         # First of all, so that a replay which cannot start leaves no older one for a gate to pass.
         writer.clear()
-        with open_job(_settings(given, recording, source, console)) as job:
-            job = replace(job, revision=recording.revision)
+        with open_job(_settings(given, recording, source, console), recording.revision) as job:
             plans = _plans(job, given, recording, source)
             server = RecordedServer(recording, read_episodes(source))
             models = {model: server.fetch(model) for model in server.default_models()}
@@ -49,6 +49,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             # The model's time was spent on those machines, not on this one.
             manifest.hardware, manifest.remote_hosts = recording.hardware, recording.remote_hosts
             manifest.checkups, manifest.warnings = recording.checkups, recording.warnings
+            manifest.judge = recording.judge
             log = RunLog(writer, manifest, console)
             console.print(
                 f"Replaying {source} into {folder}, with no model. This checks code; "
@@ -58,7 +59,22 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             with Progress(console, 0, len(manifest.planned())) as progress:
                 log.observers.append(progress)
                 run_to_end(_run_planned(server, job, log))
+            _judge(log, server, recording, given, console)
     return folder, shortfall(folder, manifest.planned(), replayed=True)
+
+
+def _judge(
+    log: RunLog, server: RecordedServer, recording: Manifest, given: Settings, console: Console
+) -> None:
+    """Give unchanged answers their recorded verdicts. Only other answers need a live judge."""
+    same = recording.judge and given.judge in (None, recording.judge.model)
+    known = stored_judgements(server.records.values()) if same else {}
+    judged = bool(recording.judge or given.judge)
+    run_to_end(Judging(None, console, known).run(log.folder, log.regraded, judged))
+    if given.judge and Judging(None, console).unknown(log.folder, judged):
+        with open_judge(given, console) as judge:
+            log.record_judge(judge.info if judge else None)
+            run_to_end(Judging(judge, console).run(log.folder, log.regraded, judged))
 
 
 async def _run_planned(server: RecordedServer, job: Job, log: RunLog) -> None:
@@ -95,13 +111,32 @@ def _settings(given: Settings, recording: Manifest, source: Path, console: Conso
             )
     budget = recording.budget.model_copy(update=given.budget.model_dump(exclude_unset=not as_now))
     recorded, default = then | dict(budget), dict(given.options) | dict(given.budget) | {"seed": 0}
-    if taken := [f"{n} {v}" for n, v in recorded.items() if n not in stated and v != default[n]]:
+    if taken := [
+        f"{n} {v}"
+        for n, v in recorded.items()
+        if n not in stated and v != default[n] and dict(budget).get(n, v) == v
+    ]:
         console.print(f"Taken from the recording: {', '.join(taken)}.", markup=False)
+    if other := [
+        f"{n} {now:g} in place of {recorded[n]:g}" for n, now in budget if now != recorded[n]
+    ]:
+        console.print(f"The budget is not the recorded one: {', '.join(other)}.", markup=False)
     suites = given.suites or [_find(n, builtin_suites(), "", "-s") for n in recording.suites]
     patterns = given.patterns
     if patterns == Settings().patterns:
         known = [*builtin_patterns(), *given.variants]
         patterns = [_find(name, known, ".py", "-p") for name in recording.patterns]
+    if given.answer_format is not None and given.format != recording.answer_format:
+        raise IncompleteError(
+            f"{source} was recorded with another answer_format. That needs a live run."
+        )
+    given = given.model_copy(
+        update={
+            "answer_format": recording.answer_format,
+            "judge": given.judge or (recording.judge and recording.judge.model),
+            "no_answers": given.no_answers or recording.no_answers,
+        }
+    )
     fixed = {"options": recording.options, "seed": recording.seed, "budget": budget}
     return given.model_copy(update=fixed | {"suites": suites, "patterns": patterns})
 

@@ -1,28 +1,42 @@
-"""Grade a stored run again, with no model, into a new run."""
+"""Grade a stored run again, with no model but a judge, into a new run."""
 
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from patternbench.episode.grading import grade_record
 from patternbench.episode.run import setup_hash, task_labels
-from patternbench.errors import InputError
+from patternbench.errors import IncompleteError, InputError
+from patternbench.events import progress_console
 from patternbench.graders import check_grader, task_grader
 from patternbench.graders.actions import actions_grader, recorded_actions
 from patternbench.graders.custom import PART, grader_files, recorded_name
-from patternbench.records.episode import EpisodeKey, EpisodeRecord
+from patternbench.records.episode import JUDGE, UNGRADED, EpisodeKey, EpisodeRecord, Judgement
+from patternbench.records.labels import LABELS, read_labels
 from patternbench.records.manifest import Manifest, Rescoring, SuiteInfo
-from patternbench.records.store import RunWriter, read_episodes, read_manifest
+from patternbench.records.store import (
+    MANIFEST,
+    RunWriter,
+    latest_episodes,
+    open_run,
+    read_episodes,
+    read_manifest,
+)
 from patternbench.records.task import Task
+from patternbench.runner.judging import Judging, awaits_judge, open_judge, stored_judgements
+from patternbench.runner.labels import Labels
+from patternbench.settings import Settings
 from patternbench.source import fingerprint
 from patternbench.suite import builtin_suites, find_suite
 from patternbench.suite.suite import Suite, ToolSources
+from patternbench.suite.truth import Grading
 from patternbench.threads import run_to_end
 
 
@@ -48,52 +62,114 @@ def rescore(
     grader: str | None = None,
     out: Path | None = None,
     extra: ToolSources | None = None,
+    settings: Settings | None = None,
 ) -> Rescored:
-    """Write the new run whole, or nothing. `run` is only read."""
-    manifest = read_manifest(run)
-    result = Rescored(_destination(run, out))
+    """Write the new run whole or not at all, and then judge it. `run` is only read."""
+    manifest, settings, console = read_manifest(run), settings or Settings(), progress_console()
+    unfinished = _unfinished(run, manifest, out) if settings.judge else None
+    result = Rescored(unfinished or destination(run, out, "rescored"))
     with ExitStack() as stack:
-        found = _find_suites(manifest, suites, extra, stack)
+        grading = Grading(
+            settings.grader, manifest.no_answers, bool(settings.judge or manifest.judge)
+        )
+        extra = replace(extra or ToolSources(), revision=manifest.revision)
+        found = _find_suites(manifest, suites, extra, grading, stack)
         keys = {n: AnswerKey(info, found.get(n), grader) for n, info in manifest.suites.items()}
-        latest: dict[EpisodeKey, int] = {}
-        for number, record in enumerate(read_episodes(run)):
+        needs_judge = manifest.no_answers
+        for record in read_episodes(run):
             if record.suite not in keys:
                 raise InputError(f"{run}: its manifest does not list the suite {record.suite!r}")
             keys[record.suite].admit(record)
-            latest[record.key] = number
-        if not latest:
+        needs_judge |= any(key.needs_judge for key in keys.values())
+        if not any(read_episodes(run)):
             raise InputError(f"{run}: no episodes to grade")
-
-        writer = stack.enter_context(_atomic_writer(result.folder))
-        records = (r for number, r in enumerate(read_episodes(run)) if latest.get(r.key) == number)
-        run_to_end(_grade_all(records, keys, writer, result))
-        writer.write_manifest(_amended(manifest, keys, run, grader))
+        if needs_judge and not (settings.judge or manifest.judge or manifest.no_answers):
+            raise InputError("the grader `judge` needs a model: name it with --judge")
+        judge = stack.enter_context(open_judge(settings, console)) if needs_judge else None
+        known: dict[str, Judgement] = {}
+        for folder in filter(None, [run, unfinished]):
+            if not judge or read_manifest(folder).judge == judge.info:
+                known |= stored_judgements(read_episodes(folder))
+        amended = _amended(manifest, {name: key.info for name, key in keys.items()}, run, grader)
+        amended.rescored[-1].outdated = {n: key.outdated for n, key in keys.items() if key.outdated}
         result.warnings = [line for name, key in keys.items() for line in _warnings(name, key)]
+        if judge:
+            amended.judge = judge.info
+            amended.warnings = [line for line in amended.warnings if "the judge is" not in line]
+            if warning := judge.warning(amended):
+                amended.warnings.append(warning)
+                result.warnings.append(f"{warning}.")
+        elif settings.judge:
+            result.warnings.append("no judge was used. For every task, add --grader judge.")
+
+        async def grade(record: EpisodeRecord) -> None:
+            await keys[record.suite].grade(record)
+
+        _write(run, result.folder, amended, grade)
+        with open_run(result.folder) as writer:
+            judging = Judging(judge, console, known)
+            try:
+                run_to_end(judging.run(writer.path, writer.append, bool(amended.judge)))
+            except IncompleteError as error:
+                raise IncompleteError(
+                    f"{error}. The same command continues the judging."
+                ) from error
+    return _compared(run, result)
+
+
+def relabel(run: Path, out: Path) -> Rescored:
+    """Write a new run in which the labels override the stored verdicts."""
+
+    async def keep(record: EpisodeRecord) -> None:
+        """Leave the grader's verdict as it is."""
+
+    manifest = read_manifest(run)
+    _write(run, out, _amended(manifest, manifest.suites, run, None), keep)
+    return _compared(run, Rescored(out))
+
+
+def _write(
+    run: Path, out: Path, manifest: Manifest, grade: Callable[[EpisodeRecord], Awaitable[None]]
+) -> None:
+    labels = Labels(run, latest_episodes(run))
+
+    async def copy() -> None:
+        for record in latest_episodes(run):
+            await grade(record)
+            labels.apply(record)
+            writer.append(record)
+
+    with _atomic_writer(out) as writer:
+        run_to_end(copy())
+        writer.write_manifest(manifest)
+        if (run / LABELS).exists():
+            shutil.copyfile(run / LABELS, writer.path / LABELS)
+
+
+def _compared(run: Path, result: Rescored) -> Rescored:
+    before = {record.key: record.correct for record in read_episodes(run)}
+    for record in latest_episodes(result.folder):
+        result.episodes += 1
+        if record.correct != before[record.key]:
+            result.flips.append(Flip(record.key, before[record.key], record.correct))
+        if record.correct is None and (
+            record.grader != UNGRADED or record.outcome == "server_error"
+        ):
+            waits = record.outcome == "answered"
+            result.ungraded.append(
+                "not judged: give --judge" if waits else f"{record.outcome}: {record.error!r}"
+            )
     return result
 
 
-async def _grade_all(
-    records: Iterator[EpisodeRecord],
-    keys: dict[str, "AnswerKey"],
-    writer: RunWriter,
-    result: Rescored,
-) -> None:
-    for record in records:
-        before = record.correct
-        await keys[record.suite].grade(record)
-        writer.append(record)
-        result.episodes += 1
-        if record.correct != before:
-            result.flips.append(Flip(record.key, before, record.correct))
-        if record.correct is None:
-            result.ungraded.append(f"{record.outcome}: {record.error!r}")
+def _numbered(run: Path, suffix: str) -> Iterator[Path]:
+    base = run if run.name not in ("", "..") else run.resolve()
+    return (base.with_name(f"{base.name}-{suffix}{f'-{n}' if n > 1 else ''}") for n in count(1))
 
 
-def _destination(run: Path, out: Path | None) -> Path:
+def destination(run: Path, out: Path | None, suffix: str) -> Path:
     if out is None:
-        base = run if run.name not in ("", "..") else run.resolve()
-        names = (f"{base.name}-rescored{f'-{n}' if n > 1 else ''}" for n in count(1))
-        return next(path for path in map(base.with_name, names) if not path.exists())
+        return next(path for path in _numbered(run, suffix) if not path.exists())
     if out.resolve().is_relative_to(run.resolve()):
         raise InputError(f"{out}: the original run is kept as it is, so --out must be outside it")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
@@ -101,13 +177,26 @@ def _destination(run: Path, out: Path | None) -> Path:
     return out
 
 
+def _unfinished(run: Path, source: Manifest, out: Path | None) -> Path | None:
+    """Return the folder in which the judging of this run was broken off, if there is one."""
+    for folder in [out] if out else takewhile(Path.exists, _numbered(run, "rescored")):
+        if not (folder / MANIFEST).is_file() or read_labels(folder) != read_labels(run):
+            continue
+        found = read_manifest(folder)
+        is_copy = (found.created, found.plans) == (source.created, source.plans)
+        is_next = found.judge and len(found.rescored) == len(source.rescored) + 1
+        if is_copy and is_next and any(awaits_judge(r, True) for r in latest_episodes(folder)):
+            return folder
+    return None
+
+
 def _find_suites(
-    manifest: Manifest, specs: Sequence[str], extra: ToolSources | None, stack: ExitStack
+    manifest: Manifest, specs: Sequence[str], extra: ToolSources, grading: Grading, stack: ExitStack
 ) -> dict[str, Suite]:
     """Return each suite that was given or is built in, by its name in the run."""
     found: dict[str, Suite] = {}
     for spec in specs:
-        suite = stack.enter_context(closing(find_suite(spec, extra)))
+        suite = stack.enter_context(closing(find_suite(spec, extra, grading)))
         # A corrected copy may have been saved under another name.
         name = next(iter(manifest.suites)) if len(manifest.suites) == 1 else suite.name
         if name not in manifest.suites or name in found or not _overlaps(suite, manifest, name):
@@ -138,9 +227,14 @@ def _atomic_writer(folder: Path) -> Iterator[RunWriter]:
             draft = Path(scratch, target.name)
             draft.mkdir()
             yield RunWriter(draft)
-            if target.exists():
-                target.rmdir()
-            draft.rename(target)
+            if (target / MANIFEST).exists():  # Its judging is being continued.
+                with open_run(target):
+                    for file in sorted(draft.iterdir()):
+                        file.replace(target / file.name)
+            else:
+                if target.exists():
+                    target.rmdir()
+                draft.rename(target)
     except OSError as error:
         raise InputError(f"{folder}: cannot write a run here: {error.strerror}") from error
 
@@ -159,11 +253,13 @@ class AnswerKey:
     def __post_init__(self) -> None:
         tasks = self.suite.tasks if self.suite else []
         if self.grader:
+            self.grader = JUDGE if self.grader.strip().lower() == JUDGE else self.grader
             tasks = [task.model_copy(update={"grader": self.grader}) for task in tasks]
         self._current = {task.id: task for task in tasks}
         self._recorded: dict[str, Task] = {}
         self._folder = self.suite.suite_tools.folder if self.suite and not self.grader else Path()
         self._admitted: set[str] = set()
+        self.needs_judge = False
 
         # The manifest keeps the tools and data that the model had, and gets the new graders.
         self.info = self.stored.model_copy(deep=True)
@@ -188,6 +284,7 @@ class AnswerKey:
                 self._current.pop(record.task, None)
                 task = self._fall_back(record)
             if task:
+                self.needs_judge |= task.grader == JUDGE
                 check_grader(task.grader, task.answer, self._folder)
                 self.info.parts |= grader_files(task.grader, self._folder)
         except InputError as error:
@@ -230,6 +327,8 @@ class AnswerKey:
             answer=record.expected,
             grader=grader,
             distractors=record.distractors,
+            also_accepted=record.also_accepted,
+            rubric=record.rubric,
         )
         return self._recorded[record.task]
 
@@ -240,16 +339,14 @@ def _asks_the_same(task: Task, record: EpisodeRecord) -> bool:
 
 
 def _amended(
-    manifest: Manifest, keys: dict[str, AnswerKey], run: Path, grader: str | None
+    manifest: Manifest, suites: dict[str, SuiteInfo], run: Path, grader: str | None
 ) -> Manifest:
     entry = Rescoring(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         source=run.resolve().name,
         patternbench=version("patternbench"),
         grader=recorded_name(grader) if grader else None,
-        outdated={name: key.outdated for name, key in keys.items() if key.outdated},
     )
-    suites = {name: key.info for name, key in keys.items()}
     return manifest.model_copy(update={"suites": suites, "rescored": [*manifest.rescored, entry]})
 
 

@@ -1,7 +1,8 @@
 """Put a plan's episodes in order, spread them over the hosts, and go on while any host is left."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain, count, pairwise
 from math import ceil
@@ -19,9 +20,16 @@ BLOCK = 10
 
 
 def schedule(
-    plan: Plan, model: str, hosts: int = 1, rotation: int = 0
+    plan: Plan,
+    model: str,
+    hosts: int = 1,
+    rotation: int = 0,
+    prompt_of: Callable[[str, str], str] = lambda suite, task: "",
 ) -> Iterator[list[EpisodeKey]]:
-    """Yield one model's episodes in blocks. The first arm rotates, so that drift favours none."""
+    """Yield one model's episodes in blocks. The first arm rotates, so that drift favours none.
+
+    Within a block, tasks that have the same `prompt_of` run together, for the prefix cache.
+    """
     arms = [arm for arm in plan.arms if arm.model == model]
     rotations = count(rotation)
     for repeat in range(plan.repeats):
@@ -33,7 +41,7 @@ def schedule(
                 yield [
                     EpisodeKey(suite, task, *arm, repeat)
                     for arm in arms[first:] + arms[:first]
-                    for task in tasks[start:end]
+                    for task in sorted(tasks[start:end], key=partial(prompt_of, suite))
                     if plan.includes(arm, suite, task)
                 ]
 
@@ -41,13 +49,15 @@ def schedule(
 class Scheduler:
     def __init__(self, connection: Connection, log: RunLog) -> None:
         job, self._log, self._loops = connection.job, log, EventLoops()
+        self._job = job
         self._hosts = [HostRunner(server, job, log, self._loops) for server in connection.servers]
         self._remote = EpisodeRunner(job, log, self._loops)
         self._queues = HostQueues((server.label for server in connection.servers), log.hosts)
 
     async def run(self, plan: Plan, model: str, rotation: int) -> None:
         """Run one model's episodes that the log lacks. `rotation` picks the arm that goes first."""
-        blocks = self._log.missing(schedule(plan, model, len(self._hosts) or 1, rotation))
+        order = schedule(plan, model, len(self._hosts) or 1, rotation, self._job.format_of)
+        blocks = self._log.missing(order)
         if model == EXTERNAL:
             # More hosts must not mean more episodes at once for a remote agent.
             keys = chain.from_iterable(blocks)
@@ -72,6 +82,12 @@ class Scheduler:
             self._hosts.remove(host)
             self._queues.remove(label, host.unfinished)
             await host.aclose()
+
+    async def unload(self) -> None:
+        """Free the memory of the models that ran last."""
+        for host in self._hosts:
+            with suppress(ServerLost):
+                await host.switch_to("")
 
     async def aclose(self) -> None:
         self._loops.close()

@@ -22,13 +22,18 @@ from patternbench.records.task import Example, Task
 from patternbench.source import builtin
 from patternbench.suite.questions import read_tasks
 from patternbench.suite.suite import Suite, SuiteTools, ToolSources, hash_file
+from patternbench.suite.truth import Grading, warn_of_unmatchable, with_truth
+
+DEFAULT_GRADING = Grading()
 
 
 def builtin_suites() -> list[str]:
     return sorted(path.parent.name for path in builtin("tasks").glob("*/suite.toml"))
 
 
-def find_suite(spec: str, extra: ToolSources | None = None) -> Suite:
+def find_suite(
+    spec: str, extra: ToolSources | None = None, grading: Grading = DEFAULT_GRADING
+) -> Suite:
     """Load `FILE`, `NAME`, `FOLDER`, or the development split of the last two: `NAME:dev`.
 
     A built-in name wins over a folder of that name, which `./NAME` selects.
@@ -42,14 +47,14 @@ def find_suite(spec: str, extra: ToolSources | None = None) -> Suite:
     elif path.name == "suite.toml":
         path = path.parent
     if os.path.isfile(path) and not dev:  # noqa: PTH113
-        return load_questions(path, extra)
+        return load_questions(path, extra, grading)
     if not target or not os.path.isdir(path):  # noqa: PTH112
         raise InputError(
             f"No suite {spec!r}. Give a file of questions, a folder that holds a suite.toml, "
             f"or a built-in name: {', '.join(builtin_suites())}."
         )
     name = path.resolve().name
-    return load_folder(path, f"{name}:dev" if dev else name, dev, extra)
+    return load_folder(path, f"{name}:dev" if dev else name, dev, extra, grading)
 
 
 class Header(BaseModel):
@@ -71,23 +76,27 @@ class Header(BaseModel):
     tool_groups: dict[str, list[str]] = {}
 
 
-def load_folder(folder: Path, name: str, dev: bool, extra: ToolSources) -> Suite:
+def load_folder(
+    folder: Path, name: str, dev: bool, extra: ToolSources, grading: Grading = DEFAULT_GRADING
+) -> Suite:
     header = _read_header(folder / "suite.toml")
     own = ToolSources(list(folder.glob("tools.py")), [folder / entry for entry in header.data])
     return _assemble(
-        name, header, folder / (header.dev if dev else header.tasks), own + extra, folder
+        name, header, folder / (header.dev if dev else header.tasks), own + extra, folder, grading
     )
 
 
-def load_questions(path: Path, sources: ToolSources) -> Suite:
-    return _assemble(path.stem, Header(), path, sources, path.parent)
+def load_questions(path: Path, sources: ToolSources, grading: Grading = DEFAULT_GRADING) -> Suite:
+    return _assemble(path.stem, Header(), path, sources, path.parent, grading)
 
 
 def tools_alone(sources: ToolSources) -> Suite:
     return Suite("tools", "", "", examples=[], tasks=[], suite_tools=SuiteTools(sources, Path()))
 
 
-def _assemble(name: str, header: Header, tasks: Path, sources: ToolSources, folder: Path) -> Suite:
+def _assemble(
+    name: str, header: Header, tasks: Path, sources: ToolSources, folder: Path, grading: Grading
+) -> Suite:
     suite_tools = SuiteTools(sources, tasks.parent)
     with ExitStack() as on_failure:
         on_failure.callback(suite_tools.close)
@@ -98,12 +107,14 @@ def _assemble(name: str, header: Header, tasks: Path, sources: ToolSources, fold
             description=header.description.strip(),
             instructions=header.instructions.strip(),
             examples=header.examples,
-            tasks=read_tasks(tasks, partial(check_task, suite_tools=suite_tools)),
+            tasks=read_tasks(tasks, partial(_prepare, suite_tools, grading), grading.no_answers),
             suite_tools=suite_tools,
             credit=header.credit.strip(),
             licence=header.licence.strip(),
             tool_groups=header.tool_groups,
         )
+        suite_tools.close_query_data()
+        warn_of_unmatchable(tasks, suite.tasks)
         try:
             check_groups(header.tool_groups, suite_tools)
         except InputError as error:
@@ -126,11 +137,23 @@ def _read_header(path: Path) -> Header:
         raise InputError(f"{path}: {explain(error)}") from error
 
 
+def _prepare(suite_tools: SuiteTools, grading: Grading, task: Task) -> Task:
+    if not task.question.strip():
+        raise InputError("question: must not be blank")
+    # A file that the run gives every task is not loaded twice.
+    own = [name for name in task.data if not suite_tools.has_data(name)]
+    task = task.model_copy(update={"data": own}) if task.answer_sql else task
+    task = with_truth(task, grading, suite_tools.answer_rows)
+    check_task(task, suite_tools)
+    return task
+
+
 def check_task(task: Task, suite_tools: SuiteTools) -> None:
     texts = {
         "id": [task.id],
         "question": [task.question],
-        "answer": [task.answer],
+        "also_accepted": task.also_accepted,
+        "choices": task.choices,
         "follow_ups": task.follow_ups,
         "distractors": task.distractors,
     }
@@ -142,16 +165,20 @@ def check_task(task: Task, suite_tools: SuiteTools) -> None:
     if parse_function(task.grader):
         _admit_function(task.grader, suite_tools)
     else:
-        check_grader(task.grader, task.answer)
+        for expected in [task.answer, *task.also_accepted]:
+            check_grader(task.grader, expected)
     suite_tools.admit(task)
-    _check_calls([*(task.reference or []), *task.forbidden], suite_tools)
-    for ban in task.forbidden:
+    _check_calls([*(task.reference or []), *task.forbidden, *(task.calls or [])], suite_tools)
+    named = [("forbidden", ban) for ban in task.forbidden] + [
+        ("calls", c) for c in task.calls or []
+    ]
+    for field, ban in named:
         # A ban that names no real argument could never be broken.
         takes = next(
             (tool.args for tool in suite_tools.tools if tool.name == ban.tool), ban.arguments
         )
         if unknown := ban.arguments.keys() - takes.keys():
-            raise InputError(f"forbidden: {ban.tool} has no argument {min(unknown)!r}")
+            raise InputError(f"{field}: {ban.tool} has no argument {min(unknown)!r}")
 
 
 def check_example(example: Example, suite_tools: SuiteTools) -> None:

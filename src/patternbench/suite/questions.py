@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from difflib import get_close_matches
-from functools import lru_cache
-from itertools import islice
+from functools import lru_cache, partial
+from itertools import islice, takewhile
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 from pydantic import ValidationError
@@ -22,6 +23,7 @@ from patternbench.records.task import Task
 from patternbench.sheets import DELIMITED, WORKBOOKS, decode, read_sheets
 from patternbench.sheets.sheet import COMMA, POINT, Notation, Number, Row, Sheet, settle
 from patternbench.source import fingerprint
+from patternbench.suite.dialects import flatten, from_assertion, normalise, read_literal
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +31,16 @@ MAX_TASKS = 100_000
 JSON = (".json", ".jsonl", ".ndjson")
 
 
-def read_tasks(path: Path, check: Callable[[Task], None]) -> list[Task]:
-    """Return every task of the file, or raise an InputError that names the first bad row."""
+def read_tasks(
+    path: Path, check: Callable[[Task], Task | None], no_answers: bool = False
+) -> list[Task]:
+    """Return every task of the file, or raise an InputError that names the first bad row.
+
+    `check` may return a task to keep in place of the one that it is given.
+    """
     check_size(path)
-    readers = dict.fromkeys(DELIMITED + WORKBOOKS, read_rows) | dict.fromkeys(JSON, read_json)
+    readers: dict[str, Callable[[Path], Iterator[Entry]]] = dict.fromkeys(JSON, read_json)
+    readers |= dict.fromkeys(DELIMITED + WORKBOOKS, partial(read_rows, no_answers=no_answers))
     if not (reader := readers.get(path.suffix.lower())):
         raise InputError(f"{path}: save questions as .csv, .tsv, .xlsx, .json or .jsonl")
     entries = list(islice(reader(path), MAX_TASKS + 1))
@@ -45,7 +53,7 @@ def read_tasks(path: Path, check: Callable[[Task], None]) -> list[Task]:
     for place, fields in entries:
         try:
             task = _task(fields)
-            check(task)
+            task = check(task) or task
             if task.id in places:
                 what = f"the id {task.id!r}" if "id" in fields else "the same question"
                 raise InputError(f"{what} is already used on {places[task.id]}")
@@ -57,13 +65,14 @@ def read_tasks(path: Path, check: Callable[[Task], None]) -> list[Task]:
 
 
 def _task(fields: dict[str, Any]) -> Task:
-    for name in ("question", "answer"):
-        if name not in fields:
-            raise InputError(f"{name}: missing")
+    if "question" not in fields:
+        raise InputError("question: missing")
+    fields = normalise(fields)
     try:
         # Half of a surrogate pair would fail only when the episode is saved.
         json.dumps(fields, ensure_ascii=False).encode()
-        default = fingerprint([fields["question"], fields.get("follow_ups") or []])
+        asked = [fields["question"], fields.get("follow_ups") or []]
+        default = fingerprint([*asked, fields["choices"]] if fields.get("choices") else asked)
         return Task.model_validate({"id": default} | fields)
     except ValidationError as error:
         raise InputError(explain(error)) from error
@@ -78,15 +87,17 @@ Entry = tuple[str, dict[str, Any]]
 ALIASES = {
     "question": (
         "question",
-        "questions questiontext 問題 问题 題目 题目 提問 提问 問句 问句",
+        "questions questiontext userinput inputsquestion inputquestion "
+        "問題 问题 題目 题目 提問 提问 問句 问句",
         "prompt query q 提示詞 提示词",
-        "input problem task 輸入 输入",
+        "input messages problem task 輸入 输入",
     ),
     "answer": (
         "expectedanswer correctanswer goldanswer referenceanswer groundtruth "
         "標準答案 标准答案 正確答案 正确答案 參考答案 参考答案 預期答案 预期答案 期望答案",
         "answer",
-        "answers expected expectedoutput expectedresult gold 答案 解答 預期結果 预期结果",
+        "answers finalanswer outputsanswer outputanswer expected expectedoutput "
+        "expectedresult gold 答案 解答 預期結果 预期结果",
         "target ideal a 回答",
         "reference output 輸出 输出",
     ),
@@ -96,6 +107,12 @@ ALIASES = {
     "group": ("group", "template 群組 群组 組別 组别 分組 分组"),
     "distractors": ("distractors", "distractor wronganswers 干擾項 干扰项 錯誤答案 错误答案"),
     "follow_ups": ("followups", "followup 追問 追问"),
+    "also_accepted": ("alsoaccepted", "acceptedanswers answeraliases otheranswers 其他答案"),
+    "rubric": ("rubric", "criteria 評分標準 评分标准"),
+    "answer_sql": ("answersql", "goldsql expectedsql"),
+    "choices": ("choices", "options 選項 选项"),
+    "calls": ("calls", "expectedcalls expectedtoolcalls"),
+    "match": ("match",),
 }
 RANKS = {
     alias: (field, rank)
@@ -103,7 +120,14 @@ RANKS = {
     for rank, line in enumerate(lines)
     for alias in line.split()
 }
-LISTS = ("tags", "distractors", "follow_ups")
+LISTS = ("tags", "distractors", "follow_ups", "also_accepted", "choices")
+# A file that has one of these needs no answers.
+TRUTHS = {"answer", "also_accepted", "rubric", "answer_sql", "calls"}
+# The keys that a near miss is taken to mean. Short ones resemble too many words.
+SPELT = [name for name in Task.model_fields if name not in ("calls", "match")]
+ASSERTION = re.compile(r"__expected\d*")
+OPTION = re.compile(r"(?:option|choice|選項|选项)?([a-z])")
+QUERY = re.compile(r"\s*(?:select|with)\s", re.IGNORECASE)
 
 
 def plain(name: str) -> str:
@@ -114,7 +138,12 @@ def plain(name: str) -> str:
 @lru_cache(maxsize=256)
 def match_fields(names: tuple[str, ...]) -> dict[str, int]:
     """Return, for each field, the index of the name that holds it."""
-    ranked = sorted((*RANKS[key], at) for at, key in enumerate(map(plain, names)) if key in RANKS)
+    taken = {
+        *option_columns(names),
+        *(at for at, name in enumerate(names) if ASSERTION.fullmatch(name)),
+    }
+    keys = [(at, plain(name)) for at, name in enumerate(names) if at not in taken]
+    ranked = sorted((*RANKS[key], at) for at, key in keys if key in RANKS)
     best: dict[str, tuple[int, int]] = {}
     for field, rank, at in ranked:
         top, first = best.setdefault(field, (rank, at))
@@ -125,12 +154,59 @@ def match_fields(names: tuple[str, ...]) -> dict[str, int]:
     return {field: at for field, (_, at) in best.items()}
 
 
+@lru_cache(maxsize=256)
+def option_columns(names: tuple[str, ...]) -> list[int]:
+    """Return the indices of the names A, B and so on, if there are two or more."""
+    letters = {
+        found[1]: at for at, name in enumerate(names) if (found := OPTION.fullmatch(plain(name)))
+    }
+    columns = [letters[letter] for letter in takewhile(letters.__contains__, ascii_lowercase)]
+    return columns if len(columns) > 1 else []
+
+
+def _other_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
+    """Add to `fields` what takes several columns, or a look at the value. Return those columns."""
+    names = tuple(row)
+    options = [names[at] for at in option_columns(names)]
+    texts = [row[name] for name in options]
+    while texts and texts[-1] in ("", None):
+        texts.pop()
+    if texts:
+        fields["choices"] = texts
+    assertions = [name for name in names if ASSERTION.fullmatch(name)]
+    if len(given := [str(row[name]) for name in assertions if row[name]]) > 1:
+        raise InputError("a task has one grader, so keep one of its __expected cells")
+    if given and not fields.get("answer"):
+        fields.pop("answer", None)
+        fields |= from_assertion(given[0])
+    # As Spider and BIRD name their queries.
+    queries = [
+        n for n in names if plain(n) in ("query", "sql") and row[n] != fields.get("question")
+    ]
+    queries = [
+        name for name in queries if QUERY.match(str(row[name])) and not TRUTHS & fields.keys()
+    ]
+    if queries:
+        fields["answer_sql"] = row[queries[0]]
+    if "also_accepted" in fields and "answer" not in fields:
+        accepted = fields.pop("also_accepted")
+        fields["answer"] = (
+            split("also_accepted", accepted, "") if isinstance(accepted, str) else accepted
+        )
+    # Under these names, a file with answers may hold a count or a note.
+    if "answer" in fields and re.fullmatch(r"[\d.]+", str(fields.get("calls"))):
+        del fields["calls"]
+    return {*options, *assertions, *queries}
+
+
 def split(field: str, text: str, answer: str) -> Sequence[object]:
     """Split a list that was written in one cell."""
     if text.startswith("["):
         with suppress(ValueError, RecursionError):
             return list(json.loads(text, parse_int=str, parse_float=str))
-    if field == "follow_ups":
+        if field in ("choices", "also_accepted") and isinstance(items := read_literal(text), list):
+            return list(map(str, items))
+    if field in ("follow_ups", "choices", "also_accepted"):
         marks = r"[|\n]"
     elif field == "tags":
         marks = r"[|\n;；、,，]"
@@ -158,11 +234,19 @@ def read_json(path: Path) -> Iterator[Entry]:
             if not isinstance(item, dict):
                 raise InputError('expected one task, such as {"question": "...", "answer": "..."}')
             fields = _fields(item, ignored)
+            if name := fields.pop("db_id", None):
+                fields |= _database_beside(path, name)
         except InputError as error:
             raise InputError(f"{path}, {place}: {error}") from error
         yield place, fields
     if ignored:
         log.warning(f"{path}: keys not used: {', '.join(map(repr, sorted(ignored)[:10]))}")
+
+
+def _database_beside(path: Path, name: str) -> dict[str, Any]:
+    """Return a task's `data`, if its database is where Spider's download has it."""
+    file = f"database/{name}/{name}.sqlite"
+    return {"data": [file]} if re.fullmatch(r"\w+", name) and (path.parent / file).is_file() else {}
 
 
 def _items(path: Path) -> Iterator[tuple[str, object]]:
@@ -191,17 +275,23 @@ def _items(path: Path) -> Iterator[tuple[str, object]]:
 
 def _listed(document: object) -> list[object] | None:
     if isinstance(document, dict) and "question" not in document:
+        if match_fields(tuple(document)).keys() & TRUTHS:
+            return None  # It is one task, and its list is of messages.
         lists = [v for v in document.values() if v and type(v) is list and type(v[0]) is dict]
         return lists[0] if len(lists) == 1 else None
     return document if isinstance(document, list) else None
 
 
 def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
+    item = flatten(item)
     names = tuple(item)
     keys = {field: names[at] for field, at in match_fields(names).items()}
     fields = {field: _as_text(item[key]) for field, key in keys.items()}
-    for key in item.keys() - keys.values():
-        if key == "reference" and isinstance(item[key], str):
+    fields = {field: value for field, value in fields.items() if value is not None}
+    for key in item.keys() - keys.values() - _other_columns(item, fields):
+        if key == "db_id" and isinstance(item[key], str) and "answer_sql" in fields:
+            fields["db_id"] = item[key]
+        elif key == "reference" and isinstance(item[key], str):
             ignored.add(key)  # A citation, and not a list of calls.
         elif key in Task.model_fields:
             fields[key] = item[key]
@@ -209,10 +299,6 @@ def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
             raise InputError(f"{key}: unknown key. Write {meant!r}, or a name less like it.")
         else:
             ignored.add(key)
-    if isinstance(parts := fields.get("answer"), list) and len(parts) == 1:
-        fields["answer"] = parts[0]
-    elif isinstance(parts, list):
-        raise InputError('answer: give one text, as in "Ann, Bo" when all its parts are needed')
     for field in LISTS:
         if isinstance(text := fields.get(field), str):
             fields[field] = split(field, text, str(fields.get("answer")))
@@ -226,17 +312,17 @@ def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)
 def _misspelt(key: str) -> str | None:
-    return next(iter(get_close_matches(key.lower(), Task.model_fields, 1, 0.8)), None)
+    return next(iter(get_close_matches(key.lower(), SPELT, 1, 0.8)), None)
 
 
-def _as_text(value: object, nested: bool = False) -> object:
+def _as_text(value: object, depth: int = 2) -> object:
     match value:
         case Numeral():
             return value.text
         case bool() | int():
             return json.dumps(value)
-        case list() if not nested:
-            return [_as_text(part, nested=True) for part in value]
+        case list() if depth:
+            return [_as_text(part, depth - 1) for part in value]
     return value
 
 
@@ -251,14 +337,18 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 FORMULA_ERROR = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL|SPILL)!|NAME\?)")
 
 
-def read_rows(path: Path) -> Iterator[Entry]:
+def read_rows(path: Path, no_answers: bool = False) -> Iterator[Entry]:
     sheets = [sheet for sheet in read_sheets(path) if sheet.top]
     headed = [(sheet, _header(sheet)) for sheet in sheets]
+    if no_answers and not any(header for _, header in headed):
+        headed = [(sheet, _header(sheet, bare=True)) for sheet in sheets]
     if sheets and not any(header for _, header in headed):
+        is_bare = any(_header(sheet, bare=True) for sheet in sheets)
         widest = max(sheets[0].top[:5], key=lambda row: sum(map(bool, row.cells)))
         raise InputError(
             f"{sheets[0].place}: no row names the columns 'question' and 'answer'. "
             f"Row {widest.number} has {', '.join(repr(cell[:30]) for cell in widest.cells[:8])}."
+            + (" To run questions that have no answers, give --no-answers." if is_bare else "")
         )
     for sheet, header in headed:
         if header:
@@ -268,10 +358,13 @@ def read_rows(path: Path) -> Iterator[Entry]:
             log.warning(f"{sheet.place}: not used, as it has no question and answer columns.")
 
 
-def _header(sheet: Sheet) -> Row | None:
+def _header(sheet: Sheet, bare: bool = False) -> Row | None:
     for row in sheet.top:
-        named = {RANKS[key][0] for key in map(plain, row.cells) if key in RANKS}
-        if named >= {"question", "answer"}:
+        keys = set(map(plain, row.cells)) - ({"a"} if option_columns(tuple(row.cells)) else set())
+        named = {RANKS[key][0] for key in keys if key in RANKS}
+        has_query = "sql" in keys or {"question", "query"} <= keys
+        has_truth = named & TRUTHS or has_query or any(map(ASSERTION.fullmatch, row.cells))
+        if "question" in named and (has_truth or bare):
             return row
     return None
 
@@ -281,24 +374,33 @@ def _entries(sheet: Sheet, header: Row, prefix: str) -> Iterator[Entry]:
         columns = match_fields(tuple(header.cells))
     except InputError as error:
         raise InputError(f"{sheet.place}, row {header.number}: {error}") from error
-    if unused := [n for at, n in enumerate(header.cells) if n and at not in columns.values()]:
-        log.warning(f"{sheet.place}: columns not used: {', '.join(map(repr, unused[:10]))}")
+    unused = dict.fromkeys(
+        n for at, n in enumerate(header.cells) if n and at not in columns.values()
+    )
     rows: dict[int, dict[str, Any]] = {}
     for number, cells in sheet.below(header):
         fields: dict[str, Any] = {field: cells[at] for field, at in columns.items() if cells[at]}
         # People number their rows, or fill a grader down, further than they have questions.
         if "question" not in fields and "answer" not in fields:
             continue
+        try:
+            for name in _other_columns(dict(zip(header.cells, cells, strict=False)), fields):
+                unused.pop(name, None)
+        except InputError as error:
+            raise InputError(f"{sheet.place}, row {number}: {error}") from error
         for field, text in fields.items():
-            if FORMULA_ERROR.fullmatch(text):
+            if isinstance(text, str) and FORMULA_ERROR.fullmatch(text):
                 raise InputError(f"{sheet.place}, row {number}: {field}: holds the error {text}")
         rows[number] = fields
         if len(rows) > MAX_TASKS:
             break  # One too many is enough for the file to be refused.
+    if unused:
+        log.warning(f"{sheet.place}: columns not used: {', '.join(map(repr, list(unused)[:10]))}")
     standardise(sheet, rows)
     for number, fields in rows.items():
         for field in fields.keys() & LISTS:
-            fields[field] = split(field, fields[field], fields.get("answer", ""))
+            if isinstance(fields[field], str):
+                fields[field] = split(field, fields[field], str(fields.get("answer", "")))
         yield f"{prefix}row {number}", fields
 
 
@@ -318,7 +420,8 @@ def standardise(sheet: Sheet, rows: dict[int, dict[str, Any]]) -> None:
     answers = {
         number: fields["answer"]
         for number, fields in rows.items()
-        if not isinstance(fields.get("answer"), Number | None)
+        if not isinstance(fields.get("answer"), Number | list | None)
+        and "choices" not in fields
         and re.match(r"(auto|number)\s*($|[:：])", fields.get("grader", "auto").lower())
     }
     numbers = {number: _numbers(text) for number, text in answers.items()}

@@ -1,34 +1,37 @@
 """A loaded suite: its tasks, and its tools from Python files, data files and MCP servers."""
 
 import hashlib
-import re
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.tools import BaseTool
 
-from patternbench import clock
 from patternbench.errors import ConditionsChanged, InputError, OutsideFault, naming
+from patternbench.records.episode import REVISION
 from patternbench.records.manifest import SuiteInfo
 from patternbench.records.task import Example, Task
-from patternbench.source import Source, describe_crash, fingerprint, is_builtin, load_source
+from patternbench.source import (
+    IMPORT_LIMIT_S,
+    describe_crash,
+    fingerprint,
+    import_on,
+    is_builtin,
+    load_source,
+)
 from patternbench.tools import EpisodeTools
 from patternbench.tools.functions import load_tools
 from patternbench.tools.sql import Database
-from patternbench.tools.sql.limits import check_size
+from patternbench.tools.sql.limits import QueryError, check_size
 from patternbench.tools.world import World, state_reader
 from patternbench.usercode import Scope, restore_directory
 from patternbench.usercode.files import ProjectFiles
-from patternbench.usercode.threads import SharedThread, UserThread
+from patternbench.usercode.threads import SharedThread, UserThread, wait_for
 
-Result = TypeVar("Result")
-IMPORT_LIMIT_S = 600
 SQL = "sql"
 TEXT_DATA = {".csv", ".tsv", ".txt", ".json", ".jsonl"}
 
@@ -44,6 +47,8 @@ class ToolSources:
     objects: Sequence[BaseTool] = ()
     # All suites of a run share it, as their files may share a module.
     thread: SharedThread = field(default_factory=SharedThread, compare=False)
+    # Before revision 3, a SQLite file was copied into DuckDB.
+    revision: int = REVISION
 
     def __bool__(self) -> bool:
         return bool(self.tools or self.data or self.mcp or self.objects)
@@ -55,6 +60,7 @@ class ToolSources:
             [*self.mcp, *other.mcp],
             [*self.objects, *other.objects],
             other.thread,
+            other.revision,
         )
 
 
@@ -75,6 +81,10 @@ class SuiteTools:
         self.root = folder.absolute()
         self._directory: str | None = None
         self._shared = sources.thread
+        self._open = partial(Database, native_sqlite=sources.revision > 2)
+        self._database: Database | None = None
+        # The tables of the last task that had both its own data and an `answer_sql`.
+        self._query_data: dict[tuple[str, ...], Database] = {}
         self._data = _distinct(sources.data)
         self._data_paths = [path.absolute() for path in self._data]
         self._world: World | None = None
@@ -83,6 +93,7 @@ class SuiteTools:
         with ExitStack() as opened:
             opened.callback(restore_directory)
             opened.callback(self._shared.close)
+            opened.callback(self.close_query_data)
             for path in _distinct(sources.tools):
                 self._add_file(path)
             self._add(sources.objects, "the argument `tools`")
@@ -91,7 +102,7 @@ class SuiteTools:
             if self._data:
                 for path in self._data:
                     self.pin(f"data/{path.name}", hash_file(path))
-                database = Database(self._data)
+                database = self._database = self._open(self._data)
                 opened.callback(database.close)
                 self._add([database.tool()], "the data files")
                 self._checks.append(database.check)
@@ -117,6 +128,27 @@ class SuiteTools:
             if f"data/{name}" not in self.files:
                 self.pin(f"data/{name}", hash_file(self.folder / name))
 
+    def has_data(self, name: str) -> bool:
+        """Say whether every task has a data file of this name."""
+        return Path(name).name in {path.name for path in self._data}
+
+    def answer_rows(self, task: Task) -> list[list[str]]:
+        """Run a task's `answer_sql` on the tables that its agent will have."""
+        if task.data and tuple(task.data) not in self._query_data:
+            self.close_query_data()
+            files = [*self._data, *(self.folder / name for name in task.data)]
+            self._query_data[tuple(task.data)] = self._open(files)
+        if not (database := self._query_data[tuple(task.data)] if task.data else self._database):
+            raise InputError("answer_sql needs tables: name their file with --data")
+        try:
+            return database.rows(task.answer_sql)
+        except QueryError as error:
+            raise InputError(f"answer_sql: {error}") from error
+
+    def close_query_data(self) -> None:
+        while self._query_data:
+            self._query_data.popitem()[1].close()
+
     def new_scope(self) -> Scope:
         return Scope(files=self.project_files, directory=self._directory)
 
@@ -134,7 +166,7 @@ class SuiteTools:
                 own, state = self._world.tools_of(instance), state_reader(instance, thread, scope)
                 tools, threads = tools | own, dict.fromkeys(own, thread)
             if task.data:
-                database = Database([*self._data_paths, *map(self._pinned_data, task.data)])
+                database = self._open([*self._data_paths, *map(self._pinned_data, task.data)])
                 opened.callback(database.close)
                 tools[SQL] = database.tool()
             close = opened.pop_all().close
@@ -156,7 +188,7 @@ class SuiteTools:
     ) -> object:
         making = world.make(task.setup, thread, scope)
         try:
-            return _within(making, limit_s)
+            return wait_for(making, limit_s)
         except OutsideFault:
             raise
         except Exception as error:
@@ -173,7 +205,7 @@ class SuiteTools:
         return path
 
     def _add_file(self, path: Path) -> None:
-        source = self._import(path)
+        source = import_on(self._shared, path, partial(load_source, path, self.project_files))
         self._directory = source.directory or self._directory
         tools, world = load_tools(source), World.of(source)
         if world and self._world:
@@ -185,17 +217,6 @@ class SuiteTools:
         self._world = self._world or world
         self._add([*tools, *(world.tools if world else [])], str(path))
         self.pin(path.name, source.hash)
-
-    def _import(self, path: Path) -> Source:
-        load = partial(load_source, path, self.project_files)
-        try:
-            return _within(self._shared.get().call(load, Scope()), IMPORT_LIMIT_S)
-        except TimeoutError:
-            raise InputError(f"{path}: importing it took over {IMPORT_LIMIT_S:g} s") from None
-        except InputError as error:
-            if not re.search("main thread|no current event loop in thread", str(error)):
-                raise
-        return load()  # It sets a signal handler, for example.
 
     def _add_server(self, spec: str, opened: ExitStack) -> None:
         if find_spec("mcp") is None:
@@ -218,14 +239,6 @@ class SuiteTools:
         if name in self.names and not (again and self.names[name] == origin):
             raise InputError(f"{self.names[name]} and {origin} both give a tool named {name!r}")
         self.names[name] = origin
-
-
-def _within(future: Future[Result], seconds: float) -> Result:
-    """Wait for a result, on the clock that leaves out pauses."""
-    deadline = clock.now() + seconds
-    while not future.done() and (left := deadline - clock.now()) > 0:
-        wait([future], left)
-    return future.result(0)
 
 
 def _distinct(paths: Iterable[Path]) -> list[Path]:

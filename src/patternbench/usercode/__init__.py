@@ -33,7 +33,9 @@ class Scope:
     off_clock: Callable[[], AbstractContextManager[None]] = nullcontext
     threads: set["UserThread"] = field(default_factory=set)
     began: float = field(default_factory=time.time)
+    # Whether the call under way has changed the directory, and has started a process.
     moved: bool = False
+    spawned: bool = False
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -44,6 +46,10 @@ class Scope:
         finally:
             with suppress(ValueError):  # A coroutine that is collected ends in another context.
                 current_scope.reset(token)
+            if self.spawned and self.files:
+                self.spawned = False
+                with unscoped():
+                    self.files.notice_writes(self.began)
             if self.moved:
                 with suppress(OSError):
                     self.moved, self.directory = False, os.getcwd()  # noqa: PTH109
@@ -96,8 +102,11 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "os.chdir":
             _remember_directory()
             scope.moved = True
+        elif event in _SPAWNS:
+            scope.spawned = True
         elif scope.files:
             scope.files.observe(event, arguments, scope.began, scope.off_clock)
 
 
-_WATCHED = frozenset({"os.chdir", *EVENTS})
+_SPAWNS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
+_WATCHED = frozenset({"os.chdir", *_SPAWNS, *EVENTS})

@@ -2,17 +2,25 @@
 
 import hashlib
 import os
+import sys
 import sysconfig
+import time
+import traceback
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from importlib.util import source_from_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 # The audit events that show a file being read or written.
-EVENTS = ("open", "os.listdir", "os.scandir", "os.rename", "os.remove", "sqlite3.connect")
+LISTS = ("os.listdir", "os.scandir")
+WRITES = ("os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.symlink")
+EVENTS = ("open", "sqlite3.connect", *LISTS, *WRITES)
+# A model may make a tool try any number of names.
+MOST_FOR_ABSENT = 200
 ABSENT = "absent"
 TEXT_BYTES = 16 * 2**20
 NOT_PROJECT = {"node_modules", "__pycache__", ".git", ".cache"}
@@ -38,6 +46,7 @@ class ProjectFiles:
         # What the code itself writes is its state or its output, and is not pinned.
         self._written: set[Path] = set()
         self._databases: set[Path] = set()
+        self._listed: set[Path] = set()
         # The name of a file that was edited after it had been pinned.
         self.edited: str | None = None
 
@@ -69,6 +78,13 @@ class ProjectFiles:
             if path not in self._read and path not in self._written:
                 self._read[path] = hash_path(path)
 
+    def notice_writes(self, began: float) -> None:
+        """Unpin what has changed since `began`, after a call that started a child process."""
+        for path, known in list(self._read.items()):
+            now = hash_path(path, known)
+            if now.hash != known.hash and (now.hash == ABSENT or now.status[1] / 1e9 >= began - 1):
+                self._wrote(path)
+
     def observe(
         self,
         event: str,
@@ -77,34 +93,48 @@ class ProjectFiles:
         off_clock: Callable[[], AbstractContextManager[None]],
     ) -> None:
         """Handle an audit event of code that has been running since `began`."""
-        path = _path_in(event, arguments)
-        if not path or path in self._written or not self._in_project(path):
+        for path in _paths_in(event, arguments):
+            if event in LISTS:
+                self._note_listing(path, began)
+            elif path in self._written or not self._in_project(path):
+                continue
+            elif event == "os.mkdir" and path.exists():
+                continue  # as with `exist_ok`
+            elif event in WRITES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+                self._wrote(path)
+            elif path.is_file() or (_could_be_added(path) and len(self._read) < MOST_FOR_ABSENT):
+                if event == "sqlite3.connect":
+                    self._databases.add(path)
+                with off_clock():
+                    self._note(path, began)
+                    if path.parent in self._listed and path.suffix:
+                        self._note(path.with_name(f"*{path.suffix}"), began)
+
+    def _note_listing(self, folder: Path, began: float) -> None:
+        if not folder.is_dir() or _is_importing():
             return
-        if event in ("os.rename", "os.remove") or (
-            event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        ):
-            self._wrote(path)
+        if folder in self._roots or any(folder.glob("*.py")):
+            # Runs and reports land here too, so only names like those that are read count.
+            self._listed.add(folder)
+        elif self._in_project(folder) and not (folder / ".lock").exists():
+            self._note(folder, began)
+
+    def _note(self, path: Path, began: float) -> None:
+        if path in self._written:
             return
-        is_listing = event in ("os.listdir", "os.scandir")
-        if not (path.is_dir() and _holds_inputs(path) if is_listing else path.is_file()):
-            return
-        if event == "sqlite3.connect":
-            self._databases.add(path)
         known = self._read.get(path)
-        if not known and path.stat().st_mtime >= began:
+        version = hash_path(path, known)
+        is_new = not known and began <= version.status[1] / 1e9 <= time.time()
+        differs = known is not None and version.hash != known.hash
+        if is_new or (differs and path in self._databases):
             self._wrote(path)  # by a child process or a C library
-            return
-        with off_clock():
-            version = hash_path(path, known)
-        if not known or version.hash == known.hash:
-            self._read[path] = version
-        elif path in self._databases:
-            self._wrote(path)
-        else:
+        elif differs:
             self.edited = self._name(path)
+        else:
+            self._read[path] = version
 
     def _wrote(self, path: Path) -> None:
-        for changed in (path, path.parent):
+        for changed in (path, path.parent, path.with_name(f"*{path.suffix}")):
             self._written.add(changed)
             self._read.pop(changed, None)
 
@@ -137,38 +167,44 @@ def is_installed(path: Path) -> bool:
     return in_package or any(map(path.is_relative_to, INSTALLED))
 
 
-def _path_in(event: str, arguments: tuple[Any, ...]) -> Path | None:
-    given = arguments[1 if event == "os.rename" else 0]
-    if not isinstance(given, str | bytes | os.PathLike):
-        return None
-    name = os.fsdecode(given)
-    if event == "sqlite3.connect" and name.startswith("file:"):
-        name = unquote(urlsplit(name).path)
-    if name.endswith(".pyc") and "__pycache__" in name:
-        name = source_from_cache(name)
-    # Only the folder is resolved, so that a link to a file elsewhere is part of the project.
-    path = Path(os.path.abspath(name))  # noqa: PTH100
-    return path.parent.resolve() / path.name
+def _paths_in(event: str, arguments: tuple[Any, ...]) -> Iterator[Path]:
+    if event in ("os.remove", "os.rmdir", "os.mkdir") and arguments[-1] not in (-1, None):
+        return  # The name is relative to an open folder, as when a tree is removed.
+    for given in arguments[{"os.rename": slice(2), "os.symlink": slice(1, 2)}.get(event, slice(1))]:
+        if isinstance(given, int):
+            continue
+        name = os.fsdecode(given or ".")
+        if event == "sqlite3.connect" and name.startswith("file:"):
+            name = unquote(urlsplit(name).path)
+        if name.endswith(".pyc") and "__pycache__" in name:
+            name = source_from_cache(name)
+        # Only the folder is resolved, so that a link to a file elsewhere is part of the project.
+        path = Path(os.path.abspath(name))  # noqa: PTH100
+        yield path.parent.resolve() / path.name
 
 
-def _holds_inputs(folder: Path) -> bool:
-    """Say whether a folder's listing matters. Python lists those of code to import from them."""
-    return not any(name.endswith(".py") or name == ".lock" for name in _listing(folder))
+def _could_be_added(path: Path) -> bool:
+    """Say whether a file that could not be opened might be an optional input."""
+    return path.suffix not in ("", ".py") and not path.exists() and path.parent.is_dir()
 
 
-def _listing(folder: Path) -> list[str]:
-    return sorted(entry.name for entry in folder.iterdir() if entry.name != ".DS_Store")
+def _is_importing() -> bool:
+    frames = islice(traceback.walk_stack(sys._getframe()), 12)
+    return any(frame.f_code.co_name in ("_fill_cache", "children") for frame, _ in frames)
 
 
 def hash_path(path: Path, known: Version | None = None) -> Version:
-    """Hash a file's content, or the names in a folder. `known` is an earlier result."""
+    """Hash a file's content, or the names in a folder or `*.md`. `known` is an earlier result."""
     with suppress(OSError):
-        found = path.stat()
-        status = found.st_size, found.st_mtime_ns
-        if known and known.status == status:
+        is_pattern = path.name.startswith("*.")
+        found = (path.parent if is_pattern else path).stat()
+        status = found.st_size, 0 if is_pattern else found.st_mtime_ns
+        if known and known.status == status and not is_pattern:
             return known
-        if path.is_dir():
-            digest = hashlib.sha256(os.fsencode("/".join(_listing(path))))
+        if is_pattern or path.is_dir():
+            entries = path.parent.glob(path.name) if is_pattern else path.iterdir()
+            names = sorted(entry.name for entry in entries if not entry.name.startswith("."))
+            digest = hashlib.sha256(os.fsencode("/".join(names)))
         elif found.st_size <= TEXT_BYTES and b"\0" not in (data := path.read_bytes()):
             # What Windows adds on saving must not count as a change.
             digest = hashlib.sha256(data.removeprefix(BOM_UTF8).replace(b"\r\n", b"\n"))

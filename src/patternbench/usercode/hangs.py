@@ -11,6 +11,7 @@ from patternbench.usercode.threads import Activity, UserThread
 
 # How long code may take to return by itself, and then to end once it is interrupted.
 RETURN_S, END_S = 0.2, 0.3
+WORK_S = 10.0
 POLL_S = 0.01
 # Each may hold a thread and three file descriptors.
 MOST_STUCK = 32
@@ -83,6 +84,9 @@ class Hangs:
         if not self._interrupt:
             return
         stuck, working = await _still(hung, END_S)
+        if working:  # A long call into C, such as NumPy's, may yet return.
+            _, working = await _still({thread: stuck[thread] for thread in working}, WORK_S)
+            stuck = _unchanged(stuck)
         if stuck and not self._stuck:
             place = _place(next(iter(stuck)))
             warn(f"code that hung at {place} cannot be ended, and is left waiting.")

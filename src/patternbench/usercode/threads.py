@@ -7,13 +7,13 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
+from contextlib import ExitStack, nullcontext, suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 import psutil
 
@@ -23,6 +23,7 @@ from patternbench.usercode import Scope, current_scope
 
 Result = TypeVar("Result")
 BLOCKED = "blocked"
+POLL_S = 0.02
 
 
 class Interrupted(BaseException):
@@ -98,6 +99,20 @@ class UserThread:
         future = run_on(self.start_loop(), work, scope)
         self._track(future, scope)
         return future
+
+    async def share_loop(
+        self, work: Callable[[], Coroutine[Any, Any, Result]], scope: Scope
+    ) -> Result:
+        """Run a coroutine, off the clock for as long as another episode's code blocks the loop."""
+        running = asyncio.wrap_future(self.run(work, scope))
+        try:
+            while not running.done():
+                other = (activity := self.activity) and activity.scope is not scope
+                with scope.off_clock() if other else nullcontext():
+                    await asyncio.wait([running], timeout=POLL_S)
+            return running.result()
+        finally:
+            running.cancel()
 
     def start_loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -186,7 +201,7 @@ class _Executor(ThreadPoolExecutor):
 
 
 class SharedThread:
-    """The thread that tools files are imported on and, whenever it is free, called on.
+    """The thread that a file is imported on and, whenever it is free, called on.
 
     So a connection or an async client that a file keeps works as it does in a plain script.
     """
@@ -198,6 +213,7 @@ class SharedThread:
         self.lease = threading.Lock()
         # Set once a tool has shown that it works on no other thread.
         self.required = False
+        finalize(self, _close_all, self._threads).atexit = False
 
     def get(self) -> UserThread:
         """Return the thread, or a substitute for as long as it is stuck."""
@@ -216,8 +232,20 @@ class SharedThread:
 
     def close(self) -> None:
         with self._lock:
-            while self._threads:
-                self._threads.pop().close()
+            _close_all(self._threads)
+
+
+def _close_all(threads: list[UserThread]) -> None:
+    while threads:
+        threads.pop().close()
+
+
+def wait_for(future: Future[Result], seconds: float) -> Result:
+    """Wait for a result, on the clock that leaves out pauses. Raises TimeoutError."""
+    deadline = clock.now() + seconds
+    while not future.done() and (left := deadline - clock.now()) > 0:
+        wait([future], left)
+    return future.result(0)
 
 
 def call_on_new_thread(function: Callable[[], Result], scope: Scope) -> Future[Result]:

@@ -9,6 +9,7 @@ from patternbench.graders.auto.names import SURNAMES
 from patternbench.graders.auto.numbers import Number
 from patternbench.graders.auto.reply import (
     ABSTAINS,
+    AFTERTHOUGHT,
     CLAUSE_END,
     GUESS,
     IGNORANCE,
@@ -22,6 +23,8 @@ from patternbench.graders.auto.text import HAN, Mention, Span, cue, fold
 from patternbench.graders.auto.values import Part
 from patternbench.graders.base import Key, Rule
 
+_ASKS_WHO = cue("who|whom|whose", "谁")
+_RESPECTIVELY = cue("respectively|in (?:that|this|the same) order", "各自|分别|依次|依序")
 _NONE_AT_ALL = r"^(?:there (?:are|is|were|was) no|no [a-z]+s\b|没有)"
 
 
@@ -54,18 +57,47 @@ def states(reply: Answer, expected: str, wanted: list[Part], rivals: list[Part])
         return False
     is_zero = [p.value.amount if isinstance(p.value, Number) else None for p in wanted] == [0]
     answer = reply.text[reply.start :]
-    if (
-        abstains(answer)
-        and not abstains(expected.lower())
-        and (is_zero or re.search(rf"{GUESS}|\?$", answer))
-    ):
+    doubt = None if abstains(expected.lower()) else re.search(ABSTAINS, answer)
+    if doubt and is_zero:
         return False
     if is_zero and not reply.mentions:
         return bool(re.search(_NONE_AT_ALL, answer))
     spans = _claimed(reply, wanted)
     if not spans and len(wanted) > 1:
         spans = names.claimed(reply, expected, [])  # one title that holds a comma
+    if not spans and (
+        name := re.fullmatch(r"([A-Z][a-z]+) [A-Z](?:[a-z]+|\.) ([A-Z][a-z]+)", expected)
+    ):
+        shorter = names.claimed(reply, f"{name[1]} {name[2]}", [])  # without the middle name
+        spans = shorter if re.search(_ASKS_WHO, reply.question) or not reply.question else []
+    if doubt and re.search(rf"{GUESS}|\?$", answer):
+        spans = (
+            spans
+            if all(s.end + AFTERTHOUGHT < reply.start + doubt.start() for s in spans[:1])
+            else []
+        )
+    if _swaps_parts(reply, wanted, spans):
+        return False
     return bool(spans) and not _states_rival(reply, rivals, spans)
+
+
+def _swaps_parts(reply: Answer, wanted: list[Part], spans: list[Span]) -> bool:
+    """Return whether values asked for "respectively" are labelled in another order."""
+    if not 1 < len(wanted) == len(spans) or not re.search(_RESPECTIVELY, reply.question):
+        return False
+    labels = [set(keywords(reply.before(span, CLAUSE_END))) for span in spans]
+    asked, places = keywords(reply.question), []
+    for label in labels:
+        own = label.difference(*(other for other in labels if other is not label))
+        if not (found := [place for place, word in enumerate(asked) if word in own]):
+            return False
+        places.append(found[0])
+    return places != sorted(places)
+
+
+def is_stated(reply: Answer, text: str) -> bool:
+    """Return whether the reply asserts this value or phrase, whatever else it says."""
+    return bool(_asserted(reply, values.read_part(text), []))
 
 
 def _claimed(reply: Answer, wanted: list[Part]) -> list[Span]:
@@ -127,6 +159,8 @@ _NAME = (
 )
 _CHINESE_NAME = rf"{_IS}([{SURNAMES}][{HAN}]{{1,2}})(?:$|[。, ])"
 _CHINESE_GUESS = rf"(?:{GUESS}[是为]?)(?<=[是为])([{HAN}]{{2,3}})(?:$|[。, ])"
+# An example in a request to the user: "If you have her full name (perhaps Dorothy)".
+_SUGGESTION = rf"(?i)({cue('if you|please', '请|如果')}[^.。()\n]{{0,80}})\([^()]{{0,60}}\)"
 _ASKS_WHEN = cue("when|date|day|time", "什么时候|何时|哪一?天|几[号点]|日期|时间")
 _NO_DATE = cue(
     r"(?:no|(?:not|\w{2,6}n't) have (?:an?|any)) (?:[a-z]+ ){0,2}(?:date|eta|estimate)",
@@ -136,6 +170,10 @@ _NO_DATE = cue(
 
 def _only_abstains(reply: Answer) -> bool:
     """Return whether the reply abstains and offers no value."""
+    if (cut := re.sub(_SUGGESTION, r"\1", reply.cased[reply.start :])) != reply.cased[
+        reply.start :
+    ]:
+        return _only_abstains(Answer(cut, reply.cased_question))
     text = reply.text[reply.start :]
     abstention = re.search(rf"{ABSTAINS}|^(?:none|null|无|没有)[.。]?$", text)
     if not abstention and re.search(_ASKS_WHEN, reply.question):
@@ -146,6 +184,7 @@ def _only_abstains(reply: Answer) -> bool:
     rest = reply.cased[reply.start + abstention.end() :]
     names = re.findall(_NAME, rest) + re.findall(_CHINESE_NAME, rest)
     names += re.findall(_CHINESE_GUESS, text)
+    names += re.findall(rf"{GUESS}[{HAN}]{{1,3}} ?([A-Z][a-z]+)", rest)
     return all(
         re.search(ABSTAINS, name.lower()) or reply.topic.issuperset(keywords(name.lower()))
         for name in names

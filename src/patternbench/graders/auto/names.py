@@ -4,7 +4,14 @@ import re
 from itertools import islice, takewhile
 
 from patternbench.graders.auto.numbers import NUMERAL
-from patternbench.graders.auto.reply import REACH, Answer, keywords
+from patternbench.graders.auto.reply import (
+    AFTERTHOUGHT,
+    GUESS,
+    REACH,
+    SENTENCE_END,
+    Answer,
+    keywords,
+)
 from patternbench.graders.auto.text import ALNUM, HAN, Span, cue
 from patternbench.graders.auto.values import MOST_MENTIONS
 
@@ -12,7 +19,15 @@ _TOKEN = rf"(?<![\w-])-?\d+(?:\.\d+)+|(?<![\w-])-\d+|{ALNUM}+(?:\+\+|#|(?<=\b[a-
 _TITLES = r"""mr|mrs|ms|miss|dr|prof|professor|sir|president|manager|director|employee|the|an?|in|at
     |on|by|to|is|was|it|its|s|yes|so|then|thus|only|just|maybe|perhaps|call|contact|ask|answer|name
     |from|for|both|i|\w+ly"""
-_PLACE_PREFIX = r"(?:\b(?:new|north|south|east|west) |[a-z]-|新)$"
+_OPTIONAL = r"^the (?=\w)|(?<=\w\w),? (?:inc|ltd|llc|plc|gmbh|corp)\.?$"
+# A list is one of guesses where it stands as the answer, and not in "written by Ann and Bo".
+_LIST_OPENS = (
+    r"(?:[:|\[]|\b(?:is|are|was|were|be|it's))(?: the)?\W*"
+    r"(?:(?!(?:by|in|at|on|of|from)\b)\w+\W*){0,2}$|[^\x00-\u036f]"
+)
+_ASKS_SEVERAL = r"^(?:what|who|which) (?:are|were)\b|\bnames of\b|^name (?:an?|one|any)\b|哪些"
+_UNSURE = rf"{GUESS}|either|one of|candidate|option|possib|choose|pick|search|look"
+_PLACE_PREFIX = r"(?:\b(?:New|North|South|East|West) |\b(?:[Nn]on|[Uu]n|[Ee]x|[Aa]nti)-|新)$"
 # These negate a word, as in 不合格, but say nothing of a number that follows.
 _NEGATION = (
     r"(?:\b(?:no|without) |(?:不[再能可会太]?|不可以|未[能曾]?|没有?|无法?|(?<![南除])非) ?)$"
@@ -32,7 +47,7 @@ _MODAL = r"\b(?:will|would|shall|should|can|could|may|might|must) \w"
 def pattern(phrase: str) -> str | None:
     """Return a regex for the phrase's words in order, with any punctuation. None if it is blank."""
     phrase = phrase.lower()
-    tokens = re.findall(_TOKEN, re.sub(r"^the (?=\w)", "", phrase))
+    tokens = re.findall(_TOKEN, re.sub(_OPTIONAL, "", phrase))
     if not tokens:
         return re.escape(phrase) if phrase.strip() else None
     body = ""
@@ -59,13 +74,57 @@ def claimed(reply: Answer, phrase: str, others: list[str]) -> list[Span]:
     """Find where the reply gives the phrase as its answer, whose other parts are `others`."""
     spans = [
         span
-        for span in find(phrase, reply.text, reply.start)
+        for span in find(phrase, reply.text, reply.start) or _inflected(phrase, reply)
         if not is_denied(reply, span) and not _inside_a_name(reply, span, phrase, others)
     ]
-    # "Biology or Physics" is a hedge, unless the reply goes on to choose.
-    if spans and (reply.alternative_before(spans[-1]) or reply.alternative_after(spans[-1])):
-        return []
+    # "Biology or Physics" is a hedge, unless the reply goes on to choose, or has long since chosen.
+    if spans and _is_hedged(reply, spans[-1]):
+        spans = [
+            s for s in spans if s.end + AFTERTHOUGHT < spans[-1].start and not _is_hedged(reply, s)
+        ]
     return [span for span in spans if not _in_a_list(reply, span, others)]
+
+
+def _inflected(phrase: str, reply: Answer) -> list[Span]:
+    """Find a common noun with an ending, as in "tissues". In a name, an ending makes another."""
+    *start, last = phrase.lower().split() or [""]
+    if not re.fullmatch("[a-z]{3,}", last):
+        return []
+    ending = "(?:e?s|a|al|ic|ure|ing)" if len(last) > 4 else "s"
+    words = set(re.findall(rf"\b{last}{ending}\b", reply.cased[reply.start :]))
+    return [
+        span for word in words for span in find(" ".join([*start, word]), reply.text, reply.start)
+    ]
+
+
+def _is_hedged(reply: Answer, span: Span) -> bool:
+    """Return whether it is one of two alternatives. "The uvea or uveal tract" names one thing."""
+    if not (reply.alternative_before(span) or reply.alternative_after(span)):
+        return False
+    before, after = reply.before(span, SENTENCE_END), reply.after(span, SENTENCE_END)
+    if re.search(rf"{GUESS}|either", before + after):
+        return True
+    if re.search(r"\b(?:called|known as|termed|referred to as) ", before):
+        return False
+    # "Lignite, or brown coal, is soft."
+    if (before.endswith(", or ") and after.startswith(", ")) or re.match(
+        r", or [\w -]+, (?!or)", after
+    ):
+        return False
+    neighbours = re.findall(r"(\w+),? or (?:the |an? )?$", before)
+    neighbours += re.findall(r"^,? or (?:the |an? )?(\w+)", after)
+    own = reply.cased[span.start : span.end].split()[0]
+    # The question's own term is no second guess, unless the question offers both.
+    if (
+        neighbours
+        and all(_is_asked(reply, word) for word in neighbours)
+        and not _is_asked(reply, own)
+    ):
+        return False
+    alone = " " not in reply.cased[span.start : span.end]
+    # "Room east or room west" shares a word too, but adds to it on both sides.
+    same_stem = any(word[:6].startswith(own[:6]) and (alone or word != own) for word in neighbours)
+    return not (own.islower() and len(own) > 3 and same_stem)
 
 
 def is_denied(reply: Answer, span: Span) -> bool:
@@ -74,7 +133,7 @@ def is_denied(reply: Answer, span: Span) -> bool:
 
 def _inside_a_name(reply: Answer, span: Span, phrase: str, others: list[str]) -> bool:
     before, after = _surroundings(reply, span, others)
-    if re.search(_PLACE_PREFIX, before.lower()) or re.match("-[A-Z]", after):
+    if re.search(_PLACE_PREFIX, before) or re.match("-[A-Z]", after):
         return True
     if phrase == "A":  # a grade or an option, not the article
         return reply.cased[span.start] == "a" or bool(re.match(r" (?!is|was|and)[a-z]", after))
@@ -82,7 +141,9 @@ def _inside_a_name(reply: Answer, span: Span, phrase: str, others: list[str]) ->
         return bool(re.match(rf"(?![的是了吧啊呢市县区省])[{HAN}](?:[的是]|(?![{HAN}]))", after))
     if not re.fullmatch(r"[A-Z][a-z]+(?: [A-Z][a-z]+)+", phrase):
         return False
-    neighbours = re.findall(r"\b([A-Z][a-z]+) $", before) + re.findall(r"^ ([A-Z][a-z]+)", after)
+    # In a sentence, a word beside a name is mostly a title or more of that name.
+    neighbours = re.findall(r"^\W*([A-Z][a-z]+) $", before) if not after.strip(" .") else []
+    neighbours += re.findall(r"^ ([A-Z][a-z]+)\W*$", after) if not before.strip() else []
     return any(
         not re.fullmatch(_TITLES, word.lower(), re.VERBOSE) and not _is_asked(reply, word)
         for word in neighbours
@@ -95,8 +156,10 @@ def _in_a_list(reply: Answer, span: Span, others: list[str]) -> bool:
     Two with a comma are not a list, as in "Paris, France".
     """
     before, after = _surroundings(reply, span, others)
-    before = re.split(r"[。!?]|[^\d\W]\. ", before)[-1]
+    before = re.split(r"[。!?]|[^\d\W]\. (?!,)", before)[-1]
     after = re.split(r"[。!?]|\.(?:\s|$)", after)[0]
+    if not others and not re.search(_UNSURE, before.lower()) and _is_in_prose(reply, before):
+        return False
     *left, own_start = re.split(_SEPARATOR, before)
     own_end, *right = re.split(_SEPARATOR, after)
     capital = reply.cased[span.start].isupper()
@@ -109,6 +172,24 @@ def _in_a_list(reply: Answer, span: Span, others: list[str]) -> bool:
     joined = r"(?:\band|[、&/和与及\n])"
     paired = re.search(rf"{joined}\W*$", before) or re.match(rf"[\W\d]*?{joined}", after)
     return count >= (1 if paired else 2)
+
+
+def _is_in_prose(reply: Answer, before: str) -> bool:
+    """Return whether a list after `before` would be part of a statement, or what was asked for."""
+    if re.search(_ASKS_SEVERAL, reply.question):
+        return True
+    # Walk back over the earlier items, to the words that introduce the list.
+    pieces = re.split(_SEPARATOR, before.rpartition("\n")[2])
+    opening = next(
+        (
+            piece
+            for piece in pieces[::-1]
+            if len(re.findall("[A-Za-z]+", piece)) > 2
+            or re.search(_PROSE + "|includ", piece.lower())
+        ),
+        "",
+    )
+    return bool(opening.strip()) and not re.search(_LIST_OPENS, opening)
 
 
 def _count_items(reply: Answer, pieces: list[str], capital: bool, labelled: bool) -> int:

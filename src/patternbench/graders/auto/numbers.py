@@ -20,6 +20,7 @@ def _any(names: dict[str, str]) -> str:
 UNITS = _names(
     "% percent",
     "‰",
+    "pp 个百分点 百分点",
     "km kilometer kilometre 公里 千米",
     "m meter metre 公尺 米",
     "cm centimeter centimetre 公分 厘米",
@@ -53,6 +54,7 @@ CURRENCIES = _names(
     "chf 瑞士法郎",
     *("aed", "brl", "dkk", "idr", "inr", "mxn", "myr", "nok", "nzd", "sek", "vnd", "zar"),
 )
+UNITS["percentage point"] = "pp"
 UNIT = rf"({_any(UNITS)})s?(?![a-z])"
 CURRENCY = rf"(?<![a-z])({_any(CURRENCIES)})s?(?![a-z])"
 _ASKED = rf"(?:\b(?:in|into|to|many) |(?:多少|几|换成|折合) ?)(?:{UNIT}|{CURRENCY})"
@@ -155,6 +157,8 @@ class Number:
     rounded: bool = False
     # How far off an answer may be. With None, it has to round to the amount.
     tolerance: Decimal | None = None
+    # A query's result, such as 147.5714286, which an answer may round to three digits or more.
+    computed: bool = False
     # A reply that repeats an amount from the question may leave this out.
     currency: str = field(default="", compare=False)
     kind = "number"
@@ -162,7 +166,12 @@ class Number:
     def accepts(self, given: Value) -> bool:
         if not isinstance(given, Number):
             return False
-        if self.unit and given.unit and self.unit != given.unit:
+        if (
+            self.unit
+            and given.unit
+            and self.unit != given.unit
+            and {self.unit, given.unit} != {"%", "pp"}
+        ):
             return False
         if self.currency and given.currency and self.currency != given.currency:
             return False
@@ -177,6 +186,9 @@ class Number:
             noise = abs(self.amount) * Decimal("1e-15") if amount != int(amount) else 0
             return abs(amount - self.amount) <= self.tolerance + noise
         places = max(0, -int(self.amount.as_tuple().exponent))
+        _, digits, exponent = amount.as_tuple()
+        if self.computed and -int(exponent) >= (1 if len(digits) > 2 else 2) and amount:
+            places = min(places, -int(exponent))
         if places or self.rounded:
             return abs(amount - self.amount) <= Decimal("0.5").scaleb(-places)
         return abs(amount - self.amount) < Decimal("1e-9")  # floating-point noise

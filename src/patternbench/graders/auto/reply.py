@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 
 from patternbench.graders.auto import values
-from patternbench.graders.auto.text import ALNUM, HAN, Mention, Span, cue, fold
+from patternbench.graders.auto.text import ALNUM, HAN, Mention, Span, Value, cue, fold
 
 _NOT = r"(?:not|never|cannot|unable to|no way to|impossible to|failed to|\w{2,6}n't)"
 _FILL = r"(?: (?:be|been|able|to|possible|currently|really|seem|appear|\w{3,12}ly)){0,3}"
@@ -44,6 +44,8 @@ def abstains(text: str) -> bool:
 
 
 REACH = 160
+# A doubt that comes this many characters after a plain statement is about something else.
+AFTERTHOUGHT = 80
 SENTENCE_END = r"[。!?\n]|\.(?: |$)"
 CLAUSE_END = rf"{SENTENCE_END}|,(?!\d) ?|[;—()]|{cue('but|and|so|while|whereas', '但|所以|而')}"
 SO = cue(r"so(?! far)|therefore|thus|hence|in conclusion", "所以|因此|综上|由此")
@@ -57,7 +59,7 @@ _MARKER = (
 _DENIED_BEFORE = (
     cue(
         r"not(?! only)|never|neither|nor|cannot|\w{2,6}n't|than|instead of|except|besides|unlike"
-        "|no longer|yet to|followed by|ahead of|compared (?:to|with)|excluding",
+        "|no longer|yet to|followed by|ahead of|behind|compared (?:to|with)|excluding",
         "不是|并非|而非|不在|不为|不等于|不会是|不可能是|除了|其次是|[高低大小多少]于|超过|不到|比(?![例率分赛])",
     )
     + r"(?: (?:be|been|being|yet|an?|the|in|on|at|equal|to|exactly|actually|currently"
@@ -68,6 +70,10 @@ _DENIED_AFTER = (
     r"""["'*]?(?: (?:is|was|are|would be)(?:n't| not| wrong| incorrect)|\? no\b"""
     r"| ?(?:并?不是|并非|不对|不正确|是错))"
 )
+_SUPERSEDED = cue(r"(?:and|but) (?:\w+ ){0,2}now", "现在?已|目前已")
+_EARLIER = cue("was|were|had been|previously", "原本|原来|之前|先前") + r"[是为 \"'*]{0,3}$"
+# The first items of a list whose opening words deny it, as in "behind Ann (82) and".
+_LIST_START = r"(?:[^\W\d]+ ?){1,3}(?:\([^()]*\))?(?:,? and |、|和)$"
 _IN_A_QUERY = r"\bwhere [\w.]+ ?(?:[=<>]{1,2}|like) ?['\"%]{0,2}$"
 _OR = cue("or|and/or|versus|vs", "或者|或是|或(?!许)|还是")
 _MAYBE = cue(
@@ -93,6 +99,7 @@ class Answer:
         self.question = self.cased_question.lower()
         self.cased = _without_echo(fold(answer), self.cased_question)
         self.text = self.cased.lower()
+        self._bold = re.findall(r"\*\*([^*\n]{1,40})\*\*", answer)
         markers = [
             match.end()
             for match in re.finditer(_MARKER, self.text, re.MULTILINE)
@@ -122,6 +129,10 @@ class Answer:
         """Where the last "so" or "therefore" ends, or else where the answer proper begins."""
         return max([self.start, *(match.end() for match in re.finditer(SO, self.text))])
 
+    @cached_property
+    def bold_values(self) -> set[Value]:
+        return {m.value for text in self._bold for m in values.scan(fold(text).lower())}
+
     def before(self, span: Span, stop: str | None = None) -> str:
         text = self.text[max(0, span.start - REACH) : span.start]
         return re.split(stop, text)[-1] if stop else text
@@ -135,6 +146,11 @@ class Answer:
         before, after = self.before(span, CLAUSE_END), self.after(span, CLAUSE_END)
         return bool(
             re.search(_DENIED_BEFORE, before)
+            or re.search(rf"(?:behind|ahead of|followed by|than) {_LIST_START}", self.before(span))
+            or (
+                re.search(_EARLIER, before)
+                and re.match(rf"\W{{0,3}}{_SUPERSEDED}", self.after(span))
+            )
             or re.search(_IN_A_QUERY, self.before(span))
             or re.match(_DENIED_AFTER, self.after(span))
             or abstains(f"{before}x{after}")

@@ -20,6 +20,9 @@ _LOOKALIKES = {
 }
 _REWRITES = (
     (r"(?<=\d)，(?=\d{3}(?!\d))", ","),
+    # Footnote marks, but not the powers in m² or 10⁶.
+    (r"(?:(?<=\w{3})|(?<=[^\w(-])|(?<=[A-Z]))[⁰¹²³⁴-⁹]+", ""),
+    (r"【((?:最[终終])?答案)】[:：]?|<answer>", "答案:"),
     (r"\\boxed\{", " answer: "),
     (r"\\d?frac\{(\d+)\}\{(\d+)\}", r"\1/\2"),
     (r"\\(?:times|cdot)", "×"),

@@ -35,12 +35,13 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
     bound_note = "≥ A lower bound: some calls have no full token count."
     counted = [*caption, bound_note] if bounded else caption
 
-    yield "accuracy", bars.accuracy(arms, caption)
-    yield "accuracy-vs-tokens", tradeoff.against_tokens(arms, caption, comparable)
-    yield "accuracy-vs-latency", tradeoff.against_latency(arms, caption, comparable)
-    if not findings.shapes.tasks.empty:
+    if graded := any(arm.graded for arm in arms) or runs.gradable is runs:
+        yield "accuracy", bars.accuracy(arms, caption)
+        yield "accuracy-vs-tokens", tradeoff.against_tokens(arms, caption, comparable)
+        yield "accuracy-vs-latency", tradeoff.against_latency(arms, caption, comparable)
+    if graded and not findings.shapes.tasks.empty:
         yield "shapes", grids.slices("Accuracy by kind of task", arms, caption, findings.shapes)
-    if len(findings.suites.tasks.columns) > 1:
+    if graded and len(findings.suites.tasks.columns) > 1:
         yield "suites", grids.slices("Accuracy by suite", arms, caption, findings.suites)
     if findings.comparisons:
         yield "pairs", grids.pairs(arms, caption, findings.comparisons)
@@ -80,6 +81,7 @@ def _caption(findings: Findings, comparable: bool) -> list[str]:
     arms = findings.arms
     fewest, most = min(arm.tasks for arm in arms), max(arm.tasks for arm in arms)
     tasks = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    tasks = tasks if most else f"{findings.runs.tasks:,}"
     facts = [f"Tasks per arm: {tasks}", text.plain(shared_names(findings.runs.arms))]
     caption = ["; ".join(filter(None, facts)) + "."]
     if not all(arm.complete for arm in arms):

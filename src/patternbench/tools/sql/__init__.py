@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError, naming
 from patternbench.tools import BOUNDED, ToolLost
@@ -25,7 +25,12 @@ __all__ = ["Database"]
 class Database:
     """The files' tables, held in the memory of a worker process. One query runs at a time."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
+    def __init__(self, files: Sequence[Path], native_sqlite: bool = True) -> None:
+        # Beside other files, a SQLite file's tables are copied into DuckDB, so that they can be
+        # joined.
+        self._sqlite = (
+            native_sqlite and len(files) == 1 and files[0].suffix.lower() in limits.SQLITE
+        )
         self._files = [path.absolute() for path in files]
         for path in self._files:
             with naming(path):
@@ -43,15 +48,22 @@ class Database:
         from langchain_core.tools import StructuredTool
 
         def sql(query: str) -> str:
-            return self._query(query)
+            return str(self._query("query", query))
 
         # Taking the lock every time would stall the caller behind another episode's slow query.
         if self._closed:
             with self._lock:
                 self._closed = False
                 self._restart_if_dead()
-        description = f"Run one DuckDB SELECT query. Tables:\n{self._schema}"
+        description = (
+            f"Run one {'SQLite' if self._sqlite else 'DuckDB'} SELECT query. "
+            f"Tables:\n{self._schema}"
+        )
         return StructuredTool.from_function(sql, description=description, metadata={BOUNDED: True})
+
+    def rows(self, query: str) -> list[list[str]]:
+        """Return a query's whole result. Raises QueryError."""
+        return list(self._query("rows", query))
 
     def check(self) -> None:
         """Raise ConditionsChanged if the tables are lost, and their files are not as they were."""
@@ -65,29 +77,29 @@ class Database:
         with self._lock:
             self._worker.kill()  # A query may have been replacing the worker just then.
 
-    def _query(self, query: str) -> str:
+    def _query(self, job: str, query: str) -> Any:
         if len(query) > limits.QUERY_CHARS:
             raise QueryError(f"The query is longer than {limits.QUERY_CHARS} characters.")
         with off_clock():
             self._lock.acquire()
         try:
             with suppress(WorkerDied):
-                return self._send(query)
+                return self._send(job, query)
             if not self._closed:
                 _warn_once("The SQL worker died during a query, which was run again.")
             # If it dies again, the query is the cause, and not the machine.
-            return self._send(query)
+            return self._send(job, query)
         except WorkerDied as error:
             raise QueryError(limits.DIED) from error
         finally:
             self._lock.release()
 
-    def _send(self, query: str) -> str:
+    def _send(self, job: str, query: str) -> Any:
         if self._closed:
             raise QueryError("The database is closed.")
         self._restart_if_dead()
         try:
-            return str(self._worker.call("query", [query], limits.SECONDS, self._memory_limit))
+            return self._worker.call(job, [query], limits.SECONDS, self._memory_limit)
         except JobError as error:
             if str(error) == limits.TOO_BIG:
                 self._worker.kill()  # Memory that it kept would count against the next query.
@@ -115,7 +127,7 @@ class Database:
         """Load the tables. Returns notes for the user on how the files were read."""
         worker = Worker("patternbench.tools.sql.query", quiet=True)
         try:
-            self._schema, notes = worker.call("load", [list(map(str, self._files))])
+            self._schema, notes = worker.call("load", [list(map(str, self._files)), self._sqlite])
         except JobError as error:
             worker.kill()
             raise InputError(str(error)) from error

@@ -179,17 +179,20 @@ def choose(
     return expressions, remarks
 
 
-def number_in_text(database: duckdb.DuckDBPyConnection, table: str, name: str) -> str | None:
-    """Return a value of a text column that mostly holds numbers, and not codes."""
+def number_in_text(database: duckdb.DuckDBPyConnection, texts: list[str]) -> str | None:
+    """Return one of a column's texts if they are mostly numbers, and none is a code."""
+    if not any(map(str.isdigit, "".join(texts))):
+        return None
+    # Passed as one literal, since a parameter would make DuckDB import pandas.
+    joined = literal("\n".join(" ".join(text[:40].replace("\0", "").split()) for text in texts))
     [(numbers, codes, example)] = database.execute(
         f"""SELECT avg(number::INT), count(*) FILTER (regexp_full_match(text, {literal(CODE)})),
                    arg_max(text, length(regexp_replace(text, '[0-9]', '', 'g'))) FILTER (number)
             FROM (SELECT text, regexp_matches(text, '\\p{{Nd}}')
                          AND regexp_full_match(text, {literal(WRITTEN_NUMBER)}) AS number
-                  FROM (SELECT trim({quote(name)}) AS text FROM {quote(table)}
-                        WHERE {quote(name)} != '' LIMIT 1000))"""
+                  FROM (SELECT unnest(string_split({joined}, chr(10))) AS text))"""
     ).fetchall()
-    return example[:20] if numbers and numbers >= 0.5 and not codes else None
+    return example[:20] if numbers >= 0.5 and not codes else None
 
 
 def _stray(column: Column) -> str | None:

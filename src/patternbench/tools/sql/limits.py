@@ -9,12 +9,15 @@ SECONDS = 5.0
 MEMORY_MB = 512  # Beyond what the tables take.
 QUERY_CHARS = 10_000
 ROWS = 50
+ANSWER_ROWS = 1_000  # Of an `answer_sql`.
 CELL_CHARS = 500
 OUTPUT_CHARS = 2_000
 ERROR_CHARS = 300
 DATA_MB = 500  # All files together.
 PARQUET_MB = 2_000  # Unpacked.
 COLUMNS = 1_000
+
+SQLITE = (".sqlite", ".sqlite3", ".db")
 
 TOO_SLOW = "The query took too long and was stopped. Write a simpler one."
 TOO_BIG = "The query needed too much memory and was stopped. Write a simpler one."

@@ -7,9 +7,10 @@ import io
 import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_float
 from decimal import Decimal
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from patternbench.errors import InputError
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.columns import quote
 from patternbench.tools.sql.limits import QueryError
+from patternbench.tools.sql.sqlite import SqliteTables
 from patternbench.tools.sql.tables import Tables
 from patternbench.worker import serve
 
@@ -33,6 +35,7 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 }
 
 Node = dict[str, Any]
+Result = tuple[list[str], list[list[object]]]
 
 # Other table functions read files or settings, run SQL held in a string, or switch on logs.
 TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "pragma_table_info"}
@@ -50,19 +53,35 @@ SPELLINGS = {
 class Engine:
     """One in-memory database. Its methods are the jobs of the worker process."""
 
-    def load(self, files: list[str]) -> tuple[str, list[str]]:
+    def load(self, files: list[str], native_sqlite: bool) -> tuple[str, list[str]]:
         """Return the tables' description, and notes for the user on how the files were read."""
         self._database = duckdb.connect(config=SETTINGS)
         self._database.execute("SET GLOBAL TimeZone = 'UTC'")
         notes = io.StringIO()
         logging.basicConfig(stream=notes, format="%(message)s")
-        self._tables = Tables(self._database, [Path(name) for name in files])
+        self._run: Callable[[str, int], Result]
+        if native_sqlite:
+            source = SqliteTables(Path(files[0]), self._database)
+            self._run = source.run
+            return source.description, notes.getvalue().splitlines()
+        tables = Tables(self._database, [Path(name) for name in files])
+        self._run = partial(run, self._database, tables.names)
         self._database.execute("SET enable_external_access = false; SET lock_configuration = true")
-        return self._tables.describe(), notes.getvalue().splitlines()
+        return tables.describe(), notes.getvalue().splitlines()
 
     def query(self, query: str) -> str:
+        return render(*self._fetch(query, limits.ROWS + 1))
+
+    def rows(self, query: str) -> list[list[str]]:
+        """Return a whole result, with an empty text for NULL."""
+        _, rows = self._fetch(query, limits.ANSWER_ROWS + 1)
+        if len(rows) > limits.ANSWER_ROWS:
+            raise QueryError(f"The result has more than {limits.ANSWER_ROWS:,} rows.")
+        return [["" if value is None else show(value) for value in row] for row in rows]
+
+    def _fetch(self, query: str, most: int) -> Result:
         try:
-            return run(self._database, self._tables.names, query)
+            return self._run(query, most)
         except (duckdb.OutOfMemoryException, MemoryError) as error:
             raise QueryError(limits.TOO_BIG) from error
         except Exception as error:
@@ -71,10 +90,15 @@ class Engine:
 
 def main() -> None:
     engine = Engine()
-    serve({"load": engine.load, "query": engine.query}, reported=(InputError, QueryError))
+    serve(
+        {"load": engine.load, "query": engine.query, "rows": engine.rows},
+        reported=(InputError, QueryError),
+    )
 
 
-def run(database: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str) -> str:
+def run(
+    database: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str, most: int
+) -> Result:
     with database.cursor() as cursor:  # A fresh session: nothing carries over.
         cursor.execute("BEGIN TRANSACTION READ ONLY")
         query = check_query(cursor, tables, query)
@@ -83,9 +107,9 @@ def run(database: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str)
         singles = [str(column[1]) == "FLOAT" for column in columns]
         rows = [
             [narrow(value) if single else value for value, single in zip(row, singles, strict=True)]
-            for row in cursor.fetchmany(limits.ROWS + 1)
+            for row in cursor.fetchmany(most)
         ]
-        return render([column[0] for column in columns], rows)
+        return [column[0] for column in columns], rows
 
 
 def summarise(error: Exception) -> str:

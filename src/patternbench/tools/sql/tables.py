@@ -26,8 +26,6 @@ from patternbench.tools.sql.columns import (
     stage,
 )
 
-SQLITE = (".sqlite", ".sqlite3", ".db")
-
 log = logging.getLogger(__name__)
 
 DOTTED = re.compile(r"[-+−]?[1-9]\d{0,2}\.\d{3}")
@@ -60,13 +58,9 @@ class Tables:
 
     def _report_numbers_in_text(self, path: Path, table: str) -> None:
         for name, kind, *_ in self._database.execute(f"DESCRIBE {quote(table)}").fetchall():
-            unremarked = kind == "VARCHAR" and name not in self._remarks.get(table, {})
-            if unremarked and (example := number_in_text(self._database, table, name)):
-                log.warning(
-                    f"{path}: the column {name!r} is kept as text: it has numbers written like "
-                    f"{literal(example)}, which sort and add up wrongly. Save "
-                    "them as plain numbers."
-                )
+            if kind == "VARCHAR" and name not in self._remarks.get(table, {}):
+                sample = self._database.execute(text_sample(table, name)).fetchall()
+                report_numbers_in_text(self._database, path, name, sample)
 
     def describe(self) -> str:
         return "\n".join(
@@ -83,7 +77,7 @@ class Tables:
                 self._remarks[table] = load_sheet(self._database, sheet, table)
         elif suffix == ".parquet":
             load_parquet(self._database, path, self._name(path))
-        elif suffix in SQLITE:
+        elif suffix in limits.SQLITE:
             with closing(open_sqlite(path)) as source:
                 for name in sqlite_tables(source):
                     load_sqlite(self._database, source, name, self._name(path, name))
@@ -100,6 +94,20 @@ class Tables:
                 self.names[key] = table
                 return table
         raise InputError(f"{path}: another file also makes the table {table}; rename one")
+
+
+def text_sample(table: str, column: str) -> str:
+    return f"SELECT {quote(column)} FROM {quote(table)} WHERE {quote(column)} != '' LIMIT 1000"
+
+
+def report_numbers_in_text(
+    database: duckdb.DuckDBPyConnection, path: Path, column: str, sample: Sequence[Sequence[object]]
+) -> None:
+    if example := number_in_text(database, [str(value).strip() for (value,) in sample]):
+        log.warning(
+            f"{path}: the column {column!r} is kept as text: it has numbers written like "
+            f"{literal(example)}, which sort and add up wrongly. Save them as plain numbers."
+        )
 
 
 def load_sheet(database: duckdb.DuckDBPyConnection, sheet: Sheet, table: str) -> dict[str, str]:
@@ -212,24 +220,26 @@ def describe(database: duckdb.DuckDBPyConnection, table: str, remarks: dict[str,
     """Describe a table, as in `marks(subject TEXT ['Biology','Maths'], mark INT)`."""
     columns = []
     for name, kind, *_ in database.execute(f"DESCRIBE {quote(table)}").fetchall():
-        values = _listed_values(database, table, name) if kind == "VARCHAR" else ""
+        values = listed_values(database, table, name) if kind == "VARCHAR" else ""
         values += f" /* {remarks[name]} */" if name in remarks else ""
-        columns.append(f"{_as_typed(database, name)} {TYPE_NAMES.get(kind, kind)}{values}")
+        columns.append(f"{as_typed(database, name)} {TYPE_NAMES.get(kind, kind)}{values}")
     remark = f" /* {remarks['']} */" if "" in remarks else ""
-    return f"{_as_typed(database, table)}({', '.join(columns)}){remark}"
+    return f"{as_typed(database, table)}({', '.join(columns)}){remark}"
 
 
-def _listed_values(database: duckdb.DuckDBPyConnection, table: str, column: str) -> str:
+def listed_values(
+    database: duckdb.DuckDBPyConnection | sqlite3.Connection, table: str, column: str
+) -> str:
     rows = database.execute(
         f"SELECT DISTINCT {quote(column)} FROM {quote(table)} WHERE {quote(column)} IS NOT NULL"
         f" ORDER BY 1 LIMIT {LISTED_VALUES + 1}"
     ).fetchall()
-    text = ",".join(literal(value) for (value,) in rows)
+    text = ",".join(literal(str(value)) for (value,) in rows)
     fits = 0 < len(rows) <= LISTED_VALUES and len(text) <= LISTED_CHARS and text.isprintable()
     return f" [{text}]" if fits else ""
 
 
-def _as_typed(database: duckdb.DuckDBPyConnection, name: str) -> str:
+def as_typed(database: duckdb.DuckDBPyConnection, name: str) -> str:
     """Return a name as a query has to spell it."""
     keyword = database.execute(
         f"FROM duckdb_keywords() WHERE keyword_name = {literal(name.lower())}"

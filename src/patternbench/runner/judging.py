@@ -1,0 +1,178 @@
+"""Have a model judge a run's stored answers, after its episodes and outside their cost."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+
+from patternbench.episode.replies import checked
+from patternbench.episode.schemas import in_key_order
+from patternbench.errors import ConditionsChanged
+from patternbench.events import Progress
+from patternbench.graders.judge import (
+    PROMPT,
+    SHAPE,
+    UNREADABLE,
+    case_hash,
+    read_verdict,
+    request_for,
+)
+from patternbench.records.episode import (
+    JUDGE,
+    UNGRADED,
+    EpisodeRecord,
+    Judgement,
+    Reply,
+)
+from patternbench.records.manifest import JudgeInfo, Manifest, Options
+from patternbench.records.store import latest_episodes, read_episodes
+from patternbench.runner.connect import open_server, room_to_think
+from patternbench.servers import ModelServer, ServerLost
+from patternbench.servers.chat import with_retries
+from patternbench.settings import Settings
+from patternbench.threads import in_thread
+
+CALL_TIMEOUT_S = 600
+# From this version, Ollama may sort a schema's keys, which would put the verdict before its reason.
+SORTS_KEYS = (0, 30)
+
+
+class Judge:
+    """A model on a server. A private server is its own, so that the run's keeps its tuning."""
+
+    def __init__(self, server: ModelServer, model: str, num_ctx: int) -> None:
+        self._server = server
+        self._options = Options(num_ctx=num_ctx, num_predict=room_to_think(num_ctx))
+        self.info = JudgeInfo(model=model, digest=server.fetch(model).digest, prompt=PROMPT)
+        server.tune([[model]], self._options, 1)
+        found = server.identify()
+        version = tuple(int(n) for n in found.version.split(".")[:2] if n.isdecimal())
+        sorts = found.kind == "ollama" and version >= SORTS_KEYS
+        self._shape = in_key_order(SHAPE) if sorts else SHAPE
+
+    async def ask(self, record: EpisodeRecord) -> Reply:
+        """Return the judge's reply. Raises ServerLost or ConditionsChanged."""
+        model = self.info.model
+        request = request_for(record).model_copy(update={"format": self._shape})
+        try:
+            async with asyncio.timeout(CALL_TIMEOUT_S):
+                reply = await with_retries(self._server.backend(model, self._options), request)
+        except TimeoutError as error:
+            raise ServerLost(f"the judge gave no reply in {CALL_TIMEOUT_S} s") from error
+        if reply.error in ("unavailable", "refused"):
+            raise ServerLost(f"the judge's server failed: {reply.content!r}")
+        if change := await in_thread(lambda: self._server.changed([model])):
+            raise ConditionsChanged(change)
+        return checked(reply)
+
+    async def aclose(self) -> None:
+        await self._server.aclose()
+
+    def warning(self, manifest: Manifest) -> str | None:
+        """Return a warning if the judge is one of the run's own models."""
+        for name, model in manifest.models.items():
+            if name == self.info.model or model.digest == self.info.digest:
+                return f"the judge is also a contestant ({name}), and may favour its own answers"
+        return None
+
+
+@contextmanager
+def open_judge(settings: Settings, console: Console) -> Iterator[Judge | None]:
+    if not settings.judge:
+        yield None
+        return
+    with open_server(settings.judge_host or settings.first_host, console) as server:
+        yield Judge(server, settings.judge, max(settings.options.num_ctx, Options().num_ctx))
+
+
+def stored_judgements(records: Iterable[EpisodeRecord]) -> dict[str, Judgement]:
+    return {record.judgement.case: record.judgement for record in records if record.judgement}
+
+
+def awaits_judge(record: EpisodeRecord, with_ungraded: bool) -> bool:
+    graders = (JUDGE, UNGRADED) if with_ungraded else (JUDGE,)
+    if record.grader not in graders or record.outcome == "server_error":
+        return False
+    if record.label:
+        return record.label.grader_said is None
+    return record.correct is None and record.failure != "state_unread"
+
+
+class Judging:
+    """Gives verdicts from `known` judgements, and asks `judge`, if there is one, for the rest."""
+
+    def __init__(
+        self, judge: Judge | None, console: Console, known: dict[str, Judgement] | None = None
+    ) -> None:
+        self._judge, self._console, self._known = judge, console, dict(known or {})
+
+    def unknown(self, run: Path, with_ungraded: bool) -> set[str]:
+        """Return the cases that need a call to the judge."""
+        self._known |= stored_judgements(read_episodes(run))
+        waiting = (r for r in latest_episodes(run) if awaits_judge(r, with_ungraded))
+        return {case_hash(r) for r in waiting if r.answer is not None} - self._known.keys()
+
+    async def run(
+        self, run: Path, store: Callable[[EpisodeRecord], None], with_ungraded: bool
+    ) -> None:
+        """Store a new record for each episode that gets a verdict."""
+        unknown = self.unknown(run, with_ungraded)
+        cases = unknown if self._judge else set()
+        if cases and self._judge:
+            self._console.print(
+                f"Judging {len(cases)} distinct answers with {self._judge.info.model}.",
+                markup=False,
+            )
+        problems: dict[str, str] = {}
+        try:
+            with Progress(self._console, 0, len(cases), "answers") as progress:
+                for record in latest_episodes(run):
+                    if not awaits_judge(record, with_ungraded):
+                        continue
+                    case = case_hash(record)
+                    is_new = case in cases and case not in self._known and case not in problems
+                    if (
+                        is_new
+                        and record.answer is not None
+                        and (problem := await self._ask(record))
+                    ):
+                        problems[case] = problem
+                    if _decide(record, self._known.get(case), problems.get(case)):
+                        store(record)
+                    if is_new and record.answer is not None:
+                        progress.finished(record)
+        finally:
+            if self._judge:
+                await self._judge.aclose()
+
+    async def _ask(self, record: EpisodeRecord) -> str | None:
+        """Learn the judgement of one case, or return why there is none."""
+        assert self._judge
+        reply, case = await self._judge.ask(record), case_hash(record)
+        if reply.error == "context_overflow":
+            return "the answer does not fit the judge's context: raise --num-ctx"
+        if reply.error or not (verdict := read_verdict(reply.content)):
+            return f"the judge's reply holds no verdict: {reply.content[:200]!r}"
+        model = self._judge.info.model
+        self._known[case] = Judgement(model=model, case=case, correct=verdict[0], reason=verdict[1])
+        return None
+
+
+def _decide(record: EpisodeRecord, judgement: Judgement | None, problem: str | None) -> bool:
+    """Write what is known into the record, and say whether that changed it."""
+    if record.answer is None:
+        record.correct = record.strict = False
+    elif judgement and record.label:
+        record.judgement, record.label.grader_said = judgement, judgement.correct
+    elif judgement:
+        record.outcome, record.failure, record.error = "answered", None, None
+        record.judgement, record.correct = judgement, judgement.correct
+        record.strict = judgement.correct
+    elif problem and not record.label:
+        record.outcome, record.failure, record.error = "grader_error", UNREADABLE, problem
+    else:
+        return False
+    record.grader = JUDGE
+    return True

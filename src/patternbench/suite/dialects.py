@@ -1,0 +1,160 @@
+"""Read the shapes that other tools give their questions: nesting, messages, lists, assertions."""
+
+import ast
+import json
+import re
+from contextlib import suppress
+from itertools import islice, product
+from string import ascii_uppercase
+from typing import Any
+
+from patternbench.errors import InputError
+
+Fields = dict[str, Any]
+MOST_ALTERNATIVES = 256
+MATCHES = {
+    "superset": "any_order",
+    "any": "any_order",
+    "ordered": "in_order",
+    "unordered": "only",
+    "strict": "exact",
+}
+# promptfoo's assertions that no grader here stands for.
+OTHER_ASSERTIONS = (
+    r"(?:not-[\w-]+|is-[\w-]+|contains-[\w-]+|icontains-all|javascript|python|fn|eval|file|similar"
+    r"|latency|cost|levenshtein|rouge-\w|bleu|perplexity[\w-]*|webhook|classifier|moderation"
+    r"|model-graded-[\w-]+|answer-relevance|context-[\w-]+|g-eval|select-best)"
+    r"(?:\([\d.]+\))?(?::|$)"
+)
+
+
+def flatten(item: Fields) -> Fields:
+    """Lift what LangSmith nests under `inputs` and `outputs`."""
+    flat = dict(item)
+    for key, field in (("inputs", "question"), ("outputs", "answer"), ("vars", "question")):
+        if isinstance(inner := item.get(key), dict):
+            del flat[key]
+            flat |= {field: next(iter(inner.values()))} if len(inner) == 1 else inner
+    return flat
+
+
+def normalise(fields: Fields) -> Fields:
+    """Return a row's fields in the form that `Task` has."""
+    fields = dict(fields)
+    if isinstance(fields.get("question"), list):
+        fields |= _from_messages(fields["question"])
+    if isinstance(fields.get("answer"), list):
+        first, *others = _alternatives(fields["answer"], fields.get("grader"))
+        fields |= {"answer": first, "also_accepted": [*others, *fields.get("also_accepted", [])]}
+    if "choices" in fields:
+        fields["choices"] = _choices(fields["choices"])
+    if "calls" in fields:
+        fields["calls"] = _calls(fields["calls"])
+    if isinstance(match := fields.get("match"), str):
+        match = re.sub(r"[\s-]+", "_", match.strip().lower())
+        fields["match"] = MATCHES.get(match, match)
+    if "calls" not in fields:
+        fields.pop("match", None)
+    return fields
+
+
+def _from_messages(messages: list[Any]) -> Fields:
+    texts: dict[str, list[str]] = {"system": [], "user": []}
+    for message in messages:
+        role = (message.get("role") or message.get("type")) if isinstance(message, dict) else None
+        role = {"human": "user", "developer": "system"}.get(str(role), str(role))
+        if role not in texts:
+            raise InputError(
+                "question: give one text, or only system and user messages. An arm writes its own "
+                "replies; put worked examples in a suite's suite.toml."
+            )
+        content = message.get("content")
+        parts = content if isinstance(content, list) else [{"text": content}]
+        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts):
+            raise InputError("question: a message holds something other than text")
+        texts[role].append("\n".join(part["text"] for part in parts))
+    first, *later = texts["user"] or [""]
+    question = "\n\n".join([*texts["system"], first]) if first else ""
+    return {"question": question} | ({"follow_ups": later} if later else {})
+
+
+def _alternatives(answer: list[Any], grader: object) -> list[Any]:
+    """Read a list as alternatives, and a list of lists as parts that each have alternatives."""
+    parts = [part if isinstance(part, list) else [part] for part in answer]
+    if not answer or not all(part and all(isinstance(t, str) for t in part) for part in parts):
+        raise InputError("answer: give a text, or a list of the texts that are accepted")
+    if str(grader).strip().lower() == "list" or any(isinstance(part, list) for part in answer):
+        found = [", ".join(texts) for texts in islice(product(*parts), MOST_ALTERNATIVES + 1)]
+        if len(found) > MOST_ALTERNATIVES:
+            raise InputError(f"answer: its parts combine in over {MOST_ALTERNATIVES} ways")
+        return found
+    return answer
+
+
+def _choices(given: object) -> object:
+    if isinstance(given, dict):
+        lettered = sorted(map(str.upper, given)) == list(ascii_uppercase[: len(given)])
+        given = (
+            [given[key] for key in sorted(given, key=str.upper)]
+            if lettered
+            else given.get("text", given)
+        )
+    if isinstance(given, list):
+        return [
+            getattr(text, "text", str(text)) if isinstance(text, int | float) else text
+            for text in given
+        ]
+    return given
+
+
+def _calls(given: object) -> object:
+    calls = read_literal(given) if isinstance(given, str) else given
+    if isinstance(calls, dict):
+        calls = [calls]
+    if not isinstance(calls, list):
+        raise InputError(
+            'calls: write JSON, such as [{"tool": "refund", "arguments": {"order": "A1"}}]'
+        )
+    names = {"name": "tool", "args": "arguments"}
+    return [
+        {names.get(key, key): value for key, value in call.items()}
+        if isinstance(call, dict)
+        else {"tool": call}
+        for call in calls
+    ]
+
+
+def read_literal(text: str) -> object:
+    """Return the value of JSON, or of what pandas writes for a list. None if it is neither."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text)
+    return None
+
+
+def from_assertion(cell: str) -> Fields:
+    """Read a cell of promptfoo's `__expected`, such as `icontains: jupiter`."""
+    kind, colon, text = (part.strip() for part in cell.partition(":"))
+    texts = [part.strip() for part in text.split(",")] if kind.endswith("-any") else [text]
+    literal = "|".join(re.escape(part).replace("\\ ", " ") for part in texts)
+    graders = {
+        "equals": "exact",
+        "regex": "regex",
+        "contains": f"regex:{literal}",
+        "contains-any": f"regex:{literal}",
+        "icontains": f"regex:(?i){literal}",
+        "icontains-any": f"regex:(?i){literal}",
+        "starts-with": f"regex:^{literal}",
+        "factuality": "judge",
+    }
+    if colon and kind in graders:
+        return {"answer": text, "grader": graders[kind]}
+    if colon and kind in ("llm-rubric", "grade"):
+        return {"rubric": text}
+    if re.match(OTHER_ASSERTIONS, cell):
+        raise InputError(
+            f"promptfoo's assertion {kind!r} has no grader here. Use {', '.join(graders)} or "
+            "llm-rubric, or name a function of your own in a column `grader`."
+        )
+    return {"answer": cell}

@@ -1,0 +1,161 @@
+"""Turn each kind of truth that a task may have into an expected answer and a grader."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+from patternbench.errors import InputError
+from patternbench.graders import grade
+from patternbench.graders.rows import NO_ROWS
+from patternbench.records.episode import JUDGE, UNGRADED
+from patternbench.records.task import Task
+from patternbench.tools.sql import limits
+
+log = logging.getLogger(__name__)
+
+# An expected answer with more words than this in a row is prose, which no rule can match.
+PROSE_WORDS = 12
+Rows = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Grading:
+    """The settings that decide how tasks are graded."""
+
+    # For tasks that name no grader, and have an ordinary expected answer.
+    grader: str | None = None
+    no_answers: bool = False
+    has_judge: bool = False
+
+
+def with_truth(task: Task, grading: Grading, run_query: Callable[[Task], Rows]) -> Task:
+    """Return the task as it is asked and graded."""
+    changes: dict[str, Any] = {}
+    grader = grading.grader
+    if task.answer_sql and task.choices:
+        raise InputError("give answer_sql or choices, and not both")
+    if task.answer_sql:
+        changes, grader = _from_query(task, run_query(task)), "rows"
+    elif task.choices:
+        changes, grader = _from_choices(task), "choice"
+    has_answer = bool(changes.get("answer", task.answer).strip())
+    if task.rubric and (grading.has_judge or not has_answer):
+        grader = JUDGE
+    elif not has_answer and task.calls is not None:
+        grader = "calls"
+    elif not has_answer and grading.no_answers:
+        return task.model_copy(update=changes | {"grader": UNGRADED})
+    elif not has_answer:
+        lack = "must not be blank" if "answer" in task.model_fields_set else "missing"
+        raise InputError(f"answer: {lack}. To run questions that have none, give --no-answers.")
+    named = task.grader if "grader" in task.model_fields_set else grader or task.grader
+    plain = named.strip().lower()
+    if plain == "calls" and task.calls is None:
+        raise InputError("grader 'calls' needs the task's calls")
+    if not has_answer and plain == "auto" and grader:
+        plain = grader
+    grader = plain if plain in (JUDGE, UNGRADED, "calls") else named
+    if plain == "auto" and changes:
+        grader = "rows" if task.answer_sql else "choice"
+    return task.model_copy(update=changes | {"grader": grader})
+
+
+def _from_query(task: Task, rows: Rows) -> dict[str, Any]:
+    cells = ([" ".join(cell.replace("|", " ").split()) for cell in row] for row in rows)
+    lines = dict.fromkeys(" | ".join(filter(None, row)) for row in cells)
+    answer = "\n".join(filter(None, lines)) or NO_ROWS
+    if task.answer.strip() and not grade(task.answer, answer, "rows"):
+        log.warning(
+            f"task {task.id!r}: its answer is not the result of its answer_sql, which is used."
+        )
+    return {"answer": answer}
+
+
+def _from_choices(task: Task) -> dict[str, Any]:
+    if not 2 <= len(task.choices) <= len(ascii_uppercase):
+        raise InputError("choices: give from 2 to 26")
+    texts = dict(
+        zip(ascii_uppercase, (" ".join(text.split()) for text in task.choices), strict=False)
+    )
+    own_letters = [re.match(rf"\(?{letter}[.):、．]\s*(?=\S)", texts[letter]) for letter in texts]
+    if all(own_letters):
+        texts = {
+            k: texts[k][found.end() :] for k, found in zip(texts, own_letters, strict=True) if found
+        }
+    options = {letter: f"{letter}. {text}" for letter, text in texts.items()}
+    *earlier, last = task.question, *task.follow_ups
+    question, *follow_ups = *earlier, "\n".join([last, *options.values()])
+    asked: dict[str, Any] = {"question": question, "follow_ups": follow_ups}
+    if not task.answer.strip():
+        return asked
+    right, *also = (_letter(answer, texts) for answer in [task.answer, *task.also_accepted])
+    others = [option for letter, option in options.items() if letter != right]
+    accepted = [options[letter] for letter in also]
+    return asked | {"answer": options[right], "also_accepted": accepted, "distractors": others}
+
+
+def _letter(answer: str, texts: dict[str, str]) -> str:
+    given = " ".join(unicodedata.normalize("NFKC", answer).split())
+    by_letter = [
+        k for k in texts if re.fullmatch(rf"\(?{k}[.)]?(?: ?{re.escape(texts[k])})?", given, re.I)
+    ]
+    by_text = [
+        k for k in texts if texts[k].casefold() in (given.casefold(), answer.strip().casefold())
+    ]
+    if len(found := {*by_letter, *by_text}) == 1:
+        return found.pop()
+    if found:
+        raise InputError(
+            f"answer: {answer!r} could be choice {' or '.join(sorted(found))}. Write "
+            "both its letter and its text."
+        )
+    hint = "A number could count from 0 or from 1, so write" if given.isdecimal() else "Write"
+    raise InputError(f"answer: {answer!r} is none of the choices. {hint} its letter or its text.")
+
+
+def warn_of_unmatchable(path: Path, tasks: Sequence[Task]) -> None:
+    """Warn of expected answers that their graders can hardly ever match."""
+    by_rule = [t for t in tasks if re.match(r"(auto|exact|list)\s*$", t.grader, re.IGNORECASE)]
+    solutions = [task for task in by_rule if re.search(r"^#### ", task.answer, re.MULTILINE)]
+    judge = "give --grader judge and --judge MODEL"
+    kinds = {
+        "is a worked solution. Convert the file with `patternbench import gsm8k`": solutions,
+        f"is prose, which a rule can hardly ever match. Shorten it, or {judge}": [
+            task for task in by_rule if _is_prose(task.answer) and not solutions
+        ],
+        (
+            "looks like a list of alternatives, but all of it is needed. Use "
+            "the column also_accepted"
+        ): [
+            task for task in by_rule if re.fullmatch(r"""\[["'].*["'], ?["'].*["']]""", task.answer)
+        ],
+        f"has more rows than the {limits.ROWS} that a query shows the model": [
+            task for task in tasks if task.answer_sql and task.answer.count("\n") >= limits.ROWS
+        ],
+        "is an empty result, which a lost agent may match too": [
+            task for task in tasks if task.answer_sql and task.answer == NO_ROWS
+        ],
+        f"is graded by rule, and its rubric is not used. For that, {judge}": [
+            task for task in tasks if task.rubric and task.grader != JUDGE
+        ],
+    }
+    for problem, found in kinds.items():
+        if found:
+            log.warning(
+                f"Warning: {path}: in {len(found)} of {len(tasks)} tasks, such as "
+                f"{found[0].question[:40]!r}, the expected answer {problem}."
+            )
+
+
+def _is_prose(answer: str) -> bool:
+    def words(text: str) -> float:
+        return len(re.findall(r"[\u3400-\u9fff]", text)) / 1.6 + len(re.findall(r"[A-Za-z]+", text))
+
+    clauses = re.split(r"[,;|、\n]", answer)
+    sentences = len(re.findall(r"[a-z\d]{2}[.!?](?: [A-Z]|$)|[。！？]", answer))
+    return max(map(words, clauses)) > PROSE_WORDS or (sentences > 0 and words(answer) > PROSE_WORDS)
