@@ -81,7 +81,7 @@ def competent(body):
         return reply(json.dumps({"steps": [step("#E1", "add", **numbers)]}))
     if system.startswith("Plan how"):
         return reply('{"steps": ["Add them."]}')
-    if system.startswith("Check"):
+    if system.startswith(("Check", "You grade")):
         return reply('{"reason": "It adds up.", "correct": true}')
     if body.get("tools"):
         return reply("42") if observed else call("add", **numbers)

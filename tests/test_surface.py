@@ -33,9 +33,10 @@ FLAGS = {
     "list": "--host",
     "recommend": f"--json {LIMITS} --config",
     "report": f"--out {LIMITS} --config",
-    "rescore": "-s --suite --grader --out --tools --data --mcp",
+    "label": "--out",
+    "rescore": "-s --suite --grader --out --tools --data --mcp --judge --judge-host --config",
     "run": f"{ARM} {LIMITS} --out --tag --repeats --limit --concurrency --race --no-race --shard "
-    "--ray --replay --report",
+    "--ray --replay --report --grader --judge --judge-host --no-answers",
     "serve": f"{ARM} --port --bind --concurrency",
     "show": "-p --pattern --prompts",
 }
@@ -60,6 +61,7 @@ NAMES = {
         "InvalidOutput": "outcome",
         "InvalidOutput.__init__": "self message name",
         "agent": "pattern model tools host protocol instructions examples config",
+        "final_answer": "reply",
         "grade": "answer expected grader distractors question folder",
         "load_pattern": "pattern",
         "load_runs": "runs",
@@ -81,7 +83,7 @@ NAMES = {
     "patternbench.suite.authoring": {"call": "tool arguments", "write_suite": "folder tasks dev"},
     "patternbench.suite.task": {
         "Task": "id question follow_ups answer grader distractors tags group reference forbidden "
-        "setup state data"
+        "setup state data also_accepted rubric answer_sql choices calls match"
     },
     "patternbench.suite.templates": {
         "Scene": "call forbid",

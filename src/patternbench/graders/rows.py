@@ -66,7 +66,7 @@ def _has_rows(answer: str, rows: list[Row]) -> bool:
     items = (_ITEM.sub("¶ ", line, 1) if _is_item(line) else line for line in answer.splitlines())
     reply = Answer(re.sub(r"(?m)^.*\n.*-{3}[-:| ]*$", "", "\n".join(items)), "")
     found = _find(reply, {part for row in rows for part in row})
-    places = _rows_in(found, rows, reply.text) | _rows_in(found[::-1], rows, reply.text)
+    places = max((_rows_in(order, rows, reply.text) for order in (found, found[::-1])), key=len)
     if len(places) < len(rows) or abstains(reply.text[reply.start :][:40]):
         return False
     marks = list(reply.text)

@@ -24,6 +24,7 @@ from patternbench.sheets import DELIMITED, WORKBOOKS, decode, read_sheets
 from patternbench.sheets.sheet import COMMA, POINT, Notation, Number, Row, Sheet, settle
 from patternbench.source import fingerprint
 from patternbench.suite.dialects import flatten, from_assertion, normalise, read_literal
+from patternbench.suite.truth import NO_ANSWERS
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def read_tasks(
     places: dict[str, str] = {}
     for place, fields in entries:
         try:
-            task = _task(fields)
+            task = _task(fields, no_answers)
             task = check(task) or task
             if task.id in places:
                 what = f"the id {task.id!r}" if "id" in fields else "the same question"
@@ -64,9 +65,11 @@ def read_tasks(
     return tasks
 
 
-def _task(fields: dict[str, Any]) -> Task:
+def _task(fields: dict[str, Any], no_answers: bool) -> Task:
     if "question" not in fields:
         raise InputError("question: missing")
+    if not (no_answers or fields.keys() & TRUTHS):
+        raise InputError(f"answer: missing. {NO_ANSWERS}")
     fields = normalise(fields)
     try:
         # Half of a surrogate pair would fail only when the episode is saved.
@@ -348,7 +351,7 @@ def read_rows(path: Path, no_answers: bool = False) -> Iterator[Entry]:
         raise InputError(
             f"{sheets[0].place}: no row names the columns 'question' and 'answer'. "
             f"Row {widest.number} has {', '.join(repr(cell[:30]) for cell in widest.cells[:8])}."
-            + (" To run questions that have no answers, give --no-answers." if is_bare else "")
+            + (f" {NO_ANSWERS}" if is_bare else "")
         )
     for sheet, header in headed:
         if header:

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # An expected answer with more words than this in a row is prose, which no rule can match.
 PROSE_WORDS = 12
+NO_ANSWERS = "To run questions that have no answers, give --no-answers."
 Rows = Sequence[Sequence[str]]
 
 
@@ -51,8 +52,7 @@ def with_truth(task: Task, grading: Grading, run_query: Callable[[Task], Rows]) 
     elif not has_answer and grading.no_answers:
         return task.model_copy(update=changes | {"grader": UNGRADED})
     elif not has_answer:
-        lack = "must not be blank" if "answer" in task.model_fields_set else "missing"
-        raise InputError(f"answer: {lack}. To run questions that have none, give --no-answers.")
+        raise InputError(f"answer: must not be blank. {NO_ANSWERS}")
     named = task.grader if "grader" in task.model_fields_set else grader or task.grader
     plain = named.strip().lower()
     if plain == "calls" and task.calls is None:

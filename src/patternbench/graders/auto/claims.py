@@ -77,6 +77,8 @@ def claimed(reply: Answer, expected: Value, others: list[Value]) -> list[Mention
     # A history gives several dates, and those that it opens with bear on the question.
     opening = first if len(first) <= 2 and _in_prose(reply, first[0]) else []
     if _asks_a_year(reply, expected) and reply.conclusion < first[-1].end:
+        return stated if reply.is_essay else [*opening, *best]
+    if reply.is_essay and reply.conclusion < first[-1].end and len(first) == 1:
         return [*opening, *best]
     return best or (opening[:1] if expected.kind == "date" else [])
 

@@ -176,7 +176,7 @@ def _in_a_list(reply: Answer, span: Span, others: list[str]) -> bool:
 
 def _is_in_prose(reply: Answer, before: str) -> bool:
     """Return whether a list after `before` would be part of a statement, or what was asked for."""
-    if re.search(_ASKS_SEVERAL, reply.question):
+    if re.search(_ASKS_SEVERAL, reply.question) or (reply.is_essay and "\n" not in before):
         return True
     # Walk back over the earlier items, to the words that introduce the list.
     pieces = re.split(_SEPARATOR, before.rpartition("\n")[2])

@@ -44,6 +44,7 @@ def abstains(text: str) -> bool:
 
 
 REACH = 160
+ESSAY_WORDS = 35
 # A doubt that comes this many characters after a plain statement is about something else.
 AFTERTHOUGHT = 80
 SENTENCE_END = r"[。!?\n]|\.(?: |$)"
@@ -132,6 +133,14 @@ class Answer:
     @cached_property
     def bold_values(self) -> set[Value]:
         return {m.value for text in self._bold for m in values.scan(fold(text).lower())}
+
+    @cached_property
+    def is_essay(self) -> bool:
+        """Whether it explains at length, and so names much that it does not offer as the answer."""
+        return (
+            not self.marked
+            and max(len(line.split()) for line in self.text.split("\n")) >= ESSAY_WORDS
+        )
 
     def before(self, span: Span, stop: str | None = None) -> str:
         text = self.text[max(0, span.start - REACH) : span.start]

@@ -65,7 +65,7 @@ class Engine:
             self._run = source.run
             return source.description, notes.getvalue().splitlines()
         tables = Tables(self._database, [Path(name) for name in files])
-        self._run = partial(run, self._database, tables.names)
+        self._run = partial(fetch, self._database, tables.names)
         self._database.execute("SET enable_external_access = false; SET lock_configuration = true")
         return tables.describe(), notes.getvalue().splitlines()
 
@@ -96,7 +96,12 @@ def main() -> None:
     )
 
 
-def run(
+def run(database: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str) -> str:
+    """Return a query's result as the model sees it."""
+    return render(*fetch(database, tables, query, limits.ROWS + 1))
+
+
+def fetch(
     database: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str, most: int
 ) -> Result:
     with database.cursor() as cursor:  # A fresh session: nothing carries over.

@@ -1,0 +1,151 @@
+"""A judge, people's labels, and questions that have no answers."""
+
+import json
+from pathlib import Path
+
+import pytest
+from bench import script
+from click.testing import CliRunner
+from fake_ollama import FakeOllama, reply
+
+from patternbench import load_runs
+from patternbench.analysis import Findings
+from patternbench.cli import cli
+from patternbench.errors import IncompleteError, InputError
+from patternbench.records.store import latest_episodes, read_manifest
+from patternbench.report.advice import notes
+
+
+def by_meaning(body):
+    case = json.JSONDecoder().raw_decode(body["messages"][-1]["content"])[0]
+    return reply(json.dumps({"reason": "Compared.", "correct": "forty" in case["answer"]}))
+
+
+@pytest.fixture
+def judge():
+    with FakeOllama(by_meaning, {"wise": ["completion"]}) as server:
+        server.settings = {"judge": "wise", "judge_host": server.url}
+        server.flags = ["--judge", "wise", "--judge-host", server.url]
+        yield server
+
+
+def command(*words, typed=None):
+    result = CliRunner().invoke(cli, list(map(str, words)), input=typed, catch_exceptions=False)
+    return result.output
+
+
+def questions(bench, count, **fields):
+    rows = ({"id": f"t{n}", "question": f"Question {n}?"} | fields for n in range(count))
+    (bench.suite / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def test_the_judge_comes_last_sees_no_arm_and_costs_it_nothing(bench, judge):
+    questions(bench, 2, rubric="Says it in words.")
+    seen = []
+    judge.chat = lambda body: seen.append(len(bench.server.requests)) or by_meaning(body)
+    records = bench.run(
+        script("forty-two<|im_end|>"), patterns=["direct", "react"], **judge.settings
+    )
+    assert [(r.correct, r.judgement.reason, r.tokens) for r in records] == [
+        (True, "Compared.", 110)
+    ] * 4
+    assert seen == [4, 4]
+    asked = json.dumps([body["messages"] for body in judge.requests])
+    assert "Says it in words." in asked
+    assert not any(word in asked for word in ("direct", "react", "fake", "<|im_end|>"))
+    assert read_manifest(bench.out).judge.prompt in judge.requests[0]["messages"][0]["content"]
+
+
+def test_a_task_that_needs_a_judge_is_refused_without_one(bench):
+    bench.tasks(1, grader="judge")
+    with pytest.raises(InputError, match="name a model with --judge"):
+        bench.run()
+
+
+@pytest.mark.parametrize(
+    "said", [reply("Fine."), reply('It said {"correct": true}'), (503, "busy")]
+)
+def test_no_verdict_is_made_up_and_judging_continues(bench, judge, said):
+    bench.tasks(1, grader="judge")
+    judge.chat = lambda body: said
+    assert bench.one("forty-two", **judge.settings).correct is None
+    assert "same command" in bench.result.problem
+    judge.chat = by_meaning
+    assert bench.one(**judge.settings).correct
+    assert (len(bench.server.requests), bench.result.problem) == (1, None)
+
+
+def test_a_replay_needs_a_judge_only_for_what_changed(bench, judge):
+    bench.tasks(1, grader="judge")
+    bench.one("forty-two", **judge.settings)
+    assert bench.one(replay=bench.out, out="again").correct
+    bench.tasks(1, grader="judge", answer="XLII")
+    assert bench.one(replay=bench.out, out="again").correct is None
+    assert "--judge" in bench.result.problem
+    assert bench.one(replay=bench.out, out="again", **judge.settings).correct
+    assert len(judge.requests) == 2
+
+
+def test_a_judge_that_is_a_contestant_gets_a_warning(bench):
+    bench.tasks(1, grader="judge")
+    bench.one("42", {"reason": "Same.", "correct": True}, judge="fake")
+    assert "also a contestant" in read_manifest(bench.out).warnings[0]
+
+
+def test_rescoring_with_a_judge_can_be_continued(bench, judge):
+    questions(bench, 3, answer="XLII")
+    bench.run(script("forty-two"))
+    judge.chat = lambda body: by_meaning(body) if len(judge.requests) == 1 else (503, "busy")
+    words = ["rescore", bench.out, "--grader", "judge", *judge.flags]
+    with pytest.raises(IncompleteError, match="continues the judging"):
+        command(*words)
+    judge.chat, judge.requests = by_meaning, []
+    assert "3 wrong to right" in command(*words)
+    assert len(judge.requests) == 2
+    assert not Path("run-rescored-2").exists()
+
+
+def test_bare_questions_have_no_accuracy_until_they_are_judged(bench, judge):
+    Path("q.csv").write_text("question\nFirst?\nSecond?\n")
+    with pytest.raises(InputError, match="--no-answers"):
+        bench.run(suites="q.csv")
+    bench.run(script("forty-two", ""), suites="q.csv", no_answers=True)
+    assert bench.result.problem is None
+    [arm] = Findings(load_runs(bench.out)).arms
+    assert (arm.accuracy, arm.missing, arm.outcomes["invalid_output"]) == (None, 0, 1)
+    assert "No accuracy for 2 episodes" in command("report", bench.out, "--out", "page")
+    assert not Path("page/accuracy.svg").exists()
+    command("rescore", bench.out, *judge.flags)
+    assert Findings(load_runs("run-rescored")).arms[0].accuracy == 0.5
+
+
+def test_labels_are_blind_merged_saved_and_override_the_grader(bench):
+    questions(bench, 2, answer="42")
+
+    def model(body):
+        return reply("42" if "0" in body["messages"][-1]["content"] else "XLII\x1b[2J")
+
+    bench.run(model, patterns=["direct", "react"])
+    shown = command("label", bench.out, typed="what\ns\ny\n")
+    assert "2 answers to label" in shown
+    assert "given in 2 episodes" in shown
+    assert not any(
+        word in shown.split("verdicts changed")[0] for word in ("direct", "react", "\x1b")
+    )
+    shown = command("label", bench.out, "--out", "labelled", typed="y\n")
+    assert "1 answer to label" in shown
+    assert [record.correct for record in latest_episodes(Path("labelled"))] == [True] * 4
+    assert sum(record.correct for record in latest_episodes(bench.out)) == 2
+    assert "auto agrees with 1 of 2 labelled answers" in " ".join(
+        notes(Findings(load_runs("labelled")))
+    )
+    command("rescore", "labelled", "--grader", "exact")
+    assert [record.correct for record in latest_episodes(Path("labelled-rescored"))] == [True] * 4
+
+
+def test_unlabelled_answers_are_not_counted_as_wrong(bench):
+    questions(bench, 3)
+    bench.run(script("42"), no_answers=True)
+    command("label", bench.out, typed="y\nq\n")
+    best = Findings(load_runs("run-labelled")).recommendation.best
+    assert (best.accuracy, best.tasks) == (1, 1)
