@@ -32,7 +32,10 @@ def main(datasets, model, folder):
         for one in rng.sample([one for one in held_out if one.right == right], count)
     ]
     console = progress_console()
-    with open_run(Path(folder)) as writer, open_judge(Settings(judge=model), console) as judge:
+    with (
+        open_run(Path(folder)) as writer,
+        open_judge(Settings(judge=model, concurrency=4), console) as judge,
+    ):
         for number, one in enumerate([] if any(read_episodes(writer.path)) else sample):
             writer.append(as_record(number, one))
         run_to_end(Judging(judge, console).run(writer.path, writer.append, False))

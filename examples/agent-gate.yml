@@ -1,7 +1,6 @@
-# Copy this to .github/workflows/. It expects patternbench in requirements.txt, and these committed:
-#   bench.toml         your suites, patterns, models and [gate] rules
-#   ci/recording/      patternbench run --out ci/recording
-#   ci/baseline.json   patternbench baseline ci/recording --out ci/baseline.json
+# For .github/workflows/. It expects patternbench in requirements.txt, and these to be committed:
+#   bench.toml   your suites, patterns, models and [gate] rules
+#   ci/          what `patternbench record ci/recording` writes
 name: Agent accuracy
 
 on:
@@ -37,9 +36,9 @@ jobs:
           name: replay
           path: runs/ci
 
-  # Checks prompts and the model too. It never runs a pull request's code on your own machine.
+  # Checks prompts and the model too. Start it by hand, once you have a runner of your own.
   live:
-    if: github.event_name != 'pull_request'
+    if: github.event_name == 'workflow_dispatch'
     runs-on: [self-hosted, linux]
     # Two runs on one GPU would spoil each other's latency.
     concurrency: gpu

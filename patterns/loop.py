@@ -24,6 +24,7 @@ reflexion = load_pattern("reflexion")
 
 ROLES = ("worker", "critic")
 
+CRITIC = reflexion.JUDGE
 FEEDBACK = "A critic rejected that answer: {reason}\nMend it, and answer again: {question}"
 
 

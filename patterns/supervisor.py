@@ -29,6 +29,8 @@ Answer the user's question. Get every fact from your specialists, one request at
 guess. A specialist sees only your request, so put in it every name and number that it needs.
 {instructions}"""
 
+SPECIALIST = react.PROMPT
+
 CALLS_PER_REQUEST = 6
 
 

@@ -61,6 +61,8 @@ def desk(tmp_path, monkeypatch):
     files = {
         "bench.toml": SMALL,
         "questions.csv": "question,answer\nWhat is 40 plus 2?,42\n",
+        "agent.py": "print(42)",
+        "myapp/graph.py": "from langchain_ollama import ChatOllama\ngraph = ChatOllama(model='m')",
         "sales.csv": "branch,total\nTaipei,42\n",
         "my_tools.py": TOOLS,
         "my-suite/suite.toml": 'instructions = "Do sums."\n',
@@ -96,6 +98,7 @@ def test_commands_run(page, desk):
     local = desk | {
         "~/Downloads/grade-school-math": "download",
         "python shop.py": shlex.join([sys.executable, "shop.py"]),
+        "cmd:python agent.py": f"cmd:{shlex.quote(sys.executable)} agent.py",
         "runs/part-*": "runs/part-2",
     }
     if "runs/mine" in text(page):

@@ -20,7 +20,7 @@ COPIED = [
 
 ARM = (
     "-s --suite -p --pattern -m --model --host --protocol --tools --data --mcp --seed "
-    "--temperature --timeout --config --think --num-ctx --checkup --no-checkup"
+    "--temperature --timeout --config --think --num-ctx --checkup --no-checkup --docs --instructions --needs-approval"
 )
 LIMITS = "--min-accuracy --max-latency --max-tokens"
 FLAGS = {
@@ -29,14 +29,16 @@ FLAGS = {
     "doctor": "--host -m --model --think --num-ctx",
     "gate": "--baseline --junit --markdown --margin --config",
     "import": "--out",
-    "init": "",
+    "init": "--ci",
+    "prompt": "",
+    "record": f"{ARM} --baseline --limit --tag --repeats --concurrency --judge",
     "list": "--host",
     "recommend": f"--json {LIMITS} --config",
     "report": f"--out {LIMITS} --config",
     "label": "--out",
     "rescore": "-s --suite --grader --out --tools --data --mcp --judge --judge-host --config",
     "run": f"{ARM} {LIMITS} --out --tag --repeats --limit --concurrency --race --no-race --shard "
-    "--ray --replay --report --grader --judge --judge-host --no-answers",
+    "--ray --replay --report --grader --judge --judge-host --no-answers --dry-run",
     "serve": f"{ARM} --port --bind --concurrency",
     "show": "-p --pattern --prompts",
 }
@@ -60,7 +62,7 @@ NAMES = {
         "Example": "question calls answer",
         "InvalidOutput": "outcome",
         "InvalidOutput.__init__": "self message name",
-        "agent": "pattern model tools host protocol instructions examples config",
+        "agent": "pattern model tools host protocol instructions examples config needs_approval approve",
         "final_answer": "reply",
         "grade": "answer expected grader distractors question folder",
         "load_pattern": "pattern",
@@ -83,7 +85,7 @@ NAMES = {
     "patternbench.suite.authoring": {"call": "tool arguments", "write_suite": "folder tasks dev"},
     "patternbench.suite.task": {
         "Task": "id question follow_ups answer grader distractors tags group reference forbidden "
-        "setup state data also_accepted rubric answer_sql choices calls match"
+        "setup state data also_accepted rubric answer_sql choices calls match approval"
     },
     "patternbench.suite.templates": {
         "Scene": "call forbid",

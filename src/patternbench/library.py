@@ -5,7 +5,7 @@ import contextvars
 import os
 import reprlib
 import weakref
-from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -19,14 +19,15 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
 from pydantic import BaseModel, ValidationError
 
+from patternbench.episode.approvals import Approver
 from patternbench.errors import IncompleteError, InputError, OutsideFault, explain
 from patternbench.events import Observer, progress_console
-from patternbench.records.episode import EpisodeKey, EpisodeRecord, Outcome
+from patternbench.records.episode import Call, EpisodeKey, EpisodeRecord, Outcome
 from patternbench.records.task import Example
 from patternbench.runner.ask import BLANK, check_deployable, task_id_of
 from patternbench.runner.connect import Connection, connect, connect_to
 from patternbench.runner.host import HostRunner
-from patternbench.runner.plan import Job, check_schemas, load_patterns
+from patternbench.runner.plan import Job, check_approvals, check_schemas, load_patterns, with_policy
 from patternbench.servers.chat_model import ChatModelServer
 from patternbench.settings import Settings, load_settings
 from patternbench.suite import builtin_suites, check_example, find_suite, tools_alone
@@ -67,6 +68,8 @@ def agent(
     instructions: str = "",
     examples: Iterable[Example | Mapping[str, Any]] = (),
     config: str | Path | Mapping[str, Any] | None = None,
+    needs_approval: Iterable[str] = (),
+    approve: Callable[[Call], object] | None = None,
 ) -> "Agent":
     """Return a Runnable that answers questions as this arm did in a run.
 
@@ -74,8 +77,12 @@ def agent(
         pattern: A built-in name, a variant from `config`, or a `.py` file.
         model: A name as for `-m`, or a LangChain chat model.
         tools: Functions and LangChain tools. A string or a path is a suite, a tools file, a data
-            file or `mcp:COMMAND_OR_URL`. A suite also brings its instructions and examples.
+            file, `docs:FOLDER` or `mcp:COMMAND_OR_URL`. A suite also brings its instructions and
+            examples.
         config: A settings file in place of `bench.toml`, or a dict of settings that override it.
+        needs_approval: Names of tools that run only if `approve` allows the call.
+        approve: Takes a call that needs approval, or whose tool calls LangGraph's `interrupt`, and
+            returns whether it may go ahead. Without it, no such call does.
 
     Raises InputError for bad arguments, and IncompleteError if the server cannot be reached.
     """
@@ -88,6 +95,8 @@ def agent(
         raise InputError("config: give a file or a dict")
     chosen = {"patterns": [pattern], "models": server.default_models() if server else [model]}
     settings = _settings(config, protocol, chosen | {"hosts": host})
+    listed = [*settings.needs_approval, *_listed("needs_approval", needs_approval)]
+    settings = settings.model_copy(update={"needs_approval": listed})
     if server:  # Its calls may cost money, and there is no digest to cache a check-up by.
         settings = settings.model_copy(update={"checkup": False})
     console = progress_console()
@@ -96,7 +105,8 @@ def agent(
         if len(patterns) > 1:
             raise InputError("an agent has one pattern: name it")
         suite = _with_guidance(opened.enter_context(closing(_suite(tools))), instructions, examples)
-        job = Job(settings, {suite.name: suite}, patterns)
+        job = Job(settings, {suite.name: with_policy(suite, settings)}, patterns)
+        check_approvals(settings, [suite])
         check_schemas(suite)
         check_deployable(job)
         if not server:
@@ -105,14 +115,14 @@ def agent(
             raise InputError("a host, or a variant with models for its roles, needs a model's name")
         else:
             connection = connect_to([server], job, console)
-        return Agent(connection, opened.pop_all())
+        return Agent(connection, opened.pop_all(), approve)
 
 
 def _settings(
     config: str | Path | Mapping[str, Any] | None, protocol: str, chosen: dict[str, Any]
 ) -> Settings:
     file, overrides = (None, dict(config)) if isinstance(config, Mapping) else (config, {})
-    if misplaced := overrides.keys() & {"suites", "tools", "data", "mcp"}:
+    if misplaced := overrides.keys() & {"suites", "tools", "data", "mcp", "docs"}:
         raise InputError(f"config: give {min(misplaced)} in the argument `tools`")
     if protocol != "auto":
         overrides["protocols"] = [protocol]
@@ -131,6 +141,8 @@ def _suite(tools: Iterable[Any]) -> Suite:
             sources += ToolSources(objects=as_tools(item))
         elif (name := str(item)).startswith("mcp:"):
             sources += ToolSources(mcp=[name.removeprefix("mcp:")])
+        elif name.startswith("docs:"):
+            sources += ToolSources(docs=[Path(name.removeprefix("docs:")).expanduser()])
         elif (path := Path(name).expanduser()).suffix == ".py":
             sources += ToolSources(tools=[path])
         elif name in builtin_suites() or path.is_dir() or path.suffix in ("", ".toml"):
@@ -168,7 +180,10 @@ def _listed(name: str, given: Iterable[Any]) -> list[Any]:
 class Agent(Runnable[Question, str]):
     """Each call is one episode, with fresh tools. It returns the answer, or raises EpisodeError."""
 
-    def __init__(self, connection: Connection, opened: ExitStack) -> None:
+    def __init__(
+        self, connection: Connection, opened: ExitStack, approve: Approver | None = None
+    ) -> None:
+        self._approve = approve or (lambda call: False)
         job = self._job = connection.job
         [self._suite], [self._arm] = job.suites.values(), connection.manifest.plans[0].arms
         self.name = self._arm.pattern
@@ -271,7 +286,7 @@ class Agent(Runnable[Question, str]):
                 raise EpisodeError("server_error", str(error)) from error
             with closing(tools):
                 record = await self._runner.run(
-                    key, task, tools, history=messages[:-1], loops=loops
+                    key, task, tools, history=messages[:-1], loops=loops, approver=self._approve
                 )
         if record.outcome == "server_error" or record.stalled:
             self._runner.forget_loaded()

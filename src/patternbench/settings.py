@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -133,14 +134,27 @@ class Rules(Table):
     max_latency_growth: float | None = Field(None, ge=0)
 
 
+def _as_options(given: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return Options.model_validate(given).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        raise ValueError(explain(error)) from error
+
+
 class Variant(Table):
-    """A pattern under another name, with other settings or other models."""
+    """A pattern under another name, with other settings, models, options or prompts."""
 
     pattern: str
     # The keyword arguments of its `solve`.
     settings: dict[str, Any] = {}
     # By role. Other roles have the run's model.
     models: dict[str, str] = {}
+    # Those of the run's options that it changes.
+    options: Annotated[dict[str, Any], AfterValidator(_as_options)] = {}
+    # By role, a file with its system prompt.
+    prompts: dict[str, Path] = {}
+    # Whether it is shown the suite's worked examples.
+    examples: bool = True
 
 
 @dataclass(frozen=True)
@@ -169,6 +183,11 @@ class Settings(Table):
     tools: Several[Path] = []
     data: Several[Path] = []
     mcp: Several[str] = []
+    # Folders of documents to search and read, and a file of instructions for every arm.
+    docs: Several[Path] = []
+    instructions: Path | None = None
+    # Tools that run only once a person has approved the call.
+    needs_approval: Several[str] = []
     # Only tasks that have all of these.
     tags: Several[str] = []
     repeats: int = Field(1, gt=0, le=1000)
@@ -279,9 +298,10 @@ def _read(path: Path) -> dict[str, Any]:
         fields[name] = [_beside(path, spec) for spec in getattr(settings, name)]
     for variant in fields.get("variants", {}).values():
         variant["pattern"] = _beside(path, variant["pattern"])
-    for name in fields.keys() & {"tools", "data"}:
+        variant["prompts"] = {r: path.parent / f for r, f in variant.get("prompts", {}).items()}
+    for name in fields.keys() & {"tools", "data", "docs"}:
         fields[name] = [path.parent / file.expanduser() for file in getattr(settings, name)]
-    for name in fields.keys() & {"out", "replay"}:
+    for name in fields.keys() & {"out", "replay", "instructions"}:
         fields[name] = path.parent / getattr(settings, name)
     return fields
 

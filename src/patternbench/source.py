@@ -2,12 +2,14 @@
 
 import ast
 import hashlib
+import importlib
 import json
 import re
 import sys
 import traceback
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +18,13 @@ from typing import Literal, TypeVar
 
 from patternbench.errors import InputError, naming
 from patternbench.usercode import Scope, current_scope, restore_directory, watch
-from patternbench.usercode.files import ProjectFiles, Version, hash_path, hashed_as_code
+from patternbench.usercode.files import (
+    ProjectFiles,
+    Version,
+    hash_path,
+    hashed_as_code,
+    is_installed,
+)
 from patternbench.usercode.threads import SharedThread, wait_for
 
 IMPORT_LIMIT_S = 600
@@ -57,6 +65,39 @@ def load_source(path: Path, files: ProjectFiles | None = None) -> Source:
     # Dataclasses, pydantic and LangGraph resolve type hints through sys.modules.
     sys.modules[module.__name__] = module
     siblings = find_siblings(path, code)
+    with _importing(path, siblings, files) as scope:
+        exec(compile(code, path, "exec"), module.__dict__)
+    return Source(path, module, _hash(code, siblings), scope.directory)
+
+
+def load_module(name: str, files: ProjectFiles) -> Source:
+    """Import a module from the working directory or the environment, and hash its package."""
+    here = Path.cwd() / f"{name.rpartition('.')[2]}.py"
+    siblings = find_siblings(here, f"import {name}".encode())
+    with _importing(here, siblings, files) as scope:
+        importlib.invalidate_caches()
+        module = importlib.import_module(name)
+    path = Path(module.__file__ or name).resolve()
+    if not siblings:
+        folders = [
+            Path(folder) for folder in getattr(sys.modules[name.split(".")[0]], "__path__", [])
+        ]
+        found = {str(file.relative_to(one)): file for one in folders for file in one.rglob("*.py")}
+        siblings = {key: read_code(file) for key, file in (found or {name: path}).items()}
+    return Source(path, module, _hash(b"", siblings), scope.directory)
+
+
+def _hash(code: bytes, siblings: dict[str, bytes]) -> str:
+    return fingerprint(
+        code + "".join(fingerprint(siblings[name]) for name in sorted(siblings)).encode()
+    )
+
+
+@contextmanager
+def _importing(
+    path: Path, siblings: dict[str, bytes], files: ProjectFiles | None
+) -> Iterator[Scope]:
+    """Run the import of a user's file, and turn its errors into InputError."""
     _import_from(path.parent, siblings)
     outer = current_scope.get()
     scope = Scope(files=files or (outer.files if outer else None))
@@ -68,7 +109,7 @@ def load_source(path: Path, files: ProjectFiles | None = None) -> Source:
         scope.files.pin(_read_on_import.get(path.parent, {}) if siblings else [])
     try:
         with scope.entered():
-            exec(compile(code, path, "exec"), module.__dict__)
+            yield scope
     except InputError:
         raise
     except SyntaxError as error:
@@ -79,8 +120,6 @@ def load_source(path: Path, files: ProjectFiles | None = None) -> Source:
         restore_directory()
     if scope.files and siblings:
         _read_on_import.setdefault(path.parent, {}).update(scope.files.versions())
-    hashes = [fingerprint(siblings[name]) for name in sorted(siblings)]
-    return Source(path, module, fingerprint(code + "".join(hashes).encode()), scope.directory)
 
 
 def import_on(thread: SharedThread, path: Path, load: Callable[[], Loaded]) -> Loaded:
@@ -97,7 +136,11 @@ def import_on(thread: SharedThread, path: Path, load: Callable[[], Loaded]) -> L
 
 def describe_crash(error: BaseException, path: Path) -> str:
     """Name the last line of `path` that ran, and the exception."""
-    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [f.lineno for f in frames if f.filename == str(path)]
+    own = [f for f in frames if Path(f.filename).is_file() and not is_installed(Path(f.filename))]
+    if own and not path.exists():  # It stands for a module.
+        path, lines = Path(own[-1].filename), [own[-1].lineno]
     place = f"{path.name}, line {lines[-1]}" if lines else path.name
     return f"{place}: {type(error).__name__}: {error}"
 
@@ -175,7 +218,7 @@ def is_builtin(path: Path) -> bool:
     return path.parent == builtin("patterns") or path.parent.parent == builtin("tasks")
 
 
-def builtin(kind: Literal["patterns", "tasks"]) -> Path:
+def builtin(kind: Literal["patterns", "tasks", "examples"]) -> Path:
     """Return the folder in the installed wheel, or the checkout's own in an editable install."""
     package = Path(__file__).resolve().parent
     packaged = package / "_builtin" / kind

@@ -1,8 +1,9 @@
-"""Run a server, and end it with all that it started once it or the harness ends.
+"""Run a server or a program, and end it with all that it started once it or the harness ends.
 
 A harness that is killed cannot stop its children, and a stuck server never sees its input close.
 """
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ import psutil
 
 POLL_S = 0.05
 GRACE_S = 5
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def watched(command: Sequence[str]) -> list[str]:
@@ -49,16 +51,30 @@ def main(harness_pid: int, command: list[str]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     harness = psutil.Process(harness_pid)
+    if sys.platform == "linux":  # Adopt descendants whose parents end, even in another session.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     try:
         server = subprocess.Popen(command)
     except OSError as error:
         sys.exit(f"{command[0]}: {error.strerror}")
-    while server.poll() is None and _is_running(harness) and not stop.wait(POLL_S):
+
+    def wait() -> None:
+        server.wait()
+        stop.set()
+
+    threading.Thread(target=wait, daemon=True).start()
+    while _is_running(harness) and not stop.wait(POLL_S):
         pass
+    code = server.returncode
     stop_children(os.getpid())
     if sys.platform != "win32" and os.getpgrp() == os.getpid():
         # The children of a server that crashed have no parent here, but are still in this group.
-        os.killpg(os.getpid(), signal.SIGKILL)
+        for pid in set(psutil.pids()) - {os.getpid()}:
+            with suppress(OSError):
+                if os.getpgid(pid) == os.getpid():
+                    os.kill(pid, signal.SIGKILL)
+    psutil.wait_procs(psutil.Process().children(), 1)  # Or those adopted would remain as zombies.
+    sys.exit(1 if code is None else code if code >= 0 else 128 - code)
 
 
 if __name__ == "__main__":

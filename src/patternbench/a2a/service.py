@@ -128,7 +128,8 @@ class Service:
             context.task_id = task_id_of(question, self.suite)
         record = await self._runner.run(
             EpisodeKey(self.suite.name, context.task_id, *self.arm, 0),
-            BLANK.model_copy(update={"question": question}),
+            # Nobody is there to approve a call.
+            BLANK.model_copy(update={"question": question, "approval": False}),
             context.tools,
             probed=True,
             history=context.history,

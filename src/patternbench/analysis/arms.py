@@ -22,6 +22,8 @@ class PinnedArm(NamedTuple):
     arm: Arm
     settings: tuple[tuple[str, str], ...]
     upper_bound: bool
+    # The models that it called in place of the run's.
+    own_models: str = ""
 
 
 def reworked_suites(manifests: Iterable[Manifest]) -> set[str]:
@@ -85,6 +87,8 @@ def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
         label = " · ".join(names[name] for name in shown)
         if variant:
             label += f" ({variant})"
+        if pinned.own_models:
+            label += f" (on its own model, {pinned.own_models})"
         if pinned.upper_bound:
             label += " (upper bound)"
         described[pinned] = {"arm": label, **names, "variant": variant}
@@ -122,7 +126,7 @@ def _variants(arms: list[PinnedArm]) -> dict[PinnedArm, str]:
         return name, arm.pattern if own else arm.model if name == "digest" else ""
 
     seen = defaultdict(set)
-    for arm, settings, _ in arms:
+    for arm, settings, *_ in arms:
         for name, value in settings:
             seen[scope(arm, name)].add(value)
     return {

@@ -11,7 +11,7 @@ import pandas as pd
 
 from patternbench.analysis.load import Runs
 from patternbench.analysis.statistics import TASK
-from patternbench.records.episode import EXTERNAL, EpisodeRecord, ModelStep, ToolStep
+from patternbench.records.episode import EXTERNAL, EpisodeRecord, ModelStep, OwnSetup, ToolStep
 from patternbench.records.labels import answer_key
 from patternbench.records.tool_failures import ToolFailures
 
@@ -132,18 +132,23 @@ class Breakdown:
     broken_tools: list[str]
     # By grader, its verdict and a person's on each distinct answer that has both.
     labelled: dict[str, Counter[tuple[bool, bool]]]
+    # By arm, the distinct set-ups that its episodes had in place of the run's.
+    own_setups: dict[str, list[OwnSetup]]
 
 
 def break_down(runs: Runs) -> Breakdown:
     seconds, roles, causes, judge = (Tally(lambda: defaultdict(float)) for _ in range(4))
     ran: Counter[str] = Counter()
     tool_failures = ToolFailures()
+    own_setups: dict[str, list[OwnSetup]] = {}
     by_answer: dict[tuple[str, str], tuple[bool, bool]] = {}
     curves, labels = Curves(runs.episodes), runs.episodes["arm"].tolist()
     found: list[str | None] = [None] * len(labels)
     for row, record in runs.records():
         arm = labels[row]
         tool_failures.add(record)
+        if record.own_setup and record.own_setup not in own_setups.setdefault(arm, []):
+            own_setups[arm].append(record.own_setup)
         if record.label and record.label.grader_said is not None:
             verdicts = record.label.grader_said, record.label.correct
             by_answer[record.grader or "", answer_key(record)] = verdicts
@@ -180,6 +185,7 @@ def break_down(runs: Runs) -> Breakdown:
         under_seconds=curves.under("seconds").reindex(arms),
         episode_causes=found,
         labelled=dict(labelled),
+        own_setups=own_setups,
         broken_tools=list(tool_failures.warnings().values()),
     )
 
@@ -194,7 +200,7 @@ def phases(record: EpisodeRecord) -> dict[str, float]:
             times["prefill"] += step.prefill_s or 0
             times["decode"] += step.decode_s or 0
             times["waiting"] += step.waiting_s
-        else:
+        elif isinstance(step, ToolStep):
             # Tools may run side by side, and a second of the episode counts once.
             start = max(tools_until, step.start_s)
             tools_until = max(start, step.start_s + step.duration_s)

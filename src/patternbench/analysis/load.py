@@ -21,7 +21,16 @@ import pandas as pd
 from patternbench.analysis.arms import describe, edited_files, pin, reworked_suites
 from patternbench.analysis.statistics import TASK
 from patternbench.errors import InputError, naming
-from patternbench.records.episode import SCHEMA, UNGRADED, Arm, EpisodeKey, EpisodeRecord, Outcome
+from patternbench.records.episode import (
+    EXTERNAL,
+    OWN_MODEL,
+    SCHEMA,
+    UNGRADED,
+    Arm,
+    EpisodeKey,
+    EpisodeRecord,
+    Outcome,
+)
 from patternbench.records.manifest import Manifest, absent_shards
 from patternbench.records.store import EPISODES, read_entries, read_episodes, read_manifest
 from patternbench.source import fingerprint
@@ -101,6 +110,9 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
         {arm: pin(arm, manifest, reworked, edited, judges) for arm in _arms(manifest, frame)}
         for manifest, frame in zip(manifests, frames, strict=True)
     ]
+    for run, frame in zip(pinned, frames, strict=True):
+        for arm, names in _own_models(frame).items():
+            run[arm] = run[arm]._replace(own_models=names)
     described = describe(arm for run in pinned for arm in run.values())
 
     planned: set[tuple[object, ...]] = set()
@@ -158,6 +170,17 @@ def _rows(frame: pd.DataFrame, columns: Iterable[str]) -> Iterable[tuple[str, ..
 def _arms(manifest: Manifest, episodes: pd.DataFrame) -> set[Arm]:
     recorded = {Arm(*arm) for arm in set(_rows(episodes, Arm._fields))}
     return recorded | {arm for plan in manifest.plans for arm in plan.arms}
+
+
+def _own_models(episodes: pd.DataFrame) -> dict[Arm, str]:
+    """Return the models that each arm called in place of the run's, if it called any."""
+    found: dict[Arm, set[str]] = {}
+    for *arm, flags in zip(
+        *(episodes[name].tolist() for name in (*Arm._fields, "flags")), strict=True
+    ):
+        for flag in (flag for flag in flags if flag.startswith(OWN_MODEL)):
+            found.setdefault(Arm(*arm), set()).add(flag.removeprefix(OWN_MODEL))
+    return {arm: ", ".join(sorted(names)) for arm, names in found.items()}
 
 
 def _task_hashes(manifest: Manifest) -> dict[tuple[str, ...], str]:
@@ -258,6 +281,11 @@ def scan_episodes(run: Path) -> pd.DataFrame:
         if not rows["sound"].all():
             line = _line_number(run, int(rows.loc[~rows["sound"], "entry"].iloc[0]))
             raise InputError(f"{run / EPISODES}, line {line}: a value is of the wrong type or sign")
+    # Earlier releases stored 0 for an episode that made no metered call.
+    unmetered = (rows["model_calls"] == 0).fillna(False) & (rows["model"] != EXTERNAL)
+    rows = rows.astype(dict.fromkeys(["model_calls", "tool_calls", *TOKENS], "Int64"))
+    rows.loc[unmetered, ["model_calls", *TOKENS]] = None
+    rows.loc[unmetered & (rows["tool_calls"] == 0).fillna(False), "tool_calls"] = None
     types = {name: kind.pandas for name, kind in FIELDS.items()}
     return rows.drop(columns=["parsed", "sound"]).astype(types)
 

@@ -28,6 +28,7 @@ tool_sources = _all_of(
     _several("--tools", metavar="FILE.py", help="Functions to offer as tools."),
     _several("--data", metavar="FILE", help="Tables for the SQL tool."),
     _several("--mcp", metavar="COMMAND_OR_URL", help="An MCP server's tools."),
+    _several("--docs", metavar="DIR", help="Documents to search and read."),
 )
 model_options = _all_of(
     click.option(
@@ -40,7 +41,12 @@ model_options = _all_of(
 )
 agent = _all_of(
     _several("-s", "--suite", "suites", help="A built-in name, a folder or a file."),
-    _several("-p", "--pattern", "patterns", help="A built-in name, all, a .py file or a2a:URL."),
+    _several(
+        "-p",
+        "--pattern",
+        "patterns",
+        help="A built-in name, all, a .py file, MODULE:NAME, cmd:COMMAND or a2a:URL.",
+    ),
     _several("-m", "--model", "models", help="A name on the server, or hf:ORG/NAME."),
     _several(
         "--host",
@@ -55,6 +61,8 @@ agent = _all_of(
         help="How the model asks for a tool.",
     ),
     tool_sources,
+    click.option("--instructions", metavar="FILE", help="A policy that every arm is given."),
+    _several("--needs-approval", metavar="TOOL", help="A tool whose calls must be approved."),
     click.option("--seed", type=int, help="For the sample of tasks, and for the model."),
     click.option("--temperature", type=float, help="The sampling temperature."),
     model_options,
@@ -74,4 +82,22 @@ limits = _all_of(
     click.option("--min-accuracy", type=float, metavar="A", help="A share, from 0 to 1."),
     click.option("--max-latency", type=float, metavar="S", help="Median seconds per episode."),
     click.option("--max-tokens", type=float, metavar="N", help="Mean tokens per episode."),
+)
+# What `run` and `record` take besides `agent`.
+episodes = _all_of(
+    click.option(
+        "--tag", "tags", multiple=True, help="Only tasks with this tag, and any others given."
+    ),
+    click.option("--repeats", type=int, help="Episodes of each arm on each task."),
+    click.option("--limit", type=int, help="Tasks from each suite, spread over its templates."),
+    click.option("--concurrency", type=int, metavar="N", help="Episodes at once on each host."),
+    click.option("--race/--no-race", default=None, help="Drop arms once they are clearly beaten."),
+    click.option("--shard", metavar="I/N", help="Run the I-th of N parts of the tasks."),
+    click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto."),
+    click.option("--grader", metavar="G", help="For tasks that name none.  [default: auto]"),
+    judging,
+    click.option(
+        "--no-answers", is_flag=True, default=None, help="Allow questions with no answer."
+    ),
+    limits,
 )

@@ -120,6 +120,7 @@ def _name_absent_shards(manifests: Sequence["Manifest"]) -> None:
 @click.option("--tools", multiple=True, type=Path, metavar="FILE.py", help="As given to run.")
 @click.option("--data", multiple=True, type=Path, metavar="FILE", help="As given to run.")
 @click.option("--mcp", multiple=True, metavar="COMMAND_OR_URL", help="As given to run.")
+@click.option("--docs", multiple=True, type=Path, metavar="DIR", help="As given to run.")
 @options.judging
 @options.config
 def rescore(
@@ -130,6 +131,7 @@ def rescore(
     tools: tuple[Path, ...],
     data: tuple[Path, ...],
     mcp: tuple[str, ...],
+    docs: tuple[Path, ...],
     **flags: Any,
 ) -> None:
     """Grade a stored run again, with no model but a judge. The original is kept."""
@@ -138,7 +140,7 @@ def rescore(
     from patternbench.settings import load_settings
     from patternbench.suite.suite import ToolSources
 
-    extra = ToolSources(tools, data, mcp)
+    extra = ToolSources(tools, data, mcp, docs=docs)
     result = grade_again(run, suites, grader, out, extra, load_settings(**flags))
     _name_absent_shards([read_manifest(run)])
     print_changes(result)

@@ -4,6 +4,7 @@ import gc
 import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,27 +12,17 @@ import click
 from patternbench.cli import options
 from patternbench.cli.results import default_out, load_findings, present
 from patternbench.errors import IncompleteError, InputError
+from patternbench.report.text import plain
 
 
 @click.command()
 @options.agent
+@options.episodes
 @click.option("--out", metavar="DIR", help="The run's folder. An existing run is continued.")
-@click.option(
-    "--tag", "tags", multiple=True, help="Only tasks with this tag, and any others given."
-)
-@click.option("--repeats", type=int, help="Episodes of each arm on each task.")
-@click.option("--limit", type=int, help="Tasks from each suite, spread over its templates.")
-@click.option("--concurrency", type=int, metavar="N", help="Episodes at once on each host.")
-@click.option("--race/--no-race", default=None, help="Drop arms once they are clearly beaten.")
-@click.option("--shard", metavar="I/N", help="Run the I-th of N parts of the tasks.")
-@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster, such as auto.")
 @click.option("--replay", metavar="RUN", help="Take the model's replies from this run.")
-@click.option("--grader", metavar="G", help="For tasks that name none.  [default: auto]")
-@options.judging
-@click.option("--no-answers", is_flag=True, default=None, help="Allow questions with no answer.")
-@options.limits
 @click.option("--report", "with_report", is_flag=True, help="Then write a report to reports/.")
-def run(with_report: bool, **flags: Any) -> None:
+@click.option("--dry-run", is_flag=True, help="Check the inputs and show the plan. Calls no model.")
+def run(with_report: bool, dry_run: bool, **flags: Any) -> None:
     """Run patterns over suites on Ollama models. The same command continues a run."""
     from patternbench.settings import load_settings
 
@@ -40,6 +31,13 @@ def run(with_report: bool, **flags: Any) -> None:
     from patternbench.events import progress_console
     from patternbench.runner.execute import execute
 
+    if dry_run:
+        from patternbench.runner import dry_run as planning
+
+        with redirect_stdout(sys.stderr):
+            lines = list(planning.dry_run(settings, progress_console()))
+        click.echo("\n".join(map(plain, lines)))
+        return
     # Or the collector would scan all that was imported, during some episode.
     gc.freeze()
     try:
@@ -53,6 +51,40 @@ def run(with_report: bool, **flags: Any) -> None:
     present(findings, default_out(result.folder) if wanted else None)
     if result.problem:
         raise IncompleteError(result.problem)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@options.agent
+@options.episodes
+@click.option(
+    "--baseline",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="[default: baseline.json in DIR, or beside it if DIR is named recording]",
+)
+def record(folder: Path, baseline: Path | None, **flags: Any) -> None:
+    """Make or refresh a recording and its baseline. Only changed episodes call the model."""
+    from patternbench.events import progress_console
+    from patternbench.gate import gate, write_baseline
+    from patternbench.gate.baseline import read_baseline
+    from patternbench.runner.record import Recorder
+    from patternbench.settings import load_settings
+
+    baseline = (
+        baseline or (folder.parent if folder.name == "recording" else folder) / "baseline.json"
+    )
+    if baseline.exists():
+        read_baseline(baseline)  # Another kind of file is never replaced.
+    recorder = Recorder(folder, load_settings(**flags), progress_console())
+    with redirect_stdout(sys.stderr):
+        summary = recorder.run()
+    write_baseline(recorder.ready, recorder.draft / "baseline.json")
+    if baseline.exists():
+        verdict = gate(recorder.ready, baseline, config=flags["config"])
+        click.echo(f"Against the old baseline, the gate says: {verdict}\n")
+    recorder.publish(recorder.draft / "baseline.json", baseline)
+    click.echo(plain(f"Recorded {summary} Commit {folder} and {baseline}."))
 
 
 @click.command()

@@ -1,6 +1,7 @@
 """The commands that prepare for a run: `init`, `import`, `list` and `doctor`."""
 
 import ast
+import json
 import shlex
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,16 @@ STARTER = Path(__file__).with_name("starter")
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(path_type=Path))
-def init(folder: Path) -> None:
+@click.option("--ci", is_flag=True, help="Write a workflow and a pytest file for this project.")
+def init(folder: Path, ci: bool) -> None:
     """Write a small working suite, a pattern and a bench.toml to edit."""
     copies = {
-        folder / source.relative_to(STARTER): source
+        folder / source.relative_to(STARTER): source.read_bytes()
         for source in sorted(STARTER.rglob("*"))
         if source.is_file() and source.parent.name != "__pycache__"
     }
+    if ci:
+        copies = ({} if (folder / "bench.toml").exists() else copies) | _ci_files(folder)
     try:
         if taken := [str(path) for path in copies if path.exists() or path.is_symlink()]:
             raise InputError(
@@ -31,14 +35,52 @@ def init(folder: Path) -> None:
             )
         for path in copies:
             path.parent.mkdir(parents=True, exist_ok=True)
-        for path, source in copies.items():
+        for path, content in copies.items():
             with path.open("xb") as file:
-                file.write(source.read_bytes())
+                file.write(content)
             click.echo(f"Wrote {path}")
     except OSError as error:
         raise InputError(f"{error.filename or folder}: {error.strerror}") from error
     move = "" if folder.resolve() == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
-    click.echo(f"\nNext, run it, with -m MODEL if you have one in mind:\n  {move}patternbench run")
+    if not ci:
+        click.echo(
+            f"\nNext, run it, with -m MODEL if you have one in mind:\n  {move}patternbench run"
+        )
+        return
+    if b"patternbench" not in (folder / "requirements.txt").read_bytes():
+        click.echo(f"\nAdd this line to requirements.txt:\n  {_requirement()}")
+    elif " @ file:" in _requirement() and folder / "requirements.txt" in copies:
+        click.echo(
+            "\nrequirements.txt names a local copy of patternbench. Make it one that CI can reach."
+        )
+    click.echo(
+        "\nNext, record it on a real model, and commit ci/:\n  "
+        f"{move}patternbench record ci/recording"
+    )
+
+
+def _ci_files(folder: Path) -> dict[Path, bytes]:
+    from patternbench.source import builtin
+
+    places = {"agent-gate.yml": ".github/workflows", "test_agent.py": "tests"}
+    files = {
+        folder / to / name: (builtin("examples") / name).read_bytes() for name, to in places.items()
+    }
+    if not (folder / "requirements.txt").exists():
+        own = "-e .\n" if (folder / "pyproject.toml").exists() else ""
+        files[folder / "requirements.txt"] = f"{own}{_requirement()}\n".encode()
+    return files
+
+
+def _requirement() -> str:
+    """Name this copy of patternbench by where it was installed from."""
+    from importlib.metadata import distribution
+
+    installed = distribution("patternbench")
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    if vcs := origin.get("vcs_info"):
+        return f"patternbench @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    return f"patternbench @ {origin['url']}" if origin else f"patternbench=={installed.version}"
 
 
 @click.command("import")
@@ -78,8 +120,13 @@ def listing(host: str | None) -> None:
 
     click.echo("Patterns")
     for name, path in builtin_patterns().items():
-        summary = (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n")[0]
-        click.echo(f"  {name:17} {summary}")
+        tree = ast.parse(path.read_bytes())
+        summary = (ast.get_docstring(tree) or "").partition("\n")[0]
+        assigned = (node for node in tree.body if isinstance(node, ast.Assign))
+        roles = (
+            ast.literal_eval(n.value) for n in assigned if ast.unparse(n.targets[0]) == "ROLES"
+        )
+        click.echo(f"  {name:17} {summary}\n  {'':17} Roles: {', '.join(next(roles, ['agent']))}")
     click.echo("\nSuites")
     for suite in map(find_suite, builtin_suites()):
         click.echo(f"  {suite.name:17} {len(suite.tasks)} tasks. {suite.description}")
@@ -91,6 +138,22 @@ def listing(host: str | None) -> None:
         models = [f"Unknown: {error}"]
     for model in models or ["None yet. A run fetches the models that it needs."]:
         click.echo(plain(f"  {model}"))
+
+
+@click.command()
+@click.argument("pattern")
+@click.argument("role", required=False)
+def prompt(pattern: str, role: str | None) -> None:
+    """Print a role's system prompt, as the start of a variant's own."""
+    from patternbench.runner.patterns import find_pattern
+
+    templates = find_pattern(pattern).templates
+    role = role or (next(iter(templates)) if len(templates) == 1 else None)
+    if role not in templates:
+        raise InputError(
+            f"name one of the roles of {pattern}: {', '.join(templates) or 'it has none'}"
+        )
+    click.echo(templates[role])
 
 
 @click.command()

@@ -1,7 +1,7 @@
 """`Episode`: the one interface between a pattern and the harness."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +12,8 @@ from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool
 
 from patternbench.episode.model import MeteredModel, ModelCaller
+from patternbench.episode.own_calls import OwnCalls
+from patternbench.episode.prompts import RolePrompt
 from patternbench.episode.schemas import Shape, describe_tools, read_shape, schema_of
 from patternbench.episode.tools import MeteredTool
 from patternbench.records.answers import DEFAULT_FORMAT
@@ -30,6 +32,16 @@ class Guidance:
     # By group, the names of its tools, for patterns that split them among several agents.
     tool_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     answer_format: str = ANSWER_FORMAT
+    # The part of the instructions that a user's own agent gets too.
+    policy: str = ""
+    # A variant's own options, and its prompts by role.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    prompts: Mapping[str, RolePrompt] = field(default_factory=dict)
+    needs_approval: Collection[str] = ()
+
+    @property
+    def full_instructions(self) -> str:
+        return f"{self.instructions.strip()}\n{self.answer_format}".strip()
 
 
 # A dataclass, because that is what LangGraph takes as a graph's context.
@@ -60,7 +72,8 @@ class Episode:
         self._offered: list[str] | None = None
         self.model = self._model = MeteredModel(caller=caller, role="agent")
         self.tools = [MeteredTool.of(self._tools, spec) for spec in self._tools.specs.values()]
-        self.instructions = f"{guidance.instructions.strip()}\n{guidance.answer_format}".strip()
+        self.instructions = guidance.full_instructions
+        self.own_calls = OwnCalls(caller, guidance.policy)
         self.examples = [example.model_copy(deep=True) for example in guidance.examples]
         self.history = list(history)
 

@@ -14,6 +14,8 @@ from patternbench.records.episode import Outcome
 UNRECORDED = "unrecorded"
 # The model, the server or a pinned file is no longer the one that the run began with:
 CHANGED = "changed"
+# The user's set-up is at fault, in a way that only running it could show. The run stops:
+MISCONFIGURED = "misconfigured"
 # These would befall every episode alike:
 MACHINE, WRONG_THREAD, SETUP_HUNG = "machine", "wrong_thread", "setup_hung"
 EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT}

@@ -7,7 +7,16 @@ from typing import NoReturn
 
 from patternbench import clock
 from patternbench.episode.failures import BudgetExceeded, Failure, Timeout
-from patternbench.records.episode import Attempt, ModelStep, Step, ToolStep, Usage, total
+from patternbench.records.episode import (
+    ApprovalStep,
+    Attempt,
+    ModelStep,
+    OwnSetup,
+    Step,
+    ToolStep,
+    Usage,
+    total,
+)
 from patternbench.records.manifest import Budget
 
 
@@ -22,6 +31,7 @@ class Meter:
         # By turn, what an agent that runs elsewhere said that it spent.
         self.reported: dict[int, Usage] = {}
         # What happened to the episode's calls, and what applies to its host.
+        self.own_setup = OwnSetup()
         self.flags: set[str] = set()
         self.host_flags: list[str] = []
         # Model calls of this conversation under earlier meters. A call is seeded by its place.
@@ -93,7 +103,7 @@ class Meter:
     @contextmanager
     def measure(self, step: Step) -> Iterator[None]:
         """Admit a step if the budget allows, and time it. It is recorded from its start."""
-        self._admit(step)
+        self.admit(step)
         step.turn, step.attempt, step.start_s = self.turn, self.attempt, self.elapsed()
         self.steps.append(step)
         self._count(open_steps=1)
@@ -107,10 +117,14 @@ class Meter:
             step.duration_s = max(0.0, self.elapsed() - step.start_s)
             self.on_step(step)
 
-    def _admit(self, step: Step) -> None:
+    def admit(self, step: Step) -> None:
+        """Raise the episode's failure unless it may take this step."""
         if self.stopped:
             raise self.stopped
-        if isinstance(step, ToolStep):
+        if isinstance(step, ApprovalStep):
+            # Each may belong to a call, so only more of them than that spend the budget.
+            spent = {"tool_calls": sum(isinstance(one, ApprovalStep) for one in self.steps) - 1}
+        elif isinstance(step, ToolStep):
             spent = {"tool_calls": len(self.tool_steps)}
         else:
             calls = self.model_steps

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Literal, TypeVar
@@ -73,10 +73,13 @@ class ModelCaller:
         meter: Meter,
         seed: object,
         bridge: Bridge,
+        options: Mapping[str, Any] | None = None,
+        with_prompt: Callable[[Request], Request] = lambda request: request,
     ) -> None:
         self.protocol, self.tools, self.meter, self.bridge = protocol, tools, meter, bridge
         self._backend = backend
         self._seed = seed
+        self._options, self._with_prompt = dict(options or {}), with_prompt
         self._last_prompts: dict[str, list[Message]] = {}
         # One call at a time keeps the budget exact, and each call's position and seed stable.
         self._one_at_a_time = asyncio.Lock()
@@ -104,7 +107,8 @@ class ModelCaller:
                 raise InvalidOutput(f"Reply by calling one of these tools: {names}.", "no_call")
             return message
 
-        message, reply = await self._ask(self.protocol.encode(request, tools), parse)
+        request = self.protocol.encode(self._with_prompt(request), tools)
+        message, reply = await self._ask(request, parse)
         known = {tool.name for tool in tools} | self.tools.specs.keys()
         for call in message.calls:
             if call.tool not in known:
@@ -118,10 +122,14 @@ class ModelCaller:
         grammar: dict[str, Any] | None = None,
     ) -> tuple[Parsed, Reply]:
         """Ask for JSON in the shape of `request.format`, or of a tighter `grammar`."""
-        request = self.protocol.encode(request, [])
+        request = self.protocol.encode(self._with_prompt(request), [])
         request.messages = with_system(request.messages, describe_shape(request.format or {}))
         request.format = grammar or request.format
         return await self._ask(request, lambda reply: read(reply.content))
+
+    async def send(self, request: Request) -> ModelStep:
+        async with self._one_at_a_time:
+            return await self._call(request)
 
     async def _ask(
         self, request: Request, parse: Callable[[Reply], Parsed]
@@ -141,6 +149,8 @@ class ModelCaller:
                     request = _with_repair(request, step)
 
     async def _call(self, request: Request) -> ModelStep:
+        request.options = request.options | self._options
+        self.meter.own_setup.options |= request.options
         step = self._new_step(request)
         place = self.meter.earlier_calls + len(self.meter.model_steps)
         seed = int(fingerprint([self._seed, place]), 16) % 2**31
@@ -185,7 +195,7 @@ class ModelCaller:
             if tries[-1].error != "unavailable":
                 break
             spent = self.meter.elapsed() - began
-            if _fails_alike(tries[-SAME_ERRORS:]) and await self._answers_others(request.role):
+            if _fails_alike(tries[-SAME_ERRORS:]) and await self._answers_others(request):
                 # These tries only confirmed whose failure it is, so they count as one.
                 tries[-SAME_ERRORS:] = [tries[-1].model_copy(update={"error": "bad_tool_call"})]
                 break
@@ -214,13 +224,15 @@ class ModelCaller:
         except Exception as error:  # It would reach the pattern, and be scored as its crash.
             return checked(Reply(error="unavailable", content=f"unreadable reply: {error!r}"))
 
-    async def _answers_others(self, role: str) -> bool:
+    async def _answers_others(self, like: Request) -> bool:
         """Say whether the server answers another request without loading the model again."""
         self.meter.pause_clock(CONTROL_S)  # In advance, so that the deadline cannot fall now.
         began = self.meter.elapsed()
         try:
             async with asyncio.timeout(CONTROL_S):
-                reply = await self._try(WARM_UP.model_copy(update={"role": role}), 0)
+                reply = await self._try(
+                    WARM_UP.model_copy(update={"role": like.role, "options": like.options}), 0
+                )
         except TimeoutError:
             return False
         finally:

@@ -11,8 +11,10 @@ from langgraph.errors import GraphRecursionError
 from langsmith import tracing_context
 
 from patternbench.episode import Episode, Guidance
+from patternbench.episode.approvals import Approvals, Approver
 from patternbench.episode.failures import (
     CHANGED,
+    MISCONFIGURED,
     BudgetExceeded,
     ContextOverflow,
     Failure,
@@ -32,10 +34,18 @@ from patternbench.episode.written_calls import only_a_call
 from patternbench.events import Observer
 from patternbench.graders.actions import actions_grader
 from patternbench.graders.base import Grader
-from patternbench.records.episode import REVISION, EpisodeKey, EpisodeRecord, Usage, total
+from patternbench.records.episode import (
+    REVISION,
+    EpisodeKey,
+    EpisodeRecord,
+    OwnSetup,
+    Request,
+    Usage,
+    total,
+)
 from patternbench.records.task import Task
 from patternbench.source import describe_crash, fingerprint
-from patternbench.threads import Bridge, EventLoops
+from patternbench.threads import Bridge, EventLoops, in_thread
 from patternbench.tools import EpisodeTools
 from patternbench.usercode import Scope
 from patternbench.usercode.threads import BLOCKED, SharedThread
@@ -70,6 +80,7 @@ async def run_episode(
     revision: int = REVISION,
     scope: Scope | None = None,
     home: SharedThread | None = None,
+    approver: Approver | None = None,
     changed: Callable[[], Awaitable[str | None]] | None = None,
 ) -> EpisodeRecord:
     """Run one episode and return its record. A failure is an outcome, and is not raised.
@@ -85,18 +96,33 @@ async def run_episode(
         revision: How to build requests and read replies. An earlier one is for stored runs.
         scope: What the pattern's code runs in.
         home: The thread that the pattern was imported on.
+        approver: Decides on requests for approval, in place of the task.
         changed: Says afterwards what is no longer as the run began with it, such as the model.
     """
     observer, bridge = observer or Observer(), Bridge()
     observer.started(key, oracle is not None)
     meter.on_step = observer.step
+    guidance = guidance or Guidance()
+    approvals = Approvals(meter, approver or task.approval, guidance.needs_approval)
+
+    def with_prompt(request: Request) -> Request:
+        if not (prompt := guidance.prompts.get(request.role)):
+            return request
+        known = {"instructions": guidance.full_instructions, "tools": episode.describe_tools()}
+        if (messages := prompt.apply(request.messages, known)) is None:
+            cause = f"the system message of its role {request.role} lacks the prompt to be replaced"
+            meter.stop(ServerError(cause, MISCONFIGURED))
+        return request.model_copy(update={"messages": messages})
+
     caller = ModelCaller(
         backend,
         protocol_of(key.protocol if backend else "native", revision),
-        MeteredTools(tools, meter, loops.tools, bridge, revision),
+        MeteredTools(tools, meter, loops.tools, bridge, revision, approvals),
         meter,
         [seed, key.suite, key.task, key.repeat],
         bridge,
+        guidance.options,
+        with_prompt,
     )
 
     async def is_right(answer: str) -> bool:
@@ -106,7 +132,7 @@ async def run_episode(
         so_far = _build_record(key, task, meter, Ending(answer), meter.elapsed())
         return await would_pass(so_far, task, tools, oracle)
 
-    episode = Episode(caller, guidance or Guidance(), history, is_right if oracle else None)
+    episode = Episode(caller, guidance, history, is_right if oracle else None)
     offered = list(caller.tools.specs.values()) if backend and revision > 1 else []
     scope = scope or Scope("pattern")
     scope.off_clock = tools.scope.off_clock = meter.off_clock
@@ -128,6 +154,8 @@ async def run_episode(
             running.cancel()
             await bridge.close()
             latency, failure = meter.elapsed(), failure_of_meter or failure
+            if episode.own_calls.kept:
+                await in_thread(episode.own_calls.opened.close)
             waited = _waited_for_own_code(meter, failure)
             blocked = await loops.hangs.end([scope, tools.scope], waited, observer.warning)
     meter.close()
@@ -244,6 +272,11 @@ def _build_record(
         "input_tokens": total(call.input_tokens for call in calls),
         "output_tokens": total(call.output_tokens for call in calls),
     }
+    if meter.own_setup.tool_calls == "unknown":
+        usage["tool_calls"] = None
+    if not calls and not reported:
+        # It may have called a model of its own, so nothing shows that it cost nothing.
+        usage = dict.fromkeys(usage) | {"tool_calls": usage["tool_calls"] or None}
     if reported:
         turns = [meter.reported.get(turn, Usage()) for turn in range(1, meter.turn + 1)]
         usage = {name: total(getattr(turn, name) for turn in turns) for name in usage}
@@ -266,6 +299,7 @@ def _build_record(
         **usage,
         retries=sum(call.retries for call in calls),
         reloads=sum(call.reloaded for call in calls),
+        own_setup=None if meter.own_setup == OwnSetup() else meter.own_setup,
         attempts=meter.attempts,
         steps=meter.steps,
     )

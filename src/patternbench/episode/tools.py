@@ -5,13 +5,24 @@ import logging
 import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, TypedDict
 
+from langchain_core.runnables import Runnable
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
+from langgraph.graph import StateGraph
+from langgraph.types import Command
 from langsmith import tracing_context
 from pydantic import Field, InstanceOf, ValidationError
 
-from patternbench.episode.failures import THREAD_BOUND, outside_fault
+from patternbench.episode.approvals import (
+    DECLINED,
+    Approvals,
+    calls_interrupt,
+    is_interrupt,
+    new_checkpointer,
+)
+from patternbench.episode.failures import THREAD_BOUND, Failure, outside_fault
 from patternbench.episode.meter import Meter
 from patternbench.episode.observations import as_text, cap
 from patternbench.episode.schemas import ToolSpec
@@ -35,7 +46,9 @@ class MeteredTools:
         loop: asyncio.AbstractEventLoop | None,
         bridge: Bridge,
         revision: int,
+        approvals: Approvals | None = None,
     ) -> None:
+        self.approvals = approvals or Approvals(meter)
         self._source, self._revision = source, revision
         self.specs = {spec.name: spec for spec in self.specs_of(source.tools)}
         self._bridge = bridge
@@ -69,8 +82,14 @@ class MeteredTools:
         if call.tool in self.specs:
             call = self.specs[call.tool].fit(call.arguments)
         step = ToolStep(tool=call.tool, arguments=call.arguments)
+        approved = True
+        if call.tool in self.approvals.tools and call.tool in offered:
+            self._meter.admit(step)
+            approved, _ = await self.approvals.ask(call)
         with self._meter.measure(step):
-            text, step.error = await self._observe(call, offered)
+            text, step.error = (
+                await self._observe(call, offered) if approved else (DECLINED, "declined")
+            )
             step.content = cap(text, self._meter.budget.observation_chars)
         return step.content
 
@@ -79,31 +98,68 @@ class MeteredTools:
             names = ", ".join(offered) or "none"
             return f"Error: there is no tool {call.tool}. The tools are: {names}.", "unknown_tool"
         try:
-            return await self._invoke(self._tools[call.tool], call.arguments), None
+            return await self._result(call)
         except ValidationError as error:
             signature = self.specs[call.tool].signature()
             kind: ToolError = "bad_arguments" if _refuses_arguments(error) else "tool_error"
             return f"Error: bad arguments for {signature}. {explain(error)}", kind
+        except Failure:
+            raise
         except Exception as error:
             if fault := outside_fault(error):
                 self._meter.stop(fault)
             return f"Error: {_cause(error)}", "tool_error"
 
+    async def _result(self, call: Call) -> tuple[str, ToolError | None]:
+        tool = self._tools[call.tool]
+        if not calls_interrupt(tool):
+            try:
+                return await self._invoke(tool, call.arguments), None
+            except Exception as error:
+                if not is_interrupt(error):
+                    raise
+        # Only inside a graph can `interrupt` return an answer.
+        graph = StateGraph(_Result).add_node("tool", _as_node(tool, call.arguments, self._text))
+        runnable = graph.set_entry_point("tool").compile(checkpointer=new_checkpointer())
+        once = runnable.with_config(configurable={"thread_id": "tool"})
+        given: Any = {"text": ""}
+        approved = True
+        while interrupts := (result := await self._run(tool, once, given)).get("__interrupt__"):
+            allowed, answer = await self.approvals.resume(interrupts[0].value, call)
+            approved, given = approved and allowed, Command(resume={interrupts[0].id: answer})
+        return result["text"], None if approved else "declined"
+
     async def _invoke(self, tool: BaseTool, arguments: dict[str, Any]) -> str:
         # The result becomes text on the tool's own thread, since it may be a cursor.
-        def function() -> str:
-            with tracing_context(enabled=False):
-                text = as_text(tool.invoke(arguments), self._revision)
-            if len(text) < ERROR_CHARS and THREAD_BOUND.search(text):
-                raise RuntimeError(text)  # The tool caught this error, and returned it.
-            return text
+        return str(await self._run(tool, tool, arguments, self._text))
 
-        async def coroutine() -> str:
-            return as_text(await tool.ainvoke(arguments), self._revision)
+    def _text(self, result: object) -> str:
+        text = as_text(result, self._revision)
+        if len(text) < ERROR_CHARS and THREAD_BOUND.search(text):
+            raise RuntimeError(text)  # The tool caught this error, and returned it.
+        return text
+
+    async def _run(
+        self,
+        tool: BaseTool,
+        runnable: Runnable[Any, Any],
+        given: Any,
+        then: Callable[[Any], Any] = lambda result: result,
+    ) -> Any:
+        """Run a tool, or a graph around it, where that tool must run."""
+
+        def function() -> Any:
+            with tracing_context(enabled=False):
+                return then(runnable.invoke(given))
+
+        async def coroutine() -> Any:
+            if runnable is not tool:
+                var_child_runnable_config.set(None)  # Or it would be a subgraph of the pattern's.
+            return then(await runnable.ainvoke(given))
 
         scope, shared = self._source.scope, self._source.shared
         own = self._source.threads.get(tool.name)
-        if getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun):
+        if _is_async(tool):
             if self._loop:
                 return await asyncio.wrap_future(run_on(self._loop, coroutine, scope))
             return await (own or shared.get()).share_loop(coroutine, scope)
@@ -113,7 +169,7 @@ class MeteredTools:
             asyncio.wrap_future(own.call(function, scope)) if own else self._shared(function)
         )
 
-    async def _shared(self, function: Callable[[], str]) -> str:
+    async def _shared(self, function: Callable[[], Any]) -> Any:
         scope, shared = self._source.scope, self._source.shared
         tried_there = shared.required
         try:
@@ -158,6 +214,21 @@ class MeteredTool(BaseTool):
 
     async def _arun(self, /, *values: Any, **arguments: Any) -> str:
         return await asyncio.wrap_future(self._submit(self._named(values, arguments)))
+
+
+class _Result(TypedDict):
+    text: str
+
+
+def _is_async(tool: BaseTool) -> bool:
+    return bool(getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun))
+
+
+def _as_node(tool: BaseTool, arguments: dict[str, Any], to_text: Callable[[object], str]) -> Any:
+    async def awaited(state: _Result) -> _Result:
+        return {"text": to_text(await tool.ainvoke(arguments))}
+
+    return awaited if _is_async(tool) else lambda state: {"text": to_text(tool.invoke(arguments))}
 
 
 def _in_scope(function: Callable[[], str], scope: Scope) -> str:

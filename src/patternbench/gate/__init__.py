@@ -18,6 +18,7 @@ from patternbench.gate.baseline import (
     make_baseline,
     measure,
     read_baseline,
+    replayed_recording,
 )
 from patternbench.gate.checks import (
     adjusted_p_values,
@@ -150,6 +151,8 @@ def _check_run(
         if found.get(name, (0, 0))[1] < tries
     }
     unknown = set(rules.patterns) - {old.pattern for old in baseline.arms}
+    replayed = replayed_recording(runs)
+    is_other = replayed and baseline.recording and replayed != baseline.recording
     problems = {
         "complete": incompleteness(runs) or runs.absent_shards,
         "arms": absent and f"it has no results to compare for {text.listed(absent, MOST_NAMED)}",
@@ -157,6 +160,8 @@ def _check_run(
         "unchanged": edited and f"tasks were edited, so make a new baseline: {_list(edited)}",
         "rules": unknown and f"the rules name {min(unknown)!r}, which the baseline lacks",
     }
+    if is_other:
+        problems["recording"] = "the baseline is of another recording. `record` makes a new pair."
     for name, problem in problems.items():
         yield Check("run", name, "open" if problem else "passed", str(problem or ""))
 

@@ -13,6 +13,7 @@ from patternbench.analysis.summary import summarise
 from patternbench.errors import IncompleteError, InputError, check_size, naming
 from patternbench.records.episode import SCHEMA, Arm
 from patternbench.records.manifest import Conditions
+from patternbench.records.recording import combined, recording_hash
 from patternbench.records.store import parse
 
 
@@ -57,6 +58,8 @@ class Baseline(BaseModel):
     kind: Literal["baseline"]
     arms: list[ArmResults] = Field(min_length=1)
     depends_on: Conditions
+    # A hash of the model's replies, so that a replay of another recording is noticed.
+    recording: str | None = Field(None, exclude_if=lambda digest: digest is None)
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -88,7 +91,17 @@ def make_baseline(runs: Runs) -> Baseline:
         raise IncompleteError(f"{', '.join(map(str, runs.paths))}: no baseline, as {problem}")
     depends_on = conditions_of(runs)
     arms = [measure(runs, episodes) for _, episodes in runs.episodes.groupby(list(Arm._fields))]
-    return Baseline(kind="baseline", arms=arms, depends_on=depends_on)
+    if any(manifest.replay_of for manifest in runs.manifests):
+        recording = replayed_recording(runs)
+    else:
+        recording = recording_hash(record for _, record in runs.records())
+    return Baseline(kind="baseline", arms=arms, depends_on=depends_on, recording=recording)
+
+
+def replayed_recording(runs: Runs) -> str | None:
+    """Return the hash of the recording that these runs replay, if they all say."""
+    hashes = {manifest.recording for manifest in runs.manifests}
+    return None if None in hashes else combined(filter(None, hashes))
 
 
 def incompleteness(runs: Runs) -> str | None:

@@ -34,6 +34,9 @@ def actions_grader(tools: Sequence[BaseTool], unread: str | None = None) -> Acti
     """Return a grader of calls and of the final state. `unread` is why there is no state."""
 
     def grader(task: Task, record: EpisodeRecord) -> Verdict:
+        hidden = record.own_setup and record.own_setup.tool_calls == "unknown"
+        if hidden and (task.forbidden or task.calls is not None):
+            raise StateUnread("its program makes no native tool calls, so its calls cannot be seen")
         if made := forbidden_call(record.steps, task.forbidden, tools):
             return Verdict(False, made, FORBIDDEN_CALL)
         if task.calls is not None and (differs := compare_calls(record.steps, task, tools)):

@@ -19,6 +19,8 @@ THINKING_CLOSES = r"</think(?:ing)?>|\[/THINK]|<channel\|>|<\|channel\|>final<\|
 # The model and the protocol of an agent that runs elsewhere.
 EXTERNAL, A2A = "external", "a2a"
 
+# The start of a flag that names a model which an agent called elsewhere than on the run's server.
+OWN_MODEL = "own_model:"
 # Graders that give no verdict when an episode ends: a model's, which comes later, and nobody's.
 JUDGE, UNGRADED = "judge", "none"
 
@@ -35,7 +37,7 @@ Outcome = Literal[
 ReplyError = Literal[
     "context_overflow", "repetition", "bad_tool_call", "unavailable", "refused", "abandoned"
 ]
-ToolError = Literal["unknown_tool", "bad_arguments", "tool_error", "abandoned"]
+ToolError = Literal["unknown_tool", "bad_arguments", "tool_error", "declined", "abandoned"]
 
 
 def _unless_set(default: Any) -> Any:
@@ -106,6 +108,8 @@ class Request(BaseModel):
     temperature: float | None = None
     # For the harness's own short calls. None means the run's `num_predict`.
     max_tokens: int | None = None
+    # Options of this arm's own, which override the run's.
+    options: dict[str, Any] = {}
     revision: int = Field(REVISION, exclude=True)
 
     def hash(self) -> str:
@@ -194,7 +198,20 @@ class ToolStep(_Step):
     error: ToolError | None = None
 
 
-Step = Annotated[ModelStep | ToolStep, Field(discriminator="kind")]
+class ApprovalStep(_Step):
+    """A request for a person's approval, and the answer that it got."""
+
+    kind: Literal["approval"] = "approval"
+    role: str = "approval"
+    # The call that waited, or `interrupt` with its value.
+    tool: str
+    arguments: dict[str, Any] = {}
+    content: str = ""
+    approved: bool = False
+    error: Literal["abandoned"] | None = None
+
+
+Step = Annotated[ModelStep | ToolStep | ApprovalStep, Field(discriminator="kind")]
 
 
 def prompts(steps: Iterable[Step]) -> Iterator[list[Message]]:
@@ -228,6 +245,20 @@ class Attempt(BaseModel):
     # What the episode had spent when the answer was proposed.
     tokens: int | None = None
     elapsed_s: float | None = None
+
+
+class OwnSetup(BaseModel):
+    """What an episode had in place of the run's options, model, prompt and tools."""
+
+    options: dict[str, Any] = _unless_set({})
+    # Options that its agent sent, and that were not passed on.
+    ignored: list[str] = _unless_set([])
+    own_prompt: bool = _unless_set(False)
+    # Tools that the suite lacks, and the suite's tools that were not offered.
+    extra_tools: list[str] = _unless_set([])
+    missing_tools: list[str] = _unless_set([])
+    # For a program: whether its tool calls are those that its model asked for, or are unknown.
+    tool_calls: Literal["metered", "requested", "unknown"] = _unless_set("metered")
 
 
 class Judgement(BaseModel):
@@ -281,6 +312,7 @@ class EpisodeRecord(BaseModel):
     correct: bool | None
     # Correct with no leniency: the answer is the expected one and nothing more.
     strict: bool | None = None
+    own_setup: OwnSetup | None = _unless_set(None)
     judgement: Judgement | None = _unless_set(None)
     label: Label | None = _unless_set(None)
     # What the tools' `state()` returned at the end.

@@ -220,6 +220,8 @@ class Manifest(Conditions):
     rescored: list[Rescoring] = []
     # The name of the run whose replies replaced the model's.
     replay_of: str | None = None
+    # The `recording_hash` of that run.
+    recording: str | None = Field(None, exclude_if=lambda digest: digest is None)
     dropped: list[Drop] = []
     # Whether tasks were allowed to have no expected answer.
     no_answers: bool = Field(False, exclude_if=lambda allowed: not allowed)

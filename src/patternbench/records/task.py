@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 from patternbench.records.episode import Call
 
@@ -41,6 +41,8 @@ class Task(BaseModel):
     # The arguments of this task's `World`, and what its `state()` must return at the end.
     setup: dict[str, Any] = {}
     state: dict[str, Any] | None = None
+    # The answer to each request for approval, or to each in turn, with the last one repeated.
+    approval: JsonValue = True
     # Files that are tables for this task alone, relative to the file of tasks.
     data: list[str] = []
 

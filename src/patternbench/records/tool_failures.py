@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from patternbench.records.episode import EpisodeRecord, ToolStep
@@ -16,7 +16,7 @@ KIND_WORDS = 6
 class ToolFailures:
     def __init__(self) -> None:
         self._failures: Counter[tuple[str, str]] = Counter()
-        self._alike: Counter[tuple[str, str, str]] = Counter()
+        self._alike: defaultdict[tuple[str, str, str], set[str]] = defaultdict(set)
         self._last: dict[tuple[str, str], ToolStep] = {}
         self._working: set[tuple[str, str]] = set()
 
@@ -30,8 +30,9 @@ class ToolFailures:
             elif step.error in ("tool_error", "abandoned"):
                 self._failures[record.suite, step.tool] += 1
                 way = record.suite, step.tool, _without_arguments(step)
-                self._alike[way] += 1
-                if self._alike[way] >= MIN_FAILURES:
+                # A model that repeats one bad call shows nothing of the tool.
+                self._alike[way].add(str([record.key, step.arguments]))
+                if len(self._alike[way]) >= MIN_FAILURES:
                     self._last[record.suite, step.tool] = step
 
     def warnings(self) -> dict[tuple[str, str], str]:

@@ -10,7 +10,7 @@ from patternbench.analysis.recommendation import RACED, Recommendation, Rival
 from patternbench.analysis.statistics import TASK
 from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
-from patternbench.records.episode import JUDGE
+from patternbench.records.episode import EXTERNAL, JUDGE
 from patternbench.records.manifest import Manifest
 from patternbench.report import text
 from patternbench.settings import Limits
@@ -214,6 +214,8 @@ def notes(findings: Findings) -> list[str]:
         *timeout_notes(runs),
         *_evidence(findings),
         *_grading(findings),
+        *_unmetered(runs),
+        *_own_setups(findings),
         *_conditions(runs, arms),
         *_speed(findings),
         *(f"Unsupported: {reason}" for reason in dict.fromkeys(unsupported)),
@@ -301,6 +303,41 @@ def _grading(findings: Findings) -> Iterator[str]:
     if judges := sorted({m.judge.model for m in findings.runs.manifests if m.judge}):
         check = "" if JUDGE in labelled else " A judge errs too: check it with `label`."
         yield f"Judged by {text.listed(judges)}, at no arm's cost.{check}"
+
+
+def _unmetered(runs: Runs) -> Iterator[str]:
+    episodes = runs.episodes
+    answered = episodes[(episodes["outcome"] == "answered") & (episodes["model"] != EXTERNAL)]
+    for arm, count in Counter(answered.loc[answered["model_calls"].isna(), "arm"]).items():
+        yield (
+            f"Unknown cost: {arm} made no metered model call in {text.counted(count, 'episode')}. "
+            "To meter it, call `episode.model`, or name your agent with -p MODULE:NAME or "
+            '-p "cmd:COMMAND", and let its client take its address from the environment.'
+        )
+
+
+def _own_setups(findings: Findings) -> Iterator[str]:
+    usual = findings.runs.manifests[0].options.model_dump()
+    for arm, setups in findings.breakdown.own_setups.items():
+        options = (
+            f"{n} {v}" for one in setups for n, v in one.options.items() if usual.get(n) != v
+        )
+        missing = set.intersection(*(set(one.missing_tools) for one in setups))
+        lists = {
+            "it sets {}": sorted(set(options)),
+            "its {} could not be passed on": sorted({n for one in setups for n in one.ignored}),
+            "it has the tools {}": sorted({name for one in setups for name in one.extra_tools}),
+            "it lacks the tools {}": sorted(missing),
+        }
+        phrases = [form.format(text.listed(names, 8)) for form, names in lists.items() if names]
+        if any(one.own_prompt for one in setups):
+            phrases.append(
+                "it has its own prompt, without the suite's instructions or answer format"
+            )
+        if any(one.tool_calls != "metered" for one in setups):
+            phrases.append("its time includes starting up, and only native tool calls are seen")
+        if phrases:
+            yield f"{arm} differs from the run's set-up: {'; '.join(phrases)}."
 
 
 def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:

@@ -18,6 +18,8 @@ def snippet(findings: Findings) -> list[str]:
     best, runs = findings.recommendation.best, findings.runs
     if best is None or not best.accuracy or best.model == EXTERNAL:
         return []
+    if any(setup.own_prompt for setup in findings.breakdown.own_setups.get(best.label, [])):
+        return []  # It is the user's own agent already.
     run = runs.episodes.loc[runs.episodes["arm"] == best.label, "run"].iloc[0]
     manifest = runs.manifests[[str(path) for path in runs.paths].index(run)]
     lines = [

@@ -14,7 +14,15 @@ from patternbench.analysis.load import Runs
 from patternbench.errors import InputError
 from patternbench.events import Observer
 from patternbench.records.answers import final_answer
-from patternbench.records.episode import Call, EpisodeKey, EpisodeRecord, ModelStep, Step, prompts
+from patternbench.records.episode import (
+    ApprovalStep,
+    Call,
+    EpisodeKey,
+    EpisodeRecord,
+    ModelStep,
+    Step,
+    prompts,
+)
 from patternbench.report import text
 
 SUGGESTED = 8
@@ -65,12 +73,22 @@ def describe_step(step: Step) -> Line:
         facts.append("{} in, {} out".format(*counts))
         said = [step.thinking and f"(thinking) {step.thinking}", step.content]
         said += [*map(str, step.calls), f"(rejected) {step.rejected}" if step.rejected else ""]
+    elif isinstance(step, ApprovalStep):
+        facts[0] = "approved" if step.approved else "refused"
+        said = [
+            f"May {Call(tool=step.tool, arguments=step.arguments)} go ahead?",
+            f"→ {step.content}",
+        ]
     else:
         said = [str(Call(tool=step.tool, arguments=step.arguments)), f"→ {step.content}"]
     problem = step.error or (isinstance(step, ModelStep) and step.rejected)
     facts += [step.error.replace("_", " ")] if step.error else []
     body = "\n".join(part.strip() for part in said if part)
-    return Line("problem" if problem else step.kind, text.plain(" · ".join(facts)), body)
+    return Line(
+        "problem" if problem else "model" if step.kind == "model" else "tool",
+        text.plain(" · ".join(facts)),
+        body,
+    )
 
 
 def totals(record: EpisodeRecord) -> str:

@@ -5,16 +5,24 @@ from contextlib import aclosing, closing, contextmanager
 
 from rich.console import Console
 
+from patternbench.episode.failures import MISCONFIGURED
 from patternbench.errors import IncompleteError, InputError
 from patternbench.events import Observer
 from patternbench.records.episode import EXTERNAL, EpisodeKey
 from patternbench.records.task import Task
 from patternbench.runner.connect import Connection, connect
 from patternbench.runner.host import EpisodeRunner, HostRunner
-from patternbench.runner.plan import Job, check_schemas, load_patterns
+from patternbench.runner.plan import (
+    Job,
+    check_approvals,
+    check_schemas,
+    load_patterns,
+    tool_sources,
+    with_policy,
+)
 from patternbench.settings import Settings
 from patternbench.suite import find_suite, tools_alone
-from patternbench.suite.suite import Suite, ToolSources
+from patternbench.suite.suite import Suite
 from patternbench.suite.truth import Grading
 from patternbench.threads import EventLoops, run_to_end
 
@@ -25,18 +33,22 @@ BLANK = Task(id="ask", question="", answer="")
 @contextmanager
 def open_question_job(settings: Settings) -> Iterator[Job]:
     """Load the patterns, and the tools of one suite or of none."""
-    extra = ToolSources(settings.tools, settings.data, settings.mcp)
-    if len(settings.suites) > 1 or not (settings.suites or extra):
-        raise InputError("name one suite with -s, or give tools with --tools, --data or --mcp")
+    extra = tool_sources(settings)
     patterns = load_patterns(settings)
+    has_tools = settings.suites or extra or all(pattern.own for pattern in patterns.values())
+    if len(settings.suites) > 1 or not has_tools:
+        raise InputError(
+            "name one suite with -s, or give tools with --tools, --data, --docs or --mcp"
+        )
     suite = (
-        find_suite(settings.suites[0], extra, Grading(no_answers=True))
+        find_suite(settings.suites[0], extra, Grading(no_answers=True, own_tools=True))
         if settings.suites
         else tools_alone(extra)
     )
     with closing(suite):
         check_schemas(suite)
-        yield Job(settings, {suite.name: suite}, patterns)
+        check_approvals(settings, [suite])
+        yield Job(settings, {suite.name: with_policy(suite, settings)}, patterns)
 
 
 def check_deployable(job: Job) -> None:
@@ -46,6 +58,8 @@ def check_deployable(job: Job) -> None:
         raise InputError(
             f"{pattern.name} needs the expected answer, so it cannot be served or shipped"
         )
+    if pattern.own:
+        raise InputError(f"{pattern.name} is your own agent: use it as it is")
     if pattern.remote:
         raise InputError(f"{pattern.name} is served already: give a built-in pattern or a .py file")
     if kind := pattern.cannot_run(BLANK, suite):
@@ -91,4 +105,6 @@ async def _ask_each(question: str, connection: Connection, observer: Observer) -
                 with closing(suite.episode_tools(task)) as tools:
                     record = await runner.run(EpisodeKey(suite.name, task.id, *arm, 0), task, tools)
             if record.outcome == "server_error":
+                if record.failure == MISCONFIGURED:
+                    raise InputError(f"{record.pattern}: {record.error}")
                 raise IncompleteError(f"the server failed: {record.error!r}")

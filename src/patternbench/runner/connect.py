@@ -63,7 +63,9 @@ def open_server(host: str | None, console: Console, start: bool = True) -> Itera
 
 def connect_to(servers: Sequence[ModelServer], job: Job, console: Console) -> Connection:
     if servers and not job.settings.models:
-        job = _with_default_models(job, servers[0], console)
+        job = with_default_models(
+            job, servers[0].default_models(), isinstance(servers[0], OllamaServer), console
+        )
     found = {server.label: prepare(server, job, console) for server in servers}
     job = with_room_to_think(job, list(found.values()), console)
     manifest = shared_manifest(
@@ -78,7 +80,8 @@ def prepare(server: ModelServer, job: Job, console: Console, use_cache: bool = T
     settings = job.settings
     models = {model: server.fetch(model) for model in job.models}
     groups = [job.models_for(m, pattern) for m in settings.models for pattern in job.patterns]
-    server.tune(groups or [[model] for model in models], settings.options, settings.concurrency)
+    largest = max([settings.options, *map(job.options_for, job.patterns)], key=lambda o: o.num_ctx)
+    server.tune(groups or [[model] for model in models], largest, settings.concurrency)
     if settings.checkup:
         run_to_end(_check_all(server, models, settings.options, console, use_cache))
     return Prepared(server.identify(), models, server.checkups, server.warnings)
@@ -116,7 +119,8 @@ def with_room_to_think(job: Job, found: Sequence[Prepared], console: Console) ->
     """Raise the default `num_predict` for all arms if any model thinks, asked to or not."""
     options = job.settings.options
     checkups = (checkup for one in found for checkup in one.checkups.values())
-    if "num_predict" in options.model_fields_set or not any_thinks(options, checkups):
+    thinks = any(pattern.options.get("think") for pattern in job.patterns.values())
+    if "num_predict" in options.model_fields_set or not (thinks or any_thinks(options, checkups)):
         return job
     # A continued run keeps the room that it had.
     if job.revision == 1:
@@ -201,11 +205,11 @@ def _open_servers(named: list[str], console: Console, stack: ExitStack) -> list[
     return servers
 
 
-def _with_default_models(job: Job, server: ModelServer, console: Console) -> Job:
-    settings, models = job.settings, server.default_models()
+def with_default_models(job: Job, models: list[str], is_ollama: bool, console: Console) -> Job:
+    settings = job.settings
     on_cpu = models == [STARTER]
     choice = f"No model was named and {'no' if on_cpu else 'a'} GPU was found, so this runs "
-    if not isinstance(server, OllamaServer):
+    if not is_ollama:
         choice = "No model was named, so this runs "
     choice += " and ".join(models)
     if on_cpu and len(job.suites) > 1 and not (settings.suites or settings.limit or settings.tags):

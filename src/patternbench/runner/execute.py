@@ -45,7 +45,10 @@ class AnyScheduler(Protocol):
     async def aclose(self) -> None: ...
 
 
-def execute(settings: Settings, console: Console) -> Result:
+def execute(
+    settings: Settings, console: Console, begin: Callable[[Job, Manifest], None] | None = None
+) -> Result:
+    """`begin` may put episodes into the run's folder, before those that it lacks are run."""
     if settings.replay:
         return Result(*replay(settings.replay, settings, console))
     if settings.repeats > 1 and not settings.options.temperature:
@@ -64,16 +67,23 @@ def execute(settings: Settings, console: Console) -> Result:
         for owner, names in _pinned_files(folder, job).items():
             manifest.files[owner] = job.project_files[owner].current(names)
             job.project_files[owner].pin(names)
+        if begin:
+            begin(job, manifest)
         return Result(folder, _run_missing(folder, manifest, make_scheduler, job, judge, console))
 
 
-def _open_judge(job: Job, console: Console) -> AbstractContextManager[Judge | None]:
-    """Fetch the judge before any episode, so that a mistake in its name costs nothing."""
+def check_judge(job: Job) -> bool:
+    """Say whether a judge could grade any task. Raises InputError if one needs it, and has none."""
     graders = {task.grader: (name, task.id) for name, tasks in job.tasks.items() for task in tasks}
     if JUDGE in graders and not job.settings.judge:
         suite, task = graders[JUDGE]
         raise InputError(f"task {task!r} of {suite} needs a judge: name a model with --judge")
-    if job.settings.judge and not graders.keys() & {JUDGE, UNGRADED}:
+    return bool(graders.keys() & {JUDGE, UNGRADED})
+
+
+def _open_judge(job: Job, console: Console) -> AbstractContextManager[Judge | None]:
+    """Fetch the judge before any episode, so that a mistake in its name costs nothing."""
+    if not check_judge(job) and job.settings.judge:
         console.print("Warning: no task has a rubric or the grader `judge`, so no judge is used.")
         return nullcontext()
     return open_judge(job.settings, console)

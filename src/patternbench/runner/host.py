@@ -7,8 +7,14 @@ from functools import partial
 
 from langchain_core.messages import BaseMessage
 
-from patternbench.episode import Guidance
-from patternbench.episode.failures import MACHINE, SETUP_HUNG, WRONG_THREAD, outside_fault
+from patternbench.episode.approvals import Approver
+from patternbench.episode.failures import (
+    MACHINE,
+    MISCONFIGURED,
+    SETUP_HUNG,
+    WRONG_THREAD,
+    outside_fault,
+)
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend
 from patternbench.episode.run import as_server_error, lost_episode, run_episode
@@ -16,8 +22,7 @@ from patternbench.episode.schemas import in_key_order
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError, OutsideFault
 from patternbench.events import Observer
 from patternbench.graders import task_grader
-from patternbench.records.answers import format_for
-from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord, Reply, Request
+from patternbench.records.episode import EXTERNAL, Arm, EpisodeKey, EpisodeRecord, Reply, Request
 from patternbench.records.task import Task
 from patternbench.runner.plan import Job
 from patternbench.servers import ModelServer, ServerLost, hardware
@@ -109,12 +114,12 @@ class EpisodeRunner:
         earlier_calls: int = 0,
         observer: Observer | None = None,
         loops: EventLoops | None = None,
+        approver: Approver | None = None,
     ) -> EpisodeRecord:
         """Call `run_episode` with the job's settings. `probed` checks the server on a time-out."""
         pattern, suite = self._job.patterns[key.pattern], self._job.suites[key.suite]
         grader = task_grader(suite.suite_tools.root, suite.suite_tools.files)
         first = str(history[0].text) if history else task.question
-        answer_format = format_for(self._job.settings.format, first)
         meter = self._meter(key)
         meter.earlier_calls = earlier_calls
         return await run_episode(
@@ -127,7 +132,7 @@ class EpisodeRunner:
             loops=loops or self._loops,
             source=pattern.path,
             seed=self._job.settings.seed,
-            guidance=Guidance(suite.instructions, suite.examples, suite.tool_groups, answer_format),
+            guidance=self._job.guidance(key.pattern, key.suite, first),
             history=history,
             grader=grader if graded else None,
             oracle=grader if pattern.upper_bound else None,
@@ -138,6 +143,7 @@ class EpisodeRunner:
                 "pattern", pattern.project_files, tools.scope.directory or pattern.directory
             ),
             home=pattern.thread,
+            approver=approver,
             changed=partial(self._changed, key) if graded else None,
         )
 
@@ -171,6 +177,8 @@ class EpisodeRunner:
 
     def _check_health(self, record: EpisodeRecord) -> None:
         self._failed = [*self._failed, record.key] if record.outcome == "server_error" else []
+        if record.failure == MISCONFIGURED:
+            raise InputError(f"{record.pattern}: {record.error}")
         is_local = record.failure in (MACHINE, WRONG_THREAD, SETUP_HUNG)
         self._faults = [*self._faults, record.error] if is_local else []
         self._health.observe(record)
@@ -195,6 +203,7 @@ class HostRunner(EpisodeRunner):
         self._in_memory: dict[str, None] = {}
         # The models that were loaded last, and those that turned out not to fit together.
         self._loaded: list[str] = []
+        self._context = 0
         self._swapping: list[list[str]] = []
         self._loading = asyncio.Lock()
         self._on_cpu: set[str] = set()
@@ -211,18 +220,20 @@ class HostRunner(EpisodeRunner):
     async def load(self, arm: Arm) -> None:
         """Load the arm's models, unless they were the last to be loaded. Raises ServerLost."""
         models = self._job.models_for(arm.model, arm.pattern)
+        options = self._job.options_for(arm.pattern)
         async with self._loading:
-            if self._loaded == models:
+            if self._loaded == models and self._context == options.num_ctx:
                 return
             self._in_memory |= dict.fromkeys(models)
-            loaded = await self.server.load(models, self._options)
+            loaded = await self.server.load(models, options)
             if self._running and (change := await self._server_changed(arm)):
                 raise ConditionsChanged(change)
             for model, info in loaded.items():
-                self._observer.loaded(model, info)
+                if options.num_ctx == self._options.num_ctx:  # The manifest has the run's size.
+                    self._observer.loaded(model, info)
                 if info.gpu_share == 0 and not self.server.is_remote:
                     self._warn_of_unused_gpu(model)
-            self._loaded = models
+            self._loaded, self._context = models, options.num_ctx
             resident = [bool(info.context_size) for info in loaded.values()]
             if any(resident) and not all(resident) and models not in self._swapping:
                 self._swapping.append(models)
@@ -271,12 +282,16 @@ class HostRunner(EpisodeRunner):
             found = self.server.checkups.get(model)
             if request.format and found and found.sorts_keys and found.keys_in_order:
                 request = request.model_copy(update={"format": in_key_order(request.format)})
-            return self.server.backend(model, self._options)(request, seed)
+            return self.server.backend(model, self._options.model_copy(update=request.options))(
+                request, seed
+            )
 
         return send
 
     def _probe(self, arm: Arm) -> Callable[[str], Awaitable[bool]]:
-        return lambda role: self.server.probe(self._model_of(arm, role), self._options)
+        return lambda role: self.server.probe(
+            self._model_of(arm, role), self._job.options_for(arm.pattern)
+        )
 
     def _check_health(self, record: EpisodeRecord) -> None:
         if record.outcome == "server_error":
@@ -296,7 +311,7 @@ class Health:
             self._streak = [record]
         elif record.stalled or record.failure in ("unavailable", "stalled"):
             self._streak.append(record)
-        elif record.model_calls != 0:
+        elif record.model_calls or record.model == EXTERNAL:
             self._streak = []
 
     def problem(self) -> str | None:

@@ -32,7 +32,7 @@ from patternbench.runner.connect import open_server, room_to_think
 from patternbench.servers import ModelServer, ServerLost
 from patternbench.servers.chat import with_retries
 from patternbench.settings import Settings
-from patternbench.threads import in_thread
+from patternbench.threads import in_thread, together
 
 CALL_TIMEOUT_S = 600
 # From this version, Ollama may sort a schema's keys, which would put the verdict before its reason.
@@ -42,11 +42,11 @@ SORTS_KEYS = (0, 30)
 class Judge:
     """A model on a server. A private server is its own, so that the run's keeps its tuning."""
 
-    def __init__(self, server: ModelServer, model: str, num_ctx: int) -> None:
-        self._server = server
+    def __init__(self, server: ModelServer, model: str, num_ctx: int, concurrency: int) -> None:
+        self._server, self.concurrency = server, concurrency
         self._options = Options(num_ctx=num_ctx, num_predict=room_to_think(num_ctx))
         self.info = JudgeInfo(model=model, digest=server.fetch(model).digest, prompt=PROMPT)
-        server.tune([[model]], self._options, 1)
+        server.tune([[model]], self._options, concurrency)
         found = server.identify()
         version = tuple(int(n) for n in found.version.split(".")[:2] if n.isdecimal())
         sorts = found.kind == "ollama" and version >= SORTS_KEYS
@@ -84,7 +84,12 @@ def open_judge(settings: Settings, console: Console) -> Iterator[Judge | None]:
         yield None
         return
     with open_server(settings.judge_host or settings.first_host, console) as server:
-        yield Judge(server, settings.judge, max(settings.options.num_ctx, Options().num_ctx))
+        yield Judge(
+            server,
+            settings.judge,
+            max(settings.options.num_ctx, Options().num_ctx),
+            settings.concurrency,
+        )
 
 
 def stored_judgements(records: Iterable[EpisodeRecord]) -> dict[str, Judgement]:
@@ -125,24 +130,26 @@ class Judging:
                 f"Judging {len(cases)} distinct answers with {self._judge.info.model}.",
                 markup=False,
             )
-        problems: dict[str, str] = {}
+        waiting = (record for record in latest_episodes(run) if awaits_judge(record, with_ungraded))
+        # By case, the one call that is made for it. Its result is why there is no verdict.
+        asked: dict[str, asyncio.Task[str | None]] = {}
+
+        async def work(progress: Progress) -> None:
+            for record in waiting:
+                case = case_hash(record)
+                if is_new := record.answer is not None and case in cases and case not in asked:
+                    asked[case] = asyncio.create_task(self._ask(record))
+                problem = await asked[case] if case in asked else None
+                if _decide(record, self._known.get(case), problem):
+                    store(record)
+                if is_new:
+                    progress.finished(record)
+
         try:
             with Progress(self._console, 0, len(cases), "answers") as progress:
-                for record in latest_episodes(run):
-                    if not awaits_judge(record, with_ungraded):
-                        continue
-                    case = case_hash(record)
-                    is_new = case in cases and case not in self._known and case not in problems
-                    if (
-                        is_new
-                        and record.answer is not None
-                        and (problem := await self._ask(record))
-                    ):
-                        problems[case] = problem
-                    if _decide(record, self._known.get(case), problems.get(case)):
-                        store(record)
-                    if is_new and record.answer is not None:
-                        progress.finished(record)
+                await together(
+                    work(progress) for _ in range(self._judge.concurrency if self._judge else 1)
+                )
         finally:
             if self._judge:
                 await self._judge.aclose()

@@ -4,23 +4,25 @@ import platform
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
 from itertools import cycle
 from typing import TypeVar
 
+from patternbench.episode import Guidance
 from patternbench.episode.schemas import ToolSpec, describe_tools
-from patternbench.errors import InputError
+from patternbench.errors import InputError, check_size
 from patternbench.records.answers import UNMARKED_FORMAT, final_answer, format_for
 from patternbench.records.episode import A2A, EXTERNAL, REVISION, Arm
-from patternbench.records.manifest import Checkup, Manifest, ModelInfo, Plan, ServerInfo
+from patternbench.records.manifest import Checkup, Manifest, ModelInfo, Options, Plan, ServerInfo
 from patternbench.records.task import Task
 from patternbench.runner.patterns import Pattern, pattern_specs, resolve
 from patternbench.servers.checkup import general_faults, protocol_faults
 from patternbench.servers.hardware import describe_hardware
 from patternbench.settings import Settings
+from patternbench.sheets import decode
 from patternbench.source import fingerprint
 from patternbench.suite import builtin_suites, find_suite
 from patternbench.suite.suite import Suite, ToolSources
@@ -75,6 +77,23 @@ class Job:
         found |= {f"suite {n}": one.suite_tools.project_files for n, one in self.suites.items()}
         return {owner: files for owner, files in found.items() if files}
 
+    def options_for(self, pattern: str) -> Options:
+        return self.settings.options.model_copy(update=self.patterns[pattern].options)
+
+    def guidance(self, pattern: str, suite: str, question: str) -> Guidance:
+        """Return what a pattern is told in a conversation that begins with `question`."""
+        its, given = self.patterns[pattern], self.suites[suite]
+        return Guidance(
+            instructions=given.instructions,
+            examples=given.examples if its.examples else [],
+            tool_groups=given.tool_groups,
+            answer_format=format_for(self.settings.format, question),
+            policy=given.policy,
+            options=its.options,
+            prompts=its.prompts,
+            needs_approval={*self.settings.needs_approval, *given.needs_approval},
+        )
+
     def format_of(self, suite: str, task: str) -> str:
         return format_for(self.settings.format, self.task(suite, task).question)
 
@@ -95,22 +114,48 @@ def open_job(settings: Settings, revision: int = REVISION) -> Iterator[Job]:
     with ExitStack() as stack:
         patterns = load_patterns(settings)
         specs = settings.suites or builtin_suites()
-        extra = ToolSources(settings.tools, settings.data, settings.mcp, revision=revision)
+        extra = tool_sources(settings, revision)
+        grading = grading_of(settings, any(pattern.own for pattern in patterns.values()))
         if extra and not settings.suites:
             raise InputError("tools and data need questions to serve: name their file with -s")
         suites = []
         for spec in specs:
-            suites.append(find_suite(spec, extra, grading_of(settings)))
+            suites.append(find_suite(spec, extra, grading))
             stack.callback(suites[-1].close)
             check_schemas(suites[-1])
+        check_approvals(settings, suites)
+        suites = [with_policy(suite, settings) for suite in suites]
         job = Job(settings, _by_name(suites, specs), patterns, revision)
         if not any(set(settings.tags) <= set(t.tags) for suite in suites for t in suite.tasks):
             raise InputError(f"no task has all of these tags: {', '.join(settings.tags)}")
         yield job
 
 
-def grading_of(settings: Settings) -> Grading:
-    return Grading(settings.grader, settings.no_answers, bool(settings.judge))
+def tool_sources(settings: Settings, revision: int = REVISION) -> ToolSources:
+    return ToolSources(
+        settings.tools, settings.data, settings.mcp, revision=revision, docs=settings.docs
+    )
+
+
+def grading_of(settings: Settings, own_tools: bool) -> Grading:
+    return Grading(settings.grader, settings.no_answers, bool(settings.judge), own_tools)
+
+
+def with_policy(suite: Suite, settings: Settings) -> Suite:
+    """Add the file of instructions, if there is one, to the suite's own."""
+    if not (path := settings.instructions):
+        return suite
+    check_size(path)
+    if not (policy := decode(path).replace("\r\n", "\n").strip()):
+        raise InputError(f"{path}: the file is empty")
+    return replace(suite, instructions=f"{suite.instructions}\n{policy}".strip(), policy=policy)
+
+
+def check_approvals(settings: Settings, suites: Sequence[Suite]) -> None:
+    known = [name for suite in suites for name in suite.suite_tools.names]
+    if unknown := [name for name in settings.needs_approval if name not in known]:
+        tools = ", ".join(dict.fromkeys(known)) or "none"
+        raise InputError(f"needs_approval: no tool is named {unknown[0]!r}. The tools: {tools}")
 
 
 def check_schemas(suite: Suite) -> None:
@@ -174,7 +219,9 @@ def make_plan(
         for name, pattern in job.patterns.items():
             if not pattern.remote:
                 needed = {used: models[used] for used in job.models_for(model, name)}
-                protocols = _protocols(needed, checkups, job.settings, notes)
+                # A user's own agent asks for tools in its own way.
+                wanted = [] if pattern.own else job.settings.protocols
+                protocols = _protocols(needed, checkups, wanted, job.options_for(name), notes)
                 arms += [Arm(name, model, protocol) for protocol in protocols]
     arms += [Arm(name, EXTERNAL, A2A) for name, pattern in job.patterns.items() if pattern.remote]
 
@@ -205,17 +252,23 @@ def best_protocol(
 
 
 def _protocols(
-    models: dict[str, ModelInfo], checkups: dict[str, Checkup], settings: Settings, notes: Notes
+    models: dict[str, ModelInfo],
+    checkups: dict[str, Checkup],
+    protocols: Sequence[str],
+    options: Options,
+    notes: Notes,
 ) -> list[str]:
     """Return the protocols of an arm that uses these models, and note the reasons."""
     unthinking = [name for name, info in models.items() if "thinking" not in info.capabilities]
-    if settings.options.think and unthinking:
+    if options.think and unthinking:
         notes.unsupported += [f"{name} does not support thinking" for name in unthinking]
         return []
+    if not protocols:
+        return ["native"]
     best, reasons = best_protocol(models, checkups)
-    if "auto" in settings.protocols and reasons:
+    if "auto" in protocols and reasons:
         notes.choices.append(f"Protocol auto is {best}. {'; '.join(reasons)}")
-    wanted = list(dict.fromkeys(best if p == "auto" else p for p in settings.protocols))
+    wanted = list(dict.fromkeys(best if p == "auto" else p for p in protocols))
     if "native" in wanted and _no_native(models):
         wanted.remove("native")
         notes.unsupported += _no_native(models)
@@ -246,6 +299,8 @@ def make_manifest(
 ) -> Manifest:
     suites = {name: job.suites[name].info() for plan in plans for name in plan.tasks}
     for name, info in suites.items():
+        if gated := sorted({*job.settings.needs_approval, *job.suites[name].needs_approval}):
+            info.parts["approvals"] = fingerprint(gated)
         info.tasks = {task: info.tasks[task] for plan in plans for task in plan.tasks.get(name, [])}
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),

@@ -12,12 +12,13 @@ from patternbench.errors import IncompleteError, InputError
 from patternbench.events import Progress
 from patternbench.records.episode import EXTERNAL, Arm
 from patternbench.records.manifest import Manifest, Plan
+from patternbench.records.recording import recording_hash
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
 from patternbench.runner.connect import any_thinks, room_to_think
 from patternbench.runner.host import HostRunner
 from patternbench.runner.judging import Judging, open_judge, stored_judgements
 from patternbench.runner.log import RunLog, shortfall
-from patternbench.runner.patterns import builtin_patterns
+from patternbench.runner.patterns import OBJECT, builtin_patterns
 from patternbench.runner.plan import Job, make_manifest, open_job
 from patternbench.servers.recording import RecordedServer
 from patternbench.settings import SELECTION, Settings
@@ -50,6 +51,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             manifest.hardware, manifest.remote_hosts = recording.hardware, recording.remote_hosts
             manifest.checkups, manifest.warnings = recording.checkups, recording.warnings
             manifest.judge = recording.judge
+            manifest.recording = recording.recording or recording_hash(server.records.values())
             log = RunLog(writer, manifest, console)
             console.print(
                 f"Replaying {source} into {folder}, with no model. This checks code; "
@@ -101,7 +103,7 @@ def _settings(given: Settings, recording: Manifest, source: Path, console: Conso
     stated = given.options.model_dump(exclude_unset=not as_now)
     if as_now or "seed" in given.model_fields_set:
         stated["seed"] = given.seed
-    if "num_predict" not in given.options.model_fields_set and _had_default_room(recording):
+    if "num_predict" not in given.options.model_fields_set and _had_default_room(recording, given):
         stated.pop("num_predict", None)
     for name, now in stated.items():
         if (was := then[name]) != now:
@@ -141,10 +143,11 @@ def _settings(given: Settings, recording: Manifest, source: Path, console: Conso
     return given.model_copy(update=fixed | {"suites": suites, "patterns": patterns})
 
 
-def _had_default_room(recording: Manifest) -> bool:
+def _had_default_room(recording: Manifest, given: Settings) -> bool:
     """Say whether `num_predict` is what a run gives a thinking model when nobody sets it."""
     options = recording.options
-    if recording.revision == 1 or not any_thinks(options, recording.checkups.values()):
+    thinks = any(variant.options.get("think") for variant in given.variants.values())
+    if recording.revision == 1 or not (thinks or any_thinks(options, recording.checkups.values())):
         return False
     sizes = [options.num_ctx, *(model.context_size for model in recording.models.values())]
     rooms = {room_to_think(size) for size in sizes if size}
@@ -153,6 +156,8 @@ def _had_default_room(recording: Manifest) -> bool:
 
 def _find(name: str, built_in: list[str], suffix: str, flag: str) -> str:
     if name.removesuffix(":dev") in built_in:
+        return name
+    if flag == "-p" and OBJECT.fullmatch(name):
         return name
     if not Path(name.removesuffix(":dev") + suffix).exists():
         raise InputError(f"a run stores no paths: say where {name!r} is with {flag}")

@@ -70,7 +70,10 @@ def rescore(
     result = Rescored(unfinished or destination(run, out, "rescored"))
     with ExitStack() as stack:
         grading = Grading(
-            settings.grader, manifest.no_answers, bool(settings.judge or manifest.judge)
+            settings.grader,
+            manifest.no_answers,
+            bool(settings.judge or manifest.judge),
+            _may_have_own_agent(manifest),
         )
         extra = replace(extra or ToolSources(), revision=manifest.revision)
         found = _find_suites(manifest, suites, extra, grading, stack)
@@ -115,6 +118,10 @@ def rescore(
                     f"{error}. The same command continues the judging."
                 ) from error
     return _compared(run, result)
+
+
+def _may_have_own_agent(manifest: Manifest) -> bool:
+    return any(":" in name or "its settings" in files for name, files in manifest.patterns.items())
 
 
 def relabel(run: Path, out: Path) -> Rescored:

@@ -112,12 +112,12 @@ class RecordedEpisode(Meter):
         if self._recorded and "undercounted" in self._recorded.flags:
             self.flags.add("undercounted")
 
-    def _admit(self, step: Step) -> None:
+    def admit(self, step: Step) -> None:
         # A tool that now returns well in time has changed, and what follows was never recorded.
         fixed = self._ended_in_tool and self.elapsed() < 0.9 * self.budget.timeout
         if len(self.steps) == self._last_step and not (fixed or self._has_more_time()):
             self._time_out()
-        super()._admit(step)
+        super().admit(step)
 
     def _has_more_time(self) -> bool:
         return self._recorded is not None and self.budget.timeout > self._recorded.latency_s

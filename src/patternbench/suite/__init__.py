@@ -74,6 +74,7 @@ class Header(BaseModel):
     files: list[str] = []
     examples: list[Example] = []
     tool_groups: dict[str, list[str]] = {}
+    needs_approval: list[str] = []
 
 
 def load_folder(
@@ -112,11 +113,13 @@ def _assemble(
             credit=header.credit.strip(),
             licence=header.licence.strip(),
             tool_groups=header.tool_groups,
+            needs_approval=header.needs_approval,
         )
         suite_tools.close_query_data()
         warn_of_unmatchable(tasks, suite.tasks)
         try:
             check_groups(header.tool_groups, suite_tools)
+            _check_calls((Call(tool=name) for name in header.needs_approval), suite_tools)
         except InputError as error:
             raise InputError(f"{folder / 'suite.toml'}: {error}") from error
         for number, example in enumerate(header.examples, 1):
@@ -144,8 +147,19 @@ def _prepare(suite_tools: SuiteTools, grading: Grading, task: Task) -> Task:
     own = [name for name in task.data if not suite_tools.has_data(name)]
     task = task.model_copy(update={"data": own}) if task.answer_sql else task
     task = with_truth(task, grading, suite_tools.answer_rows)
-    check_task(task, suite_tools)
+    check_task(_without_own_calls(task, suite_tools) if grading.own_tools else task, suite_tools)
     return task
+
+
+def _without_own_calls(task: Task, suite_tools: SuiteTools) -> Task:
+    """Leave out the calls to tools that only a user's own agent has, which cannot be checked."""
+    calls = {"forbidden": task.forbidden, "calls": task.calls, "reference": task.reference}
+    known = {
+        field: [call for call in given if call.tool in suite_tools.names]
+        for field, given in calls.items()
+        if given
+    }
+    return task.model_copy(update=known)
 
 
 def check_task(task: Task, suite_tools: SuiteTools) -> None:

@@ -53,6 +53,11 @@ def normalise(fields: Fields) -> Fields:
     if isinstance(match := fields.get("match"), str):
         match = re.sub(r"[\s-]+", "_", match.strip().lower())
         fields["match"] = MATCHES.get(match, match)
+    if isinstance(text := fields.get("approval"), str):
+        is_json = text.strip().lower() in ("true", "false") or text.startswith(("[", "{"))
+        fields["approval"] = (
+            read_literal(text if text.startswith(("[", "{")) else text.lower()) if is_json else text
+        )
     if "calls" not in fields:
         fields.pop("match", None)
     return fields

@@ -116,6 +116,7 @@ ALIASES = {
     "choices": ("choices", "options 選項 选项"),
     "calls": ("calls", "expectedcalls expectedtoolcalls"),
     "match": ("match",),
+    "approval": ("approval", "approve"),
 }
 RANKS = {
     alias: (field, rank)
@@ -127,7 +128,7 @@ LISTS = ("tags", "distractors", "follow_ups", "also_accepted", "choices")
 # A file that has one of these needs no answers.
 TRUTHS = {"answer", "also_accepted", "rubric", "answer_sql", "calls"}
 # The keys that a near miss is taken to mean. Short ones resemble too many words.
-SPELT = [name for name in Task.model_fields if name not in ("calls", "match")]
+SPELT = [name for name in Task.model_fields if name not in ("calls", "match", "approval")]
 ASSERTION = re.compile(r"__expected\d*")
 OPTION = re.compile(r"(?:option|choice|選項|选项)?([a-z])")
 QUERY = re.compile(r"\s*(?:select|with)\s", re.IGNORECASE)
@@ -289,7 +290,10 @@ def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
     item = flatten(item)
     names = tuple(item)
     keys = {field: names[at] for field, at in match_fields(names).items()}
-    fields = {field: _as_text(item[key]) for field, key in keys.items()}
+    fields = {
+        field: item[key] if field == "approval" else _as_text(item[key])
+        for field, key in keys.items()
+    }
     fields = {field: value for field, value in fields.items() if value is not None}
     for key in item.keys() - keys.values() - _other_columns(item, fields):
         if key == "db_id" and isinstance(item[key], str) and "answer_sql" in fields:

@@ -49,9 +49,10 @@ class ToolSources:
     thread: SharedThread = field(default_factory=SharedThread, compare=False)
     # Before revision 3, a SQLite file was copied into DuckDB.
     revision: int = REVISION
+    docs: Sequence[Path] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.tools or self.data or self.mcp or self.objects)
+        return bool(self.tools or self.data or self.mcp or self.objects or self.docs)
 
     def __add__(self, other: "ToolSources") -> "ToolSources":
         return ToolSources(
@@ -61,6 +62,7 @@ class ToolSources:
             [*self.objects, *other.objects],
             other.thread,
             other.revision,
+            [*self.docs, *other.docs],
         )
 
 
@@ -99,6 +101,8 @@ class SuiteTools:
             self._add(sources.objects, "the argument `tools`")
             for spec in sources.mcp:
                 self._add_server(spec, opened)
+            if sources.docs:
+                self._add_documents(_distinct(sources.docs))
             if self._data:
                 for path in self._data:
                     self.pin(f"data/{path.name}", hash_file(path))
@@ -218,6 +222,13 @@ class SuiteTools:
         self._add([*tools, *(world.tools if world else [])], str(path))
         self.pin(path.name, source.hash)
 
+    def _add_documents(self, folders: list[Path]) -> None:
+        from patternbench.tools.documents import Documents
+
+        documents = Documents(folders)
+        self._add(documents.tools(), "the documents")
+        self.pin("documents", documents.hash)
+
     def _add_server(self, spec: str, opened: ExitStack) -> None:
         if find_spec("mcp") is None:
             raise InputError('--mcp needs the MCP SDK. In a clone, run: pip install ".[mcp]"')
@@ -268,6 +279,9 @@ class Suite:
     licence: str = ""
     # For patterns that split the tools among several agents.
     tool_groups: dict[str, list[str]] = field(default_factory=dict)
+    needs_approval: Sequence[str] = ()
+    # The part of `instructions` that the run gave.
+    policy: str = ""
 
     @property
     def tools(self) -> list[BaseTool]:

@@ -32,6 +32,8 @@ class Grading:
     grader: str | None = None
     no_answers: bool = False
     has_judge: bool = False
+    # Whether an arm brings tools of its own, which a task's calls may name.
+    own_tools: bool = False
 
 
 def with_truth(task: Task, grading: Grading, run_query: Callable[[Task], Rows]) -> Task:

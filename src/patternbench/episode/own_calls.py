@@ -1,0 +1,98 @@
+"""Meter the calls of a user's own agent, which has its own prompt, tools and client."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterable
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, InvalidStateError, wait
+from contextlib import ExitStack, suppress
+from contextvars import Context
+from typing import Any, TypeVar
+
+from langsmith import tracing_context
+
+from patternbench.episode.failures import Failure
+from patternbench.episode.model import ModelCaller
+from patternbench.episode.observations import cap
+from patternbench.episode.protocols import with_system
+from patternbench.records.episode import Call, ModelStep, Request, ToolError, ToolStep
+
+Result = TypeVar("Result")
+
+
+class OwnCalls:
+    """One episode's calls. Its methods may be used on any thread."""
+
+    def __init__(self, caller: ModelCaller, policy: str) -> None:
+        self._caller, self.meter, self._policy = caller, caller.meter, policy
+        # What the agent's adapter keeps between turns, and what must end with the episode.
+        self.kept: dict[str, Any] = {}
+        self.opened = ExitStack()
+        # The last failure that the agent was told of. It explains a crash that follows.
+        self.failure: Failure | None = None
+        self._offered: set[str] = set()
+
+    def model(self, request: Request) -> Future[ModelStep]:
+        """Send a request as it is, with no protocol and no repair."""
+        request.revision = self._caller.protocol.revision
+        if self._policy:
+            request.messages = with_system(request.messages, self._policy)
+        self.note_tools(tool["function"]["name"] for tool in request.tools)
+        return self._submit(lambda: self._caller.send(request))
+
+    def note_tools(self, names: Iterable[str]) -> None:
+        self._offered.update(names)
+        setup, suite = self.meter.own_setup, self._caller.tools.specs.keys()
+        setup.extra_tools = sorted(self._offered - suite)
+        setup.missing_tools = sorted(suite - self._offered)
+
+    def add(self, step: ModelStep | ToolStep) -> None:
+        """Record a step that has already ended. Raises the episode's failure."""
+
+        async def record() -> None:
+            took = step.duration_s
+            with self.meter.measure(step):
+                pass
+            step.start_s, step.duration_s = max(0, step.start_s - took), took
+
+        self._submit(record).result()
+
+    def start_tool(self, call: Call) -> Callable[[str | None, ToolError | None], None]:
+        """Begin a step, and return what ends it with a result. None as its text takes it back."""
+        step = ToolStep(tool=call.tool, arguments=call.arguments)
+        started: Future[None] = Future()
+        ended: Future[tuple[str | None, ToolError | None]] = Future()
+
+        async def measure() -> None:
+            with self.meter.measure(step):
+                started.set_result(None)
+                text, step.error = await asyncio.wrap_future(ended)
+                step.content = self.capped(text or "")
+            if text is None:
+                self.meter.steps[:] = [other for other in self.meter.steps if other is not step]
+
+        measuring = self._submit(measure)
+        wait([started, measuring], return_when=FIRST_COMPLETED)
+        if not started.done():
+            measuring.result()
+
+        def end(text: str | None, error: ToolError | None) -> None:
+            with suppress(InvalidStateError, CancelledError):  # The episode is over.
+                ended.set_result((text, error))
+                measuring.result()
+
+        return end
+
+    def capped(self, text: str) -> str:
+        return cap(text, self.meter.budget.observation_chars)
+
+    async def resume(self, value: object) -> tuple[bool, object]:
+        """Answer an interrupt."""
+        approvals = self._caller.tools.approvals
+        return await asyncio.wrap_future(self._submit(lambda: approvals.resume(value)))
+
+    def _submit(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Future[Result]:
+        async def untraced() -> Result:
+            with tracing_context(enabled=False):
+                return await work()
+
+        # In an empty context, so that the agent's callbacks do not see the harness's own call.
+        return Context().run(self._caller.bridge.submit, untraced)

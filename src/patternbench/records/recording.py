@@ -1,0 +1,39 @@
+"""What makes two recordings the same: all but their times, and the machines that they ran on."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from patternbench.records.episode import EpisodeRecord, ModelStep
+from patternbench.source import fingerprint
+
+_PLACE = {"latency_s", "waiting_s", "host", "concurrency", "retries", "reloads", "flags"}
+_TIMES = {
+    "start_s",
+    "duration_s",
+    "load_s",
+    "prefill_s",
+    "decode_s",
+    "excluded_s",
+    "retries",
+    "reloaded",
+}
+
+
+def without_times(record: EpisodeRecord) -> dict[str, Any]:
+    nested = {"steps": {"__all__": _TIMES}, "attempts": {"__all__": {"elapsed_s"}}}
+    left_out: dict[str, Any] = dict.fromkeys(_PLACE, True) | nested
+    return record.model_dump(exclude=left_out)
+
+
+def recording_hash(records: Iterable[EpisodeRecord]) -> str:
+    """Hash the requests and replies, in any order. The hashes of shards add up to the whole's."""
+    return combined(fingerprint([record.key, _exchanges(record)]) for record in records)
+
+
+def combined(hashes: Iterable[str]) -> str:
+    return f"{sum(int(digest, 16) for digest in hashes) % 2**64:016x}"
+
+
+def _exchanges(record: EpisodeRecord) -> list[object]:
+    calls = (step for step in record.steps if isinstance(step, ModelStep))
+    return [[step.request, step.content, list(map(str, step.calls))] for step in calls]

@@ -1,0 +1,113 @@
+"""Say what a run would do, and how long it is likely to take. No model is called or fetched."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from statistics import fmean
+
+from rich.console import Console
+
+from patternbench.errors import InputError
+from patternbench.records.episode import EpisodeKey
+from patternbench.records.manifest import ModelInfo
+from patternbench.records.store import MANIFEST, latest_episodes, read_manifest
+from patternbench.runner.connect import with_default_models
+from patternbench.runner.execute import check_judge
+from patternbench.runner.plan import Job, make_plan, open_job
+from patternbench.servers.ollama.api import full_name
+from patternbench.servers.ollama.launch import find_server
+from patternbench.servers.ollama.models import default_models, models_on
+from patternbench.servers.openai import openai_server
+from patternbench.settings import Settings
+
+MOST_RUNS = 20
+# By pattern and model, and then by suite, the latency of each earlier episode.
+History = dict[tuple[str, str], dict[str, list[float]]]
+
+
+def dry_run(settings: Settings, console: Console) -> Iterator[str]:
+    if settings.replay:
+        raise InputError("--dry-run does not combine with --replay, which calls no model anyway")
+    with open_job(settings) as job:
+        check_judge(job)
+        job, models, notes = _models(job, console)
+        plan, found = make_plan(job, models, {})
+    yield from (f"Left out: {line}." for line in found.unsupported)
+    yield from notes
+    for suite, tasks in plan.tasks.items():
+        yield (
+            f"Suite {suite}: {len(tasks):,} tasks. Tools: "
+            f"{', '.join(job.suites[suite].suite_tools.names) or 'none'}."
+        )
+    has_run = settings.out and (settings.out / MANIFEST).is_file()
+    stored = latest_episodes(settings.out) if settings.out and has_run else []
+    done = {record.key for record in stored if record.outcome != "server_error"}
+    history, episodes = _history(settings), list(plan.episodes())
+    total, unknown = 0.0, 0
+    yield "Arms:"
+    for arm in plan.arms:
+        own = [key for key in episodes if key.arm == arm]
+        seconds = _likely_seconds([key for key in own if key not in done], history)
+        total, unknown = total + (seconds or 0), unknown + (seconds is None)
+        time = "time unknown" if seconds is None else f"about {timedelta(seconds=round(seconds))}"
+        yield f"  {arm}: {len(own):,} episodes, {time}"
+    size = f"{'At most ' if plan.race else ''}{len(episodes):,} episodes of {len(plan.arms)} arms"
+    yield f"{size}, {len(done.intersection(episodes)):,} of them done before."
+    if unknown == len(plan.arms):
+        yield "Likely time: unknown, since no run in runs/ has these patterns on these models."
+    else:
+        shared = total / settings.concurrency / max(1, len(settings.hosts))
+        rest = f", and more for the {unknown} arms that have not run before" if unknown else ""
+        yield f"Likely time: about {timedelta(seconds=round(shared))}{rest}."
+    yield "Every input is in order. No model was called."
+
+
+def _models(job: Job, console: Console) -> tuple[Job, dict[str, ModelInfo], list[str]]:
+    """Describe the job's models, from a server that is running, if there is one."""
+    settings, notes = job.settings, []
+    if all(pattern.remote for pattern in job.patterns.values()):
+        return job, {}, []
+    known: dict[str, ModelInfo] = {}
+    if other := openai_server(settings.first_host):
+        if not settings.models:
+            job = with_default_models(job, other.default_models(), False, console)
+        return job, {model: other.fetch(model) for model in job.models}, []
+    api = find_server(settings.first_host)
+    if not settings.models:
+        job = with_default_models(job, default_models(api), True, console)
+    present = set(map(full_name, models_on(api)))
+    for model in job.models:
+        if full_name(model) not in present:
+            notes.append(f"{model} would be downloaded first.")
+        described = api.describe(model) if api and api.has(model) else None
+        known[model] = described or ModelInfo(digest="", capabilities=["tools", "thinking"])
+    if "auto" in settings.protocols:
+        notes.append("A model's check-up may yet choose another protocol for `auto`.")
+    return job, known, notes
+
+
+def _history(settings: Settings) -> History:
+    runs = {path.parent.resolve() for path in Path("runs").glob(f"*/{MANIFEST}")}
+    latest = sorted(runs, key=lambda run: (run / MANIFEST).stat().st_mtime)[-MOST_RUNS:]
+    history: History = defaultdict(lambda: defaultdict(list))
+    for run in {*latest, *([settings.out.resolve()] if settings.out else [])}:
+        with suppress(InputError):
+            manifest = read_manifest(run)
+            # Thinking multiplies the time, and a copy of a run would count twice.
+            if manifest.options.think == settings.options.think and not manifest.rescored:
+                for record in latest_episodes(run):
+                    if record.outcome != "server_error":
+                        history[record.pattern, record.model][record.suite].append(record.latency_s)
+    return history
+
+
+def _likely_seconds(keys: list[EpisodeKey], history: History) -> float | None:
+    """Add up the arm's mean latency on each suite or, on a new one, over all that it has run."""
+    if not keys:
+        return 0.0
+    if not (by_suite := history.get((keys[0].pattern, keys[0].model))):
+        return None
+    means = {suite: fmean(times) for suite, times in by_suite.items()}
+    return sum(means.get(key.suite, fmean(means.values())) for key in keys)
