@@ -12,8 +12,12 @@ PAGES = 5000
 
 def page(rng, language):
     if language == "zh":
-        return "。\n".join("".join(chr(0x4E00 + rng.randrange(3000)) for _ in range(40)) for _ in range(40))
-    return ".\n".join(" ".join(f"word{rng.randrange(50_000)}" for _ in range(10)) for _ in range(35))
+        return "。\n".join(
+            "".join(chr(0x4E00 + rng.randrange(3000)) for _ in range(40)) for _ in range(40)
+        )
+    return ".\n".join(
+        " ".join(f"word{rng.randrange(50_000)}" for _ in range(10)) for _ in range(35)
+    )
 
 
 @pytest.mark.parametrize("language", ["en", "zh"])

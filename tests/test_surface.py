@@ -20,7 +20,8 @@ COPIED = [
 
 ARM = (
     "-s --suite -p --pattern -m --model --host --protocol --tools --data --mcp --seed "
-    "--temperature --timeout --config --think --num-ctx --checkup --no-checkup --docs --instructions --needs-approval"
+    "--temperature --timeout --config --think --num-ctx --checkup --no-checkup --docs "
+    "--instructions --needs-approval"
 )
 LIMITS = "--min-accuracy --max-latency --max-tokens"
 FLAGS = {
@@ -62,7 +63,9 @@ NAMES = {
         "Example": "question calls answer",
         "InvalidOutput": "outcome",
         "InvalidOutput.__init__": "self message name",
-        "agent": "pattern model tools host protocol instructions examples config needs_approval approve",
+        "agent": (
+            "pattern model tools host protocol instructions examples config needs_approval approve"
+        ),
         "final_answer": "reply",
         "grade": "answer expected grader distractors question folder",
         "load_pattern": "pattern",

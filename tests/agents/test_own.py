@@ -164,6 +164,22 @@ def test_built_in_patterns_ask_for_approval_too(bench, approval, kind):
         assert kinds(record).count("approval") == 1
 
 
+@pytest.mark.parametrize(
+    ("approval", "approved"),
+    [
+        *(
+            (a, False)
+            for a in ["No, do not.", "not approved", "不同意", "Later", {"type": "ignore"}]
+        ),
+        *((a, True) for a in ["Yes, please", "同意", {"type": "accept", "args": None}]),
+    ],
+)
+def test_only_a_plain_yes_lets_a_listed_tool_run(bench, approval, approved):
+    bench.tasks(1, approval=approval)
+    record = bench.one(call("add", a=40, b=2), "42", needs_approval="add")
+    assert [s.error for s in record.steps if s.kind == "tool"] == [None if approved else "declined"]
+
+
 def test_an_agent_asks_its_caller(bench):
     def price(order: int) -> int:
         """The price."""
@@ -200,14 +216,31 @@ OTHERS = """
     two_inputs = ChatPromptTemplate([("user", "{city} {day}")]) | model
     two_outputs = RunnableLambda(lambda text: {"a": 1, "b": 2})
     function = print
+    from concurrent.futures import ThreadPoolExecutor
+    threaded = RunnableLambda(lambda text: ThreadPoolExecutor().submit(model.invoke, text).result())
+    scratch = RunnableLambda(lambda text: {"result": "hits", "messages": [model.invoke(text)]})
 """
 
 
-@pytest.mark.parametrize("name", ["model", "chain", "keyed"])
+@pytest.mark.parametrize("name", ["model", "chain", "keyed", "threaded", "scratch"])
 def test_other_runnables(bench, name):
     record = bench.one("42", patterns=f"{module(MODELS['ollama'], OTHERS)}:{name}")
     assert (record.correct, record.tokens) == (True, 110)
     assert "What is 40 plus 2?" in bench.prompt()
+
+
+def test_a_graph_without_messages_gets_the_conversation(bench):
+    bench.tasks(1, follow_ups=["And doubled?"])
+    bench.one("42", patterns=f"{module(MODELS['ollama'], OTHERS)}:keyed")
+    assert "40 plus 2" in bench.server.requests[-1]["messages"][0]["content"]
+
+
+def test_a_thread_of_no_known_episode_stops_the_run(bench):
+    bench.tasks(2)
+    with pytest.raises(InputError, match="--concurrency 1"):
+        bench.run(
+            script("42"), patterns=f"{module(MODELS['ollama'], OTHERS)}:threaded", concurrency=2
+        )
 
 
 def test_a_model_that_cannot_be_redirected_labels_its_arm(bench):

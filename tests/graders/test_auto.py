@@ -5,6 +5,7 @@ import pytest
 from patternbench.graders import grade
 
 RIGHT = r"""
+shed ¦ The parcel is behind the shed.
 1200 ¦ **$1,200.00**
 80.5 ¦ 平均是８０.５分。
 80.5 ¦ 平均是八十點五分
@@ -193,6 +194,16 @@ loop ¦ It is called a loop⁶.
 """
 
 WRONG = r"""
+Paris ¦ Paris, or Lyon, I think.
+Paris ¦ It is Lyon, or Paris, I am not sure.
+meiosis ¦ The process is known as mitosis or meiosis.
+hypertension ¦ It is hypertension or hyperthermia.
+Bob Ray ¦ The query returned Ann Lee, Bob Ray, and Cy Young. ¦ Who has the highest salary?
+Bob Ray ¦ Ann Lee, Bob Ray, Cy Young, Dan Fox ¦ Who are you reporting to?
+1910 ¦ It could be anywhere from 1910 to 1920.
+unknown ¦ I could not find it. If you need a number (it is probably 42), use that.
+1912 ¦ The ship sank in 1914, two years after its launch in 1912. ¦ When did it sink?
+Ann Lee ¦ The manager is Mary Ann Lee.
 2 ¦ 0900-111-222
 3.5 ¦ 35
 -5 ¦ 5

@@ -86,6 +86,17 @@ ROWS = "USA | 3\nJapan | 12\nItaly | 2.456789"
         ("147.571428571", "148", False),
         ("(no rows)", "There are none.", True),
         ("(no rows)", "unknown", False),
+        ("(no rows)", "I cannot run the query: no such table: cars", False),
+        ("(no rows)", "無法確定", False),
+        ("(no rows)", "Ann and Bob; no others", False),
+        ("(no rows)", "0 rows", True),
+        ("(no rows)", "There aren't any.", True),
+        ("Ann | 30\nBob | 40", "Ann | 30\nBob | 40\nCy | 50", False),
+        ("Ann | 30\nBob | 40", "Cy: 50\nAnn: 30\nBob: 40", False),
+        ("Ann | 30\nBob | 40", "Ann: 30\nBob: 40\nTotal: 70", True),
+        ("Ann | HR\nBob | IT", "name | team\nAnn | HR\nBob | IT", True),
+        ("Ann | HR\nBob | IT", "Ann | HR\nBob | IT\nCy | IT", False),
+        ("Ann | 30", "Ann: 30\nCy: 50", False),
     ],
 )
 def test_rows(expected, answer, right):
@@ -164,6 +175,7 @@ def test_spider_loads_and_its_own_results_pass():
         *((a, True) for a in ["B", "b", "(B)", "B. Jupiter", "jupiter", "It is Jupiter.", "選B"]),
         ("A gas giant is largest, so it is B.", True),
         ("It is B, not C.", True),
+        *((a, False) for a in ["B or Mars", "B is Mars", "I don't know, maybe B"]),
         ("A. Mars is small.\nAnswer: B", True),
         *((a, False) for a in ["A", "B or C", "Mars or Jupiter", "B. Mars", "not B", "Vitamin C"]),
     ],
@@ -172,6 +184,10 @@ def test_choices(bench, answer, right):
     [task] = load("q.csv", "question,A,B,C,D,answer\nLargest?,Mars,Jupiter,Vitamin C,,b\n")
     assert task.question == "Largest?\nA. Mars\nB. Jupiter\nC. Vitamin C"
     assert grade(answer, task.answer, task.grader, distractors=task.distractors) is right
+
+
+def test_choices_that_differ_only_in_punctuation():
+    assert grade("(1, 2)", "A. (1, 2)", "choice", distractors=["B. [1, 2]"])
 
 
 def test_an_answer_that_is_no_choice_is_refused(bench):
@@ -192,6 +208,10 @@ def test_several_answers_are_accepted(bench):
         ("q.jsonl", {"input": [{"role": "user", "content": "Which?"}], "ideal": "Io"}),
         ("q.jsonl", {"query": "Which?", "answer": [["Io", "木衛一"]]}),
         ("q.jsonl", {"question": "Which?", "answer": "Io", "calls": 3, "match": "x", "batch": 1}),
+        ("q.jsonl", {"question": "Which?", "answer": "Io", "outputs": {"gpt": "Europa"}}),
+        ("q.jsonl", {"question": "Which?", "answer": "Io", "vars": {"lang": "en"}}),
+        ("q.jsonl", {"question": "Which?", "answer": "Io", "options": {"temperature": 0}}),
+        ("q.csv", "question,answer,a,b,calls\nWhich?,Io,3,4,two at most\n"),
         ("q.csv", "question,__expected1\nWhich?,Io\n"),
         ("q.csv", "user_input,reference_contexts,reference\nWhich?,[],Io\n"),
         ("q.csv", "question,accepted answers\nWhich?,Io|木衛一\n"),

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from bench import script
+from bench import call, script
 from click.testing import CliRunner
 from fake_ollama import FakeOllama, reply
 
@@ -149,3 +149,33 @@ def test_unlabelled_answers_are_not_counted_as_wrong(bench):
     command("label", bench.out, typed="y\nq\n")
     best = Findings(load_runs("run-labelled")).recommendation.best
     assert (best.accuracy, best.tasks) == (1, 1)
+
+
+def test_another_judge_makes_another_run(bench, judge):
+    questions(bench, 2, answer="XLII")
+    bench.run(script("forty-two"))
+    judge.chat = lambda body: by_meaning(body) if len(judge.requests) == 1 else (503, "busy")
+    with pytest.raises(IncompleteError):
+        command("rescore", bench.out, "--grader", "judge", *judge.flags)
+    with FakeOllama(by_meaning, {"other": ["completion"]}) as other:
+        command(
+            "rescore", bench.out, "--grader", "judge", "--judge", "other", "--judge-host", other.url
+        )
+    assert read_manifest(Path("run-rescored")).judge.model == "wise"
+    assert read_manifest(Path("run-rescored-2")).judge.model == "other"
+
+
+def test_a_label_holds_when_the_task_gains_an_answer(bench):
+    questions(bench, 1)
+    bench.run(script("I think so.\nAnswer: XLII"), no_answers=True)
+    command("label", bench.out, typed="y\n")
+    questions(bench, 1, answer="42")
+    command("rescore", "run-labelled", "-s", bench.suite)
+    [record] = latest_episodes(Path("run-labelled-rescored"))
+    assert (record.correct, record.label.correct) == (True, True)
+
+
+def test_a_broken_ban_alone_makes_no_accuracy(bench):
+    questions(bench, 1, forbidden=[{"tool": "add"}])
+    record = bench.one(call("add", a=1, b=2), "3", no_answers=True)
+    assert (record.correct, record.failure) == (None, "forbidden_call")

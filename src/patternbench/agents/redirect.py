@@ -16,18 +16,22 @@ from patternbench.agents.endpoint import CHAT, Response
 
 Responder = Callable[[str, bytes], Response]
 _responder: ContextVar[Responder | None] = ContextVar("responder", default=None)
+# A plain thread does not inherit the context, so its requests go to an episode that is running.
+_for_threads: list[Responder] = []
 
 
 @contextmanager
-def redirected(responder: Responder) -> Iterator[None]:
+def redirected(responder: Responder, for_threads: Responder) -> Iterator[None]:
     import httpx  # noqa: F401
 
     for name in sys.modules.keys() & {"httpx", "httpx2"}:
         _wrap(sys.modules[name])
     token = _responder.set(responder)
+    _for_threads.append(for_threads)
     try:
         yield
     finally:
+        _for_threads.remove(for_threads)
         _responder.reset(token)
 
 
@@ -43,7 +47,8 @@ def _wrap(library: Any) -> None:
 
     @wraps(send)
     def redirect(client: Any, request: Any, **options: Any) -> Any:
-        if (responder := _responder.get()) and CHAT.search(request.url.path):
+        responder = _responder.get() or next(iter(_for_threads), None)
+        if responder and CHAT.search(request.url.path):
             return answer(request, responder)
         return send(client, request, **options)
 

@@ -28,7 +28,13 @@ from patternbench.episode.failures import MISCONFIGURED, ServerError
 from patternbench.errors import InputError
 
 QUESTION_KEYS = ("question", "query", "input", "text", "prompt", "user_input", "task")
-ANSWER_KEYS = ("final_answer", "answer", "output", "response", "result", "generation")
+ANSWER_KEYS = ("final_answer", "answer")
+# These may hold a step's working, so a last message from the model comes before them.
+OUTPUT_KEYS = ("output", "response", "result", "generation")
+OWN_THREAD = (
+    "a model was called on a thread that belongs to no episode. Give --concurrency 1, or start "
+    "threads with LangChain's ContextThreadPoolExecutor"
+)
 EXAMPLE = """\
 Wrap it in a Runnable that takes the question and returns the answer, and name that:
     from langchain_core.runnables import RunnableLambda
@@ -73,10 +79,15 @@ class RunnableAgent:
             node = ensure_config().get("metadata", {}).get("langgraph_node", "agent")
             return endpoint.respond(path, data, node)
 
+        def respond_to_thread(path: str, data: bytes) -> Response:
+            if calls.meter.concurrency > 1:
+                calls.meter.stop(ServerError(OWN_THREAD, MISCONFIGURED))
+            return respond(path, data)
+
         remembers = isinstance(runnable, Pregel) and not is_first
         given = self._input(question, episode, remembers)
         try:
-            with redirected(respond):
+            with redirected(respond, respond_to_thread):
                 output = await runnable.ainvoke(given, config)
                 while waiting := await self._resume(runnable, output, config, episode, recorder):
                     output = await runnable.ainvoke(*waiting, config)
@@ -99,7 +110,7 @@ class RunnableAgent:
     def _input(self, question: str, episode: Episode, remembers: bool) -> object:
         if self._key == "messages":
             return {"messages": [*([] if remembers else episode.history), HumanMessage(question)]}
-        text = episode.in_context(question) if episode.history and not remembers else question
+        text = episode.in_context(question) if episode.history else question
         return {self._key: text} if self._key else text
 
     async def _resume(
@@ -169,7 +180,16 @@ def _answer_in(output: object, input_key: str | None) -> str | None:
             return str(last.text) if isinstance(last, AIMessage | ToolMessage) else ""
     fields = dict(output) if isinstance(output, dict | BaseModel) else {}
     fields = {key: value for key, value in fields.items() if key == "messages" or key != input_key}
-    known = [key for key in (*ANSWER_KEYS, "messages") if fields.get(key) not in (None, "")]
+    last = (
+        messages[-1]
+        if (messages := fields.get("messages")) and isinstance(messages, list)
+        else None
+    )
+    replied = (
+        ["messages"] if isinstance(last, AIMessage) and last.text and not last.tool_calls else []
+    )
+    keys = (*ANSWER_KEYS, *replied, *OUTPUT_KEYS, "messages")
+    known = [key for key in keys if fields.get(key) not in (None, "")]
     if known or len(fields) == 1:
         return _answer_in(fields[known[0] if known else next(iter(fields))], None)
-    return "" if fields.keys() & set(ANSWER_KEYS) else None
+    return "" if fields.keys() & {*ANSWER_KEYS, *OUTPUT_KEYS} else None

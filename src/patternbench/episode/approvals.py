@@ -1,6 +1,7 @@
 """Answer requests for a person's approval: before a listed tool, and at LangGraph's `interrupt`."""
 
 import json
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -12,19 +13,16 @@ from patternbench.episode.meter import Meter
 from patternbench.records.episode import ApprovalStep, Call
 from patternbench.threads import in_thread
 
-REFUSALS = {
-    "reject",
-    "refuse",
-    "deny",
-    "decline",
-    "no",
-    "n",
-    "ignore",
-    "cancel",
-    "拒絕",
-    "拒绝",
-    "否",
-}
+# How an answer in words begins.
+REFUSES = re.compile(
+    r"(?:no?|not|nope|never|false|do not|don't|reject|refuse|deny|denied|decline|ignore|cancel"
+    r"|stop)(?:l?e?d)?\b|不|否|拒|取消|[别別]"
+)
+APPROVES = re.compile(
+    r"(?:y|yes|true|ok|okay|sure|go ahead|approve|accept|allow|confirm|proceed|edit)(?:e?d)?\b"
+    r"|是|好|可以|同意|批准|核准|允[许許]|[确確][认認定]"
+)
+DECISION_KEYS = ("decisions", "decision", "approved", "approve", "type", "action")
 DECLINED = "Error: the user did not approve this call, so it was not made."
 INTERRUPT = "interrupt"
 Approver = Callable[[Call], object]
@@ -37,32 +35,32 @@ class Approvals:
         self._meter, self._answers, self.tools = meter, answers, tools
         self._asked = 0
 
-    async def ask(self, call: Call) -> tuple[bool, object]:
-        """Record a request. Return whether it is approved, and the answer as it was given."""
+    async def ask(self, call: Call, otherwise: bool = False) -> tuple[bool, object]:
+        """Record a request. Return whether it is approved, and the answer as it was given.
+
+        `otherwise` is the verdict on an answer that is neither yes nor no.
+        """
         step = ApprovalStep(tool=call.tool, arguments=call.arguments)
         with self._meter.measure(step):
             answer = await self._next(call)
-            step.approved = _approves(answer)
+            step.approved = otherwise if (decision := _decision(answer)) is None else decision
             step.content = json.dumps(answer, ensure_ascii=False, default=str)
         return step.approved, answer
 
     async def resume(self, value: object, call: Call | None = None) -> tuple[bool, object]:
         """Return whether an interrupt with this value is approved, and what to resume it with."""
         shown = json.loads(json.dumps(value, default=str, skipkeys=True))
-        approved, answer = await self.ask(call or Call(tool=INTERRUPT, arguments={"value": shown}))
+        # An interrupt may ask for anything, such as an address, and its own code reads the answer.
+        asked = call or Call(tool=INTERRUPT, arguments={"value": shown})
+        approved, answer = await self.ask(asked, otherwise=not _takes_decisions(value))
         if not isinstance(answer, bool | str):
             return approved, answer
-        # LangChain's HumanInTheLoopMiddleware, and LangGraph's HumanInterrupt.
-        if isinstance(value, dict) and isinstance(requests := value.get("action_requests"), list):
-            return approved, {
-                "decisions": [{"type": "approve" if approved else "reject"}] * len(requests)
-            }
-        if isinstance(value, list) and all(
-            isinstance(v, dict) and "action_request" in v for v in value
-        ):
-            return approved, [{"type": "accept" if approved else "ignore", "args": None}] * len(
-                value
-            )
+        if isinstance(value, dict) and _takes_decisions(value):
+            decision = {"type": "approve" if approved else "reject"}
+            return approved, {"decisions": [decision] * len(value["action_requests"])}
+        if isinstance(value, list) and _takes_decisions(value):
+            response = {"type": "accept" if approved else "ignore", "args": None}
+            return approved, [response] * len(value)
         return approved, "approve" if answer is True else answer
 
     async def _next(self, call: Call) -> object:
@@ -75,13 +73,24 @@ class Approvals:
         return answers
 
 
-def _approves(answer: object) -> bool:
+def _takes_decisions(value: object) -> bool:
+    """Say whether it is from LangChain's HumanInTheLoopMiddleware or LangGraph's HumanInterrupt."""
+    if isinstance(value, list):
+        return all(isinstance(one, dict) and "action_request" in one for one in value)
+    return isinstance(value, dict) and isinstance(value.get("action_requests"), list)
+
+
+def _decision(answer: object) -> bool | None:
+    """Return whether the answer approves or refuses, or None if it does neither."""
     if isinstance(answer, dict):
-        return all(map(_approves, answer.values()))
+        return next((_decision(answer[key]) for key in DECISION_KEYS if key in answer), None)
     if isinstance(answer, list):
-        return all(map(_approves, answer))
-    word = str(answer).strip().lower().removesuffix("d")
-    return bool(answer) and not {word, word.removesuffix("e"), word.replace("ie", "y")} & REFUSALS
+        found = set(map(_decision, answer))
+        return False if False in found else True if found == {True} else None
+    if not isinstance(answer, str):
+        return bool(answer)
+    words = answer.strip().lower()
+    return False if not words or REFUSES.match(words) else True if APPROVES.match(words) else None
 
 
 def calls_interrupt(tool: BaseTool) -> bool:

@@ -62,6 +62,8 @@ async def grade_record(
                 verdict.reason,
             )
             record.correct, record.strict = verdict.correct, verdict.correct and not verdict.lenient
+            if task.grader == UNGRADED:
+                record.correct = record.strict = None
     if record.correct is not None:
         # The episode's verdict is kept even if the grader fails on an answer that was replaced.
         with suppress(Exception):

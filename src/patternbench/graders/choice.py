@@ -4,7 +4,7 @@ import re
 
 from patternbench.errors import InputError
 from patternbench.graders import auto
-from patternbench.graders.auto.reply import Answer
+from patternbench.graders.auto.reply import GUESS, Answer, abstains
 from patternbench.graders.auto.text import HAN, Span, fold
 from patternbench.graders.base import Key, Rule
 
@@ -38,9 +38,13 @@ def _chosen(answer: str, options: dict[str, str]) -> set[str]:
     """Return the letters of the options that the answer gives, by letter or by text."""
     reply = Answer(answer, "")
     said = reply.cased[reply.start :]
+    if exact := {k for k, text in options.items() if said.strip() == text and said not in options}:
+        return exact
     for forms in (lambda k, text: [k, f"{k}. {text}"], lambda k, text: [text]):
         if same := {k for k, text in options.items() if _bare(said) in map(_bare, forms(k, text))}:
             return same
+    if abstains(said.lower()) and re.search(GUESS, said.lower()):
+        return set()
     # A letter inside an option's own text, as in "Vitamin C", chooses nothing.
     masked = said
     for text in sorted((text for text in options.values() if len(text) > 1), key=len, reverse=True):
@@ -58,9 +62,11 @@ def _chosen(answer: str, options: dict[str, str]) -> set[str]:
     }
     if not letters:
         return stated
-    # "B. Mars" contradicts itself if Mars is A.
+    # "B. Mars" and "B or Mars" give two options if Mars is A.
     return set(letters) | (stated if stated.isdisjoint(letters) and _has_text(letters) else set())
 
 
 def _has_text(letters: dict[str, str]) -> bool:
-    return any(re.match(r"[.):,、 (-]{0,4}_", after) for after in letters.values())
+    return any(
+        re.match(r"[.):,、 (-]{0,4}(?:(?:is|or|是|或者?) ?)?_", after) for after in letters.values()
+    )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from patternbench.graders import auto, rules
 from patternbench.graders.auto import values
 from patternbench.graders.auto.numbers import Number
-from patternbench.graders.auto.reply import Answer, abstains
+from patternbench.graders.auto.reply import IGNORANCE, Answer, abstains
 from patternbench.graders.auto.text import Span, fold
 from patternbench.graders.auto.values import Part
 from patternbench.graders.base import Key, Rule
@@ -21,6 +21,16 @@ NO_ROWS = "(no rows)"
 Row = tuple[Part, ...]
 # All that may stand between rows which share a value, as in "USA: Ford and Dodge".
 _SHARING = re.compile(r"""(?:[\s,;、*"'.:|()-]|and|和|与|及)*""")
+_EMPTY = (
+    r"\b(?:no|none|nobody|nothing|empty|zero|(?:not|\w+n't) (?:\w+ )?any)\b"
+    r"|\b0(?: [a-z]|\.?$)|^\[]$|没有|无"
+)
+# A failure to find out, or an exception to "none".
+_NOT_EMPTY = (
+    rf"{IGNORANCE}|error|fail|cannot|can't|unable|no (?:access|such (?:table|column))"
+    r"|\b(?:others?|else|except|besides|apart)\b|无法|错误|失败|其他|除了"
+)
+_SUMMARY = re.compile(r"\W*(?:total|count|note|rows?|sum|average|共|合计|总)")
 _ITEM = re.compile(r"\s*(?:[-*•|]|\d+[.)]) ")
 
 
@@ -43,7 +53,10 @@ def rows_rule(key: Key) -> Rule:
         wanted = list(dict.fromkeys(rows[0]))
         return lambda answer: (
             fold(answer).lower() == expected.lower()
-            or auto.states(Answer(answer, key.question), expected, wanted, [])
+            or (
+                auto.states(Answer(answer, key.question), expected, wanted, [])
+                and not (len(wanted) > 1 and _has_a_like_line(Answer(answer, ""), set(wanted)))
+            )
         )
     return lambda answer: _has_rows(answer, rows)
 
@@ -57,8 +70,7 @@ def _part(cell: str, question: str) -> Part:
 
 def _says_none(answer: str) -> bool:
     text = fold(answer).lower()
-    empty = r"\b(?:no|none|nobody|nothing|empty|zero)\b|^0\.?$|^\[]$|没有|无"
-    return bool(re.search(empty, text)) and not re.search("not know|n't know|no idea", text)
+    return bool(re.search(_EMPTY, text)) and not re.search(_NOT_EMPTY, text)
 
 
 def _has_rows(answer: str, rows: list[Row]) -> bool:
@@ -69,10 +81,32 @@ def _has_rows(answer: str, rows: list[Row]) -> bool:
     places = max((_rows_in(order, rows, reply.text) for order in (found, found[::-1])), key=len)
     if len(places) < len(rows) or abstains(reply.text[reply.start :][:40]):
         return False
+    if len(rows[0]) > 1 and _has_a_like_line(reply, {part for row in rows for part in row}):
+        return False
     marks = list(reply.text)
     for span in (one.span for one in found) if len(rows[0]) == 1 else places.values():
         marks[span.start : span.end] = rules.FOUND * (span.end - span.start)
     return not _has_another_row("".join(marks[reply.start :]), wide=len(rows[0]) > 1)
+
+
+def _has_a_like_line(reply: Answer, parts: set[Part]) -> bool:
+    """Say whether a line that is laid out as the row beside it has values that no row has."""
+
+    def shape(line: str) -> str:
+        return re.sub(r"[^\W\d](?:[\w .'-]*[^\W\d])?", "x", re.sub(r"\d[\d.,-]*", "9", line)).strip(
+            " ."
+        )
+
+    lines = [line for line in reply.text[reply.start :].splitlines() if line.strip()]
+    counts = [len(_find(Answer(line, ""), parts)) for line in lines[: values.MOST_MENTIONS]]
+    shapes = list(map(shape, lines))
+    for before, after in pairwise(range(len(counts))):
+        other, row = sorted((before, after), key=counts.__getitem__)
+        is_header = other == before and "9" not in shapes[other]
+        alike = shapes[other] == shapes[row] != "x" and counts[other] < counts[row] > 1
+        if alike and counts[other] < 2 and not is_header and not _SUMMARY.match(lines[other]):
+            return True
+    return False
 
 
 def _is_item(line: str) -> bool:

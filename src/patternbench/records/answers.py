@@ -25,9 +25,11 @@ MARKER = re.compile(
     rf"(?:(?:{_WORD})[*_]{{0,3}} ?[:：]|【(?:{_WORD})】[:：]?)|<answer>",
     re.IGNORECASE | re.MULTILINE,
 )
-# A paragraph that takes the answer back is still part of it.
+# A paragraph that takes the answer back, or goes on with its rows, is still part of it.
 _END = (
-    r"</answer>|\n[ \t]*\n(?!\s*(?:(?:or|maybe|perhaps|actually|wait)\b|或|也可能|[-*•|] |\d+\. ))"
+    r"</answer>|(?<! is)(?<! are)(?<![是为為\s])[ \t]*\n[ \t]*\n(?!\s*(?:"
+    r"(?:or|maybe|perhaps|actually|wait|correction|sorry|no(?=,))\b|或|也可能|更正|不[对對]"
+    r"|[-*•|] |\d+\. |[^\n:|]{1,40}(?:: ?[$\d.,]+| \| [^\n]+)(?:\n|$)))"
 )
 _WRAPPED = re.compile(r'(\*\*|__|`|")((?:(?!\1).)+)\1([.。]?)', re.DOTALL)
 

@@ -1,13 +1,14 @@
 """`labels.jsonl`: people's verdicts on a run's answers. A later line replaces an earlier one."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from patternbench.errors import naming
-from patternbench.records.answers import graded_text
-from patternbench.records.episode import EpisodeRecord
+from patternbench.records.answers import final_answer, graded_text
+from patternbench.records.episode import EpisodeRecord, split_thinking
 from patternbench.records.store import end_last_line, is_torn, parse
 from patternbench.source import fingerprint
 
@@ -25,8 +26,19 @@ class LabelLine(BaseModel):
 
 def answer_key(record: EpisodeRecord) -> str:
     """Return a hash that is the same for answers to one question that differ only in spacing."""
-    words = graded_text(record).split()
-    return fingerprint([record.suite, record.task, record.question, record.follow_ups, words])
+    return _key(record, graded_text(record))
+
+
+def label_of(record: EpisodeRecord, labels: Mapping[str, bool]) -> bool | None:
+    """Return its label, whether that was given to the whole reply or to its marked answer."""
+    reply = split_thinking(record.answer or "")[1]
+    keys = (_key(record, text) for text in (graded_text(record), reply, final_answer(reply)))
+    return next((labels[key] for key in keys if key in labels), None)
+
+
+def _key(record: EpisodeRecord, text: str) -> str:
+    asked = [record.suite, record.task, record.question, record.follow_ups]
+    return fingerprint([*asked, text.split()])
 
 
 def read_labels(run: Path) -> dict[str, bool]:

@@ -55,12 +55,16 @@ def dry_run(settings: Settings, console: Console) -> Iterator[str]:
         yield f"  {arm}: {len(own):,} episodes, {time}"
     size = f"{'At most ' if plan.race else ''}{len(episodes):,} episodes of {len(plan.arms)} arms"
     yield f"{size}, {len(done.intersection(episodes)):,} of them done before."
+    if has_run:
+        yield f"{settings.out} is continued only if its conditions hold, which `run` checks."
     if unknown == len(plan.arms):
         yield "Likely time: unknown, since no run in runs/ has these patterns on these models."
     else:
-        shared = total / settings.concurrency / max(1, len(settings.hosts))
+        slow = timedelta(seconds=round(total / max(1, len(settings.hosts))))
+        # How much a server gains from requests in parallel is not known.
+        fast = timedelta(seconds=round(slow.total_seconds() / settings.concurrency))
         rest = f", and more for the {unknown} arms that have not run before" if unknown else ""
-        yield f"Likely time: about {timedelta(seconds=round(shared))}{rest}."
+        yield f"Likely time: about {slow if fast == slow else f'{fast} to {slow}'}{rest}."
     yield "Every input is in order. No model was called."
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from patternbench.graders.actions import ACTION_FAILURES, STATE_UNREAD
 from patternbench.records.answers import graded_text
 from patternbench.records.episode import UNGRADED, EpisodeRecord, Label
-from patternbench.records.labels import answer_key, read_labels
+from patternbench.records.labels import answer_key, label_of, read_labels
 from patternbench.records.store import latest_episodes
 
 
@@ -33,7 +33,7 @@ def unlabelled_answers(run: Path) -> list[Unlabelled]:
         if (
             rests_on_answer(record)
             and record.grader != "calls"
-            and answer_key(record) not in labels
+            and label_of(record, labels) is None
         ):
             same[answer_key(record)].append(record.model_copy(update={"steps": []}))
 
@@ -60,21 +60,20 @@ class Labels:
         self._tasks = set()
         self._all_labelled = bool(self._labels)
         for record in filter(rests_on_answer, records if self._labels else []):
-            if answer_key(record) in self._labels:
+            if label_of(record, self._labels) is not None:
                 self._tasks.add((record.suite, record.task))
             else:
                 self._all_labelled = False
 
     def apply(self, record: EpisodeRecord) -> None:
-        if (
-            rests_on_answer(record)
-            and (correct := self._labels.get(answer_key(record))) is not None
-        ):
+        if rests_on_answer(record) and (correct := label_of(record, self._labels)) is not None:
             said = record.label.grader_said if record.label else record.correct
             record.label = Label(correct=correct, grader_said=said)
             record.outcome, record.failure, record.error = "answered", None, None
             record.correct, record.strict = correct, correct and bool(record.strict)
-        failed = record.answer is None and record.outcome != "server_error"
+        failed = record.failure in ACTION_FAILURES or (
+            record.answer is None and record.outcome != "server_error"
+        )
         # A failure counts once its task does, or failures would be all that is counted.
         counts = self._all_labelled or (record.suite, record.task) in self._tasks
         if failed and counts and record.grader == UNGRADED:

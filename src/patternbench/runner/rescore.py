@@ -66,7 +66,7 @@ def rescore(
 ) -> Rescored:
     """Write the new run whole or not at all, and then judge it. `run` is only read."""
     manifest, settings, console = read_manifest(run), settings or Settings(), progress_console()
-    unfinished = _unfinished(run, manifest, out) if settings.judge else None
+    unfinished = _unfinished(run, manifest, out, settings.judge, grader) if settings.judge else None
     result = Rescored(unfinished or destination(run, out, "rescored"))
     with ExitStack() as stack:
         grading = Grading(
@@ -184,7 +184,9 @@ def destination(run: Path, out: Path | None, suffix: str) -> Path:
     return out
 
 
-def _unfinished(run: Path, source: Manifest, out: Path | None) -> Path | None:
+def _unfinished(
+    run: Path, source: Manifest, out: Path | None, judge: str, grader: str | None
+) -> Path | None:
     """Return the folder in which the judging of this run was broken off, if there is one."""
     for folder in [out] if out else takewhile(Path.exists, _numbered(run, "rescored")):
         if not (folder / MANIFEST).is_file() or read_labels(folder) != read_labels(run):
@@ -192,7 +194,12 @@ def _unfinished(run: Path, source: Manifest, out: Path | None) -> Path | None:
         found = read_manifest(folder)
         is_copy = (found.created, found.plans) == (source.created, source.plans)
         is_next = found.judge and len(found.rescored) == len(source.rescored) + 1
-        if is_copy and is_next and any(awaits_judge(r, True) for r in latest_episodes(folder)):
+        is_same = (
+            is_next
+            and found.judge
+            and (found.judge.model, found.rescored[-1].grader) == (judge, grader)
+        )
+        if is_copy and is_same and any(awaits_judge(r, True) for r in latest_episodes(folder)):
             return folder
     return None
 

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, product
 from string import ascii_uppercase
@@ -28,14 +29,42 @@ OTHER_ASSERTIONS = (
 )
 
 
-def flatten(item: Fields) -> Fields:
-    """Lift what LangSmith nests under `inputs` and `outputs`."""
+def flatten(item: Fields, present: Collection[str]) -> Fields:
+    """Lift what LangSmith and promptfoo nest, for the fields that are not `present` at the top."""
     flat = dict(item)
     for key, field in (("inputs", "question"), ("outputs", "answer"), ("vars", "question")):
-        if isinstance(inner := item.get(key), dict):
+        if field not in present and isinstance(inner := item.get(key), dict):
             del flat[key]
-            flat |= {field: next(iter(inner.values()))} if len(inner) == 1 else inner
+            flat = ({field: next(iter(inner.values()))} if len(inner) == 1 else inner) | flat
     return flat
+
+
+def drop_unrelated(rows: Sequence[Fields]) -> Iterator[str]:
+    """Remove what only has the name of `choices` or `calls` beside an answer, and say why."""
+    offered = [row for row in rows if "choices" in row and "answer" in row]
+    if 2 * sum(map(_answers_a_choice, offered)) < len(offered):
+        for row in offered:
+            del row["choices"]
+        yield "its choices, options or columns A and B, as most answers are not among them"
+    notes = [row for row in rows if "answer" in row and not _is_structure(row.get("calls", []))]
+    for row in notes:
+        del row["calls"]
+    if notes:
+        yield f"`calls` in {len(notes):,} rows, where it is no JSON list"
+
+
+def _answers_a_choice(row: Fields) -> bool:
+    choices, answer = _choices(row["choices"]), row["answer"]
+    if not isinstance(choices, list) or len(choices) < 2:
+        return False
+    text = str(answer[0] if isinstance(answer, list) and answer else answer).strip().casefold()
+    is_index = text in map(str, range(len(choices) + 1))
+    is_text = any(str(choice).strip().casefold().endswith(text) for choice in choices)
+    return is_index or is_text or bool(re.match(r"\(?[a-zａ-ｚ](?:[.)]|$)", text))
+
+
+def _is_structure(value: object) -> bool:
+    return isinstance(value, list | dict) or str(value).lstrip().startswith(("[", "{"))
 
 
 def normalise(fields: Fields) -> Fields:

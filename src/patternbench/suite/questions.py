@@ -23,7 +23,13 @@ from patternbench.records.task import Task
 from patternbench.sheets import DELIMITED, WORKBOOKS, decode, read_sheets
 from patternbench.sheets.sheet import COMMA, POINT, Notation, Number, Row, Sheet, settle
 from patternbench.source import fingerprint
-from patternbench.suite.dialects import flatten, from_assertion, normalise, read_literal
+from patternbench.suite.dialects import (
+    drop_unrelated,
+    flatten,
+    from_assertion,
+    normalise,
+    read_literal,
+)
 from patternbench.suite.truth import NO_ANSWERS
 
 log = logging.getLogger(__name__)
@@ -49,6 +55,8 @@ def read_tasks(
         raise InputError(f"{path}: more than the limit of {MAX_TASKS:,} tasks")
     if not entries:
         raise InputError(f"{path}: no tasks")
+    for what in drop_unrelated([fields for _, fields in entries]):
+        log.warning(f"{path}: not used: {what}.")
     tasks = []
     places: dict[str, str] = {}
     for place, fields in entries:
@@ -197,9 +205,6 @@ def _other_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
         fields["answer"] = (
             split("also_accepted", accepted, "") if isinstance(accepted, str) else accepted
         )
-    # Under these names, a file with answers may hold a count or a note.
-    if "answer" in fields and re.fullmatch(r"[\d.]+", str(fields.get("calls"))):
-        del fields["calls"]
     return {*options, *assertions, *queries}
 
 
@@ -287,7 +292,7 @@ def _listed(document: object) -> list[object] | None:
 
 
 def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
-    item = flatten(item)
+    item = flatten(item, match_fields(tuple(k for k in item if not isinstance(item[k], dict))))
     names = tuple(item)
     keys = {field: names[at] for field, at in match_fields(names).items()}
     fields = {

@@ -21,6 +21,9 @@ log = logging.getLogger(__name__)
 # An expected answer with more words than this in a row is prose, which no rule can match.
 PROSE_WORDS = 12
 NO_ANSWERS = "To run questions that have no answers, give --no-answers."
+_ASKS_ALL = re.compile(
+    r"(?i)\b(?:list|name (?:all|both|the (?:\d+|two|three|four|five)))\b|列出|哪些"
+)
 Rows = Sequence[Sequence[str]]
 
 
@@ -135,6 +138,12 @@ def warn_of_unmatchable(path: Path, tasks: Sequence[Task]) -> None:
             "the column also_accepted"
         ): [
             task for task in by_rule if re.fullmatch(r"""\[["'].*["'], ?["'].*["']]""", task.answer)
+        ],
+        'is a list of which any one passes. If all are needed, set the grader "list"': [
+            task for task in by_rule if task.also_accepted and _ASKS_ALL.search(task.question)
+        ],
+        "starts with its choice's letter, which only the grader `choice` can do without": [
+            task for task in tasks if task.choices and task.grader.lower() in ("exact", "list")
         ],
         f"has more rows than the {limits.ROWS} that a query shows the model": [
             task for task in tasks if task.answer_sql and task.answer.count("\n") >= limits.ROWS

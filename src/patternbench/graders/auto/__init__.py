@@ -160,7 +160,9 @@ _NAME = (
 _CHINESE_NAME = rf"{_IS}([{SURNAMES}][{HAN}]{{1,2}})(?:$|[。, ])"
 _CHINESE_GUESS = rf"(?:{GUESS}[是为]?)(?<=[是为])([{HAN}]{{2,3}})(?:$|[。, ])"
 # An example in a request to the user: "If you have her full name (perhaps Dorothy)".
-_SUGGESTION = rf"(?i)({cue('if you|please', '请|如果')}[^.。()\n]{{0,80}})\([^()]{{0,60}}\)"
+_SUGGESTION = (
+    rf"(?i)({cue('if you|please', '请|如果')}[^.。()\n]{{0,80}})\((?:[^()\d]|(?<=\w)\d){{0,60}}\)"
+)
 _ASKS_WHEN = cue("when|date|day|time", "什么时候|何时|哪一?天|几[号点]|日期|时间")
 _NO_DATE = cue(
     r"(?:no|(?:not|\w{2,6}n't) have (?:an?|any)) (?:[a-z]+ ){0,2}(?:date|eta|estimate)",

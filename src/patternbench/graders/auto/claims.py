@@ -7,6 +7,7 @@ from patternbench.graders.auto import numbers, values
 from patternbench.graders.auto.numbers import Number
 from patternbench.graders.auto.reply import (
     CLAUSE_END,
+    GUESS,
     SENTENCE_END,
     SO,
     Answer,
@@ -35,6 +36,7 @@ _SUBTOTAL = cue("sum|total|adds? up", "总和|总分|合计|加总|总计")
 _ASKS_TOTAL = cue("sum|total|how many|how much|combined|altogether", "总|共|合计|几")
 _ASKS_YEAR = cue("when|(?:what|which) year", "哪一?年|何时|什么时候")
 _ASKS_AMOUNT = r"^(?!.*(?:how many|number of)).*\b(?:amount|how much)\b"
+_OTHER_EVENT = r"\b(?:after|before|following)\b"
 _DATED = r"\b(?:in|since|until|from|as of|\d{4} (?:to|and)) $"
 _LIST_GAP = r"""[ ,、;|\n"'()\[\]$]*(?:(?:and|和|与|及)[ $€£¥]*)?"""
 _BOUND = cue("at least|at most|up to", "至少|至多") + "[ $€£¥]{0,2}$"
@@ -77,7 +79,13 @@ def claimed(reply: Answer, expected: Value, others: list[Value]) -> list[Mention
     # A history gives several dates, and those that it opens with bear on the question.
     opening = first if len(first) <= 2 and _in_prose(reply, first[0]) else []
     if _asks_a_year(reply, expected) and reply.conclusion < first[-1].end:
-        return stated if reply.is_essay else [*opening, *best]
+        dates = stated if reply.is_essay else [*opening, *best]
+        # In "it sank in 1914, two years after its launch in 1912", 1912 dates something else.
+        return [
+            m
+            for m in dates
+            if m is first[0] or not re.search(_OTHER_EVENT, reply.before(m, CLAUSE_END))
+        ] or first[:1]
     if reply.is_essay and reply.conclusion < first[-1].end and len(first) == 1:
         return [*opening, *best]
     return best or (opening[:1] if expected.kind == "date" else [])
@@ -150,6 +158,9 @@ def _grouped(
         is_dated = left.value.kind == "date" or _is_year(left.value)
         period = (
             is_dated and re.search(r"(?:from |[(;] ?)$", reply.before(left)) and len(between) < 5
+        )
+        period = period and not re.search(
+            rf"{GUESS}|(?:any|some)(?:where|time)", reply.before(left, SENTENCE_END)
         )
         if (
             differ

@@ -25,8 +25,14 @@ _LIST_OPENS = (
     r"(?:[:|\[]|\b(?:is|are|was|were|be|it's))(?: the)?\W*"
     r"(?:(?!(?:by|in|at|on|of|from)\b)\w+\W*){0,2}$|[^\x00-\u036f]"
 )
-_ASKS_SEVERAL = r"^(?:what|who|which) (?:are|were)\b|\bnames of\b|^name (?:an?|one|any)\b|哪些"
-_UNSURE = rf"{GUESS}|either|one of|candidate|option|possib|choose|pick|search|look"
+_ASKS_SEVERAL = (
+    r"^(?:what|who|which) (?:are|were)\b(?! (?:you|we|they) )|\bnames of\b"
+    r"|^name (?:an?|one|any)\b|哪些"
+)
+_UNSURE = (
+    rf"{GUESS}|either|one of|candidate|option|possib|choose|pick|search|look|quer[yi]|returned"
+    r"|results\b|\brows\b"
+)
 _PLACE_PREFIX = r"(?:\b(?:New|North|South|East|West) |\b(?:[Nn]on|[Uu]n|[Ee]x|[Aa]nti)-|新)$"
 # These negate a word, as in 不合格, but say nothing of a number that follows.
 _NEGATION = (
@@ -104,11 +110,15 @@ def _is_hedged(reply: Answer, span: Span) -> bool:
     before, after = reply.before(span, SENTENCE_END), reply.after(span, SENTENCE_END)
     if re.search(rf"{GUESS}|either", before + after):
         return True
-    if re.search(r"\b(?:called|known as|termed|referred to as) ", before):
+    naming = r"\b(?:called|known as|termed|referred to as) "
+    if re.search(
+        naming if reply.is_essay else rf"(?:also|\w\wly|often|sometimes) {naming}", before
+    ):
         return False
     # "Lignite, or brown coal, is soft."
-    if (before.endswith(", or ") and after.startswith(", ")) or re.match(
-        r", or [\w -]+, (?!or)", after
+    gloss = "" if before.endswith(", or ") else r", or [\w -]+"
+    if re.match(
+        rf"{gloss}, (?:(?:is|are|was|were|has|have|which|that|an?|the)\b|\w+(?:s|ed) )", after
     ):
         return False
     neighbours = re.findall(r"(\w+),? or (?:the |an? )?$", before)
@@ -123,8 +133,13 @@ def _is_hedged(reply: Answer, span: Span) -> bool:
         return False
     alone = " " not in reply.cased[span.start : span.end]
     # "Room east or room west" shares a word too, but adds to it on both sides.
-    same_stem = any(word[:6].startswith(own[:6]) and (alone or word != own) for word in neighbours)
+    same_stem = any(_share_a_stem(word, own) and (alone or word != own) for word in neighbours)
     return not (own.islower() and len(own) > 3 and same_stem)
+
+
+def _share_a_stem(one: str, other: str) -> bool:
+    length = max(4, min(len(one), len(other)) - 3)
+    return one[:length] == other[:length]
 
 
 def is_denied(reply: Answer, span: Span) -> bool:
@@ -142,7 +157,9 @@ def _inside_a_name(reply: Answer, span: Span, phrase: str, others: list[str]) ->
     if not re.fullmatch(r"[A-Z][a-z]+(?: [A-Z][a-z]+)+", phrase):
         return False
     # In a sentence, a word beside a name is mostly a title or more of that name.
-    neighbours = re.findall(r"^\W*([A-Z][a-z]+) $", before) if not after.strip(" .") else []
+    neighbours = (
+        re.findall(r"(?:^\W*|\bis )([A-Z][a-z]+) $", before) if not after.strip(" .") else []
+    )
     neighbours += re.findall(r"^ ([A-Z][a-z]+)\W*$", after) if not before.strip() else []
     return any(
         not re.fullmatch(_TITLES, word.lower(), re.VERBOSE) and not _is_asked(reply, word)

@@ -60,7 +60,8 @@ _MARKER = (
 _DENIED_BEFORE = (
     cue(
         r"not(?! only)|never|neither|nor|cannot|\w{2,6}n't|than|instead of|except|besides|unlike"
-        "|no longer|yet to|followed by|ahead of|behind|compared (?:to|with)|excluding",
+        "|no longer|yet to|followed by|ahead of|behind(?! the | an? "
+        ")|compared (?:to|with)|excluding",
         "不是|并非|而非|不在|不为|不等于|不会是|不可能是|除了|其次是|[高低大小多少]于|超过|不到|比(?![例率分赛])",
     )
     + r"(?: (?:be|been|being|yet|an?|the|in|on|at|equal|to|exactly|actually|currently"
