@@ -23,7 +23,6 @@ MOVED = {
     "hosts": "loopback ollama.host",
     "records.manifest": "records.changes",
     "records.task": "records.example",
-    "report.advice": "report.notes",
     "report.traces": "analysis.lookup report.transcript",
     "runner.patterns": "catalog catalog.patterns catalog.variants",
     "runner.plan": "runner.job suite.sample",

@@ -25,6 +25,7 @@ from patternbench.records.episode import EXTERNAL
 from patternbench.records.manifest import Budget, Options
 
 DEFAULT_FILE = Path("bench.toml")
+COST_WEIGHT = 0.02
 # Settings that are in a table of the file, but have flags of their own.
 SHORTCUTS = {
     **dict.fromkeys(["temperature", "think", "num_ctx"], "options"),
@@ -117,6 +118,14 @@ class Prices(Price):
     def of(self, model: str) -> Price:
         # What an agent elsewhere costs is not what this hardware or these models do.
         return self.models.get(model, Price() if model == EXTERNAL else self)
+
+    def of_all(self, models: list[str]) -> Price:
+        """Return the price of an arm that uses these models. It is empty if theirs differ."""
+        first, *others = (
+            Price(input=price.input, output=price.output, gpu_hour=price.gpu_hour)
+            for price in map(self.of, models)
+        )
+        return first if all(other == first for other in others) else Price()
 
 
 class Rules(Table):
@@ -214,6 +223,8 @@ class Settings(Table):
     options: Options = Options()
     budget: Budget = Budget()
     limits: Limits = Limits()
+    # The accuracy that halving the cost is worth.
+    cost_weight: float = Field(COST_WEIGHT, ge=0, le=1)
     prices: Prices = Prices()
     gate: Rules = Rules()
 

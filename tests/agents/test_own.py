@@ -15,7 +15,7 @@ from patternbench import load_runs
 from patternbench.analysis import Findings
 from patternbench.errors import InputError
 from patternbench.gate import gate, write_baseline
-from patternbench.report.advice import notes
+from patternbench.report.notes import notes
 from patternbench.report.traces import describe_step
 
 MODELS = {

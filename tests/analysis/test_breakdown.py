@@ -5,7 +5,7 @@ from patternbench.analysis import Findings
 from patternbench.analysis.breakdown import cause
 from patternbench.analysis.load import load_runs
 from patternbench.records.episode import Attempt, ModelStep, ToolStep
-from patternbench.report.advice import notes
+from patternbench.report.notes import notes
 
 
 def attempt(number, correct, **fields):

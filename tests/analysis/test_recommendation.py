@@ -1,11 +1,16 @@
 import json
+import math
 
+import numpy as np
 import pytest
+import simulation
 from click.testing import CliRunner
 from made_runs import episode, lost, manifest_for, write_run
 
 from patternbench.analysis import Findings
 from patternbench.analysis.load import load_runs
+from patternbench.analysis.pick import confidence, highest
+from patternbench.analysis.statistics import ALPHA, Pairing
 from patternbench.cli.results import recommend
 from patternbench.records.manifest import Options
 from patternbench.report.advice import advise
@@ -33,7 +38,7 @@ def said(findings):
 def test_a_clear_winner(study):
     found = study(arm("react", 50), arm("rewoo", 30, input_tokens=10), arm("direct", 5))
     assert (found.recommendation.verdict, found.recommendation.direct) == ("clear", "beaten")
-    assert advise(found)[0] == "Choose react: it is more accurate than every other arm."
+    assert advise(found)[0] == "Ship react: with 95% confidence, it is the most accurate arm."
     assert found.recommendation.cheaper == []
 
 
@@ -42,13 +47,38 @@ def test_a_cheaper_arm_that_is_not_shown_to_be_worse(study):
     [rival] = found.recommendation.cheaper
     assert (rival.arm.label, rival.cost_ratio) == ("rewoo", pytest.approx(0.2))
     assert 3 / 60 < rival.could_be_worse_by < 0.15
-    for part in ("Not enough evidence", "20% of the tokens", "up to 12 points", "more tasks"):
-        assert part in said(found)
+    assert said(found).startswith("Ship react: with 95% confidence, it is at most 2 points behind")
+    assert "holds for weights from 0 to 0.022" in said(found)
+    thrifty = Findings(found.runs, cost_weight=0.05)
+    assert thrifty.recommendation.ship.holds_from == pytest.approx(0.05 / math.log2(5))
+    for part in ("Ship rewoo", "at most 12 points", "on 5.0 times the tokens", "bound is wide"):
+        assert part in said(thrifty)
 
 
 def test_a_share_of_an_undercounted_cost_is_a_bound(study):
-    found = study(arm("react", 50, flags=["undercounted"]), arm("rewoo", 47, input_tokens=12))
-    assert "is cheaper, at 20% or less of the tokens" in said(found)
+    found = study(arm("react", 50, flags=["undercounted"]), arm("rewoo", 48, input_tokens=12))
+    assert "on at least 5.0 times the tokens" in said(found)
+
+
+def test_an_arm_with_nothing_right_is_not_shipped_for_its_cost(study):
+    found = study(arm("react", 2, input_tokens=90_000), arm("direct", 0))
+    assert (found.recommendation.ship.label, found.recommendation.ship.holds_to) == ("react", None)
+
+
+@pytest.mark.parametrize(
+    ("arms", "tasks", "size"), [(2, 60, 1), (6, 20, 1), (6, 300, 1), (4, 120, 6)]
+)
+def test_the_bound_covers_the_true_gap(arms, tasks, size):
+    rng, covered = np.random.default_rng(arms), []
+    for _ in range(400):
+        accuracies = 0.5 + rng.uniform(0, 0.15, arms)
+        right, groups = simulation.scores(rng, accuracies, tasks, size)
+        picked = highest(right.mean(axis=1), rng.uniform(8, 12, arms), [True] * arms, 0.02)
+        pairs = (Pairing(rival - right[picked], groups) for rival in np.delete(right, picked, 0))
+        bound = max(0, *(pair.interval(confidence(ALPHA, arms))[1] for pair in pairs))
+        covered.append(accuracies.max() - accuracies[picked] <= bound)
+    print(f"{arms} arms, {tasks} tasks in groups of {size}: covered in {np.mean(covered):.1%}")
+    assert np.mean(covered) >= 0.95
 
 
 def test_a_tie_goes_to_the_cheaper(study):
@@ -59,7 +89,7 @@ def test_a_tie_goes_to_the_cheaper(study):
 def test_too_few_groups(study):
     found = study(arm("react", 60, group="one"), arm("rewoo", 0, group="one"))
     assert found.recommendation.verdict == "not_enough_evidence"
-    assert "too few independent tasks" in said(found)
+    assert "at most 100 points behind" in said(found)
 
 
 @pytest.mark.parametrize(
@@ -90,6 +120,7 @@ def test_direct_may_be_enough(study, right, standing):
 def test_unknown_tokens_are_neither_cheaper_nor_within_a_cap(study, fields):
     found = study(arm("react", 50), arm("rewoo", 50, **fields))
     assert (found.recommendation.best.label, found.recommendation.cheaper) == ("react", [])
+    assert found.recommendation.ship.label == "react"
     capped = Findings(found.runs, Limits(max_tokens=50))
     assert capped.recommendation.verdict == "no_arm_meets_limits"
 
@@ -162,16 +193,21 @@ def test_money(study):
         pytest.approx((0.0003, 0.0006)),
     ]
     assert (found.arms[1].input_tokens_per_correct, found.arms[1].output_tokens_mean) == (200, 10)
-    assert "30% of the money" in said(found)
+    assert "on 3.3 times the money" in said(found)
 
 
 def test_the_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_run(tmp_path / "run", arm("react", 55, latency_s=9) + arm("rewoo", 30))
     (tmp_path / "bench.toml").write_text("[limits]\nmax_latency = 5\n")
-    assert CliRunner().invoke(recommend, ["run"]).output.startswith("rewoo is the only arm within")
+    assert (
+        CliRunner()
+        .invoke(recommend, ["run"])
+        .output.startswith("Ship rewoo: it is the only arm within")
+    )
     found = json.loads(CliRunner().invoke(recommend, ["run", "--json", "--max-latency=9"]).output)
     assert (found["verdict"], found["best"]["pattern"]) == ("clear", "react")
+    assert (found["ship"]["label"], found["ship"]["behind_at_most"]) == ("react", 0)
 
 
 def test_nothing_to_go_on(tmp_path):
@@ -182,9 +218,9 @@ def test_nothing_to_go_on(tmp_path):
 
 @pytest.mark.parametrize(
     ("other", "named"),
-    [("hf:Acme/big-2", "big-1"), ("hf:Acme2/big-1", "hf:Acme/big-1"), ("m", "hf:Acme/big-1")],
+    [("hf:Acme/big-2", "big-1"), ("hf:Acme2/big-1", "hf:Acme/big-1"), ("m", "big-1")],
 )
-def test_the_advice_leaves_out_an_owner_that_all_models_share(study, other, named):
+def test_a_model_has_a_short_name_if_that_is_unique(study, other, named):
     found = study(arm("react", 50, model="hf:Acme/big-1"), arm("react", 5, model=other))
-    assert advise(found)[0].startswith(f"Choose react · {named}:")
+    assert advise(found)[0].startswith(f"Ship react · {named}:")
     assert found.recommendation.best.label == "react · hf:Acme/big-1"

@@ -12,7 +12,8 @@ from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.written_calls import written_call
 from patternbench.records.episode import ToolStep, split_thinking
 from patternbench.records.store import read_manifest
-from patternbench.report.advice import advise, notes
+from patternbench.report.advice import advise
+from patternbench.report.notes import notes
 
 
 def order(number: str) -> str:
@@ -214,9 +215,7 @@ def test_thinking_gets_room_unless_the_user_set_a_limit(bench):
     assert read_manifest(bench.out).options.num_predict == 4096
 
 
-@pytest.mark.parametrize(
-    ("thought", "first"), [("Hmm", "Cut-off thinking may"), ("", "Not enough")]
-)
+@pytest.mark.parametrize(("thought", "first"), [("Hmm", "Cut-off thinking may"), ("", "Ship")])
 def test_a_ranking_that_cut_off_thinking_decides_says_so_first(bench, thought, first):
     def chat(body):
         return thinking(reply("", done_reason="length"), thought) if body["tools"] else reply("42")

@@ -295,7 +295,7 @@ def test_a_broken_tool_is_named_early_and_again_in_the_results(bench):
     from patternbench import load_runs
     from patternbench.analysis import Findings
     from patternbench.gate import gate, write_baseline
-    from patternbench.report.advice import notes
+    from patternbench.report.notes import notes
 
     colours(bench, 8, LOOK + "    raise ConnectionError(f'no route to /items/{item}')")
     bench.run(looker)

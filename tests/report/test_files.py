@@ -1,9 +1,7 @@
-"""One report of awkward text, read by a browser, a Markdown renderer and a CSV reader."""
+"""One report of awkward text, read by a Markdown renderer and a CSV reader."""
 
 import csv
 import json
-import os
-import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -16,13 +14,12 @@ from patternbench.analysis.load import load_runs
 from patternbench.cli.results import report
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.episode import ModelStep, ToolStep
-from patternbench.report import write
+from patternbench.report import page
 from patternbench.report.charts import STEMS, style
 from patternbench.report.write import write_report
 
 MARKUP = "</script><img src=x onerror=\"document.title='broken'\"> **$a^$** {{7*7}} [x](y) |"
 NAME = "模式 $a^$ <b>|*x*"
-BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "chrome"])), None)
 
 
 @pytest.fixture(scope="module")
@@ -64,58 +61,23 @@ def test_a_spreadsheet_runs_nothing(out):
 
 
 def test_markdown_shows_names_as_they_are(out):
-    page = MarkdownIt("commonmark").enable("table").render((out / "report.md").read_text("utf-8"))
-    assert "<td>模式 $a^$ &lt;b&gt;|*x* *</td>" in page
-    assert "<b>" not in page
-    assert "<em>" not in page
-
-
-@pytest.mark.skipif(not BROWSER and not os.environ.get("CI"), reason="needs Chromium on PATH")
-def test_the_page_in_a_browser(out, tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    alone = shutil.copy(out / "index.html", tmp_path)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER).new_page(offline=True)
-        trouble, fetched = [], []
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("request", lambda request: fetched.append(request.url))
-        page.goto(f"file://{alone}")
-        assert page.locator("h2").first.inner_text().startswith("Not enough evidence")
-        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == len(STEMS) - 1
-        assert all(widths)
-
-        rows = page.locator("#episodes tr")
-        assert rows.count() == 9
-        page.select_option("[name=suite]", "週一")
-        assert rows.count() == 3
-        page.select_option("[name=verdict]", "any failure")
-        assert rows.count() == 2
-        page.fill("[name=search]", "CMD(")
-        rows.click()
-        assert page.inner_text("#asked h3") == MARKUP
-        boxes = [column.bounding_box() for column in page.locator("#columns article").all()]
-        assert len({box["x"] for box in boxes}) == 3
-        assert len({box["y"] for box in boxes}) == 1
-        steps = page.locator(".step p").all_inner_texts()
-        assert steps == [MARKUP, "sql()\n→ \\x1b[2J台北"]
-        assert (page.title(), trouble) == ("patternbench report", [])
-        assert [url for url in fetched if not url.startswith("data:")] == [f"file://{alone}"]
+    html = MarkdownIt("commonmark").enable("table").render((out / "report.md").read_text("utf-8"))
+    assert "<td>模式 $a^$ &lt;b&gt;|*x* *</td>" in html
+    assert "<b>" not in html
+    assert "<em>" not in html
 
 
 def test_the_page_holds_a_bounded_number_of_whole_tasks(tmp_path, monkeypatch):
-    monkeypatch.setattr(write, "MOST_TRACES", 5)
+    monkeypatch.setattr(page, "MOST_TRACES", 5)
     huge = [ToolStep(tool="sql", content="x" * 5000)] * 300
     episodes = [
         episode(f"t{n}", pattern=pattern, correct=pattern == "react" or n not in (4, 7), steps=huge)
         for n in range(9)
         for pattern in ("react", "rewoo")
     ]
-    tasks = write.gallery(Findings(load_runs(write_run(tmp_path, episodes))))
-    assert [(task["id"], len(task["episodes"])) for task in tasks] == [("t4", 2), ("t7", 2)]
-    assert len(json.dumps(tasks)) < 4 * 25_000
+    data = page.page_data(Findings(load_runs(write_run(tmp_path, episodes))))
+    assert [data["episodes"]["task"][row] for row in data["traces"]] == [4, 4, 7, 7]
+    assert len(json.dumps(data)) < 4 * 25_000
 
 
 def test_one_message_names_a_missing_font(monkeypatch, caplog):

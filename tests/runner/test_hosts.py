@@ -13,7 +13,7 @@ from patternbench.analysis import Findings
 from patternbench.errors import IncompleteError, InputError
 from patternbench.gate import write_baseline
 from patternbench.records.store import read_episodes
-from patternbench.report.advice import notes
+from patternbench.report.notes import notes
 
 
 def meeting(count):

@@ -13,7 +13,7 @@ from patternbench.analysis import Findings
 from patternbench.cli import cli
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.store import latest_episodes, read_manifest
-from patternbench.report.advice import notes
+from patternbench.report.notes import notes
 
 
 def by_meaning(body):

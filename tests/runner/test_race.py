@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import replays
 from bench import competent
 from fake_ollama import reply
 
@@ -63,6 +64,14 @@ def test_only_real_evidence_from_an_arm_within_the_limits_counts(accuracies, giv
     assert simulate(np.random.default_rng(0), accuracies, **given)[0] == left
 
 
+def test_a_race_weighs_tasks_as_accuracy_does():
+    """One arm wins a group of 60 tasks, and the other wins 40 lone ones."""
+    groups = np.maximum(np.arange(100), 59)
+    right = np.array([groups == 59, groups > 59], dtype=float)
+    table = replays.evenly_priced(right, groups).shuffled(np.random.default_rng(0))
+    assert [*replays.race(table, 0)][-1][:2] == (200, 0)
+
+
 def test_rounds_mix_the_suites():
     tasks = {"a": list(map(str, range(60))), "b": list(map(str, range(15)))}
     parts = list(rounds(Plan(arms=[], tasks=tasks, repeats=1)))
@@ -84,7 +93,10 @@ def test_a_race_across_models_is_marked_and_can_be_finished(bench):
     assert (bench.result.problem, findings.runs.missing) == (None, 0)
     assert list(map(text.name, findings.arms)) == ["direct · fake", "direct · weak †"]
     assert (findings.comparisons[0].tasks, findings.comparisons[0].difference) == (25, 1)
-    assert advise(findings)[0] == "Choose direct · fake: it is the last arm in the race."
+    assert (
+        advise(findings)[0]
+        == "Ship direct · fake: with 95% confidence, it is the most accurate arm."
+    )
     thrifty = Findings(findings.runs, Limits(max_tokens=105))
     assert advise(thrifty)[0].startswith("Not enough evidence: only direct · weak met your limits")
     with pytest.raises(InputError, match="a raced run makes no baseline"):

@@ -180,13 +180,13 @@ def _answer_in(output: object, input_key: str | None) -> str | None:
             return str(last.text) if isinstance(last, AIMessage | ToolMessage) else ""
     fields = dict(output) if isinstance(output, dict | BaseModel) else {}
     fields = {key: value for key, value in fields.items() if key == "messages" or key != input_key}
-    last = (
+    final = (
         messages[-1]
         if (messages := fields.get("messages")) and isinstance(messages, list)
         else None
     )
     replied = (
-        ["messages"] if isinstance(last, AIMessage) and last.text and not last.tool_calls else []
+        ["messages"] if isinstance(final, AIMessage) and final.text and not final.tool_calls else []
     )
     keys = (*ANSWER_KEYS, *replied, *OUTPUT_KEYS, "messages")
     known = [key for key in keys if fields.get(key) not in (None, "")]

@@ -8,7 +8,7 @@ from patternbench.analysis.comparisons import Comparison, compare
 from patternbench.analysis.load import Runs
 from patternbench.analysis.recommendation import Recommendation, recommend
 from patternbench.analysis.summary import ArmSummary, summarise
-from patternbench.settings import Limits, Prices
+from patternbench.settings import COST_WEIGHT, Limits, Prices
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Findings:
     runs: Runs
     limits: Limits = field(default_factory=Limits)
     prices: Prices = field(default_factory=Prices)
+    cost_weight: float = COST_WEIGHT
 
     @cached_property
     def arms(self) -> list[ArmSummary]:
@@ -27,7 +28,9 @@ class Findings:
 
     @cached_property
     def recommendation(self) -> Recommendation:
-        return recommend(self.runs.gradable, self.comparisons, self.limits, self.prices)
+        return recommend(
+            self.runs.gradable, self.comparisons, self.limits, self.prices, self.cost_weight
+        )
 
     @cached_property
     def breakdown(self) -> Breakdown:

@@ -1,5 +1,6 @@
 """Tell arms apart across runs, and give each the shortest label that does so."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -99,6 +100,16 @@ def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
         if taken[row["arm"]] > 1:
             row["arm"] += f" #{taken[row['arm']]}"
     return described
+
+
+def short_models(models: Iterable[str]) -> dict[str, str]:
+    """Return each model's name without its owner and its usual ending, if that is still unique."""
+    short = {
+        model: re.sub(r"(?i)^.*/|(?<=.)(?:-instruct|-it|-chat|-gguf|:latest)+(?=$|:)", "", model)
+        for model in models
+    }
+    counts = Counter(short.values())
+    return {model: name if name and counts[name] == 1 else model for model, name in short.items()}
 
 
 def shared_names(arms: pd.DataFrame) -> str:

@@ -6,6 +6,7 @@ DuckDB streams `episodes.jsonl`, so the traces stay on disk.
 import glob
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,7 +19,7 @@ from typing import NamedTuple, get_args
 import duckdb
 import pandas as pd
 
-from patternbench.analysis.arms import describe, edited_files, pin, reworked_suites
+from patternbench.analysis.arms import describe, edited_files, pin, reworked_suites, short_models
 from patternbench.analysis.statistics import TASK
 from patternbench.errors import InputError, naming
 from patternbench.records.episode import (
@@ -67,6 +68,17 @@ class Runs:
         """These runs without their `ungraded` episodes, which were not lost, and are not wrong."""
         bare = ungraded(self.episodes)
         return replace(self, episodes=self.episodes[~bare]) if bare.any() else self
+
+    @cached_property
+    def model_names(self) -> dict[str, str]:
+        """The short name of each model."""
+        return short_models(self.arms["model"])
+
+    def shorten(self, text: str) -> str:
+        """Give each arm that the text names its short name."""
+        names = self.model_names
+        longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        return re.sub(f"(?<= · )(?:{longest_first})", lambda model: names.get(model[0], ""), text)
 
     @property
     def tasks(self) -> int:

@@ -5,14 +5,17 @@ from typing import Literal
 
 import pandas as pd
 
-from patternbench.analysis.comparisons import Comparison
+from patternbench.analysis.comparisons import Comparison, Scores
 from patternbench.analysis.load import Runs
-from patternbench.analysis.statistics import TASK
+from patternbench.analysis.pick import SEQUENTIAL_ALPHA, Ship, pick
+from patternbench.analysis.statistics import ALPHA, TASK
 from patternbench.analysis.summary import ArmSummary, summarise
-from patternbench.settings import Limits, Prices
+from patternbench.settings import COST_WEIGHT, Limits, Prices
 
 CONTROL = "direct"
+NO_VERDICTS = "it has no verdicts"
 RACED = "it was beaten in the race"
+SET_ASIDE = "`choose` ran it on fewer tasks"
 
 Verdict = Literal["clear", "not_enough_evidence", "only_choice", "no_arm_meets_limits", "no_data"]
 Standing = Literal["as_good", "unresolved", "beaten"]
@@ -48,6 +51,7 @@ class Recommendation:
     left_out: dict[str, str] = field(default_factory=dict)
     tasks_left_out: int = 0
     episodes_without_verdict: int = 0
+    ship: Ship | None = None
 
 
 class Evidence:
@@ -66,12 +70,17 @@ class Evidence:
 
 
 def recommend(
-    runs: Runs, comparisons: list[Comparison], limits: Limits, prices: Prices
+    runs: Runs,
+    comparisons: list[Comparison],
+    limits: Limits,
+    prices: Prices,
+    cost_weight: float = COST_WEIGHT,
 ) -> Recommendation:
     judged = set(runs.episodes.loc[runs.episodes["correct"].notna(), "arm"])
-    left_out = {label: "it has no verdicts" for label in runs.arms["arm"] if label not in judged}
-    for label in runs.arms["arm"][runs.arms["dropped"]]:
-        left_out[label] = RACED
+    left_out = {label: NO_VERDICTS for label in runs.arms["arm"] if label not in judged}
+    chosen = any(plan.chosen for manifest in runs.manifests for plan in manifest.plans)
+    stopped = [label for label in runs.arms["arm"][runs.arms["dropped"]] if label in judged]
+    left_out |= dict.fromkeys(stopped, SET_ASIDE if chosen else RACED)
     for label in runs.arms["arm"][runs.arms["upper_bound"]]:
         left_out[label] = "no deployed agent has its verdicts"
     shared = shared_tasks(runs, [label for label in runs.arms["arm"] if label not in left_out])
@@ -90,12 +99,21 @@ def recommend(
     )
     within = [arm for arm in arms if arm.label not in outside]
     # An arm that cannot be ranked may still be the better one.
-    if not within:
-        apart += [label for label, reason in left_out.items() if reason == RACED]
-    others = summarise_at_worst(runs, prices) if apart else []
-    unranked = [arm for arm in others if arm.label in apart and not _breach(arm, limits)]
+    others = summarise_at_worst(runs, prices) if apart or stopped else []
+    rivals = [
+        arm
+        for arm in others
+        if arm.label in apart + stopped and not (arm.upper_bound or _breach(arm, limits))
+    ]
+    unranked = [arm for arm in rivals if arm.label in apart or chosen or not within]
     if within:
-        return _choose(found, within, unranked, evidence)
+        found = _choose(found, within, unranked, evidence)
+        if not any(arm.accuracy for arm in within):
+            return found
+        priced, alpha = found.cost == "money", SEQUENTIAL_ALPHA if chosen else ALPHA
+        labels = [arm.label for arm in rivals]
+        ship = pick(within, labels, Scores(runs.episodes), priced, cost_weight, alpha)
+        return replace(found, ship=ship)
     candidates = [Rival(arm, 1, None, None) for arm in unranked]
     return (
         replace(found, verdict="not_enough_evidence", unresolved=candidates)

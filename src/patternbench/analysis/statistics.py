@@ -116,8 +116,8 @@ class Pairing:
     def p_value(self) -> float:
         return min(1.0, 2 * min(self.p_values()))
 
-    def interval(self, confidence: float = 0.95) -> tuple[float, float]:
-        """Return Bonett and Price's interval, extended to groups.
+    def estimate(self) -> tuple[float, float]:
+        """Return Bonett and Price's estimate and its standard error, extended to groups.
 
         One pseudo-group in each direction keeps its coverage when the two sides seldom disagree.
         """
@@ -126,6 +126,10 @@ class Pairing:
         sizes = np.append(self.sizes, [typical, typical])
         centre = sums.sum() / sizes.sum()
         error = np.sqrt(np.square(sums - centre * sizes).sum()) / sizes.sum()
+        return float(centre), float(error)
+
+    def interval(self, confidence: float = 0.95) -> tuple[float, float]:
+        centre, error = self.estimate()
         half = error * special.stdtrit(self.effective_groups, (1 + confidence) / 2)
         low, high = np.clip([centre - half, centre + half], -1, 1)
         return min(float(low), self.difference), max(float(high), self.difference)

@@ -1,7 +1,7 @@
 """What each arm scored, and what it cost."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import comb
 from statistics import fmean
 
@@ -57,6 +57,8 @@ class ArmSummary:
     money_per_correct: float | None
     money_lower_bound: bool
     outcomes: dict[str, int]
+    # The label as people are shown it. It is not exported.
+    short_name: str = ""
 
     @property
     def complete(self) -> bool:
@@ -81,15 +83,16 @@ class ArmSummary:
 def summarise(runs: Runs, prices: Prices | None = None) -> list[ArmSummary]:
     rows, prices = runs.episodes.groupby("arm").indices, prices or Prices()
     return [
-        _summarise(arm, runs.episodes.iloc[rows.get(arm["arm"], [])], _price(arm, prices))
+        replace(
+            _summarise(
+                arm,
+                runs.episodes.iloc[rows.get(arm["arm"], [])],
+                prices.of_all([arm["model"], *arm["role_models"].values()]),
+            ),
+            short_name=runs.shorten(arm["arm"]),
+        )
         for _, arm in runs.arms.iterrows()
     ]
-
-
-def _price(arm: pd.Series, prices: Prices) -> Price:
-    """Return the arm's price, which is empty if its models are priced differently."""
-    first, *others = (prices.of(model) for model in [arm["model"], *arm["role_models"].values()])
-    return first if all(other == first for other in others) else Price()
 
 
 def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSummary:

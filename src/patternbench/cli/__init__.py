@@ -11,14 +11,14 @@ import click
 
 from patternbench.cli.label import label
 from patternbench.cli.results import baseline, gate, recommend, report, rescore, show
-from patternbench.cli.run import ask, record, run, serve
+from patternbench.cli.run import ask, choose, record, run, serve
 from patternbench.cli.setup import doctor, importing, init, listing, prompt
 from patternbench.errors import IncompleteError, InputError, OutsideFault
 from patternbench.report.text import block
 from patternbench.streams import tolerant_streams
 
 COMMANDS = [
-    *(run, ask, rescore, label, report, recommend, show, record, baseline, gate, serve),
+    *(run, choose, ask, rescore, label, report, recommend, show, record, baseline, gate, serve),
     *(init, importing, listing, prompt, doctor),
 ]
 EXIT_TIMEOUT_S = 3

@@ -82,6 +82,12 @@ limits = _all_of(
     click.option("--min-accuracy", type=float, metavar="A", help="A share, from 0 to 1."),
     click.option("--max-latency", type=float, metavar="S", help="Median seconds per episode."),
     click.option("--max-tokens", type=float, metavar="N", help="Mean tokens per episode."),
+    click.option(
+        "--cost-weight",
+        type=float,
+        metavar="W",
+        help="The accuracy that you would give to halve the cost.  [default: 0.02]",
+    ),
 )
 # What `run` and `record` take besides `agent`.
 episodes = _all_of(
@@ -100,4 +106,14 @@ episodes = _all_of(
         "--no-answers", is_flag=True, default=None, help="Allow questions with no answer."
     ),
     limits,
+)
+run = _all_of(
+    agent,
+    episodes,
+    click.option("--out", metavar="DIR", help="The run's folder. An existing run is continued."),
+    click.option("--replay", metavar="RUN", help="Take the model's replies from this run."),
+    click.option("--report", "with_report", is_flag=True, help="Then write a report to reports/."),
+    click.option(
+        "--dry-run", is_flag=True, help="Check the inputs and show the plan. Calls no model."
+    ),
 )

@@ -44,7 +44,7 @@ def report(folders: tuple[Path, ...], out: Path | None, **flags: Any) -> None:
 @options.limits
 @options.config
 def recommend(folders: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
-    """Say which arm to choose, and how sure that is."""
+    """Name the arm to ship, and how far it could be behind the most accurate."""
     from rich.console import Console
 
     from patternbench.report import exports, terminal
@@ -63,7 +63,7 @@ def load_findings(folders: Sequence[Path], settings: "Settings") -> "Findings":
     from patternbench.analysis import Findings
     from patternbench.analysis.load import load_runs
 
-    return Findings(load_runs(folders), settings.limits, settings.prices)
+    return Findings(load_runs(folders), settings.limits, settings.prices, settings.cost_weight)
 
 
 def default_out(run: Path) -> Path:

@@ -1,11 +1,13 @@
-"""The commands that run patterns: `run`, `ask` and `serve`."""
+"""The commands that run patterns: `run`, `choose`, `record`, `ask` and `serve`."""
 
 import gc
+import re
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,20 +16,68 @@ from patternbench.cli.results import default_out, load_findings, present
 from patternbench.errors import IncompleteError, InputError
 from patternbench.report.text import plain
 
+if TYPE_CHECKING:
+    from patternbench.settings import Settings
+
 
 @click.command()
-@options.agent
-@options.episodes
-@click.option("--out", metavar="DIR", help="The run's folder. An existing run is continued.")
-@click.option("--replay", metavar="RUN", help="Take the model's replies from this run.")
-@click.option("--report", "with_report", is_flag=True, help="Then write a report to reports/.")
-@click.option("--dry-run", is_flag=True, help="Check the inputs and show the plan. Calls no model.")
+@options.run
 def run(with_report: bool, dry_run: bool, **flags: Any) -> None:
     """Run patterns over suites on Ollama models. The same command continues a run."""
     from patternbench.settings import load_settings
 
-    settings = load_settings(**flags)
+    _run(load_settings(**flags), with_report, dry_run)
 
+
+def _seconds(context: click.Context, option: click.Parameter, text: str) -> float:
+    part = r"(\d+(?:\.\d+)?) ?(h|min|m|s) ?"
+    parts = re.findall(part, text.lower()) if re.fullmatch(f"(?:{part})+", text.lower()) else []
+    if not (seconds := sum(float(n) * {"h": 3600, "s": 1}.get(unit, 60) for n, unit in parts)):
+        raise click.BadParameter("give a time with its unit, such as 90s, 20m or 1h30m")
+    return seconds
+
+
+@click.command()
+@options.run
+@click.option(
+    "--time",
+    "seconds",
+    default="30m",
+    show_default=True,
+    callback=_seconds,
+    metavar="T",
+    help="How long this command may take.",
+)
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 1),
+    default=0.05,
+    show_default=True,
+    help="Stop once no arm can score this much more than the pick.",
+)
+def choose(
+    seconds: float, tolerance: float, with_report: bool, dry_run: bool, **flags: Any
+) -> None:
+    """Pick an arm in a given time, by running episodes only where the pick is open."""
+    from patternbench.runner.choose import Chooser, Goal
+    from patternbench.settings import load_settings
+
+    flags["race"] = False
+    goal, settings = Goal(seconds, tolerance), load_settings(**flags)
+    if settings.shard or settings.replay:
+        raise InputError(
+            f"choose does not combine with --{'shard' if settings.shard else 'replay'}"
+        )
+    if settings.no_answers and not settings.judge:
+        raise InputError("choose needs verdicts: give answers, or --judge")
+
+    from patternbench.events import progress_console
+
+    chooser = partial(Chooser, goal, console=progress_console())
+    _run(settings.model_copy(update={"race": True}), with_report, dry_run, choose=chooser)
+
+
+def _run(settings: "Settings", with_report: bool, dry_run: bool, **hooks: Any) -> None:
     from patternbench.events import progress_console
     from patternbench.runner.execute import execute
 
@@ -42,7 +92,7 @@ def run(with_report: bool, dry_run: bool, **flags: Any) -> None:
     gc.freeze()
     try:
         with redirect_stdout(sys.stderr):  # What a user's tool prints is no result.
-            result = execute(settings, progress_console())
+            result = execute(settings, progress_console(), **hooks)
     except KeyboardInterrupt:
         click.echo("\nInterrupted. The same command continues the run.", err=True, nl=False)
         raise

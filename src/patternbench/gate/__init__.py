@@ -34,7 +34,7 @@ from patternbench.records.episode import Arm
 from patternbench.records.manifest import Conditions, changes
 from patternbench.records.tool_failures import broken_tools
 from patternbench.report import text
-from patternbench.report.advice import timeout_notes, tool_notes
+from patternbench.report.notes import timeout_notes, tool_notes
 from patternbench.settings import Rules, load_settings
 
 __all__ = ["Verdict", "gate", "write_baseline"]

@@ -37,9 +37,13 @@ _WRAPPED = re.compile(r'(\*\*|__|`|")((?:(?!\1).)+)\1([.。]?)', re.DOTALL)
 def format_for(answer_format: AnswerFormat, question: str) -> str:
     if isinstance(answer_format, str):
         return answer_format
+    return answer_format.get(language(question), answer_format.get("en", ""))
+
+
+def language(question: str) -> str:
+    """Return `zh` for Chinese, and `en` for anything else."""
     han, words = (len(re.findall(kind, question)) for kind in ("[\u3400-\u9fff]", "[A-Za-z]+"))
-    is_chinese = han and han >= words and not re.search("[\u3040-\u30ff]", question)
-    return answer_format.get("zh" if is_chinese else "en", answer_format.get("en", ""))
+    return "zh" if han and han >= words and not re.search("[\u3040-\u30ff]", question) else "en"
 
 
 def final_answer(reply: str) -> str:

@@ -108,6 +108,8 @@ class Plan(BaseModel):
     # Which of how many, counted from 1.
     shard: tuple[int, int] | None = None
     race: bool = False
+    # Whether it is a race that `choose` ran, which owes no episode that it did not get to.
+    chosen: bool = Field(False, exclude_if=lambda chosen: not chosen)
     # By pattern and suite, the tasks that it cannot run.
     excluded: dict[str, dict[str, SortedSet]] = {}
 
@@ -232,8 +234,8 @@ class Manifest(Conditions):
         return {key for plan in self.plans for key in self.expected(plan)}
 
     def expected(self, plan: Plan) -> Iterator[EpisodeKey]:
-        """Yield the plan's episodes, except those of arms that dropped out of its race."""
-        out = [drop.arm for drop in self.dropped if plan.race]
+        """Yield the plan's episodes, except those of arms that a race stopped early."""
+        out = plan.arms if plan.chosen else [drop.arm for drop in self.dropped if plan.race]
         return plan.part([arm for arm in plan.arms if arm not in out], plan.tasks).episodes()
 
 

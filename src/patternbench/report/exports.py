@@ -12,7 +12,8 @@ import pandas as pd
 from patternbench.analysis import Findings
 from patternbench.records.episode import SCHEMA
 from patternbench.report import text
-from patternbench.report.advice import advise, notes
+from patternbench.report.advice import advise
+from patternbench.report.notes import notes
 
 COLUMNS = [
     *("arm", "suite", "task", "pattern", "model", "protocol", "repeat", "seed", "group", "tags"),
@@ -25,8 +26,12 @@ NOT_TEXT = re.compile(r"(?!-?(0|[1-9]\d{0,14})(\.\d+)?\Z)(\s*[-=+@＝＋－＠]|
 ROWS_AT_ONCE = 5000
 
 
+def _fields(found: Any) -> dict[str, Any]:
+    return asdict(found, dict_factory=lambda pairs: {k: v for k, v in pairs if k != "short_name"})
+
+
 def recommendation(findings: Findings) -> dict[str, Any]:
-    return {"text": advise(findings), **asdict(findings.recommendation)} | {
+    return {"text": advise(findings), **_fields(findings.recommendation)} | {
         "limits": findings.limits.model_dump()
     }
 
@@ -49,7 +54,7 @@ def summary(findings: Findings) -> dict[str, Any]:
         "warnings": notes(findings),
         "currency": findings.prices.currency,
         "arms": [
-            asdict(arm) | {name: _row(table, arm.label) for name, table in tables.items()}
+            _fields(arm) | {name: _row(table, arm.label) for name, table in tables.items()}
             for arm in findings.arms
         ],
         "comparisons": [asdict(comparison) for comparison in findings.comparisons],

@@ -15,8 +15,8 @@ from patternbench.source import builtin, fingerprint, read_code
 
 def snippet(findings: Findings) -> list[str]:
     """Return a call to `patternbench.agent`, or no lines if no arm is worth using that way."""
-    best, runs = findings.recommendation.best, findings.runs
-    if best is None or not best.accuracy or best.model == EXTERNAL:
+    ship, runs = findings.recommendation.ship, findings.runs
+    if ship is None or (best := ship.arm).model == EXTERNAL:
         return []
     if any(setup.own_prompt for setup in findings.breakdown.own_setups.get(best.label, [])):
         return []  # It is the user's own agent already.

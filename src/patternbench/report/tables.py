@@ -70,21 +70,29 @@ def _repeats(arms: list[ArmSummary]) -> Table:
 
 
 def _pairs(findings: Findings) -> Table:
-    found, best = findings.comparisons, findings.recommendation.best
-    note = "Gaps are in points. p is two-sided, after Holm's correction over all pairs."
+    found, best = findings.comparisons, findings.recommendation.ship or findings.recommendation.best
+    note = (
+        "Gaps are in points, each with an interval of its own. p is two-sided, after Holm's "
+        "correction over all pairs, which is stricter than the recommendation needs to be."
+    )
     if len(found) > MOST_PAIRS:
         found = [pair for pair in found if best and best.label in (pair.a, pair.b)]
-        note += " These are the leading arm's pairs; summary.json has them all."
+        note += " These are the pick's pairs; summary.json has them all."
     headers = ["ahead", "behind", "finding", "tasks", "won-lost", "gap (95% CI)", "p"]
-    return Table([*headers, "detectable gap", "more tasks"], list(map(_pair, found)), note, 3)
+    return Table(
+        [*headers, "detectable gap", "more tasks"],
+        [_pair(findings, pair) for pair in found],
+        note,
+        3,
+    )
 
 
-def _pair(found: Comparison) -> list[str]:
+def _pair(findings: Findings, found: Comparison) -> list[str]:
     ahead, behind = (found.a, found.b) if found.difference >= 0 else (found.b, found.a)
     won, lost = (found.wins, found.losses)[:: 1 if ahead == found.a else -1]
     (gap, high), (_, low) = found.lead(ahead), found.lead(behind)
     return [
-        *map(text.plain, (ahead, behind)),
+        *(text.plain(findings.runs.shorten(label)) for label in (ahead, behind)),
         "resolved" if found.resolved else "unresolved",
         f"{found.tasks:,}",
         f"{won:,}-{lost:,}",
@@ -125,7 +133,7 @@ def _failures(findings: Findings) -> Table:
 def _judge(findings: Findings) -> Table:
     rows = [
         [
-            text.plain(str(label)),
+            text.plain(findings.runs.shorten(str(label))),
             f"{seen.right_rejected:,} of {seen.right_rejected + seen.right_accepted:,}",
             f"{seen.wrong_accepted:,} of {seen.wrong_accepted + seen.wrong_rejected:,}",
         ]

@@ -1,6 +1,7 @@
 """Results and advice, for a terminal or a pipe."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from rich import box
@@ -13,7 +14,8 @@ from patternbench.analysis import Findings
 from patternbench.analysis.arms import shared_names
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
-from patternbench.report.advice import advise, notes
+from patternbench.report.advice import advise
+from patternbench.report.notes import notes
 from patternbench.report.snippet import snippet
 from patternbench.report.tables import episodes
 from patternbench.report.text import encodable
@@ -43,7 +45,7 @@ def print_results(findings: Findings, console: Console) -> None:
             say("")
             say("Failures, besides wrong answers", "bold")
             for arm, found in failures:
-                say(f"  {arm.label}: {found}")
+                say(f"  {arm.short_name}: {found}")
     if found_notes := notes(findings):
         say("")
         for note in found_notes:
@@ -95,7 +97,7 @@ def _tables(arms: list[ArmSummary], console: Console) -> Iterator[tuple[str, Tab
 
 def _cells(arm: ArmSummary) -> list[str]:
     return [
-        text.name(arm).replace(f" · {text.plain(arm.model)}", "", 1),
+        text.name(replace(arm, short_name=arm.label.replace(f" · {arm.model}", "", 1))),
         episodes(arm),
         text.accuracy(arm),
         *map(text.amount, (arm.latency_p50_s, arm.latency_p95_s)),

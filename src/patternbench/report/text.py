@@ -42,7 +42,11 @@ def encodable(line: str, console: "Console") -> str:
 
 
 def name(arm: "ArmSummary") -> str:
-    return plain(arm.label) + ("" if arm.complete else " *") + (" †" if arm.dropped else "")
+    return (
+        plain(arm.short_name or arm.label)
+        + ("" if arm.complete else " *")
+        + (" †" if arm.dropped else "")
+    )
 
 
 def percent(share: float) -> int:

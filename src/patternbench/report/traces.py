@@ -13,6 +13,7 @@ from patternbench.analysis.breakdown import cause
 from patternbench.analysis.load import Runs
 from patternbench.errors import InputError
 from patternbench.events import Observer
+from patternbench.graders.actions import ACTION_FAILURES
 from patternbench.records.answers import final_answer
 from patternbench.records.episode import (
     ApprovalStep,
@@ -106,6 +107,35 @@ def ending(record: EpisodeRecord) -> str:
     if record.label:
         said.append(f"Labelled {'right' if record.label.correct else 'wrong'}.")
     return "\n".join(filter(None, said)) or record.outcome
+
+
+def grounds(record: EpisodeRecord) -> str:
+    """Say what the verdict rests on."""
+    if record.label:
+        return "A person's label decides this."
+    if record.correct is None:
+        return "It has no verdict, and is left out of accuracy."
+    if record.answer is None:
+        return "It ended without an answer, which counts as wrong."
+    if record.failure in ACTION_FAILURES:
+        return "Its actions decide this, whatever it answered."
+    if record.judgement:
+        return "The judge decides this."
+    grader, answer = f"The grader {record.grader}", final_answer(record.answer)
+    if record.correct:
+        return f"{grader} accepts it{'' if record.strict else ', though not strictly'}."
+    if record.error:
+        return f"{grader} rejects it, for the reason above."
+    if record.expected.casefold() in answer.casefold():
+        return (
+            f"{grader} rejects it. The expected text is in the answer, but was not read as its "
+            "one claim: look for a denial, a second guess or another value."
+        )
+    if record.expected.casefold() in record.answer.casefold():
+        return (
+            f"{grader} rejects it. The expected text is in the reply, but not in its marked answer."
+        )
+    return f"{grader} rejects it. The expected text is not in the answer."
 
 
 class Transcript(Observer):

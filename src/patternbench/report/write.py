@@ -9,29 +9,22 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from patternbench.analysis import Findings
 from patternbench.analysis.arms import shared_names
-from patternbench.analysis.statistics import TASK
 from patternbench.errors import IncompleteError, InputError
-from patternbench.records.episode import EpisodeRecord
 from patternbench.report import exports, text
-from patternbench.report.advice import advise, notes
+from patternbench.report.advice import advise
 from patternbench.report.charts import STEMS, draw_charts, users_text
-from patternbench.report.charts.style import chart_style, colour, save
+from patternbench.report.charts.style import chart_style, save
+from patternbench.report.notes import notes
+from patternbench.report.page import page_data
 from patternbench.report.snippet import snippet
 from patternbench.report.tables import tables
 from patternbench.report.text import escape
-from patternbench.report.traces import Line, describe_step, ending, totals
 
 FORMATS = ("png", "svg")
-
-MOST_TRACES = 1500
-MOST_STEPS = 100
-CHARS_PER_TRACE = 10_000
-CHARS_PER_FIELD = 1500
 
 
 def write_report(findings: Findings, out: Path) -> list[Path]:
@@ -80,17 +73,15 @@ def write_documents(findings: Findings, charts: dict[str, str], out: Path) -> li
         "charts": charts,
     }
     script = files(__package__).joinpath("templates/page.js").read_text(encoding="utf-8")
-    tasks = gallery(findings)
+    data = page_data(findings)
     page = {
         "verdict": findings.recommendation.verdict,
         "pictures": {stem: _base64((out / f"{stem}.svg").read_bytes()) for stem in charts},
         "script": script,
         "script_hash": _base64(hashlib.sha256(script.encode()).digest()),
-        "arms": [{"name": text.name(a), "colour": colour(a.pattern)} for a in findings.arms],
-        "tasks": tasks,
-        "traces": sum(len(task["episodes"]) for task in tasks),
+        "data": data,
+        "traces": len(data["traces"]),
         "episodes": len(runs.episodes),
-        "most_traces": MOST_TRACES,
     }
     return [
         _render("index.html", shared | page, out, autoescape=True),
@@ -119,65 +110,3 @@ def _render(name: str, fields: dict[str, Any], out: Path, **escaping: Any) -> Pa
 
 def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
-
-
-def gallery(findings: Findings) -> list[dict[str, Any]]:
-    """Return each task with its episodes, in the order of the arms."""
-    chosen = _choose(findings.runs.episodes)
-    places = {arm.label: place for place, arm in enumerate(findings.arms)}
-    tasks: dict[tuple[str, ...], dict[str, Any]] = {}
-    for row, record in findings.runs.records(chosen):
-        task = tasks.setdefault(
-            (record.suite, record.task, str(chosen.at[row, "task_hash"])),
-            {
-                "suite": _cut(record.suite),
-                "id": _cut(record.task),
-                "questions": [_cut(said) for said in [record.question, *record.follow_ups]],
-                "expected": _cut(record.expected),
-                "tags": [_cut(tag) for tag in record.tags],
-                "episodes": [],
-            },
-        )
-        task["episodes"].append(
-            {
-                "arm": places[str(chosen.at[row, "arm"])],
-                "repeat": record.repeat,
-                "verdict": findings.breakdown.episode_causes[row] or "right",
-                "totals": totals(record),
-                "ending": _cut(ending(record)),
-                "steps": _steps(record),
-            }
-        )
-    for task in tasks.values():
-        task["episodes"].sort(key=lambda episode: (episode["arm"], episode["repeat"]))
-    return [tasks[key] for key in sorted(tasks)]
-
-
-def _choose(episodes: pd.DataFrame) -> pd.DataFrame:
-    """Choose whole tasks, first those on which the arms disagree most. Repeats come last."""
-    right = episodes["correct"].fillna(False).astype(float)
-    by_task = right.groupby([episodes[name] for name in TASK])
-    order = pd.DataFrame(
-        {
-            "repeat": episodes["repeat"],
-            "agreement": (by_task.transform("mean") - 0.49).abs(),
-            "task": by_task.ngroup(),
-        }
-    ).sort_values(["repeat", "agreement", "task"], kind="stable")
-    ends = order.assign(place=range(len(order))).groupby(["repeat", "task"])["place"]
-    whole = order.index[ends.transform("max") < MOST_TRACES]
-    return episodes.loc[whole if len(whole) else order.index[:MOST_TRACES]]
-
-
-def _steps(record: EpisodeRecord) -> list[Line]:
-    lines = [describe_step(step) for step in record.steps[:MOST_STEPS]]
-    share = CHARS_PER_TRACE // max(1, len(lines))
-    lines = [Line(kind, _cut(head, 100), _cut(body, share)) for kind, head, body in lines]
-    if more := len(record.steps) - len(lines):
-        lines.append(Line("problem", f"{more:,} more steps", ""))
-    return lines
-
-
-def _cut(said: str, most: int = CHARS_PER_FIELD) -> str:
-    rest = f"… [{len(said) - most:,} more characters]" if len(said) > most else ""
-    return text.block(said[:most]) + rest

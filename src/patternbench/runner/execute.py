@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
@@ -20,13 +20,16 @@ from patternbench.runner.connect import connect
 from patternbench.runner.judging import Judge, Judging, open_judge
 from patternbench.runner.log import RunLog, shortfall
 from patternbench.runner.plan import Job, open_job
-from patternbench.runner.race import Race, rounds
+from patternbench.runner.race import Race, mixed, rounds
 from patternbench.runner.replay import replay
-from patternbench.runner.scheduler import Scheduler
+from patternbench.runner.scheduler import AnyScheduler, Scheduler
 from patternbench.settings import Settings
 from patternbench.source import fingerprint
 from patternbench.threads import run_to_end
 from patternbench.usercode import restore_directory
+
+if TYPE_CHECKING:
+    from patternbench.runner.choose import Chooser
 
 
 @dataclass(frozen=True)
@@ -36,19 +39,16 @@ class Result:
     problem: str | None
 
 
-class AnyScheduler(Protocol):
-    """A `Scheduler` or a `RayScheduler`."""
-
-    async def run(self, plan: Plan, model: str, rotation: int) -> None: ...
-    async def unload(self) -> None: ...
-
-    async def aclose(self) -> None: ...
-
-
 def execute(
-    settings: Settings, console: Console, begin: Callable[[Job, Manifest], None] | None = None
+    settings: Settings,
+    console: Console,
+    begin: Callable[[Job, Manifest], None] | None = None,
+    choose: Callable[[Job, Manifest], "Chooser"] | None = None,
 ) -> Result:
-    """`begin` may put episodes into the run's folder, before those that it lacks are run."""
+    """`begin` may put episodes into the run's folder, before those that it lacks are run.
+
+    `choose` makes what decides which of them are run at all.
+    """
     if settings.replay:
         return Result(*replay(settings.replay, settings, console))
     if settings.repeats > 1 and not settings.options.temperature:
@@ -63,13 +63,17 @@ def execute(
             if warning := judge.warning(manifest):
                 console.print(f"Warning: {warning}.", markup=False)
                 manifest.warnings.append(warning)
+        chooser = choose(job, manifest) if choose else None
+        manifest.plans[0].chosen = bool(chooser)
         folder = settings.out or _unedited_folder(default_folder(manifest), job)
         for owner, names in _pinned_files(folder, job).items():
             manifest.files[owner] = job.project_files[owner].current(names)
             job.project_files[owner].pin(names)
         if begin:
             begin(job, manifest)
-        return Result(folder, _run_missing(folder, manifest, make_scheduler, job, judge, console))
+        return Result(
+            folder, _run_missing(folder, manifest, make_scheduler, job, judge, chooser, console)
+        )
 
 
 def check_judge(job: Job) -> bool:
@@ -159,6 +163,7 @@ def _run_missing(
     make_scheduler: Callable[[RunLog], AnyScheduler],
     job: Job,
     judge: Judge | None,
+    chooser: "Chooser | None",
     console: Console,
 ) -> str | None:
     """Run the episodes that the folder lacks. Return what kept the run from completing."""
@@ -178,8 +183,11 @@ def _run_missing(
 
     async def work() -> None:
         async with aclosing(make_scheduler(log)) as scheduler:
-            if plan.race:
-                race = Race(plan, job.settings.limits, manifest.upper_bounds)
+            if chooser:
+                await chooser.run(scheduler, log, partial(judge_answers, scheduler, chooser))
+            elif plan.race:
+                groups = {task: job.task(*task).group for task in mixed(plan.tasks)}
+                race = Race(plan, job.settings.limits, manifest.upper_bounds, groups)
                 after_round = partial(judge_answers, scheduler, race)
                 await _run_race(race, scheduler, log, progress, after_round, console)
             else:
@@ -193,8 +201,8 @@ def _run_missing(
         size = f"at most {total}" if plan.race else total
         console.print(f"Run {folder}: {size} episodes, {done} of them done before.", markup=False)
         try:
-            with Progress(console, done, total) as progress:
-                log.observers.append(progress)
+            with Progress(console, done, 0 if chooser else total) as progress:
+                log.observers += [] if chooser else [progress]
                 run_to_end(work())
         except ConditionsChanged as error:
             return (
@@ -208,7 +216,7 @@ def _run_missing(
             with suppress(IncompleteError):  # An episode that was cut short may have written one.
                 for owner, files in job.project_files.items():
                     log.read_files(owner, files.hashes())
-    return shortfall(folder, set(log.manifest.expected(plan)))
+    return shortfall(folder, chooser.ran if chooser else set(log.manifest.expected(plan)))
 
 
 async def _run_round(plan: Plan, scheduler: AnyScheduler, number: int = 0) -> None:

@@ -132,19 +132,24 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
             f"{run} cannot be continued, since its results would not be comparable: "
             f"{'; '.join(differences[:5])}{more}. Undo that, or give a new --out."
         )
-    if any(p.race and p.model_copy(update={"race": False}) in old.plans for p in new.plans):
-        raise InputError(f"{run} was begun in full. Leave out --race, or give a new --out.")
+    if any(plan.race and _in_full(plan) in old.plans for plan in new.plans):
+        raise InputError(
+            f"{run} was begun in full. Continue it with `run` and no --race, or give a new --out."
+        )
     merged = old.model_copy(deep=True)
     merged.absorb(new)
     # A race that is then run in full is no longer a race.
-    in_full = [plan.model_copy(update={"race": True}) for plan in new.plans if not plan.race]
-    merged.plans = [plan for plan in merged.plans if plan not in in_full]
+    merged.plans = [p for p in merged.plans if not (p.race and _in_full(p) in new.plans)]
     merged.plans += [plan for plan in new.plans if plan not in old.plans]
     merged.unsupported += [line for line in new.unsupported if line not in old.unsupported]
     merged.warnings += [line for line in new.warnings if line not in old.warnings]
     merged.checkups |= new.checkups
     merged.no_answers |= new.no_answers
     return merged
+
+
+def _in_full(plan: Plan) -> Plan:
+    return plan.model_copy(update={"race": False, "chosen": False})
 
 
 def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = False) -> str | None:

@@ -1,7 +1,7 @@
 """Drop an arm once another has clearly beaten it, by a test that stays valid when repeated."""
 
-from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping
 from math import log
 from statistics import fmean, median
 from typing import NamedTuple
@@ -28,20 +28,33 @@ class Score(NamedTuple):
     tokens: int | None
 
 
-def rounds(plan: Plan) -> Iterator[dict[str, list[str]]]:
-    """Yield rounds that each have a share of every suite, in its tasks' seeded order."""
+def group_of(task: TaskName, group: str | None) -> tuple[str, ...]:
+    return (task[0], "group", group) if group else task
+
+
+def mixed(tasks: Mapping[str, list[str]]) -> list[TaskName]:
+    """Merge the suites' tasks, in their order, so that any stretch has a share of every suite."""
     placed = sorted(
-        ((place + 0.5) / len(tasks), suite, task)
-        for suite, tasks in plan.tasks.items()
-        for place, task in enumerate(tasks)
+        ((place + 0.5) / len(own), suite, task)
+        for suite, own in tasks.items()
+        for place, task in enumerate(own)
     )
+    return [(suite, task) for _, suite, task in placed]
+
+
+def by_suite(tasks: list[TaskName]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for suite, task in tasks:
+        found.setdefault(suite, []).append(task)
+    return found
+
+
+def rounds(plan: Plan) -> Iterator[dict[str, list[str]]]:
+    placed = mixed(plan.tasks)
     count = max(1, round(len(placed) / ROUND))
     for number in range(count):
-        chosen: dict[str, list[str]] = {}
         start, end = (len(placed) * edge // count for edge in (number, number + 1))
-        for _, suite, task in placed[start:end]:
-            chosen.setdefault(suite, []).append(task)
-        yield chosen
+        yield by_suite(placed[start:end])
 
 
 def is_beaten(leads: list[float], arms: int) -> bool:
@@ -53,19 +66,28 @@ def is_beaten(leads: list[float], arms: int) -> bool:
 
 
 class Race(Observer):
-    """`upper_bounds` are patterns that cannot be shipped, and so never cause a drop."""
+    """`upper_bounds` are patterns that cannot be shipped, and so never cause a drop.
 
-    def __init__(self, plan: Plan, limits: Limits, upper_bounds: Container[str] = ()) -> None:
+    `groups` has the group of every planned task, so that each is weighed by its full size.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        limits: Limits,
+        upper_bounds: Container[str] = (),
+        groups: Mapping[TaskName, str | None] | None = None,
+    ) -> None:
         self.plan, self._limits, self._upper_bounds = plan, limits, upper_bounds
         self.running = list(plan.arms)
         self.drops: list[Drop] = []
         self._scores: defaultdict[tuple[Arm, TaskName], dict[int, Score]] = defaultdict(dict)
-        self._groups: dict[TaskName, tuple[str, ...]] = {}
+        self._groups = {task: group_of(task, group) for task, group in (groups or {}).items()}
         self._judged: list[TaskName] = []
 
     def finished(self, record: EpisodeRecord) -> None:
         task = record.suite, record.task
-        self._groups[task] = (record.suite, "group", record.group) if record.group else task
+        self._groups[task] = group_of(task, record.group)
         if record.repeat < self.plan.repeats:
             score = Score(record.correct, record.latency_s, record.tokens)
             self._scores[record.key.arm, task][record.repeat] = score
@@ -75,8 +97,12 @@ class Race(Observer):
         self._judged += [(suite, task) for suite, tasks in tasks_run.items() for task in tasks]
         bounds = {arm: self._by_group(arm) for arm in self.running}
         worst = {arm: low for arm, (low, _) in bounds.items()}
+        # Accuracy weighs tasks, so a group counts by its size. The largest stakes a whole bet.
+        sizes = Counter(self._groups.values())
+        largest = max(sizes.values(), default=1)
         rivals = sorted(
-            filter(self._qualifies, self.running), key=lambda a: -sum(worst[a].values())
+            filter(self._qualifies, self.running),
+            key=lambda arm: -sum(score * sizes[group] for group, score in worst[arm].items()),
         )
         drops = []
         for arm in self.running:
@@ -86,7 +112,8 @@ class Race(Observer):
                 # An arm that cannot run all of another's tasks does not replace it.
                 if rival == arm or not best.keys() <= worst[rival].keys():
                     continue
-                if is_beaten([worst[rival][g] - best[g] for g in best], len(self.plan.arms)):
+                leads = [(worst[rival][g] - best[g]) * sizes[g] / largest for g in best]
+                if is_beaten(leads, len(self.plan.arms)):
                     drops.append(Drop(arm=arm, beaten_by=rival, tasks=len(self._judged)))
                     break
         self.drops += drops
@@ -94,10 +121,7 @@ class Race(Observer):
         return drops
 
     def _by_group(self, arm: Arm) -> tuple[GroupScores, GroupScores]:
-        """Return each group's score with lost episodes as wrong, and with them as right.
-
-        A group counts once, since its tasks are not independent evidence.
-        """
+        """Return each group's score with lost episodes as wrong, and with them as right."""
         groups = defaultdict(list)
         for task in self._judged:
             for score in self._scores[arm, task].values():

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, count, pairwise
 from math import ceil
+from typing import Protocol
 
 from patternbench.records.episode import EXTERNAL, EpisodeKey
 from patternbench.records.manifest import Plan
@@ -17,6 +18,15 @@ from patternbench.threads import EventLoops, together
 
 # An arm runs up to this many tasks in a row, so that its prompts stay in the server's prefix cache.
 BLOCK = 10
+
+
+class AnyScheduler(Protocol):
+    """A `Scheduler` or a `RayScheduler`."""
+
+    async def run(self, plan: Plan, model: str, rotation: int) -> None: ...
+    async def unload(self) -> None: ...
+
+    async def aclose(self) -> None: ...
 
 
 def schedule(

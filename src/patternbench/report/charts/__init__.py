@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from patternbench.analysis import Findings
 from patternbench.analysis.arms import shared_names
 from patternbench.report import text
-from patternbench.report.advice import same_tasks
 from patternbench.report.charts import bars, grids, tradeoff
+from patternbench.report.notes import same_tasks
 
 # Every chart that a report may have. One with nothing to show is left out.
 STEMS = (
@@ -84,10 +84,13 @@ def _caption(findings: Findings, comparable: bool) -> list[str]:
     tasks = tasks if most else f"{findings.runs.tasks:,}"
     facts = [f"Tasks per arm: {tasks}", text.plain(shared_names(findings.runs.arms))]
     caption = ["; ".join(filter(None, facts)) + "."]
+    names = findings.runs.model_names
+    if len(names) > 1 and (full := [model for model, name in names.items() if name != model]):
+        caption.append(text.plain(f"Models: {text.listed(full, 6)}."))
     if not all(arm.complete for arm in arms):
         caption.append("* Incomplete: some episodes have no verdict.")
     if any(arm.dropped for arm in arms):
-        caption.append("† Dropped from a race, so measured on fewer tasks.")
+        caption.append("† Stopped early, so measured on fewer tasks.")
     if partial := [text.name(arm) for arm in arms if arm.partial]:
         caption.append(f"{text.listed(partial)} cannot run some of the tasks.")
     if not comparable:

@@ -17,7 +17,7 @@ from patternbench.report.charts.grids import grid
 from patternbench.report.charts.style import FAINT, colour, frame, wrap
 
 # Past these, points get numbers and a key in place of their names.
-MOST_NAMES, LONGEST_NAME = 8, 28
+MOST_NAMES, LONGEST_NAME = 16, 40
 # Typographic points from a marker's centre to a label that needs no leader line.
 NEAREST = 9
 # Colour tells patterns apart, and shape tells models apart.
@@ -66,11 +66,16 @@ def _draw(
         legend += " Ringed: the Pareto frontier, which no arm beats on both counts."
     if len(firm) < len(points):
         legend += " Hollow: on fewer tasks, an upper bound, or of unknown cost, so not ringed."
-    axes = frame(title, [legend, *caption], 8.5, max(4.5, 0.22 * len(points)))
+    axes = frame(
+        title, [legend, *caption], 8.5, max(4.5, min(6.5, 0.6 * len(points)), 0.22 * len(points))
+    )
     right = 1.12 * (max((point.cost for point in points), default=0) or 1)
-    axes.set(xlim=(0, right), ylim=(-0.04, 1.04), xlabel=measure, ylabel="Accuracy")
+    # Low scores get the whole height, so that their labels have room.
+    top = min(1, 0.1 + max((point.arm.ci_high or 1 for point in points), default=1))
+    axes.set(xlim=(0, right), ylim=(-0.04 * top, 1.04 * top), xlabel=measure, ylabel="Accuracy")
     axes.xaxis.set_major_formatter("{x:,.10g}")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.locator_params(axis="y", steps=[1, 2, 5, 10])
     axes.grid()
     if best:
         costs, scores = zip(*best, strict=True)

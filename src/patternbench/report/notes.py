@@ -1,0 +1,242 @@
+"""The warnings that go with a run's results, in sentences."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from statistics import median
+
+from patternbench.analysis import Findings
+from patternbench.analysis.load import Runs
+from patternbench.analysis.statistics import TASK
+from patternbench.analysis.summary import ArmSummary
+from patternbench.analysis.timeouts import doubtful_timeouts
+from patternbench.records.episode import EXTERNAL, JUDGE
+from patternbench.records.manifest import Manifest
+from patternbench.report import text
+
+# A comparison that can see no smaller gap than this decides little.
+COARSE_GAP = 0.2
+MOSTLY = 0.5
+
+
+def same_tasks(runs: Runs, arms: list[ArmSummary]) -> bool:
+    """Return whether those of `arms` that have verdicts have them on the same tasks."""
+    graded = runs.episodes.loc[runs.episodes["correct"].notna(), ["arm", *TASK]]
+    graded = graded[graded["arm"].isin([arm.label for arm in arms])]
+    return bool((graded.groupby(TASK)["arm"].nunique() == graded["arm"].nunique()).all())
+
+
+def notes(findings: Findings) -> list[str]:
+    runs, arms = findings.runs, findings.arms
+    unsupported = (reason for manifest in runs.manifests for reason in manifest.unsupported)
+    faults = (warning for manifest in runs.manifests for warning in manifest.warnings)
+    found = [
+        *(f"Set-up: {fault}." for fault in dict.fromkeys(faults)),
+        *tool_notes(findings.breakdown.broken_tools),
+        *_missing(runs, arms),
+        *timeout_notes(runs),
+        *_evidence(findings),
+        *_grading(findings),
+        *_unmetered(runs),
+        *_own_setups(findings),
+        *_conditions(runs, arms),
+        *_speed(findings),
+        *(f"Unsupported: {reason}" for reason in dict.fromkeys(unsupported)),
+    ]
+    return list(map(runs.shorten, found))
+
+
+def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
+    if runs.missing:
+        ungraded = sum(arm.outcomes.get("grader_error", 0) for arm in arms)
+        live = not any(manifest.replay_of for manifest in runs.manifests)
+        note = f"* Incomplete: no verdict yet for {runs.missing:,} of the planned episodes."
+        if live and runs.missing > ungraded:
+            note += " The same `run` command continues the run."
+        if ungraded:
+            note += " `rescore` grades stored answers again."
+        yield note
+    if bare := len(runs.episodes) - len(runs.gradable.episodes):
+        yield (
+            f"* No accuracy for {text.counted(bare, 'episode')} with no expected answer. "
+            "`label` or `rescore --judge MODEL` gives them verdicts."
+        )
+    lost = Counter(runs.gradable.episodes.loc[lambda rows: rows["correct"].isna(), "arm"])
+    if short := [arm for arm in arms if lost[arm.label]]:
+        worst = [f"{arm.label} {text.share(arm.accuracy_at_worst)}" for arm in short]
+        yield (
+            f"* Left out of accuracy: {lost.total():,} with a "
+            f"server or grader error. Were they wrong, it would be: {text.listed(worst, 6)}. "
+            "Server errors are left out of latency, calls and tokens too."
+        )
+    if any(arm.tokens_lower_bound for arm in arms):
+        yield "≥ Some calls have no full token count, so the true mean may be higher."
+    if runs.superseded:
+        yield (
+            f"Left out: {text.counted(runs.superseded, 'episode')} that another of the runs also "
+            "has. For more repeats, give each run its own seed."
+        )
+    if runs.absent_shards:
+        yield f"This is part of a run: {runs.absent_shards}."
+    if any(arm.dropped for arm in arms):
+        yield "† Stopped early, so measured on fewer tasks. Pairs use the tasks that they share."
+    if not same_tasks(runs, [arm for arm in arms if not arm.dropped]):
+        yield (
+            "The arms have verdicts on different tasks, so their totals do not compare directly. "
+            "Each pair is compared on the tasks that it shares."
+        )
+
+
+def _evidence(findings: Findings) -> Iterator[str]:
+    gaps = [found.detectable_gap for found in findings.comparisons]
+    if gaps and not any(gaps):
+        groups = text.counted(
+            max(found.groups for found in findings.comparisons), "independent task"
+        )
+        yield f"Too few tasks: on {groups}, the table of pairs can resolve nothing."
+    elif gaps and (gap := median(gap or 1 for gap in gaps)) > COARSE_GAP:
+        yield (
+            "Few tasks: in the table of pairs, a typical test detects no gap "
+            f"under {text.points(gap)}."
+        )
+    scored = [arm for arm in findings.arms if arm.accuracy and arm.strict_accuracy is not None]
+    if scored:
+        lenient = max(scored, key=lambda arm: (arm.accuracy, arm.strict_accuracy))
+        strict = max(scored, key=lambda arm: (arm.strict_accuracy, arm.accuracy))
+        if strict.strict_accuracy != lenient.strict_accuracy:
+            yield (
+                f"The ranking rests on lenient grading: graded strictly, {strict.label} "
+                f"({text.share(strict.strict_accuracy)}) passes {lenient.label} "
+                f"({text.share(lenient.strict_accuracy)})."
+            )
+    if cut := sum("cut_off" in flags for flags in findings.runs.episodes["flags"]):
+        yield (
+            f"A reply was cut off at `num_predict` in {text.counted(cut, 'episode')}. "
+            "If the model was not just repeating itself, raise it."
+        )
+
+
+def _grading(findings: Findings) -> Iterator[str]:
+    labelled = findings.breakdown.labelled
+    for grader, counts in labelled.items():
+        agreed = counts[True, True] + counts[False, False]
+        yield (
+            f"Labels: the grader {grader} agrees with {agreed} of "
+            f"{counts.total()} labelled answers "
+            f"({text.share(agreed / counts.total())}). It accepted {counts[True, False]} of "
+            f"{counts[True, False] + counts[False, False]} wrong ones, and rejected "
+            f"{counts[False, True]} of {counts[False, True] + counts[True, True]} right ones."
+        )
+    if judges := sorted({m.judge.model for m in findings.runs.manifests if m.judge}):
+        check = "" if JUDGE in labelled else " A judge errs too: check it with `label`."
+        yield f"Judged by {text.listed(judges)}, at no arm's cost.{check}"
+
+
+def _unmetered(runs: Runs) -> Iterator[str]:
+    episodes = runs.episodes
+    answered = episodes[(episodes["outcome"] == "answered") & (episodes["model"] != EXTERNAL)]
+    for arm, count in Counter(answered.loc[answered["model_calls"].isna(), "arm"]).items():
+        yield (
+            f"Unknown cost: {arm} made no metered model call in {text.counted(count, 'episode')}. "
+            "To meter it, call `episode.model`, or name your agent with -p MODULE:NAME or "
+            '-p "cmd:COMMAND", and let its client take its address from the environment.'
+        )
+
+
+def _own_setups(findings: Findings) -> Iterator[str]:
+    usual = findings.runs.manifests[0].options.model_dump()
+    for arm, setups in findings.breakdown.own_setups.items():
+        options = (
+            f"{n} {v}" for one in setups for n, v in one.options.items() if usual.get(n) != v
+        )
+        missing = set.intersection(*(set(one.missing_tools) for one in setups))
+        lists = {
+            "it sets {}": sorted(set(options)),
+            "its {} could not be passed on": sorted({n for one in setups for n in one.ignored}),
+            "it has the tools {}": sorted({name for one in setups for name in one.extra_tools}),
+            "it lacks the tools {}": sorted(missing),
+        }
+        phrases = [form.format(text.listed(names, 8)) for form, names in lists.items() if names]
+        if any(one.own_prompt for one in setups):
+            phrases.append(
+                "it has its own prompt, without the suite's instructions or answer format"
+            )
+        if any(one.tool_calls != "metered" for one in setups):
+            phrases.append("its time includes starting up, and only native tool calls are seen")
+        if phrases:
+            yield f"{arm} differs from the run's set-up: {'; '.join(phrases)}."
+
+
+def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
+    if any(manifest.replay_of for manifest in runs.manifests):
+        yield "Replayed: the model's replies and times are from a recording."
+    if any(arm.variant for arm in arms):
+        yield "Settings in brackets differ between runs, and such arms are not pooled."
+    machines = {(str(m.hardware), *m.remote_hosts) for m in runs.manifests}
+    # Shards may well differ, since each has every arm.
+    if len(machines) > 1 and not all(p.shard for m in runs.manifests for p in m.plans):
+        yield "The runs come from different machines, so latencies may not compare."
+    shares = {(n, m.gpu_share) for manifest in runs.manifests for n, m in manifest.models.items()}
+    for name, share in sorted((name, share) for name, share in shares if share and share < 1):
+        yield (
+            f"CPU spill: only {text.share(share)} of {name} was in GPU memory, "
+            "so its latency includes work on the CPU."
+        )
+    for name in sorted({n for m in runs.manifests for n in _off_the_gpu(m)}):
+        yield f"{name} ran on the CPU, though the machine has a GPU, so its latency is the CPU's."
+    retries, reloads = (int(runs.episodes[name].sum()) for name in ("retries", "reloads"))
+    if retries or reloads:
+        affected = int((runs.episodes[["retries", "reloads"]].sum(axis=1) > 0).sum())
+        yield (
+            f"Server failures: {text.counted(retries, 'retried request')} and "
+            f"{text.counted(reloads, 'reload')} of a model, "
+            f"in {text.counted(affected, 'episode')}. "
+            "Their time is left out of latency, partly by estimate."
+        )
+    if paused := sum("paused" in flags for flags in runs.episodes["flags"]):
+        yield (
+            f"The process was paused during {text.counted(paused, 'episode')}. The pause is left "
+            "out of latency, with any work that the server did meanwhile."
+        )
+    if swapping := sum("swapping" in flags for flags in runs.episodes["flags"]):
+        yield (
+            f"In {text.counted(swapping, 'episode')}, an arm's models did not fit in memory "
+            "together, so its latency includes loading them in turn."
+        )
+    if crowded := int((runs.episodes["concurrency"] > 1).sum()):
+        yield (
+            f"Contended latency: {text.counted(crowded, 'episode')} shared a server with others, "
+            "so an episode alone would be quicker."
+        )
+
+
+def _off_the_gpu(manifest: Manifest) -> list[str]:
+    has_gpu = manifest.hardware.gpus and not manifest.remote_hosts
+    return [name for name, model in manifest.models.items() if has_gpu and model.gpu_share == 0]
+
+
+def _speed(findings: Findings) -> Iterator[str]:
+    seconds = findings.breakdown.seconds.sum()
+    if (worked := seconds["prefill"] + seconds["decode"]) and seconds["prefill"] > MOSTLY * worked:
+        servers = [manifest.server for manifest in findings.runs.manifests]
+        # A private server is tuned as far as is safe, and the others manage their own cache.
+        tuned = all(server.tuning is not None or server.kind != "ollama" for server in servers)
+        yield f"Reading prompts took {text.share(seconds['prefill'] / worked)} of model time. " + (
+            "More tasks from each suite would spread the cost of its fixed prompts."
+            if tuned
+            else "With one slot, a server drops each role's cached prompt for the next. "
+            "Start it with OLLAMA_NUM_PARALLEL=4; before Ollama 0.30, add OLLAMA_NEW_ENGINE=1 "
+            "and OLLAMA_MULTIUSER_CACHE=1 together, if that engine has the model's architecture."
+        )
+
+
+def timeout_notes(runs: Runs) -> Iterator[str]:
+    for cause, arms in doubtful_timeouts(runs.episodes).groupby("cause")["arm"]:
+        yield (
+            f"Uneven time-outs: {text.counted(len(arms), 'episode')} of "
+            f"{text.listed(arms.unique().tolist())} timed out {cause}, and may "
+            "have finished otherwise."
+        )
+
+
+def tool_notes(warnings: Iterable[str]) -> list[str]:
+    return [f"Broken tool: {warning}" for warning in warnings]

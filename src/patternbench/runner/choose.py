@@ -1,0 +1,201 @@
+"""Run a plan's episodes where the pick is open, until it is sure or the time is spent."""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from statistics import fmean
+
+from rich.console import Console
+
+from patternbench.analysis.allocation import BLOCK, Allocation, Result, Standing
+from patternbench.errors import IncompleteError, InputError
+from patternbench.events import Observer
+from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord, ModelStep
+from patternbench.records.manifest import Drop, Manifest
+from patternbench.records.store import latest_episodes
+from patternbench.runner.log import RunLog
+from patternbench.runner.plan import Job
+from patternbench.runner.race import by_suite, group_of, mixed
+from patternbench.runner.scheduler import AnyScheduler
+from patternbench.settings import Price
+from patternbench.source import fingerprint
+
+# The built-in patterns that usually cost least. They go first, in case the time is short.
+CHEAPEST = ("direct", "rewoo", "react")
+# How many tasks each arm runs before anything is known of its pace.
+PROBE = 2
+# A step grows until loading a model takes at most this share of it.
+LOADING_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Goal:
+    seconds: float
+    tolerance: float
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def left(self) -> float:
+        return self.started + self.seconds - time.monotonic()
+
+
+class Chooser(Observer):
+    def __init__(self, goal: Goal, job: Job, manifest: Manifest, console: Console) -> None:
+        self._goal, self._console, [self._plan] = goal, console, manifest.plans
+        settings, plan = job.settings, self._plan
+        self._arms = sorted(
+            (arm for arm in plan.arms if arm.pattern not in manifest.upper_bounds),
+            key=lambda arm: (*CHEAPEST, arm.pattern).index(arm.pattern),
+        )
+        # A plain shuffle, since the plan's order gives a small group as much room as a large one.
+        self._order = mixed(
+            {
+                suite: sorted(
+                    (t for t in tasks if all(plan.includes(arm, suite, t) for arm in self._arms)),
+                    key=lambda task: fingerprint([settings.seed, task]),
+                )
+                for suite, tasks in plan.tasks.items()
+            }
+        )
+        if not (self._arms and self._order):
+            raise InputError("choose needs arms that could be shipped, and tasks that all can run")
+        if unused := sum(map(len, plan.tasks.values())) - len(self._order):
+            console.print(f"Left out: {unused} tasks that some arm cannot run.")
+        self._places = {task: place for place, task in enumerate(self._order)}
+        groups = [group_of(task, job.task(*task).group) for task in self._order]
+        numbers = {group: number for number, group in enumerate(groups)}
+        self._allocation = Allocation(
+            len(self._arms),
+            [numbers[group] for group in groups],
+            goal.tolerance,
+            settings.cost_weight,
+            settings.limits,
+        )
+        prices = {
+            arm: settings.prices.of_all([arm.model, *manifest.roles.get(arm.pattern, {}).values()])
+            for arm in self._arms
+        }
+        self._prices = {} if Price() in prices.values() else prices
+        self._parallel = settings.concurrency * max(1, len(settings.hosts))
+        self._results: defaultdict[tuple[Arm, int], dict[int, Result]] = defaultdict(dict)
+        # The episodes of this command, and the seconds of all that have finished.
+        self.ran: set[EpisodeKey] = set()
+        self._spent = 0.0
+        self._loaded: str | None = None
+        self._loading_s: dict[str, float] = {}
+
+    def finished(self, record: EpisodeRecord) -> None:
+        arm, place = record.key.arm, self._places.get((record.suite, record.task))
+        if place is None or arm not in self._arms or record.repeat >= self._plan.repeats:
+            return
+        self.ran.add(record.key)
+        self._spent += record.latency_s
+        tries = self._results[arm, place]
+        tries[record.repeat] = _result(record, self._prices.get(arm))
+        if len(tries) == self._plan.repeats:
+            means = Result._make(map(fmean, zip(*tries.values(), strict=True)))
+            self._allocation.add(self._arms.index(arm), place, means)
+
+    async def run(
+        self, scheduler: AnyScheduler, log: RunLog, judge: Callable[[], Awaitable[None]]
+    ) -> None:
+        for record in latest_episodes(log.folder):
+            if record.outcome != "server_error":
+                self.finished(record)
+        log.observers.append(self)
+        await judge()
+        in_time = True
+        while True:
+            standing = self._allocation.standing()
+            self._record(standing, log)
+            arms = self._allocation.next(standing)
+            if not (arms and in_time and (step := self._step(arms))):
+                break
+            in_time = await self._run_step(scheduler, *step)
+            await judge()
+        if standing is None:
+            raise IncompleteError("no episode ended within --time")
+        self._console.print(self._ending(standing, settled=not arms), markup=False)
+
+    def _step(self, arms: list[int]) -> tuple[list[Arm], int, int] | None:
+        """Return the arms to run, from and to which depth, or None if nothing more fits."""
+        depths, tasks = self._allocation.depths, self._allocation.tasks
+        start = int(depths[arms].min())
+        going = [arm for arm in arms if depths[arm] == start]
+        pace = sum(map(self._allocation.seconds, going)) * self._plan.repeats / self._parallel
+        models = {self._arms[arm].model for arm in going} - {self._loaded}
+        loading = sum(self._loading_s.get(model, 0) for model in models)
+        if (left := self._goal.left - loading) <= pace:
+            return None
+        size = PROBE
+        if pace:
+            usual = BLOCK - start if start < BLOCK else max(BLOCK, loading / LOADING_SHARE / pace)
+            # Half of what fits, so that a slow stretch does not leave one arm ahead of the rest.
+            size = max(1, min(math.ceil(usual), int(left / pace / 2)))
+        end = min(start + size, tasks, *(int(depths[a]) for a in arms if a not in going), tasks)
+        return [self._arms[arm] for arm in going], start, end
+
+    async def _run_step(
+        self, scheduler: AnyScheduler, arms: list[Arm], start: int, end: int
+    ) -> bool:
+        """Run one step, the loaded model first. Return whether it ended in time."""
+        tasks = by_suite(self._order[start:end])
+        for model in sorted(dict.fromkeys(a.model for a in arms), key=lambda m: m != self._loaded):
+            began, spent = time.monotonic(), self._spent
+            try:
+                async with asyncio.timeout(self._goal.left) as limit:
+                    await scheduler.run(self._plan.part(arms, tasks), model, 0)
+            except TimeoutError:
+                if not limit.expired():
+                    raise
+                self._console.print("Episodes that were under way when time ran out are not kept.")
+                return False
+            if model != self._loaded:
+                worked = (self._spent - spent) / self._parallel
+                self._loading_s[model] = max(0, time.monotonic() - began - worked)
+            self._loaded = model
+        return True
+
+    def _record(self, standing: Standing | None, log: RunLog) -> None:
+        """Store which arms are behind in tasks, so that a report ranks the same ones."""
+        if standing is None:
+            return
+        leader, depths = self._arms[standing.leader], self._allocation.depths.tolist()
+        behind = zip(self._arms, depths, strict=True)
+        drops = [Drop(arm=a, beaten_by=leader, tasks=n) for a, n in behind if n < standing.level]
+        log.record_drops(self._plan, drops)
+        self._console.print(
+            f"{timedelta(seconds=max(0, round(self._goal.left)))} left. On {standing.level} tasks, "
+            f"{leader} leads, at most {math.ceil(round(100 * standing.behind_at_most, 6))} points "
+            f"behind the most accurate. Rivals still open: {len(standing.open)}.",
+            markup=False,
+        )
+
+    def _ending(self, standing: Standing, settled: bool) -> str:
+        points = f"{100 * self._goal.tolerance:g} points"
+        if settled and not standing.open:
+            return f"Sure: no arm's score is more than {points} above the leader's."
+        if settled:
+            return f"Not sure to within {points}: the open arms have run every task. Add tasks."
+        untried = [
+            str(a) for a, n in zip(self._arms, self._allocation.depths, strict=True) if not n
+        ]
+        never = f" Never tried: {'; '.join(untried)}." if untried else ""
+        return f"Time is up before the pick is sure.{never} The same command goes on from here."
+
+
+def _result(record: EpisodeRecord, price: Price | None) -> Result:
+    counted = record.tokens is not None and record.model_calls != 0
+    calls = [step for step in record.steps if isinstance(step, ModelStep)]
+    inputs = record.input_tokens or sum(step.input_tokens or 0 for step in calls)
+    outputs = record.output_tokens or sum(step.output_tokens or 0 for step in calls)
+    cost = price.charge(inputs, outputs, record.latency_s) if price else inputs + outputs
+    by_time = price is not None and not (price.input or price.output)
+    worst, best = float(record.correct is True), float(record.correct is not False)
+    return Result(
+        worst, best, record.latency_s, inputs + outputs, cost or 0, counted, counted or by_time
+    )

@@ -1,0 +1,104 @@
+import re
+import time
+from itertools import groupby
+
+import click
+import numpy as np
+import pytest
+import replays
+import simulation
+from bench import competent
+from click.testing import CliRunner
+from fake_ollama import reply
+
+from patternbench import load_runs
+from patternbench.analysis import Findings
+from patternbench.cli import cli
+from patternbench.errors import IncompleteError, InputError
+from patternbench.records.store import latest_episodes
+from patternbench.runner.choose import Goal
+
+
+def choose(bench, *flags, models=("fake", "weak"), command="choose"):
+    bench.server.models["weak:latest"] = ["completion", "tools"]
+    words = [command, "-s", bench.suite, "-p", "direct", "--host", bench.server.url, "--no-checkup"]
+    words += ["--out", bench.out, *(f"--model={model}" for model in models), *flags]
+    done = CliRunner().invoke(
+        cli, list(map(str, words)), catch_exceptions=False, standalone_mode=False
+    )
+    return done.output
+
+
+def by_model(body):
+    return reply("7") if body["model"] == "weak" else competent(body)
+
+
+def test_it_stops_when_it_is_sure_and_run_fills_in_the_rest(bench):
+    bench.tasks(80)
+    bench.server.chat = by_model
+    said = choose(bench)
+    assert "Sure: no arm" in said
+    assert "Ship direct · fake: with 95% confidence" in said
+    assert "provisional" not in said
+    asked = len(bench.server.requests)
+    assert asked == len(list(latest_episodes(bench.out))) <= 40
+    assert "Sure: no arm" in choose(bench)
+    choose(bench, command="run")
+    runs = load_runs(bench.out)
+    assert (len(bench.server.requests), len(runs.episodes), runs.missing) == (160, 160, 0)
+    assert not any(plan.race for plan in runs.manifests[0].plans)
+
+
+def test_it_keeps_to_the_loaded_model_and_runs_blocks(bench):
+    bench.tasks(40)
+    bench.server.chat = competent
+    assert "the open arms have run every task" in choose(bench, "--tolerance", 0)
+    stretches = [len(list(same)) for _, same in groupby(r["model"] for r in bench.server.requests)]
+    assert sum(stretches) == 80
+    assert len(stretches) <= 6
+
+
+def test_time_runs_out_and_the_same_command_goes_on(bench, monkeypatch):
+    bench.tasks(60)
+    bench.server.models["third:latest"] = ["completion", "tools"]
+    bench.server.chat, models = by_model, ("fake", "weak", "third")
+    with monkeypatch.context() as patched:
+        patched.setattr(Goal, "left", property(lambda _: 99 * (len(bench.server.requests) < 70)))
+        said = choose(bench, "--tolerance", 0, models=models)
+    assert "Time is up" in said
+    ship = Findings(load_runs(bench.out)).recommendation.ship
+    *_, (tasks, model, bound) = re.findall(r"On (\d+) tasks, direct · (\w+) .* at most (\d+)", said)
+    assert (ship.arm.tasks, ship.model) == (int(tasks), model)
+    assert ship.behind_at_most == pytest.approx(int(bound) / 100, abs=0.01)
+    assert "Stopped early, and compared on the tasks that they ran: direct · weak" in said
+    choose(bench, "--tolerance", 0, models=models)
+    runs = load_runs(bench.out)
+    assert runs.episodes.groupby("model").size()[["fake", "third"]].tolist() == [60, 60]
+    assert len(bench.server.requests) - len(runs.episodes) <= 1
+
+
+def test_an_episode_does_not_outlast_the_time(bench, monkeypatch):
+    bench.server.chat = lambda body: time.sleep(3) or competent(body)
+    monkeypatch.setattr(Goal, "left", 0.5)
+    with pytest.raises(IncompleteError, match="no episode ended"):
+        choose(bench, models=["fake"])
+    assert not list(latest_episodes(bench.out))
+
+
+def test_an_arm_outside_the_limits_gets_no_more_time(bench):
+    bench.tasks(40)
+    bench.server.chat = lambda body: reply("42", eval_count=5000 if body["model"] == "weak" else 5)
+    assert "Ship direct · fake" in choose(bench, "--max-tokens", 1000)
+    assert sum(body["model"] == "weak" for body in bench.server.requests) <= 10
+
+
+@pytest.mark.parametrize("flags", [["--time", "20"], ["--time", "0m"], ["--shard", "1/2"]])
+def test_bad_flags_are_refused(bench, flags):
+    with pytest.raises((click.BadParameter, InputError), match=r"its unit|does not combine"):
+        choose(bench, *flags)
+
+
+def test_it_needs_under_a_third_of_the_time_on_spread_arms():
+    rng = np.random.default_rng(0)
+    made = (simulation.scores(rng, np.linspace(0.2, 0.8, 12), 300, 1) for _ in range(20))
+    assert replays.share_needed(replays.choose, [replays.evenly_priced(*m) for m in made]) <= 0.3
