@@ -47,7 +47,7 @@ def test_a_cheaper_arm_that_is_not_shown_to_be_worse(study):
     [rival] = found.recommendation.cheaper
     assert (rival.arm.label, rival.cost_ratio) == ("rewoo", pytest.approx(0.2))
     assert 3 / 60 < rival.could_be_worse_by < 0.15
-    assert said(found).startswith("Ship react: with 95% confidence, it is at most 2 points behind")
+    assert said(found).startswith("Ship react: with 95% confidence, it is at most 3 points behind")
     assert "holds for weights from 0 to 0.022" in said(found)
     thrifty = Findings(found.runs, cost_weight=0.05)
     assert thrifty.recommendation.ship.holds_from == pytest.approx(0.05 / math.log2(5))

@@ -104,6 +104,14 @@ def test_two_arms_are_compared_on_the_tasks_where_they_differ(page, findings):
     assert (left["y"], left["x"] < right["x"]) == (right["y"], True)
 
 
+def test_a_compared_figure_opens_only_the_shared_tasks(page):
+    go(page, "Compare")
+    page.select_option("[name=a]", "react")
+    page.select_option("[name=b]", "rewoo")
+    page.locator(".slice a").first.click()
+    assert page.inner_text("output") == "24 of 51 episodes"
+
+
 def test_a_trace_has_an_address_and_works_by_keyboard(page):
     go(page, "Episodes")
     page.select_option("[name=suite]", "週一")

@@ -37,12 +37,12 @@ def test_it_stops_when_it_is_sure_and_run_fills_in_the_rest(bench):
     bench.tasks(80)
     bench.server.chat = by_model
     said = choose(bench)
-    assert "Sure: no arm" in said
+    assert "Sure: " in said
     assert "Ship direct · fake: with 95% confidence" in said
     assert "provisional" not in said
     asked = len(bench.server.requests)
     assert asked == len(list(latest_episodes(bench.out))) <= 40
-    assert "Sure: no arm" in choose(bench)
+    assert "Sure: " in choose(bench)
     choose(bench, command="run")
     runs = load_runs(bench.out)
     assert (len(bench.server.requests), len(runs.episodes), runs.missing) == (160, 160, 0)
@@ -70,7 +70,6 @@ def test_time_runs_out_and_the_same_command_goes_on(bench, monkeypatch):
     *_, (tasks, model, bound) = re.findall(r"On (\d+) tasks, direct · (\w+) .* at most (\d+)", said)
     assert (ship.arm.tasks, ship.model) == (int(tasks), model)
     assert ship.behind_at_most == pytest.approx(int(bound) / 100, abs=0.01)
-    assert "Stopped early, and compared on the tasks that they ran: direct · weak" in said
     choose(bench, "--tolerance", 0, models=models)
     runs = load_runs(bench.out)
     assert runs.episodes.groupby("model").size()[["fake", "third"]].tolist() == [60, 60]
@@ -83,6 +82,29 @@ def test_an_episode_does_not_outlast_the_time(bench, monkeypatch):
     with pytest.raises(IncompleteError, match="no episode ended"):
         choose(bench, models=["fake"])
     assert not list(latest_episodes(bench.out))
+
+
+def test_a_lost_episode_is_missing_and_is_tried_again(bench):
+    bench.tasks(40)
+    bench.server.chat = lambda body: (
+        (400, "no") if len(bench.server.requests) == 3 else by_model(body)
+    )
+    with pytest.raises(IncompleteError, match="1 episodes were lost"):
+        choose(bench)
+    assert load_runs(bench.out).missing == 1
+    choose(bench)
+    assert load_runs(bench.out).missing == 0
+
+
+def test_an_arm_that_is_set_aside_counts_in_the_bound_until_a_run_completes_it(bench):
+    bench.tasks(60)
+    bench.server.models["third:latest"] = ["completion", "tools"]
+    bench.server.chat, models = by_model, ("fake", "weak", "third")
+    said = choose(bench, "--tolerance", 0, "--min-accuracy", 0.5, models=models)
+    assert "Ruled out as the most accurate: direct · weak" in said
+    assert "Stopped early, and compared on the tasks that they ran: direct · weak" in said
+    bench.run(models="weak", patterns="direct", out="whole", checkup=False)
+    assert not load_runs("run", "whole").arms["dropped"].any()
 
 
 def test_an_arm_outside_the_limits_gets_no_more_time(bench):

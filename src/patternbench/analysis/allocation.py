@@ -39,6 +39,7 @@ class Standing(NamedTuple):
     behind_at_most: float
     # The rivals that could beat the leader's score by more than the tolerance, in the order to try.
     open: list[int]
+    within_limits: bool
 
 
 class Allocation:
@@ -94,7 +95,12 @@ class Allocation:
                 # The chance that it is the better, for each second that finding out would take.
                 pace = max(self.seconds(rival), 1e-9)
                 doubts[rival] = math.log(pace) - special.log_ndtr(-z)
-        return Standing(leader, level, behind, sorted(doubts, key=doubts.__getitem__))
+                # More tasks say little of an arm whose episodes mostly get no verdict.
+                [so_far] = self._means([rival], depths[rival])
+                doubts[rival] += math.inf if so_far.best - so_far.worst > 0.5 else 0
+        in_turn = sorted(doubts, key=doubts.__getitem__)
+        within = not self._breaches(leader, depths[leader], True)
+        return Standing(leader, level, behind, in_turn, within)
 
     def next(self, standing: Standing | None) -> list[int]:
         """Return the arms that go on from the least of their depths, or none if it is settled."""

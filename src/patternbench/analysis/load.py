@@ -146,8 +146,11 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
             (labels[Arm(*arm)], suite, task, hashes.get((suite, task), ""), manifest.seed, repeat)
             for suite, task, *arm, repeat in manifest.planned()
         }
+        if any(plan.chosen for plan in manifest.plans):
+            planned.update(_rows(frames[number], IDENTITY))
 
     episodes = _count_once(pd.concat(frames, ignore_index=True))
+    dropped = _still_short(episodes, dropped) if len(manifests) > 1 else dropped
     planned.difference_update(
         _rows(episodes[episodes["correct"].notna() | ungraded(episodes)], IDENTITY)
     )
@@ -159,6 +162,14 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     arms["partial"] = arms["pattern"].isin(barred)
     arms["role_models"] = pd.Series([roles[label] for label in arms["arm"]], dtype=object)
     return Runs(paths, manifests, arms, episodes, sum(map(len, frames)) - len(episodes))
+
+
+def _still_short(episodes: pd.DataFrame, dropped: set[str]) -> set[str]:
+    """Return those of the arms that were stopped early which no other run has made up for."""
+    tasks = Counter(episodes.drop_duplicates(["arm", *TASK])["arm"])
+    kept = [count for arm, count in tasks.items() if arm not in dropped]
+    enough = max(kept) if kept else min(sorted(tasks.values())[-2:], default=0)
+    return {arm for arm in dropped if tasks[arm] < enough}
 
 
 def ungraded(episodes: pd.DataFrame) -> pd.Series:

@@ -28,7 +28,7 @@ class Ship:
     # Its figures on the tasks that it was ranked on.
     arm: ArmSummary
     cost_weight: float
-    # The weights over which it is the pick. None means no upper end.
+    # The weights over which it is the pick among the ranked arms. None means no upper end.
     holds_from: float
     holds_to: float | None
     # Labels of the arms that cannot be the most accurate, and of the others that could.

@@ -76,43 +76,45 @@ def recommend(
     prices: Prices,
     cost_weight: float = COST_WEIGHT,
 ) -> Recommendation:
-    judged = set(runs.episodes.loc[runs.episodes["correct"].notna(), "arm"])
-    left_out = {label: NO_VERDICTS for label in runs.arms["arm"] if label not in judged}
     chosen = any(plan.chosen for manifest in runs.manifests for plan in manifest.plans)
-    stopped = [label for label in runs.arms["arm"][runs.arms["dropped"]] if label in judged]
-    left_out |= dict.fromkeys(stopped, SET_ASIDE if chosen else RACED)
-    for label in runs.arms["arm"][runs.arms["upper_bound"]]:
-        left_out[label] = "no deployed agent has its verdicts"
-    shared = shared_tasks(runs, [label for label in runs.arms["arm"] if label not in left_out])
-    apart = [a for a in runs.arms["arm"] if a not in {*left_out, *shared.arms["arm"]}]
+    left_out = _left_out(runs, SET_ASIDE if chosen else RACED)
+    stopped = [label for label, why in left_out.items() if why in (RACED, SET_ASIDE)]
+    # `choose` holds each arm to the limits on all that it ran, so the same is done here.
+    whole = summarise_at_worst(runs, prices) if chosen else []
+    outside = _outside([arm for arm in whole if arm.label not in left_out], limits)
+    labels = [label for label in runs.arms["arm"] if label not in {*left_out, *outside}]
+    shared = shared_tasks(runs, labels)
+    apart = [label for label in labels if label not in set(shared.arms["arm"])]
     left_out |= dict.fromkeys(apart, "it ran too few of the same tasks")
     arms, evidence = summarise_at_worst(shared, prices), Evidence(comparisons)
-    outside = {arm.label: reason for arm in arms if (reason := _breach(arm, limits))}
+    outside = outside if chosen else _outside(arms, limits)
     found = Recommendation(
-        "no_arm_meets_limits" if arms else "no_data",
+        "no_arm_meets_limits" if arms or outside else "no_data",
         limits,
         direct=_direct(arms, evidence, whole=not runs.missing),
         outside_limits=outside,
         left_out=left_out,
-        tasks_left_out=runs.tasks - shared.tasks,
+        tasks_left_out=runs.tasks - shared.tasks if arms or not outside else 0,
         episodes_without_verdict=runs.missing,
     )
     within = [arm for arm in arms if arm.label not in outside]
-    # An arm that cannot be ranked may still be the better one.
-    others = summarise_at_worst(runs, prices) if apart or stopped else []
-    rivals = [
+    # An arm that cannot be ranked may still be the better one, whatever it scored on a few tasks.
+    whole = whole or (summarise_at_worst(runs, prices) if apart or stopped else [])
+    on_cost = limits.model_copy(update={"min_accuracy": None}) if within else limits
+    rivals = [a for a in whole if a.label in apart + stopped and not _breach(a, on_cost)]
+    unranked = [
         arm
-        for arm in others
-        if arm.label in apart + stopped and not (arm.upper_bound or _breach(arm, limits))
+        for arm in rivals
+        if (arm.label in apart or chosen or not within) and not _breach(arm, limits)
     ]
-    unranked = [arm for arm in rivals if arm.label in apart or chosen or not within]
     if within:
-        found = _choose(found, within, unranked, evidence)
+        costed = [arm for arm in whole if arm.graded] if chosen else within
+        priced = all(arm.money_mean is not None for arm in costed)
+        found = _choose(found, within, unranked, evidence, priced)
         if not any(arm.accuracy for arm in within):
             return found
-        priced, alpha = found.cost == "money", SEQUENTIAL_ALPHA if chosen else ALPHA
-        labels = [arm.label for arm in rivals]
-        ship = pick(within, labels, Scores(runs.episodes), priced, cost_weight, alpha)
+        alpha, others = SEQUENTIAL_ALPHA if chosen else ALPHA, [arm.label for arm in rivals]
+        ship = pick(within, others, Scores(runs.episodes), priced, cost_weight, alpha)
         return replace(found, ship=ship)
     candidates = [Rival(arm, 1, None, None) for arm in unranked]
     return (
@@ -122,11 +124,27 @@ def recommend(
     )
 
 
-def _choose(
-    found: Recommendation, arms: list[ArmSummary], unranked: list[ArmSummary], evidence: Evidence
-) -> Recommendation:
-    priced = all(arm.money_mean is not None for arm in arms)
+def _left_out(runs: Runs, if_stopped: str) -> dict[str, str]:
+    judged = set(runs.episodes.loc[runs.episodes["correct"].notna(), "arm"])
+    labels = runs.arms["arm"]
+    return (
+        dict.fromkeys(labels[runs.arms["dropped"]], if_stopped)
+        | {label: NO_VERDICTS for label in labels if label not in judged}
+        | dict.fromkeys(labels[runs.arms["upper_bound"]], "no deployed agent has its verdicts")
+    )
 
+
+def _outside(arms: list[ArmSummary], limits: Limits) -> dict[str, str]:
+    return {arm.label: reason for arm in arms if (reason := _breach(arm, limits))}
+
+
+def _choose(
+    found: Recommendation,
+    arms: list[ArmSummary],
+    unranked: list[ArmSummary],
+    evidence: Evidence,
+    priced: bool,
+) -> Recommendation:
     def cost(arm: ArmSummary) -> tuple[bool, float]:
         if priced:
             return arm.money_lower_bound, arm.money_mean or 0

@@ -126,7 +126,7 @@ def _pick(found: Recommendation, ship: Ship, within: str, currency: str) -> Iter
     if ship.behind_at_most > WIDE:
         narrower = text.points(ship.behind_on_more_tasks)
         yield (
-            "That bound is wide, so the pick is a best guess. With four times as many independent "
+            "That bound is wide: the pick may be well behind. With four times as many independent "
             f"tasks, and the same gaps, it would be about {narrower}."
         )
     yield _weight(ship, found.cost)
@@ -182,7 +182,10 @@ def _caveats(found: Recommendation) -> Iterator[str]:
             named = [f"{label} ({reason})" for label, reason in reasons.items()]
             yield f"{heading}: {text.listed(named, 6)}."
     if stopped := [label for label, why in found.left_out.items() if why in (RACED, SET_ASIDE)]:
-        yield f"Stopped early, and compared on the tasks that they ran: {text.listed(stopped, 6)}."
+        yield (
+            f"Stopped early, and compared on the tasks that they ran: {text.listed(stopped, 6)}. "
+            "These count in the bound, but no weight makes one the pick until it has run more."
+        )
     if found.tasks_left_out and found.verdict != "no_data":
         left_out = text.counted(found.tasks_left_out, "task")
         yield f"Arms are ranked on shared tasks, which leaves out {left_out}."

@@ -14,6 +14,8 @@ from patternbench.analysis.load import Runs
 from patternbench.errors import InputError
 from patternbench.events import Observer
 from patternbench.graders.actions import ACTION_FAILURES
+from patternbench.graders.auto import names
+from patternbench.graders.auto.text import fold
 from patternbench.records.answers import final_answer
 from patternbench.records.episode import (
     ApprovalStep,
@@ -126,12 +128,14 @@ def grounds(record: EpisodeRecord) -> str:
         return f"{grader} accepts it{'' if record.strict else ', though not strictly'}."
     if record.error:
         return f"{grader} rejects it, for the reason above."
-    if record.expected.casefold() in answer.casefold():
+    if record.grader != "auto" or not record.expected:
+        return f"{grader} rejects it."
+    if names.find(expected := fold(record.expected), fold(answer).lower()):
         return (
             f"{grader} rejects it. The expected text is in the answer, but was not read as its "
             "one claim: look for a denial, a second guess or another value."
         )
-    if record.expected.casefold() in record.answer.casefold():
+    if names.find(expected, fold(record.answer).lower()):
         return (
             f"{grader} rejects it. The expected text is in the reply, but not in its marked answer."
         )

@@ -19,7 +19,7 @@ from patternbench.records.manifest import Drop, Manifest
 from patternbench.records.store import latest_episodes
 from patternbench.runner.log import RunLog
 from patternbench.runner.plan import Job
-from patternbench.runner.race import by_suite, group_of, mixed
+from patternbench.runner.race import TaskName, by_suite, group_of, mixed
 from patternbench.runner.scheduler import AnyScheduler
 from patternbench.settings import Price
 from patternbench.source import fingerprint
@@ -87,15 +87,28 @@ class Chooser(Observer):
         self._spent = 0.0
         self._loaded: str | None = None
         self._loading_s: dict[str, float] = {}
+        self._costliest: dict[Arm, Result] = {}
+        self._has_judge = bool(manifest.judge)
+        self._judging_s: list[float] = []
+
+    def _is_planned(self, record: EpisodeRecord) -> bool:
+        in_order = (record.suite, record.task) in self._places
+        return in_order and record.key.arm in self._arms and record.repeat < self._plan.repeats
 
     def finished(self, record: EpisodeRecord) -> None:
-        arm, place = record.key.arm, self._places.get((record.suite, record.task))
-        if place is None or arm not in self._arms or record.repeat >= self._plan.repeats:
+        if not self._is_planned(record):
             return
+        arm, place = record.key.arm, self._places[record.suite, record.task]
         self.ran.add(record.key)
         self._spent += record.latency_s
         tries = self._results[arm, place]
-        tries[record.repeat] = _result(record, self._prices.get(arm))
+        result = _result(record, self._prices.get(arm))
+        costliest = self._costliest.get(arm, result)
+        if record.outcome == "server_error":
+            result = costliest._replace(worst=0, best=1)  # As the recommendation counts it.
+        elif result.cost >= costliest.cost:
+            self._costliest[arm] = result
+        tries[record.repeat] = result
         if len(tries) == self._plan.repeats:
             means = Result._make(map(fmean, zip(*tries.values(), strict=True)))
             self._allocation.add(self._arms.index(arm), place, means)
@@ -103,12 +116,17 @@ class Chooser(Observer):
     async def run(
         self, scheduler: AnyScheduler, log: RunLog, judge: Callable[[], Awaitable[None]]
     ) -> None:
+        lost: defaultdict[Arm, dict[TaskName, None]] = defaultdict(dict)
         for record in latest_episodes(log.folder):
             if record.outcome != "server_error":
                 self.finished(record)
+            elif self._is_planned(record):
+                lost[record.key.arm][record.suite, record.task] = None
         log.observers.append(self)
-        await judge()
         in_time = True
+        for arm, tasks in lost.items():
+            in_time = in_time and await self._run_step(scheduler, [arm], list(tasks))
+        await judge()
         while True:
             standing = self._allocation.standing()
             self._record(standing, log)
@@ -116,19 +134,24 @@ class Chooser(Observer):
             if not (arms and in_time and (step := self._step(arms))):
                 break
             in_time = await self._run_step(scheduler, *step)
+            began = time.monotonic()
             await judge()
+            if self._has_judge:  # It has unloaded the model.
+                self._judging_s.append(time.monotonic() - began)
+                self._loaded = None
         if standing is None:
             raise IncompleteError("no episode ended within --time")
         self._console.print(self._ending(standing, settled=not arms), markup=False)
 
-    def _step(self, arms: list[int]) -> tuple[list[Arm], int, int] | None:
-        """Return the arms to run, from and to which depth, or None if nothing more fits."""
+    def _step(self, arms: list[int]) -> tuple[list[Arm], list[TaskName]] | None:
+        """Return the arms to run and their tasks, or None if nothing more fits."""
         depths, tasks = self._allocation.depths, self._allocation.tasks
         start = int(depths[arms].min())
         going = [arm for arm in arms if depths[arm] == start]
         pace = sum(map(self._allocation.seconds, going)) * self._plan.repeats / self._parallel
         models = {self._arms[arm].model for arm in going} - {self._loaded}
         loading = sum(self._loading_s.get(model, 0) for model in models)
+        loading += min(self._judging_s, default=0)
         if (left := self._goal.left - loading) <= pace:
             return None
         size = PROBE
@@ -136,19 +159,18 @@ class Chooser(Observer):
             usual = BLOCK - start if start < BLOCK else max(BLOCK, loading / LOADING_SHARE / pace)
             # Half of what fits, so that a slow stretch does not leave one arm ahead of the rest.
             size = max(1, min(math.ceil(usual), int(left / pace / 2)))
-        end = min(start + size, tasks, *(int(depths[a]) for a in arms if a not in going), tasks)
-        return [self._arms[arm] for arm in going], start, end
+        end = min(start + size, *(int(depths[a]) for a in arms if a not in going), tasks)
+        return [self._arms[arm] for arm in going], self._order[start:end]
 
     async def _run_step(
-        self, scheduler: AnyScheduler, arms: list[Arm], start: int, end: int
+        self, scheduler: AnyScheduler, arms: list[Arm], tasks: list[TaskName]
     ) -> bool:
         """Run one step, the loaded model first. Return whether it ended in time."""
-        tasks = by_suite(self._order[start:end])
         for model in sorted(dict.fromkeys(a.model for a in arms), key=lambda m: m != self._loaded):
             began, spent = time.monotonic(), self._spent
             try:
                 async with asyncio.timeout(self._goal.left) as limit:
-                    await scheduler.run(self._plan.part(arms, tasks), model, 0)
+                    await scheduler.run(self._plan.part(arms, by_suite(tasks)), model, 0)
             except TimeoutError:
                 if not limit.expired():
                     raise
@@ -171,14 +193,16 @@ class Chooser(Observer):
         self._console.print(
             f"{timedelta(seconds=max(0, round(self._goal.left)))} left. On {standing.level} tasks, "
             f"{leader} leads, at most {math.ceil(round(100 * standing.behind_at_most, 6))} points "
-            f"behind the most accurate. Rivals still open: {len(standing.open)}.",
+            f"behind the most accurate. Rivals that may outscore it: {len(standing.open)}.",
             markup=False,
         )
 
     def _ending(self, standing: Standing, settled: bool) -> str:
         points = f"{100 * self._goal.tolerance:g} points"
+        if not standing.within_limits:
+            return "No arm is within your limits on the tasks that it has run."
         if settled and not standing.open:
-            return f"Sure: no arm's score is more than {points} above the leader's."
+            return f"Sure: with cost weighed in, no arm scores more than {points} above the leader."
         if settled:
             return f"Not sure to within {points}: the open arms have run every task. Add tasks."
         untried = [

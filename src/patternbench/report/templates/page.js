@@ -125,7 +125,7 @@ function metricsTable(some, slice) {
     Object.keys(METRICS).map((name) => {
       const bar = make("span", "bar");
       Object.assign(bar.style, { width: `${(100 * found[name]) / most(name)}%`, background: arm.colour });
-      const behind = { ...slice, view: "episodes", arm: arm.label, result: "", search: "", rows: "" };
+      const behind = { shared: "", ...slice, view: "episodes", arm: arm.label, result: "", search: "", rows: "" };
       const node = link(behind, shown(found, name), bar);
       node.dataset.value = found[name];
       return node;
@@ -179,7 +179,7 @@ function compare() {
   return [
     make("h2", "", `They differ on ${whole(differing.length)} of ${whole(shared.size)} shared tasks`),
     make("p", "", `${names[0]} did better on ${wins}, and ${names[1]} on ${differing.length - wins}.`),
-    metricsTable(both, {}),
+    metricsTable(both, { shared: JSON.stringify(pair.map((arm) => arms[arm].label)) }),
     ...paged(differing, (part) => table("differing", ["task", "question", ...names], part.map(row), 4)),
   ];
 }
@@ -188,7 +188,12 @@ function list() {
   const words = (state.search ?? "").trim().toLowerCase();
   const textOf = ({ task, trace }) =>
     [tasks[task].key, ...tasks[task].questions, tasks[task].expected, trace?.ending].join("\n");
-  const some = matching(FACETS).filter((one) => !words || textOf(one).toLowerCase().includes(words));
+  const sharing = arms.flatMap(({ label }, arm) =>
+    state.shared?.includes(JSON.stringify(label)) ? [taskScores(episodes.filter((e) => e.arm === arm))] : [],
+  );
+  const some = matching(FACETS)
+    .filter((one) => sharing.every((scores) => scores.has(one.task)))
+    .filter((one) => !words || textOf(one).toLowerCase().includes(words));
   const row = (one) => [
     link({ task: tasks[one.task].key, left: idOf(one) }, tasks[one.task].key),
     tasks[one.task].questions.join(" ").slice(0, 160),
@@ -199,6 +204,7 @@ function list() {
   const headers = ["task", "question", "arm", "result", "seconds", ...HEADERS.slice(2)];
   return [
     make("output", "note", `${whole(some.length)} of ${whole(episodes.length)} episodes`),
+    sharing.length ? make("p", "note", "Only tasks that both arms share. ", link({ shared: "" }, "Show all")) : "",
     ...paged(some, (part) => table("episodes", headers, part.map(row), 4)),
   ];
 }
@@ -266,7 +272,7 @@ function render() {
     for (const part of document.querySelectorAll("[data-view]"))
       part.hidden = !part.dataset.view.split(" ").includes(view);
     for (const tab of document.querySelectorAll("nav a")) {
-      tab.href = address({ view: tab.dataset.link, rows: "" });
+      tab.href = address({ view: tab.dataset.link, rows: "", shared: "" });
       tab.ariaCurrent = tab.dataset.link === view ? "page" : null;
     }
     for (const field of filters.elements) field.value = state[field.name] ?? "";
