@@ -171,4 +171,4 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {*re.findall(r"\(docs/(\w+\.md)\)", text("README.md")), "README.md"} == set(PAGES)
+    assert {*re.findall(r"\(docs/([\w-]+\.md)\)", text("README.md")), "README.md"} == set(PAGES)
