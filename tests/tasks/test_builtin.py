@@ -80,7 +80,7 @@ def test_the_reference_reaches_the_answer_and_the_state(suite, tasks, run_calls)
 
 
 def test_state_is_checked_on_every_task_or_on_none(suite, tasks):
-    changes_state = suite.name in ("orders", "incident")
+    changes_state = suite.name in ("orders", "incident", "stockroom")
     assert {task.state is not None for task in tasks} == {changes_state}
 
 

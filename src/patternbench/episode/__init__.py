@@ -38,6 +38,8 @@ class Guidance:
     options: Mapping[str, Any] = field(default_factory=dict)
     prompts: Mapping[str, RolePrompt] = field(default_factory=dict)
     needs_approval: Collection[str] = ()
+    # The suite's limit on a reply, in place of the run's.
+    num_predict: int | None = None
 
     @property
     def full_instructions(self) -> str:

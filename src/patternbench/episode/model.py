@@ -75,11 +75,13 @@ class ModelCaller:
         bridge: Bridge,
         options: Mapping[str, Any] | None = None,
         with_prompt: Callable[[Request], Request] = lambda request: request,
+        num_predict: int | None = None,
     ) -> None:
         self.protocol, self.tools, self.meter, self.bridge = protocol, tools, meter, bridge
         self._backend = backend
         self._seed = seed
         self._options, self._with_prompt = dict(options or {}), with_prompt
+        self._num_predict = num_predict
         self._last_prompts: dict[str, list[Message]] = {}
         # One call at a time keeps the budget exact, and each call's position and seed stable.
         self._one_at_a_time = asyncio.Lock()
@@ -151,6 +153,8 @@ class ModelCaller:
     async def _call(self, request: Request) -> ModelStep:
         request.options = request.options | self._options
         self.meter.own_setup.options |= request.options
+        if "num_predict" not in request.options:
+            request.max_tokens = request.max_tokens or self._num_predict
         step = self._new_step(request)
         place = self.meter.earlier_calls + len(self.meter.model_steps)
         seed = int(fingerprint([self._seed, place]), 16) % 2**31

@@ -123,6 +123,7 @@ async def run_episode(
         bridge,
         guidance.options,
         with_prompt,
+        guidance.num_predict,
     )
 
     async def is_right(answer: str) -> bool:

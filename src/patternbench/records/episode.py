@@ -106,7 +106,7 @@ class Request(BaseModel):
     stop: list[str] = []
     # None means the run's own temperature.
     temperature: float | None = None
-    # For the harness's own short calls. None means the run's `num_predict`.
+    # For the harness's short calls, and a suite's long replies. None means the run's `num_predict`.
     max_tokens: int | None = None
     # Options of this arm's own, which override the run's.
     options: dict[str, Any] = {}

@@ -94,6 +94,8 @@ class SuiteInfo(BaseModel):
     # For reports to show. Results do not depend on them.
     credit: str = Field("", exclude_if=lambda text: not text)
     licence: str = Field("", exclude_if=lambda text: not text)
+    # The suite's own budget and `num_predict`, whose hash is among the parts.
+    defaults: dict[str, int | float] = Field({}, exclude_if=lambda given: not given)
 
 
 class Plan(BaseModel):

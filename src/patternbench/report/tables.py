@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from patternbench.analysis import Findings
 from patternbench.analysis.comparisons import Comparison
 from patternbench.analysis.summary import ArmSummary
+from patternbench.records.manifest import Budget, Options
 from patternbench.report import text
 
 MOST_PAIRS = 45
@@ -152,6 +153,10 @@ def _conditions(findings: Findings) -> Table:
             for name, model in manifest.models.items()
         ]
         settings = {"seed": manifest.seed} | dict(manifest.options) | dict(manifest.budget)
+        default = dict(Options()) | dict(Budget())
+        for suite, info in manifest.suites.items():
+            used = {n: v for n, v in info.defaults.items() if settings.get(n) == default.get(n)}
+            settings |= {f"{suite}'s {name}": value for name, value in used.items()}
         cells = [
             f"{path.resolve().name}, {manifest.created[:10]}",
             f"{', '.join(models)} on {manifest.server}",

@@ -89,7 +89,7 @@ class EpisodeRunner:
         suite, task = self._job.suites[key.suite], self._job.task(key.suite, key.task)
         scope = suite.suite_tools.new_scope()
         scope.directory = scope.directory or self._job.patterns[key.pattern].directory
-        limit_s = max(self._job.settings.budget.timeout, SETUP_LIMIT_S)
+        limit_s = max(self._job.budget_for(key.suite).timeout, SETUP_LIMIT_S)
         try:
             # On a thread, since loading a task's data would count against other episodes' time.
             tools = await in_thread(lambda: suite.suite_tools.episode_tools(task, scope, limit_s))
@@ -167,7 +167,7 @@ class EpisodeRunner:
         """Close any connections to the server."""
 
     def _meter(self, key: EpisodeKey) -> Meter:
-        return Meter(self._job.settings.budget, concurrency=self._job.settings.concurrency)
+        return Meter(self._job.budget_for(key.suite), concurrency=self._job.settings.concurrency)
 
     def _backend(self, arm: Arm) -> Backend | None:
         return None
@@ -268,7 +268,9 @@ class HostRunner(EpisodeRunner):
         await self.server.aclose()
 
     def _meter(self, key: EpisodeKey) -> Meter:
-        meter = self.server.meter(key, self._job.settings.budget, self._job.settings.concurrency)
+        meter = self.server.meter(
+            key, self._job.budget_for(key.suite), self._job.settings.concurrency
+        )
         if self._job.models_for(key.model, key.pattern) in self._swapping:
             meter.host_flags.append("swapping")
         return meter

@@ -16,7 +16,15 @@ from patternbench.episode.schemas import ToolSpec, describe_tools
 from patternbench.errors import InputError, check_size
 from patternbench.records.answers import UNMARKED_FORMAT, final_answer, format_for
 from patternbench.records.episode import A2A, EXTERNAL, REVISION, Arm
-from patternbench.records.manifest import Checkup, Manifest, ModelInfo, Options, Plan, ServerInfo
+from patternbench.records.manifest import (
+    Budget,
+    Checkup,
+    Manifest,
+    ModelInfo,
+    Options,
+    Plan,
+    ServerInfo,
+)
 from patternbench.records.task import Task
 from patternbench.runner.patterns import Pattern, pattern_specs, resolve
 from patternbench.servers.checkup import general_faults, protocol_faults
@@ -80,9 +88,15 @@ class Job:
     def options_for(self, pattern: str) -> Options:
         return self.settings.options.model_copy(update=self.patterns[pattern].options)
 
+    def budget_for(self, suite: str) -> Budget:
+        """Return the run's budget, with the suite's values in place of any that is the default."""
+        chosen = self.settings.budget.model_dump(exclude_defaults=True)
+        return self.settings.budget.model_copy(update=self.suites[suite].budget | chosen)
+
     def guidance(self, pattern: str, suite: str, question: str) -> Guidance:
         """Return what a pattern is told in a conversation that begins with `question`."""
         its, given = self.patterns[pattern], self.suites[suite]
+        by_default = self.options_for(pattern).num_predict == Options().num_predict
         return Guidance(
             instructions=given.instructions,
             examples=given.examples if its.examples else [],
@@ -92,6 +106,7 @@ class Job:
             options=its.options,
             prompts=its.prompts,
             needs_approval={*self.settings.needs_approval, *given.needs_approval},
+            num_predict=given.num_predict if by_default else None,
         )
 
     def format_of(self, suite: str, task: str) -> str:

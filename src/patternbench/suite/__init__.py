@@ -12,12 +12,13 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from patternbench.errors import InputError, explain, read_text
 from patternbench.graders import check_grader
 from patternbench.graders.custom import grader_files, parse_function
 from patternbench.records.episode import Call
+from patternbench.records.manifest import Budget
 from patternbench.records.task import Example, Task
 from patternbench.source import builtin
 from patternbench.suite.questions import read_tasks
@@ -75,6 +76,8 @@ class Header(BaseModel):
     examples: list[Example] = []
     tool_groups: dict[str, list[str]] = {}
     needs_approval: list[str] = []
+    budget: Budget = Budget()
+    num_predict: PositiveInt | None = None
 
 
 def load_folder(
@@ -114,6 +117,8 @@ def _assemble(
             licence=header.licence.strip(),
             tool_groups=header.tool_groups,
             needs_approval=header.needs_approval,
+            budget=header.budget.model_dump(exclude_defaults=True),
+            num_predict=header.num_predict,
         )
         suite_tools.close_query_data()
         warn_of_unmatchable(tasks, suite.tasks)

@@ -282,6 +282,9 @@ class Suite:
     needs_approval: Sequence[str] = ()
     # The part of `instructions` that the run gave.
     policy: str = ""
+    # What its tasks need in place of the defaults.
+    budget: dict[str, float] = field(default_factory=dict)
+    num_predict: int | None = None
 
     @property
     def tools(self) -> list[BaseTool]:
@@ -291,11 +294,13 @@ class Suite:
         """Hash what results depend on, without defaults, so a new field changes no old hash."""
         examples = [one.model_dump(mode="json", exclude_defaults=True) for one in self.examples]
         groups = self.tool_groups
+        defaults = self.budget | ({"num_predict": self.num_predict} if self.num_predict else {})
         return SuiteInfo(
             parts={
                 "instructions": fingerprint(self.instructions),
                 "examples": fingerprint(examples),
                 **({"tool groups": fingerprint([*groups.items()])} if groups else {}),
+                **({"budget": fingerprint(defaults)} if defaults else {}),
                 **self.suite_tools.files,
             },
             tasks={
@@ -304,6 +309,7 @@ class Suite:
             },
             credit=self.credit,
             licence=self.licence,
+            defaults=defaults,
         )
 
     def episode_tools(self, task: Task) -> EpisodeTools:

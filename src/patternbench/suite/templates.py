@@ -2,7 +2,7 @@
 
 A template is a TOML table: `tags`, the `case` method of a Scene to call with `given`, and a wording
 in `en` and in one Chinese script. A list of wordings is a conversation. `like` takes the rest from
-another template, and joins its group.
+another template, and joins its group. `dev = true` keeps a template for the development split.
 """
 
 import random
@@ -40,21 +40,27 @@ class Scene:
 
 
 def write_templates(path: Path, kind: type[Scene], folder: Path) -> None:
-    """Write three tasks of each template, one of them in Chinese, and a fourth for `dev`."""
+    """Write three tasks of each template, one of them in Chinese.
+
+    If no template is kept for the development split, that gets a fourth task of each.
+    """
     templates = tomllib.loads(path.read_text(encoding="utf-8"))
     tasks: list[Task] = []
     dev: list[Task] = []
     asked = set()
+    own_dev = any(template.get("dev") for template in templates.values())
     for number, (name, own) in enumerate(templates.items()):
         group = own.get("like", name)
         template = templates[group] | own
         (chinese,) = (key for key in template if key.startswith("zh-"))
-        languages = {"1": "en", "2": "en", "3": chinese, "dev": "en" if number % 3 else chinese}
+        languages = {"1": "en", "2": "en", "3": chinese}
+        if not own_dev:
+            languages["dev"] = "en" if number % 3 else chinese
         for serial, (label, language) in enumerate(languages.items(), number):
             draws = _draws(f"{name}-{label}", group, template, kind, language, serial)
             task = next(task for task in draws if (task.question, *task.follow_ups) not in asked)
             asked.add((task.question, *task.follow_ups))
-            (dev if label == "dev" else tasks).append(task)
+            (dev if label == "dev" or template.get("dev") else tasks).append(task)
     write_suite(folder, tasks, dev)
 
 
