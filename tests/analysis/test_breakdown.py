@@ -24,6 +24,7 @@ def tool(name="sql", **fields):
         ("wrong answer", {"steps": [tool("x", error="unknown_tool"), tool()]}),
         ("wrong answer", {"tool_calls": 0, "reference_calls": 0}),
         ("never used a tool", {"tool_calls": 0}),
+        ("copied an example", {"tool_calls": 0, "flags": ["copied_example"]}),
         ("bad arguments", {"steps": [tool(error="bad_arguments"), tool("other")]}),
         ("loop", {"outcome": "invalid_output", "failure": "loop"}),
         ("loop", {"outcome": "budget_exceeded", "steps": [tool()] * 3}),
@@ -112,3 +113,19 @@ def test_the_recommendation_counts_a_lost_episode_as_wrong_but_not_as_answered(t
     best = study(tmp_path, episode(), lost("t1")).recommendation.best
     assert (best.accuracy, best.graded) == (0.5, 1)
     assert (best.outcomes["answered"], best.outcomes["server_error"]) == (1, 1)
+
+
+def test_accuracy_and_tokens_by_task_length(tmp_path):
+    episodes = [
+        episode("a", reference_calls=0),
+        episode("b", reference_calls=1, correct=False, input_tokens=300),
+        episode("c", reference_calls=12, input_tokens=990),
+        lost("d", reference_calls=8),
+        episode("e", reference_calls=25, flags=["undercounted"]),
+        episode("f", reference_calls=13, input_tokens=None),
+        episode("no reference", input_tokens=5000),
+    ]
+    found = Findings(load_runs(write_run(tmp_path, episodes))).lengths
+    assert found.accuracy.iloc[0].to_dict() == {"0-1": 0.5, "8-12": 1, "13-18": 1, "19+": 1}
+    assert found.tokens.iloc[0].dropna().to_dict() == {"0-1": 210, "8-12": 1000, "19+": 110}
+    assert found.lower_bound.iloc[0].tolist() == [False, False, True, True]

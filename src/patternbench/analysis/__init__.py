@@ -5,6 +5,7 @@ from functools import cached_property
 
 from patternbench.analysis.breakdown import Breakdown, Slices, break_down, by_shape, by_suite
 from patternbench.analysis.comparisons import Comparison, compare
+from patternbench.analysis.lengths import Lengths, by_length
 from patternbench.analysis.load import Runs
 from patternbench.analysis.recommendation import Recommendation, recommend
 from patternbench.analysis.summary import ArmSummary, summarise
@@ -43,3 +44,7 @@ class Findings:
     @cached_property
     def suites(self) -> Slices:
         return by_suite(self.runs)
+
+    @cached_property
+    def lengths(self) -> Lengths:
+        return by_length(self.runs)

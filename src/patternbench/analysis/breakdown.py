@@ -11,7 +11,14 @@ import pandas as pd
 
 from patternbench.analysis.load import Runs
 from patternbench.analysis.statistics import TASK
-from patternbench.records.episode import EXTERNAL, EpisodeRecord, ModelStep, OwnSetup, ToolStep
+from patternbench.records.episode import (
+    COPIED_EXAMPLE,
+    EXTERNAL,
+    EpisodeRecord,
+    ModelStep,
+    OwnSetup,
+    ToolStep,
+)
 from patternbench.records.labels import answer_key
 from patternbench.records.tool_failures import ToolFailures
 
@@ -232,6 +239,8 @@ def cause(record: EpisodeRecord) -> str | None:
     if record.outcome == "invalid_output":
         roles = [step.role for step in record.steps if isinstance(step, ModelStep)]
         return "invalid plan" if roles and roles[-1].endswith("planner") else "unusable reply"
+    if COPIED_EXAMPLE in record.flags:
+        return "copied an example"
     if _never_corrected(tools):
         return "bad arguments"
     if record.tool_calls == 0 and record.reference_calls != 0:
@@ -271,15 +280,15 @@ def by_shape(runs: Runs) -> Slices:
     """Slice accuracy by task shape, or by the commonest tags if no task has a shape."""
     tagged = runs.episodes[["arm", *TASK, "correct", "tags"]].explode("tags")
     tags = tagged["tags"].value_counts().index.tolist()
-    return _sliced(runs, tagged, tagged["tags"], [s for s in SHAPES if s in tags] or tags)
+    return sliced(runs, tagged, tagged["tags"], [s for s in SHAPES if s in tags] or tags)
 
 
 def by_suite(runs: Runs) -> Slices:
     suites = runs.episodes["suite"]
-    return _sliced(runs, runs.episodes, suites, suites.value_counts().index.tolist())
+    return sliced(runs, runs.episodes, suites, suites.value_counts().index.tolist())
 
 
-def _sliced(runs: Runs, episodes: pd.DataFrame, keys: pd.Series, order: list[str]) -> Slices:
+def sliced(runs: Runs, episodes: pd.DataFrame, keys: pd.Series, order: list[str]) -> Slices:
     frame = episodes[["arm", *TASK]].assign(slice=keys, score=episodes["correct"].astype(float))
     scores = frame.groupby(["arm", "slice", *TASK])["score"].mean().groupby(["arm", "slice"])
     place: dict[str, Any] = {"index": runs.arms["arm"].tolist(), "columns": order[:MOST_SLICES]}

@@ -100,7 +100,8 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
     low, high = interval(tasks) if len(tasks) else (None, None)
     # An episode that the server cut short would look quick and cheap.
     ran = episodes[episodes["outcome"] != "server_error"]
-    (inputs, input_bound), (outputs, output_bound) = _tokens(ran, "input"), _tokens(ran, "output")
+    inputs, input_bound = mean_tokens(ran, "input")
+    outputs, output_bound = mean_tokens(ran, "output")
     money = price.charge(inputs or 0, outputs or 0, _mean(ran["latency_s"]) or 0)
     money_bound = (input_bound and bool(price.input)) or (output_bound and bool(price.output))
     if ran.empty or (money_bound and not money):
@@ -154,7 +155,7 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
     )
 
 
-def _tokens(episodes: pd.DataFrame, side: str) -> tuple[float | None, bool]:
+def mean_tokens(episodes: pd.DataFrame, side: str) -> tuple[float | None, bool]:
     """Return the mean of the counts that are known, and whether that is only a lower bound."""
     undercounted = any("undercounted" in flags for flags in episodes["flags"])
     bound = undercounted or episodes[f"{side}_tokens"].hasnans

@@ -12,6 +12,7 @@ from langsmith import tracing_context
 
 from patternbench.episode import Episode, Guidance
 from patternbench.episode.approvals import Approvals, Approver
+from patternbench.episode.examples import copied_from
 from patternbench.episode.failures import (
     CHANGED,
     MISCONFIGURED,
@@ -35,6 +36,7 @@ from patternbench.events import Observer
 from patternbench.graders.actions import actions_grader
 from patternbench.graders.base import Grader
 from patternbench.records.episode import (
+    COPIED_EXAMPLE,
     REVISION,
     EpisodeKey,
     EpisodeRecord,
@@ -163,6 +165,8 @@ async def run_episode(
 
     ending = _ending(answer, ServerError(blocked, BLOCKED) if blocked else failure, meter, task)
     record = _build_record(key, task, meter, ending, latency, reported=backend is None)
+    if guidance.examples and copied_from(guidance.examples, record, _told(episode)):
+        record.flags.append(COPIED_EXAMPLE)
     if grader:
         record.state, unread, fault = await read_state(tools)
         if unread:
@@ -176,6 +180,11 @@ async def run_episode(
         record = withdrawn(record, ServerError(change, CHANGED))
     observer.finished(record)
     return record
+
+
+def _told(episode: Episode) -> str:
+    said = [message.text for message in episode.history if isinstance(message, HumanMessage)]
+    return "\n".join([episode.instructions, episode.describe_tools(), *said])
 
 
 def lost_episode(key: EpisodeKey, task: Task, meter: Meter, fault: ServerError) -> EpisodeRecord:

@@ -21,6 +21,8 @@ EXTERNAL, A2A = "external", "a2a"
 
 # The start of a flag that names a model which an agent called elsewhere than on the run's server.
 OWN_MODEL = "own_model:"
+# The flag of an episode that used a value which only a worked example had.
+COPIED_EXAMPLE = "copied_example"
 # Graders that give no verdict when an episode ends: a model's, which comes later, and nobody's.
 JUDGE, UNGRADED = "judge", "none"
 

@@ -41,6 +41,8 @@ def summary(findings: Findings) -> dict[str, Any]:
     tables = {
         "accuracy_by_shape": findings.shapes.accuracy,
         "accuracy_by_suite": findings.suites.accuracy,
+        "accuracy_by_length": findings.lengths.accuracy,
+        "tokens_by_length": findings.lengths.tokens,
         "accuracy_under_tokens": found.under_tokens,
         "accuracy_under_seconds": found.under_seconds,
         "seconds_by_phase": found.seconds,

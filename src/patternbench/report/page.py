@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from patternbench.analysis import Findings
+from patternbench.analysis.lengths import bands
 from patternbench.analysis.statistics import TASK
 from patternbench.records.answers import language
 from patternbench.records.episode import EpisodeRecord
@@ -46,6 +47,7 @@ def page_data(findings: Findings) -> dict[str, Any]:
 
 def _tasks(firsts: pd.DataFrame) -> list[dict[str, Any]]:
     edited = firsts.duplicated(["suite", "task"], keep=False)
+    firsts = firsts.assign(length=bands(firsts).fillna(""))
     return [
         {
             # What names it in an address.
@@ -56,6 +58,7 @@ def _tasks(firsts: pd.DataFrame) -> list[dict[str, Any]]:
             "expected": _cut(row["expected"]),
             "tags": [_cut(tag) for tag in row["tags"]],
             "language": language(row["question"]),
+            "length": row["length"],
         }
         for row, is_edited in zip(firsts.to_dict("records"), edited, strict=True)
     ]

@@ -168,7 +168,7 @@ def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = Fal
         key, error = first[UNRECORDED]
         return (
             f"{count} episodes asked the model something that was not recorded. If that is meant, "
-            f"record a live run again.\nIn {key.pattern} on {key.suite}/{key.task}, {error}"
+            f"run `patternbench record` again.\nIn {key.pattern} on {key.suite}/{key.task}, {error}"
         )
     if count := counts["server_error"]:
         remedy = "So they were in the recording." if replayed else "The same command retries them."

@@ -15,6 +15,7 @@ STEMS = (
     *("accuracy", "accuracy-vs-tokens", "accuracy-vs-latency", "shapes", "suites", "pairs"),
     *("latency", "latency-distribution", "latency-split", "tokens", "tokens-by-role"),
     *("tool-calls", "budget-tokens", "budget-seconds", "failures"),
+    *("accuracy-by-length", "tokens-by-length"),
 )
 
 
@@ -43,6 +44,10 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
         yield "shapes", grids.slices("Accuracy by kind of task", arms, caption, findings.shapes)
     if graded and len(findings.suites.tasks.columns) > 1:
         yield "suites", grids.slices("Accuracy by suite", arms, caption, findings.suites)
+    if len((lengths := findings.lengths).tasks.columns) > 1:
+        if graded:
+            yield "accuracy-by-length", grids.accuracy_by_length(arms, caption, lengths)
+        yield "tokens-by-length", grids.tokens_by_length(arms, counted, lengths)
     if findings.comparisons:
         yield "pairs", grids.pairs(arms, caption, findings.comparisons)
 

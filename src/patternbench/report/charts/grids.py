@@ -10,11 +10,13 @@ from rich.cells import cell_len
 
 from patternbench.analysis.breakdown import Slices
 from patternbench.analysis.comparisons import Comparison
+from patternbench.analysis.lengths import Lengths
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
 from patternbench.report.charts.style import BASE_FONT, INK, rows, set_title, wrap
 
 INCHES_PER_CELL = 0.095
+LENGTH = "Calls in the task's reference"
 
 
 def slices(title: str, arms: list[ArmSummary], caption: list[str], found: Slices) -> Axes:
@@ -27,6 +29,29 @@ def slices(title: str, arms: list[ArmSummary], caption: list[str], found: Slices
     best = (scores == scores.max()) & (scores.nunique() > 1)
     axes = grid(title, [legend, *caption], _names(arms), heads, scores, text.share, bold=best)
     axes.set_xlabel("Accuracy, with the number of tasks in brackets")
+    return axes
+
+
+def accuracy_by_length(arms: list[ArmSummary], caption: list[str], found: Lengths) -> Axes:
+    axes = slices("Accuracy by task length", arms, caption, found)
+    axes.set_xlabel(f"{LENGTH}, and the number of tasks")
+    return axes
+
+
+def tokens_by_length(arms: list[ArmSummary], caption: list[str], found: Lengths) -> Axes:
+    # A lower bound is passed as a negative number, so that its cell can be marked.
+    signed = found.tokens.mask(found.lower_bound, -found.tokens)
+    axes = grid(
+        "Tokens by task length",
+        ["Mean tokens per episode, input and output. An empty cell is not known.", *caption],
+        _names(arms),
+        list(found.tokens),
+        signed,
+        lambda mean: text.tokens(abs(mean), mean < 0),
+        shade=found.tokens / found.tokens.max().max(),
+        colours="Oranges",
+    )
+    axes.set_xlabel(LENGTH)
     return axes
 
 

@@ -101,12 +101,14 @@ const SLICES = {
   suite: ({ task }) => [tasks[task].suite],
   tag: ({ task }) => tasks[task].tags,
   language: ({ task }) => [tasks[task].language],
+  length: ({ task }) => (tasks[task].length ? [`${tasks[task].length} calls`] : []),
 };
 const FACETS = {
   ...SLICES,
   arm: ({ arm }) => [arms[arm].label],
   result: ({ result, correct }) => (correct === 0 ? [result, "any failure"] : [result]),
 };
+const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 const matching = (facets) =>
   episodes.filter((one) =>
     Object.entries(facets).every(([name, of]) => !state[name] || of(one).includes(state[name])),
@@ -138,7 +140,7 @@ function slices() {
   const [some, by] = [matching(SLICES), Object.hasOwn(SLICES, state.by) && state.by];
   const parts = [...grouped(some, by ? SLICES[by] : () => ["Tasks that pass the filters"])]
     .filter(([name]) => !state[by] || name === state[by])
-    .sort(([, x], [, y]) => y.length - x.length);
+    .sort(([a, x], [b, y]) => (by === "length" ? inOrder(a, b) : y.length - x.length));
   const cut = parts.length > MOST_SLICES ? ` These are the ${MOST_SLICES} largest slices.` : "";
   return [
     make("p", "note", `A figure opens its episodes. A gap on few tasks may be luck.${cut}`),
@@ -287,7 +289,7 @@ function fill(name, first, values, nameOf = (value) => value) {
   filters.elements[name].append(...(first ? [new Option(first, "")] : []), ...options);
 }
 for (const name of [...Object.keys(SLICES), "result"])
-  fill(name, "all", [...grouped(episodes, FACETS[name]).keys()].sort());
+  fill(name, "all", [...grouped(episodes, FACETS[name]).keys()].sort(inOrder));
 for (const name of ["arm", "a", "b"])
   fill(name, name === "arm" && "all", arms.map((arm) => arm.label), (label) => arms[armNamed(label)].name);
 fill("by", "nothing", Object.keys(SLICES));
