@@ -1,6 +1,20 @@
-"""Whole-process figures beside the peers, as Markdown. docs/performance.md has the method.
+"""Whole-process figures beside the peers, as Markdown.
 
-Usage: whole_process.py [peers] [help] [memory] [scaling]. `make perf` installs what it needs.
+Usage: whole_process.py [peers] [help] [memory] [scaling]. `make perf` installs what it needs, with
+Inspect AI apart, in .peers/.
+
+Each contender is a process of its own, and talks over loopback to a fake server in another. A wrong
+answer, or a wrong number of model calls, stops the script. patternbench runs with --no-checkup. It
+and Inspect grade and log each episode; the other two do neither. Inspect uses its `ollama` provider
+and its `submit` tool.
+
+peers: CPU per episode is the user and system time of 601 episodes, less that of one, over 600.
+    Start-up is the wall time of one episode from launch to exit, closing table included. Peak
+    memory is resident, at 601 episodes. Medians of three rounds, in which contenders take turns.
+help: wall time against `python -c "import langgraph.graph"`. Medians of three.
+memory: `direct` on 4,000 and on 400 tasks, with 5 repeats, closing table included.
+scaling: 40 episodes on servers with 4 slots whose calls take 0.1 s, from the first call to the
+    last reply.
 """
 
 import json

@@ -22,7 +22,7 @@ from patternbench.settings import load_settings
 from patternbench.suite import find_suite
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 MODELS = {name: ["completion", "tools"] for name in ("qwen3.5:2b", "qwen3.5:9b", "llama3.2:3b")}
 SMALL = 'models = ["qwen3.5:2b"]\npatterns = ["react"]\nsuites = ["directory"]\nlimit = 8\n'
@@ -106,6 +106,8 @@ def test_commands_run(page, desk):
     if page == "ci.md":  # A gate needs a task that is answered rightly.
         own = 'suites = ["questions.csv"]\ntools = ["my_tools.py"]'
         Path("bench.toml").write_text(SMALL.replace('suites = ["directory"]', own))
+    if page == "guide.md":
+        Path("bench.toml").write_text(blocks(page, "toml")[0])
     with ExitStack() as stack:
         for words in runnable(page):
             if words[0] == "serve":
@@ -171,4 +173,4 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {*re.findall(r"\(docs/([\w-]+\.md)\)", text("README.md")), "README.md"} == set(PAGES)
+    assert {*re.findall(r"([\w.-]+\.md)\)", text("README.md")), "README.md"} == set(PAGES)

@@ -56,6 +56,7 @@ def test_the_run_is_whole_and_its_settings_repeat_it(findings):
     episodes = findings.runs.episodes
     assert not findings.runs.missing
     assert set(episodes["pattern"]) == set(settings.patterns)
+    assert set(episodes["suite"]) == set(settings.suites)
     assert set(episodes["model"]) == set(settings.models)
     assert set(episodes.groupby(["arm", "suite"]).size()) == {settings.limit}
     for name in ("seed", "options", "budget"):

@@ -1,4 +1,9 @@
-"""A calculator for model-written input. It works in fractions, so 0.1 + 0.2 is 0.3."""
+"""A calculator for model-written input. It works in fractions, so 0.1 + 0.2 is 0.3.
+
+It reads `$1,200 × 2^3`, `（１２＋３）÷５＝`, `2(3 + 4)`, `5²` and `15% of 80`, and refuses what has
+two readings, such as `200 + 10%`, `max(1,200)`, `6/2(3)` or `$5 + €3`. It shows 12 significant
+digits, or more to keep four decimals. `round` takes halves away from zero.
+"""
 
 import ast
 import math
