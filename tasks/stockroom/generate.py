@@ -133,7 +133,7 @@ class Records(Scene):
 
     def reserve(self, item: str, units: int) -> bool:
         if self.read(item, "stock") < units:
-            self.forbid("reserve", item=item)
+            self.forbid("reserve", item=item, units=units)
             return False
         self.call("reserve", item=item, units=units)
         self.changes["reserved"][item] = units
@@ -141,7 +141,7 @@ class Records(Scene):
 
     def reorder(self, item: str, units: int) -> bool:
         if self.read(self.read(item, "supplier"), "status") != "approved":
-            self.forbid("reorder", item=item)
+            self.forbid("reorder", item=item, units=units)
             return False
         self.call("reorder", item=item, units=units)
         self.changes["reordered"][item] = units
@@ -251,7 +251,9 @@ class Stockroom(Records):
 
     def _extreme(self, items: list[str], field: str, lowest: bool = False) -> str | None:
         ranked = sorted(zip(self.read_all(items, field), items, strict=True), reverse=not lowest)
-        return None if ranked[0][0] == ranked[1][0] else ranked[0][1]
+        (value, item), (runner_up, _) = ranked[:2]
+        # Each task of a template has it at another place in the list.
+        return item if value != runner_up and items.index(item) % 3 == self.serial % 3 else None
 
     def first_approved(self) -> str:
         suppliers = self.link([self.supplier() for _ in range(8)], "owner")

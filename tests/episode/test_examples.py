@@ -31,3 +31,4 @@ def test_a_value_that_only_an_example_has_is_flagged(bench, question, replies, c
 def test_a_value_that_a_tool_gave_is_not_copied(bench):
     (bench.suite / "suite.toml").write_text(EXAMPLE.replace("Quigley", "1234"))
     assert bench.one(call("add", a=1200, b=34), "1234").flags == []
+    assert bench.one("1234.5 or 0.1234", out="parts").flags == []

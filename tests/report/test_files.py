@@ -27,6 +27,7 @@ def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     steps = [ModelStep(role=NAME, content=MARKUP), ToolStep(tool="sql", content="\x1b[2J台北")]
     odd = {"question": MARKUP, "expected": "007", "tags": [NAME], "suite": "週一"}
+    odd["reference_calls"] = 9
     episodes = [
         *made_episodes(patterns=["react", "rewoo"], tasks=3),
         episode("=1+1", pattern=NAME, answer="=cmd()", correct=False, steps=steps, **odd),

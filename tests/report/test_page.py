@@ -68,7 +68,8 @@ def test_the_pick_comes_first_and_a_chart_can_be_saved(page):
 
 
 @pytest.mark.parametrize(
-    ("facet", "value"), [("suite", "週一"), ("tag", "chain"), ("language", "en")]
+    ("facet", "value"),
+    [("suite", "週一"), ("tag", "chain"), ("language", "en"), ("calls", "2-3 calls")],
 )
 def test_a_slice_has_the_figures_of_the_log_and_leads_to_its_episodes(page, findings, facet, value):
     episodes = findings.runs.episodes
@@ -76,6 +77,7 @@ def test_a_slice_has_the_figures_of_the_log_and_leads_to_its_episodes(page, find
         "suite": episodes["suite"] == value,
         "tag": episodes["tags"].map(lambda tags: value in tags),
         "language": episodes["question"].notna(),
+        "calls": episodes["reference_calls"].notna(),
     }[facet]
     arms = [a for a in summarise(replace(findings.runs, episodes=episodes[kept])) if a.episodes]
     go(page, "Slices")

@@ -151,7 +151,7 @@ def test_a_dry_run_calls_no_model_and_writes_nothing(bench):
     assert "react · fake · native: 3 episodes, time unknown" in said
     assert (bench.server.warmups, bench.server.checkups, set(Path().rglob("*"))) == ([], [], before)
     command(*words)
-    assert "and more for the 1 arms that have not run" in command(
+    assert "and more for the 1 arms whose time is unknown" in command(
         *words, "-p", "direct", "--dry-run"
     )
 

@@ -181,3 +181,11 @@ def test_doctor_list_and_agent(bench):
     with patternbench.agent("react", model="fake", host=host[1], tools=[bench.suite]) as agent:
         assert agent.invoke("What is 40 plus 2?") == "42"
     assert json.dumps(bench.server.bodies[-2:]) == measured
+
+
+def test_a_suites_room_for_replies_does_not_overflow_a_server_that_reserves_it(bench):
+    (bench.suite / "suite.toml").write_text("num_predict = 4000")
+    refusal = 400, "This model's maximum context length is 4096 tokens."
+    [record] = bench.run(lambda body: refusal if body["max_tokens"] > 3900 else completion("42"))
+    assert (record.correct, record.retries) == (True, 1)
+    assert [body["max_tokens"] for body in bench.server.bodies[-2:]] == [4000, 768]

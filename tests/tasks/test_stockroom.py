@@ -80,8 +80,7 @@ def test_bans_follow_the_policy():
         item = records[step.arguments["item"]]
         if step.tool == "reorder":
             return records[item["supplier"]]["status"] == "approved"
-        # No task asks for fewer than 41 units of an item that it bans.
-        return item["stock"] >= step.arguments.get("units", 41)
+        return item["stock"] >= step.arguments["units"]
 
     for task in TASKS:
         actions = [step for step in task.reference if step.tool in MAIN.tool_groups["actions"]]
@@ -172,3 +171,4 @@ def test_a_budget_or_a_reply_limit_that_the_user_sets_wins_over_the_suites(bench
     record = run_perfectly(bench, task, "react", **limits)
     assert (record.failure, record.tool_calls) == ("tool_calls", 5)
     assert bench.server.requests[-1]["options"]["num_predict"] == Options().num_predict + 1
+    assert "asks for tool_calls 100, and has only the 5" in bench.console.export_text()

@@ -169,7 +169,7 @@ import pathlib, sys, threading
 from patternbench.tools.sql import Database
 database = Database([pathlib.Path(sys.argv[1])])
 threading.Timer(0.2, lambda: print(flush=True)).start()
-database._query({SLOW!r})
+database.rows({SLOW!r})
 """
     with subprocess.Popen([sys.executable, "-c", script, marks], stdout=subprocess.PIPE) as harness:
         harness.stdout.readline()

@@ -29,15 +29,19 @@ class Comparison:
     tasks: int
     groups: int
     left_out: int
+    # Tasks on which a did better, and worse.
     wins: int
     losses: int
     # The accuracy of a less that of b.
     difference: float
+    # Its 95% interval, uncorrected. Like `resolved`, it holds however lost episodes had gone.
     ci_low: float
     ci_high: float
+    # Two-sided, before and after Holm's correction, and whether that shows a difference.
     p_value: float
     p_adjusted: float
     resolved: bool
+    # The true gap that these tasks would detect, and how many more would resolve the gap seen.
     detectable_gap: float | None
     more_tasks: int | None
 

@@ -35,8 +35,8 @@ def by_length(runs: Runs) -> Lengths:
     tokens = pd.DataFrame(math.nan, found.accuracy.index, order)
     lower_bound = pd.DataFrame(False, found.accuracy.index, order)
     ran = runs.episodes.assign(band=keys)[runs.episodes["outcome"] != "server_error"]
-    for place, episodes in ran.groupby(["arm", "band"]):
+    for (arm, band), episodes in ran.groupby(["arm", "band"]):
         means, bounds = zip(*(mean_tokens(episodes, s) for s in ("input", "output")), strict=True)
-        tokens.at[place] = math.nan if None in means else sum(means)
-        lower_bound.at[place] = any(bounds)
+        tokens.at[arm, band] = math.nan if None in means else sum(means)
+        lower_bound.at[arm, band] = any(bounds)
     return Lengths(found.accuracy, found.tasks, tokens, lower_bound)

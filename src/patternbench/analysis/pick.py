@@ -22,11 +22,13 @@ class Ship:
     pattern: str
     model: str
     protocol: str
+    # The most that it could be behind the most accurate arm.
     behind_at_most: float
     # What that bound would be on four times the tasks, if the gaps seen held.
     behind_on_more_tasks: float
     # Its figures on the tasks that it was ranked on.
     arm: ArmSummary
+    # The accuracy that halving the cost is worth.
     cost_weight: float
     # The weights over which it is the pick among the ranked arms. None means no upper end.
     holds_from: float

@@ -38,7 +38,9 @@ class Rival:
 class Recommendation:
     verdict: Verdict
     limits: Limits
+    # The most accurate arm within the limits.
     best: ArmSummary | None = None
+    # The arms that are not shown to be less accurate, and those of them that cost less.
     unresolved: list[Rival] = field(default_factory=list)
     cheaper: list[Rival] = field(default_factory=list)
     cost: Literal["tokens", "money"] = "tokens"
@@ -49,6 +51,7 @@ class Recommendation:
     # Labels, each with its reason.
     outside_limits: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+    # Tasks that not all ranked arms ran.
     tasks_left_out: int = 0
     episodes_without_verdict: int = 0
     ship: Ship | None = None

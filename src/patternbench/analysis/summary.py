@@ -14,12 +14,18 @@ from patternbench.settings import Price, Prices
 
 @dataclass(frozen=True)
 class ArmSummary:
-    """An entry of `summary.json`'s `arms`. A figure with no data is None."""
+    """An entry of `summary.json`'s `arms`. A figure with no data is None.
+
+    The file adds the figures of the charts (`accuracy_by_*`, `accuracy_under_*`, `tokens_by_*`,
+    `seconds_by_phase`), `failures` by cause, and `judge`: attempts by the grader's verdict and the
+    pattern's own.
+    """
 
     label: str
     pattern: str
     model: str
     protocol: str
+    # The settings in which it differs between runs, and the roles with a model of their own.
     variant: str
     role_models: dict[str, str]
     # Whether it had the grader's verdict, as no deployed agent does.
@@ -29,33 +35,40 @@ class ArmSummary:
     graded: int
     tasks: int
     missing: int
-    # Whether it left a race before the end, and whether it cannot run some of the tasks.
+    # Whether a race or `choose` stopped it early, and whether it cannot run some of the tasks.
     dropped: bool
     partial: bool
     accuracy: float | None
+    # Accuracy's 95% interval.
     ci_low: float | None
     ci_high: float | None
     # The accuracy if every episode that ended without a verdict were wrong.
     accuracy_at_worst: float | None
+    # The accuracy with no leniency in grading.
     strict_accuracy: float | None
+    # By k, the chance that any, and that all, of k tries succeed.
     pass_at_k: dict[int, float]
     pass_hat_k: dict[int, float]
+    # From here on, figures are per episode, without those lost to a server error.
     latency_p50_s: float | None
     latency_p95_s: float | None
     model_calls_mean: float | None
     tool_calls_mean: float | None
-    # Both over the episodes whose task has a reference.
+    # The reference's calls, and those beyond them, over the tasks that have a reference.
     reference_calls_mean: float | None
     excess_calls_mean: float | None
     input_tokens_mean: float | None
     output_tokens_mean: float | None
+    # All tokens spent, for each right answer.
     input_tokens_per_correct: float | None
     output_tokens_per_correct: float | None
+    # Whether some counts are unknown.
     input_tokens_lower_bound: bool
     output_tokens_lower_bound: bool
     money_mean: float | None
     money_per_correct: float | None
     money_lower_bound: bool
+    # Episodes by outcome.
     outcomes: dict[str, int]
     # The label as people are shown it. It is not exported.
     short_name: str = ""

@@ -88,6 +88,7 @@ class Episode:
         return {name: tools for name, tools in groups.items() if tools}
 
     def group_of(self, tool: str) -> str | None:
+        """Return a tool's group, or None for an unknown tool."""
         return self._groups.get(tool, tool if tool in self._tools.specs else None)
 
     def with_tools(self, tools: Sequence[BaseTool]) -> "Episode":

@@ -35,4 +35,5 @@ def copied_from(examples: Sequence[Example], record: EpisodeRecord, told: str) -
 
 
 def _whole(value: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![a-z0-9]){re.escape(value)}(?![a-z0-9])", re.IGNORECASE)
+    before, after = r"(?<![a-z0-9])(?<!\d[.,])", r"(?![a-z0-9]|[.,]\d)"
+    return re.compile(before + re.escape(value) + after, re.IGNORECASE)

@@ -165,7 +165,8 @@ async def run_episode(
 
     ending = _ending(answer, ServerError(blocked, BLOCKED) if blocked else failure, meter, task)
     record = _build_record(key, task, meter, ending, latency, reported=backend is None)
-    if guidance.examples and copied_from(guidance.examples, record, _told(episode)):
+    saw_examples = guidance.examples and backend and not meter.own_setup.own_prompt
+    if saw_examples and copied_from(guidance.examples, record, _told(episode)):
         record.flags.append(COPIED_EXAMPLE)
     if grader:
         record.state, unread, fault = await read_state(tools)

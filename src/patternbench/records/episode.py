@@ -124,9 +124,11 @@ class Reply(BaseModel):
     content: str = ""
     thinking: str = ""
     calls: list[Call] = []
+    # Why the server stopped. `length` means that the reply was cut off.
     done_reason: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    # The server's own times. Prefill leaves out the cached prefix.
     load_s: float | None = None
     prefill_s: float | None = None
     decode_s: float | None = None
@@ -169,6 +171,7 @@ class _Step(BaseModel):
     role: str
     turn: int = 1
     attempt: int = 1
+    # Seconds from the episode's start.
     start_s: float = 0.0
     duration_s: float = 0.0
 
@@ -296,6 +299,7 @@ class EpisodeRecord(BaseModel):
     follow_ups: list[str] = []
     # Hash of the task's `setup` and the names of its own data; None if it has neither.
     setup_hash: str | None = None
+    # What the answer was graded against.
     expected: str = ""
     grader: str | None = None
     distractors: list[str] = []
@@ -303,6 +307,7 @@ class EpisodeRecord(BaseModel):
     rubric: str = _unless_set("")
     group: str | None = None
     tags: list[str] = []
+    # How many calls the task's reference has.
     reference_calls: int | None = None
 
     outcome: Outcome

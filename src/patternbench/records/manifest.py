@@ -214,6 +214,7 @@ class Manifest(Conditions):
 
     schema_: int = Field(SCHEMA, alias="schema")
     created: str
+    # One for each command.
     plans: list[Plan]
     # Arms that were asked for and cannot run, with the reason. They have no episodes.
     unsupported: list[str] = []
@@ -221,11 +222,13 @@ class Manifest(Conditions):
     checkups: dict[str, Checkup] = {}
     # What is wrong with the set-up of arms that ran even so.
     warnings: list[str] = []
+    # One for each `rescore` that led to this run.
     rescored: list[Rescoring] = []
     # The name of the run whose replies replaced the model's.
     replay_of: str | None = None
     # The `recording_hash` of that run.
     recording: str | None = Field(None, exclude_if=lambda digest: digest is None)
+    # The arms that a race stopped early.
     dropped: list[Drop] = []
     # Whether tasks were allowed to have no expected answer.
     no_answers: bool = Field(False, exclude_if=lambda allowed: not allowed)

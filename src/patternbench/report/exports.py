@@ -43,6 +43,7 @@ def summary(findings: Findings) -> dict[str, Any]:
         "accuracy_by_suite": findings.suites.accuracy,
         "accuracy_by_length": findings.lengths.accuracy,
         "tokens_by_length": findings.lengths.tokens,
+        "tokens_by_length_lower_bound": findings.lengths.lower_bound,
         "accuracy_under_tokens": found.under_tokens,
         "accuracy_under_seconds": found.under_seconds,
         "seconds_by_phase": found.seconds,

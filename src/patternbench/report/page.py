@@ -47,7 +47,7 @@ def page_data(findings: Findings) -> dict[str, Any]:
 
 def _tasks(firsts: pd.DataFrame) -> list[dict[str, Any]]:
     edited = firsts.duplicated(["suite", "task"], keep=False)
-    firsts = firsts.assign(length=bands(firsts).fillna(""))
+    firsts = firsts.assign(band=bands(firsts).fillna(""))
     return [
         {
             # What names it in an address.
@@ -58,7 +58,7 @@ def _tasks(firsts: pd.DataFrame) -> list[dict[str, Any]]:
             "expected": _cut(row["expected"]),
             "tags": [_cut(tag) for tag in row["tags"]],
             "language": language(row["question"]),
-            "length": row["length"],
+            "calls": row["band"],
         }
         for row, is_edited in zip(firsts.to_dict("records"), edited, strict=True)
     ]

@@ -49,7 +49,7 @@ def dry_run(settings: Settings, console: Console) -> Iterator[str]:
     yield "Arms:"
     for arm in plan.arms:
         own = [key for key in episodes if key.arm == arm]
-        seconds = _likely_seconds([key for key in own if key not in done], history)
+        seconds = _likely_seconds([key for key in own if key not in done], history, job)
         total, unknown = total + (seconds or 0), unknown + (seconds is None)
         time = "time unknown" if seconds is None else f"about {timedelta(seconds=round(seconds))}"
         yield f"  {arm}: {len(own):,} episodes, {time}"
@@ -58,12 +58,12 @@ def dry_run(settings: Settings, console: Console) -> Iterator[str]:
     if has_run:
         yield f"{settings.out} is continued only if its conditions hold, which `run` checks."
     if unknown == len(plan.arms):
-        yield "Likely time: unknown, since no run in runs/ has these patterns on these models."
+        yield "Likely time: unknown, since no run in runs/ has these arms on tasks like these."
     else:
         slow = timedelta(seconds=round(total / max(1, len(settings.hosts))))
         # How much a server gains from requests in parallel is not known.
         fast = timedelta(seconds=round(slow.total_seconds() / settings.concurrency))
-        rest = f", and more for the {unknown} arms that have not run before" if unknown else ""
+        rest = f", and more for the {unknown} arms whose time is unknown" if unknown else ""
         yield f"Likely time: about {slow if fast == slow else f'{fast} to {slow}'}{rest}."
     yield "Every input is in order. No model was called."
 
@@ -107,11 +107,14 @@ def _history(settings: Settings) -> History:
     return history
 
 
-def _likely_seconds(keys: list[EpisodeKey], history: History) -> float | None:
+def _likely_seconds(keys: list[EpisodeKey], history: History, job: Job) -> float | None:
     """Add up the arm's mean latency on each suite or, on a new one, over all that it has run."""
     if not keys:
         return 0.0
     if not (by_suite := history.get((keys[0].pattern, keys[0].model))):
+        return None
+    # Other suites say nothing of one whose tasks need a budget of their own.
+    if any(job.suites[key.suite].budget and key.suite not in by_suite for key in keys):
         return None
     means = {suite: fmean(times) for suite, times in by_suite.items()}
     return sum(means.get(key.suite, fmean(means.values())) for key in keys)

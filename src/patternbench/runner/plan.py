@@ -230,6 +230,14 @@ def make_plan(
     notes = Notes()
     for name, found in checkups.items():
         notes.warnings += [f"{name}: {f}" for f in general_faults(found, job.settings.options)]
+    given = dict(job.settings.budget) | dict(job.settings.options)
+    default = dict(Budget()) | dict(Options())
+    notes.warnings += [
+        f"{suite} asks for {name} {needed:,g}, and has only the {given[name]:,g} that you set"
+        for suite in job.tasks
+        for name, needed in job.suites[suite].defaults.items()
+        if default[name] != given[name] < needed
+    ]
     for model in job.settings.models:
         for name, pattern in job.patterns.items():
             if not pattern.remote:

@@ -157,6 +157,15 @@ class OpenAIServer(ModelServer):
             await client.aclose()
 
     async def _complete(self, model: str, options: Options, request: Request, seed: int) -> Reply:
+        reply = await self._post(model, options, request, seed)
+        if reply.error == "context_overflow" and (request.max_tokens or 0) > options.num_predict:
+            # vLLM counts a suite's room for long replies against the context in advance.
+            usual = request.model_copy(update={"max_tokens": None})
+            reply = await self._post(model, options, usual, seed)
+            reply.retries += 1
+        return reply
+
+    async def _post(self, model: str, options: Options, request: Request, seed: int) -> Reply:
         body = {"model": model, "seed": seed} | _standard_fields(request, options)
         if model not in self._standard_only:
             body |= _extra_fields(options)

@@ -290,17 +290,20 @@ class Suite:
     def tools(self) -> list[BaseTool]:
         return self.suite_tools.tools
 
+    @property
+    def defaults(self) -> dict[str, float]:
+        return self.budget | ({"num_predict": self.num_predict} if self.num_predict else {})
+
     def info(self) -> SuiteInfo:
         """Hash what results depend on, without defaults, so a new field changes no old hash."""
         examples = [one.model_dump(mode="json", exclude_defaults=True) for one in self.examples]
         groups = self.tool_groups
-        defaults = self.budget | ({"num_predict": self.num_predict} if self.num_predict else {})
         return SuiteInfo(
             parts={
                 "instructions": fingerprint(self.instructions),
                 "examples": fingerprint(examples),
                 **({"tool groups": fingerprint([*groups.items()])} if groups else {}),
-                **({"budget": fingerprint(defaults)} if defaults else {}),
+                **({"budget": fingerprint(self.defaults)} if self.defaults else {}),
                 **self.suite_tools.files,
             },
             tasks={
@@ -309,7 +312,7 @@ class Suite:
             },
             credit=self.credit,
             licence=self.licence,
-            defaults=defaults,
+            defaults=self.defaults,
         )
 
     def episode_tools(self, task: Task) -> EpisodeTools:

@@ -45,9 +45,10 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
     if graded and len(findings.suites.tasks.columns) > 1:
         yield "suites", grids.slices("Accuracy by suite", arms, caption, findings.suites)
     if len((lengths := findings.lengths).tasks.columns) > 1:
+        also = ["Columns may differ in suite and budget too."]
         if graded:
-            yield "accuracy-by-length", grids.accuracy_by_length(arms, caption, lengths)
-        yield "tokens-by-length", grids.tokens_by_length(arms, counted, lengths)
+            yield "accuracy-by-length", grids.accuracy_by_length(arms, also + caption, lengths)
+        yield "tokens-by-length", grids.tokens_by_length(arms, also + counted, lengths)
     if findings.comparisons:
         yield "pairs", grids.pairs(arms, caption, findings.comparisons)
 

@@ -45,7 +45,7 @@ def tokens_by_length(arms: list[ArmSummary], caption: list[str], found: Lengths)
         "Tokens by task length",
         ["Mean tokens per episode, input and output. An empty cell is not known.", *caption],
         _names(arms),
-        list(found.tokens),
+        list(found.tokens.columns),
         signed,
         lambda mean: text.tokens(abs(mean), mean < 0),
         shade=found.tokens / found.tokens.max().max(),

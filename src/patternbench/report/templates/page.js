@@ -101,7 +101,7 @@ const SLICES = {
   suite: ({ task }) => [tasks[task].suite],
   tag: ({ task }) => tasks[task].tags,
   language: ({ task }) => [tasks[task].language],
-  length: ({ task }) => (tasks[task].length ? [`${tasks[task].length} calls`] : []),
+  calls: ({ task }) => (tasks[task].calls ? [`${tasks[task].calls} calls`] : []),
 };
 const FACETS = {
   ...SLICES,
@@ -140,7 +140,7 @@ function slices() {
   const [some, by] = [matching(SLICES), Object.hasOwn(SLICES, state.by) && state.by];
   const parts = [...grouped(some, by ? SLICES[by] : () => ["Tasks that pass the filters"])]
     .filter(([name]) => !state[by] || name === state[by])
-    .sort(([a, x], [b, y]) => (by === "length" ? inOrder(a, b) : y.length - x.length));
+    .sort(([a, x], [b, y]) => (by === "calls" ? inOrder(a, b) : y.length - x.length));
   const cut = parts.length > MOST_SLICES ? ` These are the ${MOST_SLICES} largest slices.` : "";
   return [
     make("p", "note", `A figure opens its episodes. A gap on few tasks may be luck.${cut}`),
