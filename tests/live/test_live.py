@@ -1,5 +1,7 @@
 """Every pattern and protocol on a real server and model. A tiny model's accuracy is no concern."""
 
+from pathlib import Path
+
 import httpx
 import pytest
 from rich.console import Console
@@ -13,6 +15,8 @@ from patternbench.settings import Settings
 pytestmark = pytest.mark.live
 
 MODEL = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+# Its prompts are short, since reading them is most of the time on a CPU.
+SUMS = Path(__file__).with_name("sums")
 PROTOCOLS = ["native", "json", "text"]
 # Like llama3.2's, it shows the tools only while the last message is the user's.
 FORGETFUL = """\
@@ -27,14 +31,12 @@ FORGETFUL = """\
 
 
 def run(out, **settings):
-    return patternbench.run(
-        suites="directory:dev", limit=1, out=out, **{"models": MODEL} | settings
-    )
+    return patternbench.run(limit=1, out=out, **{"models": MODEL, "suites": SUMS} | settings)
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    small = {"options": {"num_ctx": 2048, "num_predict": 128}, "budget": {"model_calls": 5}}
+    small = {"options": {"num_ctx": 2048, "num_predict": 64}, "budget": {"model_calls": 3}}
     return run(tmp_path_factory.mktemp("live"), protocols=PROTOCOLS, **small)
 
 
@@ -48,9 +50,9 @@ def test_every_arm_has_one_episode_with_a_verdict(folder):
 def test_replies_carry_the_servers_counts_and_times(folder):
     for record in read_episodes(folder):
         calls = [step for step in record.steps if step.kind == "model"]
-        assert 1 <= len(calls) == record.model_calls <= 5
+        assert 1 <= len(calls) == record.model_calls <= 3
         for step in calls:
-            assert step.error or (step.input_tokens > 50 and step.output_tokens and step.prefill_s)
+            assert step.error or (step.input_tokens > 20 and step.output_tokens and step.prefill_s)
         if not any(step.error for step in calls):
             assert record.input_tokens == sum(step.input_tokens for step in calls)
 
@@ -96,5 +98,7 @@ def test_the_checkup_catches_a_template_that_drops_the_tools(tmp_path):
 
 
 def test_an_overflow_is_reported_and_not_truncated(tmp_path):
-    [record] = read_episodes(run(tmp_path, patterns="react", num_ctx=128, checkup=False))
+    [record] = read_episodes(
+        run(tmp_path, suites="directory:dev", patterns="react", num_ctx=128, checkup=False)
+    )
     assert (record.outcome, record.correct) == ("context_overflow", False)

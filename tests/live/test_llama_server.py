@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -26,11 +27,6 @@ from patternbench.watchdog import stop_children, watched
 pytestmark = pytest.mark.live
 
 PROTOCOLS = ["native", "json", "text"]
-TOOLS = '''
-def add(a: int, b: int) -> int:
-    """Add two numbers."""
-    return a + b
-'''
 
 
 async def install(prefix):
@@ -72,11 +68,8 @@ def responds(url):
 
 @pytest.fixture(scope="module")
 def folder(host, tmp_path_factory):
-    here = tmp_path_factory.mktemp("llama")
-    (here / "sums.csv").write_text("question,answer\nWhat is 40 plus 2?,42\n")
-    (here / "tools.py").write_text(TOOLS)
     small = {"options": {"num_predict": 32}, "budget": {"model_calls": 2, "repairs": 0}}
-    given = {"suites": here / "sums.csv", "tools": here / "tools.py", "out": here / "run"}
+    given = {"suites": Path(__file__).with_name("sums"), "out": tmp_path_factory.mktemp("llama")}
     return patternbench.run(hosts=host, protocols=PROTOCOLS, **given, **small)
 
 

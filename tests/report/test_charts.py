@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 from made_runs import PATTERNS, episode, make_run, write_run
@@ -25,7 +27,11 @@ def test_labels_do_not_overlap(tmp_path, shape):
         make_run(
             tmp_path, patterns=patterns, models=MODELS[: 6 if shape == "thirty" else 1], tasks=4
         )
-    for name, axes in charts(tmp_path).items():
+    drawn = draw_charts(Findings(load_runs(tmp_path)))
+    with style.chart_style(""):
+        # Only the scatter charts, which come early, depend on where the points are.
+        chosen = dict(islice(drawn, 3 if shape == "thirty at one spot" else None))
+    for name, axes in chosen.items():
         axes.figure.draw_without_rendering()
         key = axes.get_legend()
         texts = [*axes.texts, *(key.texts if key else []), axes.xaxis.label, axes._left_title]

@@ -92,7 +92,7 @@ class Verdict:
         return {heading: lines for heading, lines in found.items() if lines}
 
     def _accuracy(self, arm: ArmChange) -> str:
-        if self.replayed:
+        if self.replayed and arm.before:
             reach = "any one task that broke would be caught"
         elif arm.detectable_drop is None:
             reach = "too few independent tasks were right to catch a drop reliably"

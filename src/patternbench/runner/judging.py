@@ -18,6 +18,7 @@ from patternbench.graders.judge import (
     case_hash,
     read_verdict,
     request_for,
+    shown_answer,
 )
 from patternbench.records.episode import (
     JUDGE,
@@ -157,12 +158,16 @@ class Judging:
     async def _ask(self, record: EpisodeRecord) -> str | None:
         """Learn the judgement of one case, or return why there is none."""
         assert self._judge
-        reply, case = await self._judge.ask(record), case_hash(record)
+        model, case = self._judge.info.model, case_hash(record)
+        if not shown_answer(record):
+            reason = "It says nothing, or speaks only of how to grade it."
+            self._known[case] = Judgement(model=model, case=case, correct=False, reason=reason)
+            return None
+        reply = await self._judge.ask(record)
         if reply.error == "context_overflow":
             return "the answer does not fit the judge's context: raise --num-ctx"
         if reply.error or not (verdict := read_verdict(reply.content)):
             return f"the judge's reply holds no verdict: {reply.content[:200]!r}"
-        model = self._judge.info.model
         self._known[case] = Judgement(model=model, case=case, correct=verdict[0], reason=verdict[1])
         return None
 
