@@ -49,6 +49,14 @@ def test_it_stops_when_it_is_sure_and_run_fills_in_the_rest(bench):
     assert not any(plan.race for plan in runs.manifests[0].plans)
 
 
+def test_a_long_step_shows_that_it_is_going_on(bench, monkeypatch):
+    monkeypatch.setattr("patternbench.runner.choose.LOG_EVERY_S", 0)
+    bench.tasks(2)
+    bench.server.chat = competent
+    assert re.findall(r"left. Episodes so far: (\d)", choose(bench)) == ["1", "2", "3", "4"]
+    assert "so far" not in choose(bench)
+
+
 def test_it_keeps_to_the_loaded_model_and_runs_blocks(bench):
     bench.tasks(40)
     bench.server.chat = competent

@@ -13,7 +13,7 @@ from rich.console import Console
 
 from patternbench.analysis.allocation import BLOCK, Allocation, Result, Standing
 from patternbench.errors import IncompleteError, InputError
-from patternbench.events import Observer
+from patternbench.events import LOG_EVERY_S, Observer
 from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord, ModelStep
 from patternbench.records.manifest import Drop, Manifest
 from patternbench.records.store import latest_episodes
@@ -90,6 +90,7 @@ class Chooser(Observer):
         self._costliest: dict[Arm, Result] = {}
         self._has_judge = bool(manifest.judge)
         self._judging_s: list[float] = []
+        self._shown = math.inf
 
     def _is_planned(self, record: EpisodeRecord) -> bool:
         in_order = (record.suite, record.task) in self._places
@@ -112,6 +113,13 @@ class Chooser(Observer):
         if len(tries) == self._plan.repeats:
             means = Result._make(map(fmean, zip(*tries.values(), strict=True)))
             self._allocation.add(self._arms.index(arm), place, means)
+        # On a CPU, one step can take a quarter of an hour.
+        if time.monotonic() - self._shown >= LOG_EVERY_S:
+            self._show(f"Episodes so far: {len(self.ran)}.")
+
+    def _show(self, status: str) -> None:
+        self._shown, left = time.monotonic(), timedelta(seconds=max(0, round(self._goal.left)))
+        self._console.print(f"{left} left. {status}", markup=False)
 
     async def run(
         self, scheduler: AnyScheduler, log: RunLog, judge: Callable[[], Awaitable[None]]
@@ -123,6 +131,7 @@ class Chooser(Observer):
             elif self._is_planned(record):
                 lost[record.key.arm][record.suite, record.task] = None
         log.observers.append(self)
+        self._shown = time.monotonic()
         in_time = True
         for arm, tasks in lost.items():
             in_time = in_time and await self._run_step(scheduler, [arm], list(tasks))
@@ -190,11 +199,10 @@ class Chooser(Observer):
         behind = zip(self._arms, depths, strict=True)
         drops = [Drop(arm=a, beaten_by=leader, tasks=n) for a, n in behind if n < standing.level]
         log.record_drops(self._plan, drops)
-        self._console.print(
-            f"{timedelta(seconds=max(0, round(self._goal.left)))} left. On {standing.level} tasks, "
-            f"{leader} leads, at most {math.ceil(round(100 * standing.behind_at_most, 6))} points "
-            f"behind the most accurate. Rivals that may outscore it: {len(standing.open)}.",
-            markup=False,
+        points = math.ceil(round(100 * standing.behind_at_most, 6))
+        self._show(
+            f"On {standing.level} tasks, {leader} leads, at most {points} points behind the most "
+            f"accurate. Rivals that may outscore it: {len(standing.open)}."
         )
 
     def _ending(self, standing: Standing, settled: bool) -> str:
