@@ -89,14 +89,34 @@ def test_exit_in_an_async_tool_is_one_observation(bench):
     assert verdicts(bench.run(looker)) == [True, False, True, True]
 
 
-@pytest.mark.parametrize("concurrency", [1, 3])
-def test_a_change_of_directory_stays_in_its_episode(bench, concurrency):
+def test_a_change_of_directory_stays_in_its_episode(bench):
     Path("other").mkdir()
     Path("colour.txt").write_text("blue")
     code = "    if item % 2: os.chdir('other'); return 'blue'\n    return open('colour.txt').read()"
     colours(bench, 6, "import os\n" + LOOK + code)
-    assert verdicts(bench.run(looker, out="run", concurrency=concurrency)) == [True] * 6
+    assert verdicts(bench.run(looker, out="run")) == [True] * 6
     assert Path.cwd() == bench.folder
+
+
+def test_calls_that_overlap_open_files_in_their_own_directories(bench):
+    Path("other").mkdir()
+    Path("here.txt").write_text("blue")
+    Path("other/there.txt").write_text("blue")
+    code = """
+        import os, threading
+        _both = threading.Barrier(2, timeout=30)
+        def look(item: int) -> str:
+            "The colour."
+            _both.wait()
+            if item == 1:
+                os.chdir("other")
+            _both.wait()
+            colour = None if item == 1 else open("here.txt").read()
+            _both.wait()
+            return colour or open("there.txt").read()
+    """
+    colours(bench, 2, code)
+    assert verdicts(bench.run(looker, out="run", concurrency=2)) == [True] * 2
 
 
 def test_tools_keep_the_directory_that_their_import_chose(bench):

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from patternbench.usercode.files import EVENTS, ProjectFiles
@@ -33,13 +34,15 @@ class Scope:
     off_clock: Callable[[], AbstractContextManager[None]] = nullcontext
     threads: set["UserThread"] = field(default_factory=set)
     began: float = field(default_factory=time.time)
-    # Whether the call under way has changed the directory, and has started a process.
+    # Whether the call under way has moved to a file descriptor, and has started a process.
     moved: bool = False
     spawned: bool = False
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        _change_directory(self.directory)
+        # A built-in pattern opens no file, so it leaves the directory to tools that are running.
+        if self.files or self.directory or self.kind == "tools":
+            _change_directory(self.directory)
         token = current_scope.set(self)
         try:
             yield
@@ -99,13 +102,23 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _WATCHED or not (scope := current_scope.get()):
         return
     with unscoped(), suppress(OSError, ValueError):
+        # The directory is the process's, so a call of another episode may have changed it.
+        if not scope.moved:
+            _change_directory(scope.directory)
         if event == "os.chdir":
-            _remember_directory()
-            scope.moved = True
+            _note_move(scope, arguments[0])
         elif event in _SPAWNS:
             scope.spawned = True
         elif scope.files:
             scope.files.observe(event, arguments, scope.began, scope.off_clock)
+
+
+def _note_move(scope: Scope, target: int | str | bytes) -> None:
+    _remember_directory()
+    if isinstance(target, int):
+        scope.moved = True
+    elif (path := Path(scope.directory or _launch_directory[0], os.fsdecode(target))).is_dir():
+        scope.directory = str(path.resolve())
 
 
 _SPAWNS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
