@@ -98,6 +98,13 @@ def test_a_change_of_directory_stays_in_its_episode(bench):
     assert Path.cwd() == bench.folder
 
 
+def test_code_whose_directory_is_deleted_is_back_where_it_began(bench):
+    Path("colour.txt").write_text("blue")
+    body = "    with tempfile.TemporaryDirectory() as folder:\n        os.chdir(folder)\n"
+    colours(bench, 2, f"import os, tempfile\n{LOOK}{body}    return open('colour.txt').read()")
+    assert verdicts(bench.run(looker, out="run")) == [True] * 2
+
+
 def test_calls_that_overlap_open_files_in_their_own_directories(bench):
     Path("other").mkdir()
     Path("here.txt").write_text("blue")

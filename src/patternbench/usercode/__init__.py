@@ -38,11 +38,20 @@ class Scope:
     moved: bool = False
     spawned: bool = False
 
+    def __post_init__(self) -> None:
+        self._first_directory = self.directory
+
+    def return_to_directory(self) -> None:
+        """Go where this code has moved to or, if that has been deleted, where it began."""
+        if self.directory and not Path(self.directory).is_dir():
+            self.directory = self._first_directory
+        _change_directory(self.directory)
+
     @contextmanager
     def entered(self) -> Iterator[None]:
         # A built-in pattern opens no file, so it leaves the directory to tools that are running.
         if self.files or self.directory or self.kind == "tools":
-            _change_directory(self.directory)
+            self.return_to_directory()
         token = current_scope.set(self)
         try:
             yield
@@ -104,7 +113,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     with unscoped(), suppress(OSError, ValueError):
         # The directory is the process's, so a call of another episode may have changed it.
         if not scope.moved:
-            _change_directory(scope.directory)
+            scope.return_to_directory()
         if event == "os.chdir":
             _note_move(scope, arguments[0])
         elif event in _SPAWNS:
