@@ -44,6 +44,14 @@ def test_short_text_in_every_encoding(read, encoding, question, filler):
     assert pairs(tasks)[0] == (question, "007")
 
 
+def test_choices_are_reported_as_unused_only_if_there_are_any(tmp_path, caplog):
+    for choices in [], ["red", "blue"]:
+        path = tmp_path / "tasks.jsonl"
+        path.write_text(json.dumps({"question": "How many?", "answer": "40", "choices": choices}))
+        assert not questions.read_tasks(path, lambda task: None)[0].choices
+        assert ("not used: its choices" in caplog.text) == bool(choices)
+
+
 def test_a_guessed_encoding_and_unused_columns_are_reported(read, caplog):
     read("問題,答案,備註\n誰最高？,陳怡君,好\n", encoding="cp950")
     assert "read as Big5" in caplog.text

@@ -11,6 +11,7 @@ import openpyxl
 import pytest
 
 from patternbench.errors import InputError
+from patternbench.source import builtin
 from patternbench.tools.sql import Database
 from patternbench.tools.sql.query import SETTINGS, run
 from patternbench.tools.sql.tables import Tables
@@ -264,4 +265,11 @@ def test_numbers_are_numeric_or_named_as_text(tmp_path, caplog, values):
     assert ("amount TEXT" in database.tool().description) == (
         "'amount' is kept as text" in caplog.text
     )
+    database.close()
+
+
+def test_nobody_is_told_to_mend_the_built_in_data(caplog):
+    database = Database([builtin("tasks") / "tables/payments.csv"])
+    assert "amount TEXT" in database.tool().description
+    assert not caplog.text
     database.close()

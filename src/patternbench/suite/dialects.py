@@ -43,9 +43,9 @@ def drop_unrelated(rows: Sequence[Fields]) -> Iterator[str]:
     """Remove what only has the name of `choices` or `calls` beside an answer, and say why."""
     offered = [row for row in rows if "choices" in row and "answer" in row]
     if 2 * sum(map(_answers_a_choice, offered)) < len(offered):
-        for row in offered:
-            del row["choices"]
-        yield "its choices, options or columns A and B, as most answers are not among them"
+        dropped = [row.pop("choices") for row in offered]
+        if any(dropped):
+            yield "its choices, options or columns A and B, as most answers are not among them"
     notes = [row for row in rows if "answer" in row and not _is_structure(row.get("calls", []))]
     for row in notes:
         del row["calls"]

@@ -14,6 +14,7 @@ import duckdb
 from patternbench.errors import InputError
 from patternbench.sheets import DELIMITED, WORKBOOKS, read_sheets
 from patternbench.sheets.sheet import Number, Row, Sheet, Shown, column_names, find_header
+from patternbench.source import is_builtin
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.columns import (
     Cells,
@@ -53,7 +54,8 @@ class Tables:
                 raise InputError(f"{path}: {str(error).splitlines()[0]}") from error
             if len(self.names) == before:
                 raise InputError(f"{path}: the file is empty")
-            for table in list(self.names.values())[before:]:
+            # The built-in suite has such numbers on purpose.
+            for table in [] if is_builtin(path) else list(self.names.values())[before:]:
                 self._report_numbers_in_text(path, table)
 
     def _report_numbers_in_text(self, path: Path, table: str) -> None:
