@@ -21,6 +21,8 @@ from patternbench import Episode, Example, InvalidOutput, load_pattern
 
 react = load_pattern("react")
 
+ANSWERING_ROLE = "agent"
+
 PROMPT = """\
 You are one of a team that answers the user's question. Get every fact from the tools, one step at \
 a time, and never guess. If the next step needs a colleague's tool, transfer to that colleague. \

@@ -23,6 +23,7 @@ react = load_pattern("react")
 reflexion = load_pattern("reflexion")
 
 ROLES = ("worker", "critic")
+ANSWERING_ROLE = "worker"
 
 CRITIC = reflexion.JUDGE
 FEEDBACK = "A critic rejected that answer: {reason}\nMend it, and answer again: {question}"

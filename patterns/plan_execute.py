@@ -25,6 +25,7 @@ from patternbench import Episode, InvalidOutput, load_pattern
 react = load_pattern("react")
 
 ROLES = ("planner", "executor", "replanner")
+ANSWERING_ROLE = "replanner"
 
 PLANNER = """\
 Plan how to answer the question. Write as few steps as will do. \

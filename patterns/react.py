@@ -22,6 +22,8 @@ from langgraph.runtime import Runtime
 
 from patternbench import Episode, Example, InvalidOutput
 
+ANSWERING_ROLE = "agent"
+
 PROMPT = """\
 Answer the user's question. Get every fact from the tools, one step at a time, and never guess. \
 As soon as the tool results hold the answer, give it.

@@ -22,6 +22,7 @@ from patternbench import Episode, InvalidOutput, load_pattern
 react = load_pattern("react")
 
 ROLES = ("actor", "judge", "reflector")
+ANSWERING_ROLE = "actor"
 
 JUDGE = """\
 Check an assistant's work. Its answer is correct if it answers the question and the tool results \

@@ -20,6 +20,7 @@ from patternbench import Episode, load_pattern
 reflexion = load_pattern("reflexion")
 
 ROLES = ("actor", "reflector")
+ANSWERING_ROLE = "actor"
 
 
 async def oracle(state: Any, runtime: Runtime[Episode]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from patternbench import Episode, load_pattern
 reflexion = load_pattern("reflexion")
 
 ROLES = ("actor", "judge")
+ANSWERING_ROLE = "actor"
 
 builder = StateGraph(reflexion.State, context_schema=Episode)
 builder.add_sequence([reflexion.act, reflexion.judge])

@@ -4,8 +4,9 @@ Xu et al., "ReWOO: Decoupling Reasoning from Observations for Efficient Augmente
 Models", 2023.
 
 Departures: the plan is JSON, so that tools can take several typed arguments. Steps run in the
-order of the plan, because one may depend on another's side effect without naming its label. Where a
-suite has no examples, the solver is shown one line of evidence and its answer.
+order of the plan, because one may depend on another's side effect without naming its label. A step
+that needs the result of a failed one is skipped, and its evidence says so. Where a suite has no
+examples, the solver is shown one line of evidence and its answer.
 
 Model calls: 2 + steps that use `LLM`.
 """
@@ -22,6 +23,7 @@ from pydantic import BaseModel, Field, model_validator
 from patternbench import Episode, Example, InvalidOutput
 
 ROLES = ("planner", "worker", "solver")
+ANSWERING_ROLE = "solver"
 
 PLANNER = """\
 Plan all the tool calls that are needed to answer the question, as few as will do. You will not \
@@ -47,6 +49,8 @@ READING = [
 ]
 
 LABEL = re.compile(r"#E\d+")
+NO_REPLY = "Error: the model gave no usable reply."
+SKIPPED = "Not run, since it needs {label}, which has no result."
 
 
 class Step(BaseModel):
@@ -54,6 +58,9 @@ class Step(BaseModel):
     label: str = Field(description="#E1, #E2...")
     tool: str = Field(description="name")
     arguments: dict[str, Any]
+
+    def needs(self) -> list[str]:
+        return LABEL.findall(json.dumps(self.arguments))
 
 
 class Plan(BaseModel):
@@ -63,7 +70,7 @@ class Plan(BaseModel):
     def labels_resolve(self) -> Self:
         defined: set[str] = set()
         for step in self.steps:
-            for label in LABEL.findall(json.dumps(step.arguments)):
+            for label in step.needs():
                 if label not in defined:
                     message = f"Step {step.label} uses {label}, which no earlier step defines."
                     raise InvalidOutput(message, "unresolved_label")
@@ -98,12 +105,19 @@ async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     evidence: dict[str, str] = {}
+    failed: set[str] = set()
     for step in state.steps:
-        if step.tool == "LLM":
-            evidence[step.label] = await ask_model(episode, errand(step, evidence))
+        missing = [label for label in step.needs() if label in failed]
+        # Runs of earlier revisions passed the error on, and their recordings must still replay.
+        if missing and episode.revision > 2:
+            result = SKIPPED.format(label=missing[0])
+        elif step.tool == "LLM":
+            result = await ask_model(episode, errand(step, evidence))
         else:
-            arguments = substitute(step.arguments, evidence)
-            evidence[step.label] = await episode.call_tool(step.tool, arguments)
+            result = await episode.call_tool(step.tool, substitute(step.arguments, evidence))
+        if missing or result == NO_REPLY or episode.is_error(result):
+            failed.add(step.label)
+        evidence[step.label] = result
     return {"evidence": evidence}
 
 
@@ -135,7 +149,7 @@ async def ask_model(episode: Episode, prompt: str) -> str:
     try:
         reply = await episode.model_as("worker").ainvoke([*turns, ("user", prompt)])
     except InvalidOutput:
-        return "Error: the model gave no usable reply."
+        return NO_REPLY
     return reply.text
 
 

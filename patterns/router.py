@@ -20,6 +20,7 @@ from patternbench import Episode, load_pattern
 react = load_pattern("react")
 
 ROLES = ("router", "answerer")
+ANSWERING_ROLE = "answerer"
 
 ROUTER = """\
 Call the one tool that helps most with the user's question. \

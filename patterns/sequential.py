@@ -21,6 +21,7 @@ from patternbench import Episode, Example, load_pattern
 react = load_pattern("react")
 
 ROLES = ("gatherer", "analyst", "answerer")
+ANSWERING_ROLE = "answerer"
 
 ANALYST = """\
 In at most three sentences, work out what the tool results say about the question. Use nothing \

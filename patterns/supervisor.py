@@ -23,6 +23,7 @@ from patternbench import Episode, Example, InvalidOutput, load_pattern
 react = load_pattern("react")
 
 ROLES = ("supervisor", "specialist")
+ANSWERING_ROLE = "supervisor"
 
 PROMPT = """\
 Answer the user's question. Get every fact from your specialists, one request at a time, and never \

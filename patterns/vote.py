@@ -24,6 +24,7 @@ from patternbench.errors import InputError
 react = load_pattern("react")
 
 ROLES = ("voter",)
+ANSWERING_ROLE = "voter"
 
 # Every sample would cancel the order again.
 REPEATS_CALLS = True

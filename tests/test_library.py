@@ -122,7 +122,7 @@ def test_repairs_and_budgets_are_those_of_the_run(bench, agent):
     measured, bench.server.chat = take_requests(bench.server), script(*replies)
     with pytest.raises(EpisodeError, match="budget_exceeded: spent all 1 tool calls") as caught:
         agent(tools=[bench.suite], config={"budget": budget}).invoke(QUESTION)
-    assert (len(measured), bench.server.requests) == (4, measured)
+    assert (len(measured), bench.server.requests) == (5, measured)
     assert [s.content for s in caught.value.record.steps] == [s.content for s in record.steps]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import logging
 import os
 import reprlib
 import weakref
@@ -292,6 +293,10 @@ class Agent(Runnable[Question, str]):
             self._runner.forget_loaded()
         if record.answer is None:
             raise EpisodeError(record.outcome, record.error or "", record)
+        for name in record.stuck_on:
+            logging.getLogger(__name__).warning(
+                f"The agent was stuck ({name}), and answered from the tool results that it had."
+            )
         return self._job.shipped(record.answer)
 
 

@@ -52,7 +52,7 @@ def test_a_long_observation_is_cut(bench):
 
 @pytest.mark.parametrize(
     ("budget", "model_calls", "tool_calls"),
-    [({"model_calls": 3}, 3, 3), ({"tool_calls": 1}, 2, 1), ({"tokens": 200}, 2, 2)],
+    [({"model_calls": 3}, 3, 2), ({"tool_calls": 1}, 3, 1), ({"tokens": 200}, 2, 1)],
 )
 def test_a_spent_budget_ends_the_episode_with_its_cost(bench, budget, model_calls, tool_calls):
     record = bench.one(*(call("add", a=n, b=1) for n in range(9)), budget=budget)

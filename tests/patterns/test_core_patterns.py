@@ -84,6 +84,20 @@ def test_rewoo_substitutes_whole_labels_once_and_into_any_type(bench):
     assert "Error: it broke" in bench.prompt(2)
 
 
+def test_rewoo_skips_what_depends_on_a_failed_step_and_tells_the_solver(bench):
+    steps = [
+        step("#E1", "misbehave", how="raise"),
+        step("#E2", "echo", text="#E1"),
+        step("#E3", "LLM", prompt="Read #E2"),
+        step("#E4", "echo", text="Error: only a quotation"),
+        step("#E5", "echo", text="#E4", loud=True),
+    ]
+    record = bench.one({"steps": steps}, "42", patterns="rewoo")
+    assert roles(record) == "planner tool tool tool solver"
+    assert observations(record)[-1] == "ERROR: ONLY A QUOTATION"
+    assert all(f"Not run, since it needs {label}" in bench.prompt() for label in ("#E1", "#E2"))
+
+
 @pytest.mark.parametrize(
     ("steps", "failure"),
     [
@@ -145,7 +159,7 @@ def test_the_last_answer_is_kept_at_the_budget(bench):
 
 def test_react_names_a_loop(bench):
     record = bench.one(call("add", a=1, b=1))
-    assert (record.outcome, record.failure, record.model_calls) == ("invalid_output", "loop", 3)
+    assert (record.outcome, record.failure, record.model_calls) == ("invalid_output", "loop", 4)
 
 
 def test_a_failed_worker_is_evidence(bench):

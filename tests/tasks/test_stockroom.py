@@ -169,6 +169,6 @@ def test_a_budget_or_a_reply_limit_that_the_user_sets_wins_over_the_suites(bench
     task = most_demanding(run_calls)[0]
     limits = {"budget": {"tool_calls": 5}, "options": {"num_predict": Options().num_predict + 1}}
     record = run_perfectly(bench, task, "react", **limits)
-    assert (record.failure, record.tool_calls) == ("tool_calls", 5)
+    assert (record.stuck_on, record.tool_calls) == (["tool_calls"], 5)
     assert bench.server.requests[-1]["options"]["num_predict"] == Options().num_predict + 1
     assert "asks for tool_calls 100, and has only the 5" in bench.console.export_text()

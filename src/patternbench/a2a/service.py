@@ -236,6 +236,8 @@ def _metadata(record: EpisodeRecord, turn: int) -> dict[str, Any]:
     if "undercounted" in record.flags:
         usage |= {"input_tokens": None, "output_tokens": None}
     ending = {"outcome": record.outcome, "failure": record.failure, "turn": turn}
+    if record.stuck_on:
+        ending["stuck"] = ", ".join(record.stuck_on)
     return {USAGE: usage, EPISODE: ending}
 
 

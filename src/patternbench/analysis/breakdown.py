@@ -14,12 +14,14 @@ from patternbench.analysis.statistics import TASK
 from patternbench.records.episode import (
     COPIED_EXAMPLE,
     EXTERNAL,
+    LAST_CALL_ROLE,
     EpisodeRecord,
     ModelStep,
     OwnSetup,
     ToolStep,
 )
 from patternbench.records.labels import answer_key
+from patternbench.records.manifest import Budget
 from patternbench.records.tool_failures import ToolFailures
 
 Unit = Literal["tokens", "seconds"]
@@ -232,12 +234,15 @@ def cause(record: EpisodeRecord) -> str | None:
     if any(attempt.correct for attempt in record.attempts):
         return "right answer made wrong"
     tools = [step for step in record.steps if isinstance(step, ToolStep)]
-    if record.outcome != "answered" and _looped(tools):
+    roles = [step.role for step in record.steps if isinstance(step, ModelStep)]
+    # A last call in an earlier turn is no cause of the final answer.
+    stuck = set(record.stuck_on) if roles[-1:] == [LAST_CALL_ROLE] else set()
+    if "loop" in stuck or ((stuck or record.outcome != "answered") and _looped(tools)):
         return "loop"
-    if record.outcome in ("budget_exceeded", "timeout"):
+    if record.outcome in ("budget_exceeded", "timeout") or stuck & Budget.model_fields.keys():
         return "out of budget"
-    if record.outcome == "invalid_output":
-        roles = [step.role for step in record.steps if isinstance(step, ModelStep)]
+    if stuck or record.outcome == "invalid_output":
+        roles = [role for role in roles if role != LAST_CALL_ROLE]
         return "invalid plan" if roles and roles[-1].endswith("planner") else "unusable reply"
     if COPIED_EXAMPLE in record.flags:
         return "copied an example"

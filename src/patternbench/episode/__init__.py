@@ -40,6 +40,8 @@ class Guidance:
     needs_approval: Collection[str] = ()
     # The suite's limit on a reply, in place of the run's.
     num_predict: int | None = None
+    # None for a pattern that gets no help when it is stuck.
+    answering_role: str | None = None
 
     @property
     def full_instructions(self) -> str:
@@ -78,6 +80,8 @@ class Episode:
         self.own_calls = OwnCalls(caller, guidance.policy)
         self.examples = [example.model_copy(deep=True) for example in guidance.examples]
         self.history = list(history)
+        # An earlier one means that a stored run is being replayed.
+        self.revision = caller.protocol.revision
 
     @property
     def tool_groups(self) -> dict[str, list[BaseTool]]:
@@ -124,6 +128,10 @@ class Episode:
         """Run a tool by name. An unknown name or any error comes back as the observation."""
         call = Call(tool=name, arguments=arguments)
         return await asyncio.wrap_future(self._tools.submit(call, self._offered))
+
+    def is_error(self, observation: str) -> bool:
+        """Say whether an observation is from a call that failed or was declined."""
+        return any(step.error and step.content == observation for step in self._meter.tool_steps)
 
     def describe_tools(self, tools: Sequence[BaseTool] | None = None) -> str:
         """List the tools for a prompt, for roles that plan with them but do not call them."""

@@ -96,6 +96,10 @@ class Meter:
     def out_of_time(self) -> Timeout:
         return Timeout(f"no answer within {self.budget.timeout:g} s")
 
+    def spent_all(self, name: str) -> BudgetExceeded:
+        limit = getattr(self.budget, name)
+        return BudgetExceeded(f"spent all {limit} {name.replace('_', ' ')}", name)
+
     def stop(self, failure: Failure) -> NoReturn:
         self.stopped = self.stopped or failure
         raise self.stopped
@@ -131,6 +135,5 @@ class Meter:
             tokens = sum((call.input_tokens or 0) + (call.output_tokens or 0) for call in calls)
             spent = {"model_calls": len(calls), "tokens": tokens}
         for name, amount in spent.items():
-            limit = getattr(self.budget, name)
-            if amount >= limit:
-                self.stop(BudgetExceeded(f"spent all {limit} {name.replace('_', ' ')}", name))
+            if amount >= getattr(self.budget, name):
+                self.stop(self.spent_all(name))

@@ -29,9 +29,18 @@ from patternbench.episode.schemas import (
     read_shape,
     schema_of,
 )
+from patternbench.episode.stuck import keep_last_call, with_repeat_notices
 from patternbench.episode.tools import MeteredTools
 from patternbench.episode.written_calls import written_call
-from patternbench.records.episode import Call, Message, ModelStep, Reply, Request, split_thinking
+from patternbench.records.episode import (
+    LAST_CALL_ROLE,
+    Call,
+    Message,
+    ModelStep,
+    Reply,
+    Request,
+    split_thinking,
+)
 from patternbench.source import fingerprint
 from patternbench.threads import Bridge
 
@@ -76,12 +85,13 @@ class ModelCaller:
         options: Mapping[str, Any] | None = None,
         with_prompt: Callable[[Request], Request] = lambda request: request,
         num_predict: int | None = None,
+        answering_role: str | None = None,
     ) -> None:
         self.protocol, self.tools, self.meter, self.bridge = protocol, tools, meter, bridge
         self._backend = backend
         self._seed = seed
         self._options, self._with_prompt = dict(options or {}), with_prompt
-        self._num_predict = num_predict
+        self._num_predict, self._answering_role = num_predict, answering_role
         self._last_prompts: dict[str, list[Message]] = {}
         # One call at a time keeps the budget exact, and each call's position and seed stable.
         self._one_at_a_time = asyncio.Lock()
@@ -109,8 +119,11 @@ class ModelCaller:
                 raise InvalidOutput(f"Reply by calling one of these tools: {names}.", "no_call")
             return message
 
+        if self._answering_role:
+            request.messages = with_repeat_notices(request.messages, self.tools.specs)
         request = self.protocol.encode(self._with_prompt(request), tools)
-        message, reply = await self._ask(request, parse)
+        answers = not tools and request.role in (self._answering_role, LAST_CALL_ROLE)
+        message, reply = await self._ask(request, parse, answers)
         known = {tool.name for tool in tools} | self.tools.specs.keys()
         for call in message.calls:
             if call.tool not in known:
@@ -134,12 +147,14 @@ class ModelCaller:
             return await self._call(request)
 
     async def _ask(
-        self, request: Request, parse: Callable[[Reply], Parsed]
+        self, request: Request, parse: Callable[[Reply], Parsed], answers: bool = False
     ) -> tuple[Parsed, Reply]:
         """Call the model until `parse` accepts its reply, or the repairs run out."""
         repairs = self.meter.budget.repairs
         async with self._one_at_a_time:
             while True:
+                if self._answering_role and not answers:
+                    keep_last_call(self.meter, request.role)
                 step = await self._call(request)
                 try:
                     return parse(_usable(step, request)), step

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend, ModelCaller
 from patternbench.episode.protocols import protocol_of
 from patternbench.episode.schemas import ToolSpec
+from patternbench.episode.stuck import solve_with_last_call
 from patternbench.episode.tools import MeteredTools
 from patternbench.episode.written_calls import only_a_call
 from patternbench.events import Observer
@@ -126,6 +128,7 @@ async def run_episode(
         guidance.options,
         with_prompt,
         guidance.num_predict,
+        guidance.answering_role,
     )
 
     async def is_right(answer: str) -> bool:
@@ -137,6 +140,8 @@ async def run_episode(
 
     episode = Episode(caller, guidance, history, is_right if oracle else None)
     offered = list(caller.tools.specs.values()) if backend and revision > 1 else []
+    if guidance.answering_role:
+        solve = partial(solve_with_last_call, solve, meter, offered)
     scope = scope or Scope("pattern")
     scope.off_clock = tools.scope.off_clock = meter.off_clock
     loops.hangs.watch(scope, tools.scope)

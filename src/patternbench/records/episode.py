@@ -23,6 +23,9 @@ EXTERNAL, A2A = "external", "a2a"
 OWN_MODEL = "own_model:"
 # The flag of an episode that used a value which only a worked example had.
 COPIED_EXAMPLE = "copied_example"
+# The start of a flag that names what stopped a pattern, whose answer then came from a last call.
+STUCK = "stuck:"
+LAST_CALL_ROLE = "last-call"
 # Graders that give no verdict when an episode ends: a model's, which comes later, and nobody's.
 JUDGE, UNGRADED = "judge", "none"
 
@@ -363,6 +366,11 @@ class EpisodeRecord(BaseModel):
     def timed_out(self) -> bool:
         """Whether the deadline ended it, even if an earlier answer was kept."""
         return self.outcome == "timeout" or "stood_at_timeout" in self.flags
+
+    @property
+    def stuck_on(self) -> list[str]:
+        """What stopped the pattern in those turns that a last call answered."""
+        return [flag.removeprefix(STUCK) for flag in self.flags if flag.startswith(STUCK)]
 
     @property
     def stalled(self) -> bool:

@@ -9,7 +9,7 @@ from patternbench.analysis.load import Runs
 from patternbench.analysis.statistics import TASK
 from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
-from patternbench.records.episode import EXTERNAL, JUDGE
+from patternbench.records.episode import EXTERNAL, JUDGE, STUCK
 from patternbench.records.manifest import Manifest
 from patternbench.report import text
 
@@ -35,6 +35,7 @@ def notes(findings: Findings) -> list[str]:
         *_missing(runs, arms),
         *timeout_notes(runs),
         *_evidence(findings),
+        *_last_calls(runs),
         *_grading(findings),
         *_unmetered(runs),
         *_own_setups(findings),
@@ -112,6 +113,16 @@ def _evidence(findings: Findings) -> Iterator[str]:
         yield (
             f"A reply was cut off at `num_predict` in {text.counted(cut, 'episode')}. "
             "If the model was not just repeating itself, raise it."
+        )
+
+
+def _last_calls(runs: Runs) -> Iterator[str]:
+    stuck = [any(flag.startswith(STUCK) for flag in flags) for flags in runs.episodes["flags"]]
+    verdicts = runs.episodes.loc[stuck].dropna(subset="correct").groupby("arm")["correct"]
+    if counts := [f"{arm} {int(right.sum())} of {len(right)}" for arm, right in verdicts]:
+        yield (
+            "Episodes that got stuck, were given a last call with no tools, and ended right: "
+            f"{text.listed(counts, 6)}."
         )
 
 

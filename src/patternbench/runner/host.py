@@ -22,7 +22,15 @@ from patternbench.episode.schemas import in_key_order
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError, OutsideFault
 from patternbench.events import Observer
 from patternbench.graders import task_grader
-from patternbench.records.episode import EXTERNAL, Arm, EpisodeKey, EpisodeRecord, Reply, Request
+from patternbench.records.episode import (
+    EXTERNAL,
+    LAST_CALL_ROLE,
+    Arm,
+    EpisodeKey,
+    EpisodeRecord,
+    Reply,
+    Request,
+)
 from patternbench.records.task import Task
 from patternbench.runner.plan import Job
 from patternbench.servers import ModelServer, ServerLost, hardware
@@ -276,7 +284,10 @@ class HostRunner(EpisodeRunner):
         return meter
 
     def _model_of(self, arm: Arm, role: str) -> str:
-        return self._job.patterns[arm.pattern].models.get(role, arm.model)
+        pattern = self._job.patterns[arm.pattern]
+        if role == LAST_CALL_ROLE and pattern.answering_role:
+            role = pattern.answering_role
+        return pattern.models.get(role, arm.model)
 
     def _backend(self, arm: Arm) -> Backend:
         def send(request: Request, seed: int) -> Awaitable[Reply]:

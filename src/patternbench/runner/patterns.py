@@ -55,6 +55,8 @@ class Pattern:
     upper_bound: bool = False
     # Whether it repeats its calls, which is unsafe with tools that change state.
     repeats_calls: bool = False
+    # With one, it is told of repeated calls, and that role's model gets a last call to answer.
+    answering_role: str | None = None
     # Whether it runs elsewhere, with a model and tools of its own.
     remote: bool = False
     # Whether it is a user's own agent, which has its own prompt and tools, and the run's model.
@@ -152,6 +154,7 @@ def find_pattern(spec: str) -> Pattern:
         templates={role: _template(role, loaded) for role in roles},
         upper_bound=path == builtin_patterns()[ORACLE].resolve(),
         repeats_calls=bool(getattr(module, "REPEATS_CALLS", False)),
+        answering_role=getattr(module, "ANSWERING_ROLE", None),
         project_files=read,
         thread=thread,
         directory=loaded[-1].directory,

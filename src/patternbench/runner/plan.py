@@ -107,6 +107,7 @@ class Job:
             prompts=its.prompts,
             needs_approval={*self.settings.needs_approval, *given.needs_approval},
             num_predict=given.num_predict if by_default else None,
+            answering_role=its.answering_role if self.revision > 2 else None,
         )
 
     def format_of(self, suite: str, task: str) -> str:
