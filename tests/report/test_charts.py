@@ -13,9 +13,9 @@ from patternbench.report.charts import draw_charts, style
 MODELS = [f"hf:HuggingFaceTB/SmolLM{n}-1.7B-Instruct" for n in range(6)]
 
 
-def charts(run):
+def charts(run, first=None):
     with style.chart_style(""):
-        return dict(draw_charts(Findings(load_runs(run))))
+        return dict(islice(draw_charts(Findings(load_runs(run))), first))
 
 
 @pytest.mark.parametrize("shape", ["one", "five", "thirty", "thirty at one spot"])
@@ -27,11 +27,8 @@ def test_labels_do_not_overlap(tmp_path, shape):
         make_run(
             tmp_path, patterns=patterns, models=MODELS[: 6 if shape == "thirty" else 1], tasks=4
         )
-    drawn = draw_charts(Findings(load_runs(tmp_path)))
-    with style.chart_style(""):
-        # Only the scatter charts, which come early, depend on where the points are.
-        chosen = dict(islice(drawn, 3 if shape == "thirty at one spot" else None))
-    for name, axes in chosen.items():
+    # Only the scatter charts, which come early, depend on where the points are.
+    for name, axes in charts(tmp_path, 3 if shape == "thirty at one spot" else None).items():
         axes.figure.draw_without_rendering()
         key = axes.get_legend()
         texts = [*axes.texts, *(key.texts if key else []), axes.xaxis.label, axes._left_title]

@@ -66,6 +66,12 @@ class Meter:
         counts = (n for step in self.model_steps for n in (step.input_tokens, step.output_tokens))
         return total(counts)
 
+    def spent_on_model(self) -> dict[str, int]:
+        """Return what counts against the budget, by its key. Unknown tokens spend nothing."""
+        calls = self.model_steps
+        tokens = sum((call.input_tokens or 0) + (call.output_tokens or 0) for call in calls)
+        return {"model_calls": len(calls), "tokens": tokens}
+
     def elapsed(self) -> float:
         with self._lock:
             return (self._stopped_at or clock.now()) - self._started
@@ -131,9 +137,7 @@ class Meter:
         elif isinstance(step, ToolStep):
             spent = {"tool_calls": len(self.tool_steps)}
         else:
-            calls = self.model_steps
-            tokens = sum((call.input_tokens or 0) + (call.output_tokens or 0) for call in calls)
-            spent = {"model_calls": len(calls), "tokens": tokens}
+            spent = self.spent_on_model()
         for name, amount in spent.items():
             if amount >= getattr(self.budget, name):
                 self.stop(self.spent_all(name))

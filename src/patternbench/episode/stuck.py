@@ -45,13 +45,13 @@ def with_repeat_notices(messages: list[Message], tools: Container[str]) -> list[
 
 def keep_last_call(meter: Meter, role: str) -> None:
     """Stop the pattern if the role's next model call would be the last that the budget allows."""
-    calls = meter.model_steps
-    spent = sum((call.input_tokens or 0) + (call.output_tokens or 0) for call in calls)
     # A low estimate of the next call, so that no pattern is stopped that could have gone on.
-    prompts = [call.input_tokens or 0 for call in calls if call.role == role]
-    after_next = {"model_calls": len(calls) + 1, "tokens": spent + sum(prompts[-1:])}
-    for name, amount in after_next.items():
-        if amount >= getattr(meter.budget, name) and _results_to_answer_from(meter):
+    prompts = [call.input_tokens or 0 for call in meter.model_steps if call.role == role]
+    next_call = {"model_calls": 1, "tokens": prompts[-1] if prompts else 0}
+    for name, spent in meter.spent_on_model().items():
+        if spent + next_call[name] >= getattr(meter.budget, name) and _results_to_answer_from(
+            meter
+        ):
             meter.stop(meter.spent_all(name))
 
 

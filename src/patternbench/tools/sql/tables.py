@@ -54,8 +54,9 @@ class Tables:
                 raise InputError(f"{path}: {str(error).splitlines()[0]}") from error
             if len(self.names) == before:
                 raise InputError(f"{path}: the file is empty")
-            # The built-in suite has such numbers on purpose.
-            for table in [] if is_builtin(path) else list(self.names.values())[before:]:
+            if is_builtin(path):
+                continue  # The built-in suite has numbers in text on purpose.
+            for table in list(self.names.values())[before:]:
                 self._report_numbers_in_text(path, table)
 
     def _report_numbers_in_text(self, path: Path, table: str) -> None:
