@@ -3,12 +3,14 @@
 Model calls: 1.
 """
 
-from patternbench import Episode
+from langchain_core.messages import MessageLikeRepresentation
+
+from patternbench import Episode, example_turn
 
 
 async def solve(question: str, episode: Episode) -> str:
-    prompt = [("system", episode.instructions)]
+    prompt: list[MessageLikeRepresentation] = [("system", episode.instructions)]
     for example in episode.examples:
-        prompt += [("user", example.question), ("assistant", example.answer)]
+        prompt += [example_turn(example.question), ("assistant", example.answer)]
     reply = await episode.model.ainvoke([*prompt, *episode.history, ("user", question)])
     return reply.text

@@ -17,7 +17,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
-from patternbench import Episode, Example, InvalidOutput, load_pattern
+from patternbench import Episode, Example, InvalidOutput, example_turn, load_pattern
 
 react = load_pattern("react")
 
@@ -100,7 +100,7 @@ def opening(episode: Episode, agent: str) -> list[BaseMessage]:
         while moves and moves[-1][0] != agent:
             moves.pop()
         if moves:
-            messages += [HumanMessage(example.question), *(m for _, move in moves for m in move)]
+            messages += [example_turn(example.question), *(m for _, move in moves for m in move)]
     return messages
 
 

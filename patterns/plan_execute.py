@@ -3,9 +3,9 @@
 After Wang et al., "Plan-and-Solve Prompting", ACL 2023, in the form of LangGraph's tutorial.
 
 Departures from the tutorial: the planner sees the tools, the executor sees the goal and the
-earlier results, and an empty plan goes straight to the replanner. An executor that strays past a
-few calls reports what it saw, and the replanner carries on from there. As in ReAct, a run ends when
-it goes in circles.
+earlier results, and an empty plan goes straight to the replanner. An executor that goes in circles
+reports what it saw. A step that was done or failed is dropped if the replanner lists it again in
+the same words, and a replanner that lists no other has to answer.
 
 Model calls: about 3 a step + 1.
 """
@@ -15,12 +15,12 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, MessageLikeRepresentation
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, RootModel
 
-from patternbench import Episode, InvalidOutput, load_pattern
+from patternbench import Episode, InvalidOutput, example_turn, load_pattern
 
 react = load_pattern("react")
 
@@ -41,7 +41,7 @@ An assistant is carrying out a plan to answer a question. It has these tools:
 If the results so far hold the answer, give it. If not, list only the steps that are still to do.
 {instructions}"""
 
-# Small models go on past their step, and never hand back to the replanner.
+# For recordings from before revision 3. The limit cut off steps that needed more calls.
 CALLS_PER_STEP = 3
 
 Step = Annotated[str, Field(description="step")]
@@ -75,9 +75,9 @@ class State:
 
 async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt = [("system", system(PLANNER, episode))]
+    prompt: list[MessageLikeRepresentation] = [("system", system(PLANNER, episode))]
     for question, done, _ in worked_examples(episode):
-        prompt += [("user", question), ("assistant", as_json(steps=[step for step, _ in done]))]
+        prompt += [example_turn(question), ("assistant", as_json(steps=[step for step, _ in done]))]
     reply = await episode.structured(Plan, [*prompt, ("user", state.goal)], role="planner")
     return {"steps": reply.steps}
 
@@ -85,10 +85,9 @@ async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 async def execute(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     step, *rest = state.steps
     task = HumanMessage(f"{progress(state.goal, state.done, [])}\nDo only this step now: {step}")
+    limit = math.inf if runtime.context.revision > 2 else CALLS_PER_STEP
     try:
-        result = await react.attempt(
-            [task], runtime.context, role="executor", max_calls=CALLS_PER_STEP
-        )
+        result = await react.attempt([task], runtime.context, role="executor", max_calls=limit)
         outcome = result.answer or "\n".join(result.trace)
     except InvalidOutput:
         outcome = "Failed."
@@ -101,18 +100,25 @@ async def replan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     if state.replans_left <= 0 and state.steps:
         return {}  # The rest of the plan is carried out as it stands.
-    prompt = [("system", system(REPLANNER, episode))]
+    prompt: list[MessageLikeRepresentation] = [("system", system(REPLANNER, episode))]
     for question, done, answer in worked_examples(episode):
         if len(done) > 1:
             rest = [step for step, _ in done[1:]]
             halfway = progress(question, done[:1], rest)
-            prompt += [("user", halfway), ("assistant", as_json(steps=rest))]
-        prompt += [("user", progress(question, done, [])), ("assistant", as_json(answer=answer))]
+            prompt += [example_turn(halfway), ("assistant", as_json(steps=rest))]
+        prompt += [
+            example_turn(progress(question, done, [])),
+            ("assistant", as_json(answer=answer)),
+        ]
     prompt.append(("user", progress(state.goal, state.done, state.steps)))
-    if state.replans_left <= 0:
-        return dict(await episode.structured(Answer, prompt, role="replanner"))
-    decision = await episode.structured(Decision, prompt, role="replanner")
-    return dict(decision.root) | {"replans_left": state.replans_left - 1}
+    if state.replans_left > 0:
+        decision = (await episode.structured(Decision, prompt, role="replanner")).root
+        if isinstance(decision, Answer):
+            return dict(decision)
+        steps = still_to_do(decision.steps, state) if episode.revision > 2 else decision.steps
+        if steps:
+            return {"steps": steps, "replans_left": state.replans_left - 1}
+    return dict(await episode.structured(Answer, prompt, role="replanner"))
 
 
 builder = StateGraph(State, context_schema=Episode)
@@ -128,6 +134,12 @@ builder.add_conditional_edges(
     "replan", lambda state: "execute" if state.answer is None else END, ["execute", END]
 )
 graph = builder.compile()
+
+
+def still_to_do(steps: list[str], state: State) -> list[str]:
+    """Drop the steps that are done, unless the plan had them twice, as it may "Read on."."""
+    done = {step for step, _ in state.done} - set(state.steps)
+    return [step for step in steps if step not in done]
 
 
 def system(template: str, episode: Episode) -> str:

@@ -3,7 +3,8 @@
 Yao et al., "ReAct: Synergizing Reasoning and Acting in Language Models", ICLR 2023.
 
 Departures: in place of the paper's seven steps, a run ends when the budget is spent or when it goes
-in circles. Tools take typed arguments, and under the native protocol a thought is optional.
+in circles. Tools take typed arguments. Under the native protocol, a thought is the text beside a
+call: it is asked for and shown in the examples, but a call without one is still made.
 
 Model calls: tool steps + 1.
 """
@@ -15,12 +16,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    MessageLikeRepresentation,
+    SystemMessage,
+    ToolMessage,
+)
 from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
-from patternbench import Episode, Example, InvalidOutput
+from patternbench import Episode, Example, InvalidOutput, example_turn
 
 ANSWERING_ROLE = "agent"
 
@@ -96,12 +104,12 @@ def dossier(goal: str, trace: list[str]) -> str:
 
 def briefing(
     question: str, trace: list[str], episode: Episode, reply: Callable[[Example], str]
-) -> list[tuple[str, str]]:
+) -> list[MessageLikeRepresentation]:
     """For a role that reads tool results: each example's, with its `reply`, and then these."""
-    turns = []
+    turns: list[MessageLikeRepresentation] = []
     for example in episode.examples:
         lines = [trace_line(call.tool, call.arguments, call.result) for call in example.calls]
-        turns += [("user", dossier(f"Question: {example.question}", lines))]
+        turns += [example_turn(dossier(f"Question: {example.question}", lines))]
         turns += [("assistant", reply(example))]
     return [*turns, ("user", dossier(episode.in_context(question), trace))]
 
@@ -117,7 +125,7 @@ def opening(episode: Episode) -> list[BaseMessage]:
     """The fixed start of every prompt: the rules, then each example as a conversation."""
     messages: list[BaseMessage] = [SystemMessage(PROMPT.format(instructions=episode.instructions))]
     for example in episode.examples:
-        messages.append(HumanMessage(example.question))
+        messages.append(example_turn(example.question))
         for step in example.calls:
             messages += shown(step.thought, step.tool, step.arguments, step.result)
         messages.append(AIMessage(example.answer))
@@ -131,15 +139,16 @@ async def attempt(
     role: str = "agent",
     temperature: float | None = None,
     max_calls: float = math.inf,
+    thoughts: bool | None = None,
 ) -> State:
     """Run the loop once. The answer is None if it went in circles or made `max_calls` calls."""
-    model = episode.model_as(role, temperature=temperature).bind_tools(episode.tools)
-    start = State([*opening(episode), *messages])
-    return State(**await graph.ainvoke(start, context=Agent(episode, model, max_calls)))
+    model = episode.model_as(role, temperature=temperature, thoughts=thoughts)
+    agent = Agent(episode, model.bind_tools(episode.tools), max_calls)
+    return State(**await graph.ainvoke(State([*opening(episode), *messages]), context=agent))
 
 
-async def solve(question: str, episode: Episode) -> str:
-    result = await attempt([*episode.history, HumanMessage(question)], episode)
+async def solve(question: str, episode: Episode, *, thoughts: bool = True) -> str:
+    result = await attempt([*episode.history, HumanMessage(question)], episode, thoughts=thoughts)
     if result.answer is None:
         raise InvalidOutput(f"The same call got the same result {PATIENCE} times.", "loop")
     return result.answer

@@ -9,15 +9,16 @@ goes in circles fails unjudged, like the paper's heuristic for ALFWorld.
 Model calls: ReAct's + 1 for each attempt, and 1 more before each retry.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from pydantic import BaseModel, Field, PositiveInt
 
-from patternbench import Episode, InvalidOutput, load_pattern
+from patternbench import Episode, Example, InvalidOutput, example_turn, load_pattern
 
 react = load_pattern("react")
 
@@ -69,6 +70,7 @@ async def act(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
             episode,
             role="actor",
             temperature=RETRY_TEMPERATURE if state.retrying else None,
+            thoughts=True,
         )
     except InvalidOutput as problem:
         return update | {"work": f"{episode.in_context(state.question)}\nFailed: {problem}"}
@@ -113,13 +115,37 @@ graph = builder.compile()
 
 async def review(work: str, answer: str, episode: Episode, role: str) -> Verdict | None:
     """None if the verdict cannot be read."""
-    prompt = [("system", JUDGE.format(instructions=episode.instructions)), ("user", work)]
+    rules = JUDGE.format(instructions=episode.instructions)
+    shown = worked_verdicts(episode.examples) if episode.revision > 2 else []
     try:
-        verdict = await episode.structured(Verdict, prompt, role=role)
+        verdict = await episode.structured(
+            Verdict, [("system", rules), *shown, ("user", work)], role=role
+        )
     except InvalidOutput:
         return None
     episode.propose(answer, accepted=verdict.correct)
     return verdict
+
+
+def worked_verdicts(examples: Sequence[Example]) -> list[BaseMessage]:
+    """The longest example, cut short and rejected, then whole and accepted."""
+    example = max(examples, key=lambda example: len(example.calls), default=None)
+    if not example or not example.calls:
+        return []
+    *before, last = example.calls
+    trace = [react.trace_line(call.tool, call.arguments, call.result) for call in example.calls]
+    question = f"Question: {example.question}"
+    early = before[-1].result if before and before[-1].result != example.answer else None
+    missing = Verdict(
+        reason=f"No result answers the question: {last.tool} is missing.", correct=False
+    )
+    whole = Verdict(reason=f"The result of {last.tool} answers the question.", correct=True)
+    return [
+        example_turn(write_up(question, trace[:-1], early or example.answer)),
+        AIMessage(missing.model_dump_json()),
+        example_turn(write_up(question, trace, example.answer)),
+        AIMessage(whole.model_dump_json()),
+    ]
 
 
 def write_up(question: str, trace: list[str], answer: str | None) -> str:

@@ -16,11 +16,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from langchain_core.messages import MessageLikeRepresentation
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from pydantic import BaseModel, Field, model_validator
 
-from patternbench import Episode, Example, InvalidOutput
+from patternbench import Episode, Example, InvalidOutput, example_turn
 
 ROLES = ("planner", "worker", "solver")
 ANSWERING_ROLE = "solver"
@@ -43,8 +44,10 @@ Answer the question from the evidence that was gathered for it.
 {instructions}"""
 
 # With no example at all, small models do not take the evidence for the answer.
-READING = [
-    ("user", "Plan: Look up the crate.\nEvidence #E1: 17.5\nQuestion: What does the crate weigh?"),
+READING: list[MessageLikeRepresentation] = [
+    example_turn(
+        "Plan: Look up the crate.\nEvidence #E1: 17.5\nQuestion: What does the crate weigh?"
+    ),
     ("assistant", "17.5"),
 ]
 
@@ -92,11 +95,11 @@ class State:
 async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     rules = PLANNER.format(tools=episode.describe_tools(), instructions=episode.instructions)
-    prompt = [("system", rules)]
+    prompt: list[MessageLikeRepresentation] = [("system", rules)]
     for example in episode.examples:
         shown = worked_example(example)
         steps = json.dumps(Plan(steps=shown.steps).model_dump(), ensure_ascii=False)
-        prompt += [("user", shown.goal), ("assistant", steps)]
+        prompt += [example_turn(shown.goal), ("assistant", steps)]
     prompt.append(("user", state.goal))
     reply = await episode.structured(Plan, prompt, role="planner", grammar=grammar(episode))
     return {"steps": reply.steps}
@@ -123,9 +126,11 @@ async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt = [("system", SOLVER.format(instructions=episode.instructions))]
+    prompt: list[MessageLikeRepresentation] = [
+        ("system", SOLVER.format(instructions=episode.instructions))
+    ]
     for example in episode.examples:
-        prompt += [("user", dossier(worked_example(example))), ("assistant", example.answer)]
+        prompt += [example_turn(dossier(worked_example(example))), ("assistant", example.answer)]
     if not episode.examples:
         prompt += READING
     reply = await episode.model_as("solver").ainvoke([*prompt, ("user", dossier(state))])
@@ -141,10 +146,10 @@ graph = builder.compile()
 
 async def ask_model(episode: Episode, prompt: str) -> str:
     # With no examples, small models echo the whole result, and the next call fails on it.
-    turns = [("system", WORKER)]
+    turns: list[MessageLikeRepresentation] = [("system", WORKER)]
     for shown in map(worked_example, episode.examples):
         for step in (step for step in shown.steps if step.tool == "LLM"):
-            turns += [("user", errand(step, shown.evidence))]
+            turns += [example_turn(errand(step, shown.evidence))]
             turns += [("assistant", shown.evidence[step.label])]
     try:
         reply = await episode.model_as("worker").ainvoke([*turns, ("user", prompt)])

@@ -11,11 +11,17 @@ Model calls: 2.
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    MessageLikeRepresentation,
+    SystemMessage,
+)
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
-from patternbench import Episode, load_pattern
+from patternbench import Episode, example_turn, load_pattern
 
 react = load_pattern("react")
 
@@ -45,7 +51,7 @@ async def route(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     prompt: list[BaseMessage] = [SystemMessage(ROUTER.format(instructions=episode.instructions))]
     for example in episode.examples:
         first = [react.shown(c.thought, c.tool, c.arguments, c.result) for c in example.calls[:1]]
-        prompt += [HumanMessage(example.question), first[0][0] if first else AIMessage("none")]
+        prompt += [example_turn(example.question), first[0][0] if first else AIMessage("none")]
     model = episode.model_as("router").bind_tools(episode.tools)
     reply = await model.ainvoke([*prompt, *episode.history, HumanMessage(state.question)])
     return {"call": next(((call["name"], call["args"]) for call in reply.tool_calls), None)}
@@ -58,7 +64,9 @@ async def use_tool(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt = [("system", ANSWERER.format(instructions=episode.instructions))]
+    prompt: list[MessageLikeRepresentation] = [
+        ("system", ANSWERER.format(instructions=episode.instructions))
+    ]
     prompt += react.briefing(state.question, state.trace, episode, lambda example: example.answer)
     return {"answer": (await episode.model_as("answerer").ainvoke(prompt)).text}
 

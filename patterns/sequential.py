@@ -11,12 +11,12 @@ Model calls: the gatherer's tool steps + 3.
 from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, MessageLikeRepresentation
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from pydantic import PositiveInt
 
-from patternbench import Episode, Example, load_pattern
+from patternbench import Episode, Example, example_turn, load_pattern
 
 react = load_pattern("react")
 
@@ -51,17 +51,21 @@ async def gather(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def analyse(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt = [("system", ANALYST.format(instructions=episode.instructions))]
+    prompt: list[MessageLikeRepresentation] = [
+        ("system", ANALYST.format(instructions=episode.instructions))
+    ]
     prompt += react.briefing(state.question, state.trace, episode, worked_analysis)
     return {"analysis": (await episode.model_as("analyst").ainvoke(prompt)).text}
 
 
 async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt = [("system", ANSWERER.format(instructions=episode.instructions))]
+    prompt: list[MessageLikeRepresentation] = [
+        ("system", ANSWERER.format(instructions=episode.instructions))
+    ]
     for example in episode.examples:
-        prompt += [("user", f"Analysis: {worked_analysis(example)}\nQuestion: {example.question}")]
-        prompt += [("assistant", example.answer)]
+        shown = f"Analysis: {worked_analysis(example)}\nQuestion: {example.question}"
+        prompt += [example_turn(shown), ("assistant", example.answer)]
     prompt.append(("user", f"Analysis: {state.analysis}\n{episode.in_context(state.question)}"))
     return {"answer": (await episode.model_as("answerer").ainvoke(prompt)).text}
 

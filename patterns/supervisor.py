@@ -18,7 +18,7 @@ from langchain_core.tools import BaseTool
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
-from patternbench import Episode, Example, InvalidOutput, load_pattern
+from patternbench import Episode, Example, InvalidOutput, example_turn, load_pattern
 
 react = load_pattern("react")
 
@@ -112,7 +112,7 @@ def worded(thought: str, arguments: dict[str, Any]) -> str:
 def opening(episode: Episode) -> list[BaseMessage]:
     messages: list[BaseMessage] = [SystemMessage(PROMPT.format(instructions=episode.instructions))]
     for example in episode.examples:
-        messages.append(HumanMessage(example.question))
+        messages.append(example_turn(example.question))
         for call in example.calls:
             request = {"request": worded(call.thought, call.arguments)}
             name = f"ask_{episode.group_of(call.tool)}"

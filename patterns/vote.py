@@ -47,7 +47,9 @@ async def sample(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
         episode.next_attempt()
     messages = [*episode.history, HumanMessage(state.question)]
     with suppress(InvalidOutput):
-        result = await react.attempt(messages, episode, role="voter", temperature=TEMPERATURE)
+        result = await react.attempt(
+            messages, episode, role="voter", temperature=TEMPERATURE, thoughts=True
+        )
         answer = result.answer
     return {"cast": state.cast + 1, "answers": [*state.answers, *filter(None, [answer])]}
 

@@ -96,7 +96,7 @@ def ending_of(agent):
 def test_every_pattern_sends_the_requests_of_its_measured_episode(bench, agent, protocol):
     (bench.suite / "suite.toml").write_text(SUITE)
     Path("bench.toml").write_text("seed = 7\n[options]\ntemperature = 0.3\nnum_ctx = 4096")
-    records = bench.run(patterns="all", protocols=protocol)
+    records = bench.run(patterns="all", protocols=protocol, checkup=True)
     measured = iter(take_requests(bench.server))
     assert {record.pattern for record in records} == builtin_patterns().keys() - {ORACLE}
     for record in records:
@@ -107,7 +107,7 @@ def test_every_pattern_sends_the_requests_of_its_measured_episode(bench, agent, 
 
 def test_functions_and_guidance_in_code_give_the_same_requests(bench, agent):
     (bench.suite / "suite.toml").write_text(SUITE)
-    bench.run()
+    bench.run(checkup=True)
     measured = take_requests(bench.server)
     module = load_source(bench.suite / "tools.py").module
     tools = [module.add, module.echo, module.total, module.misbehave, module.wait]

@@ -53,7 +53,7 @@ NAMES = {
         "Episode.group_of": "self tool",
         "Episode.in_context": "self question",
         "Episode.is_right": "self answer",
-        "Episode.model_as": "self role temperature",
+        "Episode.model_as": "self role temperature thoughts",
         "Episode.next_attempt": "self",
         "Episode.propose": "self answer accepted",
         "Episode.report_usage": "self usage",
@@ -66,6 +66,7 @@ NAMES = {
         "agent": (
             "pattern model tools host protocol instructions examples config needs_approval approve"
         ),
+        "example_turn": "text",
         "final_answer": "reply",
         "grade": "answer expected grader distractors question folder",
         "load_pattern": "pattern",

@@ -8,6 +8,7 @@ from patternbench import compat
 if TYPE_CHECKING:
     from patternbench.analysis.load import load_runs
     from patternbench.episode import Episode
+    from patternbench.episode.examples import example_turn
     from patternbench.episode.failures import InvalidOutput
     from patternbench.graders import grade
     from patternbench.library import EpisodeError, agent
@@ -22,6 +23,7 @@ __all__ = [
     "Example",
     "InvalidOutput",
     "agent",
+    "example_turn",
     "final_answer",
     "grade",
     "load_pattern",
@@ -36,6 +38,7 @@ _MODULES = {
     "Example": "records.task",
     "InvalidOutput": "episode.failures",
     "agent": "library",
+    "example_turn": "episode.examples",
     "final_answer": "records.answers",
     "grade": "graders",
     "load_pattern": "runner.patterns",

@@ -1,5 +1,7 @@
 import pytest
-from bench import call
+from bench import call, competent
+
+from patternbench.episode.examples import AFTER, LABEL
 
 EXAMPLE = """
 [[examples]]
@@ -32,3 +34,19 @@ def test_a_value_that_a_tool_gave_is_not_copied(bench):
     (bench.suite / "suite.toml").write_text(EXAMPLE.replace("Quigley", "1234"))
     assert bench.one(call("add", a=1200, b=34), "1234").flags == []
     assert bench.one("1234.5 or 0.1234", out="parts").flags == []
+
+
+@pytest.mark.parametrize("pattern", ["direct", "react", "plan-execute", "rewoo", "reflexion"])
+def test_each_example_is_labelled_and_so_is_their_end(bench, pattern):
+    (bench.suite / "suite.toml").write_text(EXAMPLE)
+    bench.run(competent, patterns=pattern)
+    for request in bench.server.requests:
+        *examples, task = [m["content"] for m in request["messages"] if m["role"] == "user"]
+        assert examples
+        assert all(example.startswith(LABEL) for example in examples)
+        assert task.startswith(AFTER)
+
+
+def test_with_no_example_the_question_is_sent_as_it_is(bench):
+    bench.one("42")
+    assert bench.server.requests[0]["messages"][-1]["content"] == "What is 40 plus 2?"

@@ -99,7 +99,7 @@ def test_the_clock_stops_only_while_every_step_waits(monkeypatch):
 def test_a_reload_of_the_data_is_off_the_clock(bench, monkeypatch):
     Path("d.csv").write_text("a\n1\n2\n")
     monkeypatch.setattr(limits, "SECONDS", 0.5)
-    load, loads = Database._start_worker, count()
+    load, loads, queries = Database._start_worker, count(), count()
     monkeypatch.setattr(
         Database, "_start_worker", lambda self: time.sleep(4 if next(loads) else 0) or load(self)
     )
@@ -108,9 +108,7 @@ def test_a_reload_of_the_data_is_off_the_clock(bench, monkeypatch):
         if body["messages"][-1]["role"] == "tool":
             return reply("blue" if body["messages"][-1]["content"] == "3" else "unknown")
         os.utime("d.csv")
-        return call(
-            "sql", query=SLOW if len(bench.server.requests) == 1 else "select sum(a) from d"
-        )
+        return call("sql", query="select sum(a) from d" if next(queries) else SLOW)
 
     colours(bench, 4)
     records = bench.run(model, data="d.csv", timeout=3, concurrency=2)

@@ -87,12 +87,13 @@ def test_a_baseline_opens_whole_and_passes_its_own_run(sample):
 
 
 def test_a_recording_replays_with_the_requests_and_the_parsers_of_its_release(
-    sample, tmp_path, monkeypatch
+    sample, tmp_path, monkeypatch, capsys
 ):
     """Its model thinks, names a tool in capitals and answers with a call, on a nested schema."""
     monkeypatch.chdir(tmp_path)
     recording = sample / "hotel-run"
     replayed = run(replay=recording, suites=sample / "hotel", out="replay")
+    assert "use `patternbench record` again" in " ".join(capsys.readouterr().err.split())
 
     def essentials(folder):
         return [

@@ -4,6 +4,7 @@ import pytest
 from bench import call, step
 
 from patternbench import Example, load_pattern
+from patternbench.episode.examples import AFTER
 
 ACCEPT = {"reason": "Fine.", "correct": True}
 REJECT = {"reason": "No.", "correct": False}
@@ -56,15 +57,31 @@ def test_an_executor_in_a_loop_reports_back(bench):
     assert "-> 42" in bench.prompt()
 
 
-def test_an_executor_that_strays_reports_all_that_it_saw(bench):
-    astray = [call("add", a=number, b=2) for number in (40, 50, 60)]
-    record = bench.one({"steps": ["Add."]}, *astray, {"answer": "42"}, patterns="plan-execute")
-    assert record.correct
-    assert all(f"-> {result}" in bench.prompt() for result in (42, 52, 62))
+def test_a_step_may_take_many_calls(bench):
+    calls = [call("add", a=number, b=2) for number in range(5)]
+    replies = {"steps": ["Add."]}, *calls, "Five sums.", {"answer": "42"}
+    record = bench.one(*replies, patterns="plan-execute")
+    assert (record.correct, record.tool_calls) == (True, 5)
+    assert bench.prompt().endswith("Done: Add.\nResult: Five sums.")
 
 
-def test_a_plan_that_goes_in_circles_ends(bench):
-    record = bench.one(*[{"steps": ["Add."]}, "Done."] * 3, patterns="plan-execute")
+@pytest.mark.parametrize("result", [["Done."], ["", ""]], ids=["done", "failed"])
+def test_a_step_that_is_listed_again_is_not_run_again(bench, result):
+    replies = {"steps": ["One."]}, *result, {"steps": ["One.", "Two."]}, "x", {"answer": "42"}
+    assert bench.one(*replies, patterns="plan-execute").correct
+    assert bench.prompt(-2).endswith("Do only this step now: Two.")
+
+
+def test_a_replanner_with_no_new_step_has_to_answer(bench):
+    plan = {"steps": ["Add."]}
+    record = bench.one(plan, "Done.", plan, {"answer": "42"}, patterns="plan-execute")
+    assert (record.correct, roles(record)) == (True, "planner executor replanner replanner")
+    assert "steps" not in json.dumps(bench.server.requests[-1]["format"])
+
+
+def test_a_step_that_was_planned_several_times_runs_until_it_goes_in_circles(bench):
+    replies = [reply for left in (3, 2, 1) for reply in ({"steps": ["Add."] * left}, "Done.")]
+    record = bench.one(*replies, patterns="plan-execute")
     assert (record.outcome, record.failure, record.model_calls) == ("invalid_output", "loop", 6)
 
 
@@ -172,4 +189,4 @@ def test_the_worker_is_shown_the_examples_too(bench):
     bench.one(plan, "42", suites="incident:dev", limit=1, patterns="rewoo")
     said = [message["content"] for message in bench.server.requests[1]["messages"]]
     assert said[1].endswith("host to look at next: down; role: replica; host: sandbox")
-    assert (said[2], said[-1]) == ("sandbox", "Pick.")
+    assert (said[2], said[-1]) == ("sandbox", AFTER + "Pick.")

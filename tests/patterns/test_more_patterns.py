@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -177,7 +178,7 @@ def test_control_passes_and_any_agent_answers(team):
 def test_an_agent_sees_an_example_up_to_its_own_last_move(team):
     def shown(number):
         messages = team.server.requests[number]["messages"]
-        example = messages[: [m.get("content") for m in messages].index("What is 40 plus 2?")]
+        example = takewhile(lambda m: "40 plus 2" not in m.get("content", ""), messages)
         return [c["function"]["name"] for m in example for c in m.get("tool_calls", [])]
 
     team.one(call("transfer_to_sums"), ADD, "42", patterns="handoff")

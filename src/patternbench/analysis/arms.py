@@ -13,7 +13,7 @@ from patternbench.source import fingerprint
 
 BUILT_IN = (
     *("direct", "react", "plan-execute", "rewoo", "reflexion", "retry", "vote"),
-    *("reflexion-oracle", "router", "sequential", "loop", "supervisor", "handoff"),
+    *("reflexion-oracle", "router", "sequential", "loop", "supervisor", "handoff", "act"),
 )
 
 

@@ -101,9 +101,16 @@ class Episode:
         view.tools, view._offered = list(tools), [tool.name for tool in tools]
         return view
 
-    def model_as(self, role: str, *, temperature: float | None = None) -> BaseChatModel:
-        """Return the model, with its calls recorded under `role`."""
-        return self._model.model_copy(update={"role": role, "temperature": temperature})
+    def model_as(
+        self, role: str, *, temperature: float | None = None, thoughts: bool | None = None
+    ) -> BaseChatModel:
+        """Return the model, with its calls recorded under `role`.
+
+        `thoughts` asks for a thought with each tool call, or for none, under any protocol. It is
+        the text of the reply. By default only `native` asks for none.
+        """
+        own = {"role": role, "temperature": temperature, "thoughts": thoughts}
+        return self._model.model_copy(update=own)
 
     async def structured(
         self,

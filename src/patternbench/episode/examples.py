@@ -1,14 +1,41 @@
-"""Notice when an agent uses a value that it can only have copied from a worked example."""
+"""Label worked examples in a prompt, and notice when an agent copies a value from one."""
 
 import re
 from collections.abc import Sequence
+
+from langchain_core.messages import BaseMessage, HumanMessage
 
 from patternbench.records.answers import final_answer
 from patternbench.records.episode import EpisodeRecord, ToolStep
 from patternbench.records.task import Example
 
+# The name of a message that belongs to a worked example.
+EXAMPLE = "example"
+LABEL = "Example, with made-up data:\n"
+AFTER = "The examples end here. Use none of their data. The real task:\n"
+
 # A shorter value, such as 75, is too easily a slip of arithmetic.
 SHORTEST = 3
+
+
+def example_turn(text: str) -> HumanMessage:
+    """Return the user's turn of a worked example. The model is told that it is one."""
+    return HumanMessage(text, name=EXAMPLE)
+
+
+def labelled(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Mark the start of each example, and the user's first turn after them."""
+    marked: list[BaseMessage] = []
+    after_example = False
+    for message in messages:
+        if message.type == "human":
+            is_example = message.name == EXAMPLE
+            label = LABEL if is_example else AFTER if after_example else ""
+            marked.append(HumanMessage(label + message.text))
+            after_example = is_example
+        else:
+            marked.append(message)
+    return marked
 
 
 def copied_from(examples: Sequence[Example], record: EpisodeRecord, told: str) -> bool:

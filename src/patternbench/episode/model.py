@@ -18,6 +18,7 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel, Field, InstanceOf
 
+from patternbench.episode.examples import EXAMPLE, labelled
 from patternbench.episode.failures import ContextOverflow, Failure, InvalidOutput, ServerError
 from patternbench.episode.meter import Meter
 from patternbench.episode.protocols import Protocol, unreadable_call, with_system
@@ -97,8 +98,13 @@ class ModelCaller:
         self._one_at_a_time = asyncio.Lock()
 
     async def chat(
-        self, request: Request, tools: Sequence[ToolSpec], must_call: bool = False
+        self,
+        request: Request,
+        tools: Sequence[ToolSpec],
+        must_call: bool = False,
+        thoughts: bool | None = None,
     ) -> tuple[Message, Reply]:
+        protocol = self.protocol.with_thoughts(thoughts)
         if request.format and not tools:
             text, reply = await self.structured(
                 request, lambda text: json.dumps(read_object(text), ensure_ascii=False)
@@ -108,8 +114,8 @@ class ModelCaller:
         def parse(reply: Reply) -> Message:
             if not tools:
                 return Message(role="assistant", content=reply.content.strip())
-            message = self.protocol.decode(reply, tools)
-            if self.protocol.revision > 1:
+            message = protocol.decode(reply, tools)
+            if protocol.revision > 1:
                 message.thinking = reply.thinking if message.calls else ""
                 made = self.meter.tool_steps
                 if not message.calls and written_call(message.content, tools, made):
@@ -121,7 +127,7 @@ class ModelCaller:
 
         if self._answering_role:
             request.messages = with_repeat_notices(request.messages, self.tools.specs)
-        request = self.protocol.encode(self._with_prompt(request), tools)
+        request = protocol.encode(self._with_prompt(request), tools)
         answers = not tools and request.role in (self._answering_role, LAST_CALL_ROLE)
         message, reply = await self._ask(request, parse, answers)
         known = {tool.name for tool in tools} | self.tools.specs.keys()
@@ -315,6 +321,8 @@ class MeteredModel(BaseChatModel):
     temperature: float | None = None
     specs: Sequence[ToolSpec] = ()
     must_call: bool = False
+    # Whether each tool call comes with a thought. None leaves that to the protocol.
+    thoughts: bool | None = None
 
     @property
     def _llm_type(self) -> str:
@@ -364,10 +372,12 @@ class MeteredModel(BaseChatModel):
         shape = {"type": "object"} if bound.get("format") == "json" else bound.get("format")
         if shape and self.specs:
             raise TypeError("Ollama makes no tool calls when a format is set")
+        messages = self._convert_input(prompt).to_messages()
+        revision = self.caller.protocol.revision
         return Request(
             role=self.role,
-            revision=self.caller.protocol.revision,
-            messages=[self._plain(m) for m in self._convert_input(prompt).to_messages()],
+            revision=revision,
+            messages=[self._plain(m) for m in (labelled(messages) if revision > 2 else messages)],
             format=shape,
             stop=bound.get("stop") or [],
             temperature=bound.get("temperature", self.temperature),
@@ -377,14 +387,16 @@ class MeteredModel(BaseChatModel):
         role = ROLES.get(getattr(message, "role", message.type), "user")
         asked = message.tool_calls if isinstance(message, AIMessage) else []
         calls = [Call(tool=call["name"], arguments=call["args"]) for call in asked]
-        silent = calls and message.name == "example" and not self.caller.protocol.writes_thoughts
+        thinks = self.caller.protocol.with_thoughts(self.thoughts).writes_thoughts
+        silent = calls and message.name == EXAMPLE and not thinks
         thinking = message.additional_kwargs.get("reasoning_content", "") if calls else ""
         content = "" if silent else str(message.text)
         return Message(role=role, content=content, calls=calls, thinking=thinking)
 
     def _submit(self, messages: list[BaseMessage], **bound: Any) -> Future[tuple[Message, Reply]]:
         request, caller = self.request(messages, **bound), self.caller
-        return caller.bridge.submit(lambda: caller.chat(request, self.specs, self.must_call))
+        chat = partial(caller.chat, request, self.specs, self.must_call, self.thoughts)
+        return caller.bridge.submit(chat)
 
     def _generate(
         self,

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 from patternbench.episode.failures import InvalidOutput
@@ -14,11 +15,19 @@ from patternbench.records.episode import REVISION, Call, Message, Reply, Request
 
 
 class Protocol(ABC):
-    # Whether the model is expected to write a thought before each call.
+    # Whether a call comes with a thought, unless the pattern says.
     writes_thoughts = True
 
     def __init__(self, revision: int = REVISION) -> None:
         self.revision = revision
+
+    def with_thoughts(self, thoughts: bool | None) -> "Protocol":
+        """Return this protocol with a thought for each call, or with none. None changes nothing."""
+        if thoughts is None or self.revision < 3:
+            return self
+        changed = copy(self)
+        changed.writes_thoughts = thoughts
+        return changed
 
     @abstractmethod
     def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
@@ -32,7 +41,9 @@ class Protocol(ABC):
 class PromptedProtocol(Protocol):
     """A protocol that is described in the prompt, and needs nothing of the model's template."""
 
-    rules: str
+    @property
+    @abstractmethod
+    def rules(self) -> str: ...
 
     @abstractmethod
     def write_call(self, thought: str, call: Call) -> str: ...
@@ -79,10 +90,16 @@ ARGUMENTS = re.compile(r'"(?:arguments|parameters)"\s*:')
 class NativeProtocol(Protocol):
     """The server's own tool calls. A reply with no call is the answer."""
 
-    # Many chat templates show a turn's text or its calls, never both.
     writes_thoughts = False
+    thought_rule = (
+        "Before each tool call, write one sentence on why it is next. "
+        "Then make the call, in the same reply."
+    )
 
     def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
+        if self.writes_thoughts and tools:
+            messages = with_system(request.messages, self.thought_rule)
+            request = request.model_copy(update={"messages": messages, "thoughts_as_text": True})
         functions = [{"type": "function", "function": tool.model_dump()} for tool in tools]
         return request.model_copy(update={"tools": functions})
 
@@ -100,15 +117,19 @@ TEXT = {"type": "string"}
 class JsonProtocol(PromptedProtocol):
     """One JSON object in each reply, held to a schema by the server's grammar."""
 
-    rules = (
-        "Reply with one JSON object. To call a tool:\n"
-        '{"thought": "<why>", "tool": "<name>", "arguments": {"<argument>": <value>}}\n'
-        "Its result comes back as an observation. To give the final answer:\n"
-        '{"answer": "<answer>"}'
-    )
+    @property
+    def rules(self) -> str:
+        thought = '"thought": "<why>", ' if self.writes_thoughts else ""
+        return (
+            "Reply with one JSON object. To call a tool:\n"
+            f'{{{thought}"tool": "<name>", "arguments": {{"<argument>": <value>}}}}\n'
+            "Its result comes back as an observation. To give the final answer:\n"
+            '{"answer": "<answer>"}'
+        )
 
     def write_call(self, thought: str, call: Call) -> str:
-        return json.dumps({"thought": thought, **call.model_dump()}, ensure_ascii=False)
+        fields = {"thought": thought} if self.writes_thoughts else {}
+        return json.dumps(fields | call.model_dump(), ensure_ascii=False)
 
     def write_answer(self, answer: str) -> str:
         return json.dumps({"answer": answer}, ensure_ascii=False)
@@ -116,8 +137,9 @@ class JsonProtocol(PromptedProtocol):
     def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
         request = super().encode(request, tools)
         if tools:
+            thought = {"thought": TEXT} if self.writes_thoughts else {}
             calls = [
-                _object(thought=TEXT, tool={"enum": [tool.name]}, arguments=shape)
+                _object(**thought, tool={"enum": [tool.name]}, arguments=shape)
                 for tool in tools
                 for shape in [with_types(tool.parameters) if self.revision > 2 else tool.parameters]
             ]
@@ -161,19 +183,21 @@ FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
 class TextProtocol(PromptedProtocol):
     """Thought, Action and Observation in free text, as in the ReAct paper."""
 
-    rules = (
-        "To call a tool, write:\n"
-        "Thought: <why>\n"
-        "Action: <name>\n"
-        'Action Input: {"<argument>": <value>}\n'
-        "Its result comes back as an observation. To give the final answer, write:\n"
-        "Final Answer: <answer>"
-    )
+    @property
+    def rules(self) -> str:
+        thought = "Thought: <why>\n" if self.writes_thoughts else ""
+        return (
+            f"To call a tool, write:\n{thought}"
+            "Action: <name>\n"
+            'Action Input: {"<argument>": <value>}\n'
+            "Its result comes back as an observation. To give the final answer, write:\n"
+            "Final Answer: <answer>"
+        )
 
     def write_call(self, thought: str, call: Call) -> str:
         arguments = json.dumps(call.arguments, ensure_ascii=False)
         action = f"Action: {call.tool}\nAction Input: {arguments}"
-        return f"Thought: {thought}\n{action}" if thought else action
+        return f"Thought: {thought}\n{action}" if thought and self.writes_thoughts else action
 
     def write_answer(self, answer: str) -> str:
         return f"Final Answer: {answer}"

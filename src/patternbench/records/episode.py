@@ -116,6 +116,8 @@ class Request(BaseModel):
     # Options of this arm's own, which override the run's.
     options: dict[str, Any] = {}
     revision: int = Field(REVISION, exclude=True)
+    # Whether thoughts were asked for as text beside native calls, which not every template shows.
+    thoughts_as_text: bool = Field(False, exclude=True)
 
     def hash(self) -> str:
         return fingerprint(self.model_dump(exclude_defaults=True))

@@ -57,6 +57,8 @@ class Checkup(BaseModel):
     tools_in_prompt: bool | None = None
     tools_after_result: bool | None = None
     calls_parsed: bool | None = None
+    # Whether an earlier call reaches the prompt when its turn also has text.
+    calls_beside_text: bool | None = None
     schema_binds: bool | None = None
     # Whether the server sorts a schema's keys, and whether their order can be kept even so.
     sorts_keys: bool | None = None

@@ -27,6 +27,7 @@ CHECKS = {
     "tools_in_prompt": "tools reach the prompt",
     "tools_after_result": "tools reach the prompt after a tool result",
     "calls_parsed": "the server parses tool calls",
+    "calls_beside_text": "a turn with text keeps its tool calls",
     "schema_binds": "a schema binds",
     "keys_in_order": "a schema's keys keep their order",
     "thinks_as_asked": "thinking is on or off as asked",

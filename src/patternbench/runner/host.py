@@ -18,7 +18,6 @@ from patternbench.episode.failures import (
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend
 from patternbench.episode.run import as_server_error, lost_episode, run_episode
-from patternbench.episode.schemas import in_key_order
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError, OutsideFault
 from patternbench.events import Observer
 from patternbench.graders import task_grader
@@ -31,9 +30,11 @@ from patternbench.records.episode import (
     Reply,
     Request,
 )
+from patternbench.records.manifest import Checkup
 from patternbench.records.task import Task
 from patternbench.runner.plan import Job
 from patternbench.servers import ModelServer, ServerLost, hardware
+from patternbench.servers.checkup import adapted
 from patternbench.threads import EventLoops, in_thread, together
 from patternbench.tools import EpisodeTools
 from patternbench.usercode import Scope
@@ -292,9 +293,7 @@ class HostRunner(EpisodeRunner):
     def _backend(self, arm: Arm) -> Backend:
         def send(request: Request, seed: int) -> Awaitable[Reply]:
             model = self._model_of(arm, request.role)
-            found = self.server.checkups.get(model)
-            if request.format and found and found.sorts_keys and found.keys_in_order:
-                request = request.model_copy(update={"format": in_key_order(request.format)})
+            request = adapted(request, self.server.checkups.get(model, Checkup()))
             return self.server.backend(model, self._options.model_copy(update=request.options))(
                 request, seed
             )

@@ -223,7 +223,8 @@ def _name(path: Path) -> str:
 
 def pattern_specs(settings: Settings) -> list[str]:
     variants = settings.variants
-    if clash := variants.keys() & {"all", *builtin_patterns()}:
+    # Settings from before `act` was built in may have a variant of that name, which then wins.
+    if clash := variants.keys() & {"all", *builtin_patterns()} - {"act"}:
         raise InputError(f"variants.{min(clash)}: that is a built-in name. Choose another.")
     # Someone who defines a variant and lists no patterns means to run it.
     named = [*settings.patterns, *(() if "patterns" in settings.model_fields_set else variants)]

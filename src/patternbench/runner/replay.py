@@ -10,7 +10,7 @@ from rich.console import Console
 
 from patternbench.errors import IncompleteError, InputError
 from patternbench.events import Progress
-from patternbench.records.episode import EXTERNAL, Arm
+from patternbench.records.episode import EXTERNAL, REVISION, Arm
 from patternbench.records.manifest import Manifest, Plan
 from patternbench.records.recording import recording_hash
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
@@ -24,6 +24,12 @@ from patternbench.servers.recording import RecordedServer
 from patternbench.settings import SELECTION, Settings
 from patternbench.suite import builtin_suites
 from patternbench.threads import EventLoops, run_to_end
+
+EARLIER_RELEASE = (
+    "{source} was recorded by an earlier release, and is replayed with that release's prompts. "
+    "This one asks ReAct for thoughts, labels worked examples and helps a stuck agent. "
+    "To check what now runs, use `patternbench record` again."
+)
 
 
 def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str | None]:
@@ -58,6 +64,8 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
                 "a changed prompt needs a live run.",
                 markup=False,
             )
+            if recording.revision < REVISION:
+                console.print(EARLIER_RELEASE.format(source=source), markup=False)
             with Progress(console, 0, len(manifest.planned())) as progress:
                 log.observers.append(progress)
                 run_to_end(_run_planned(server, job, log))

@@ -22,7 +22,7 @@ from patternbench.servers.chat import with_retries
 from patternbench.source import fingerprint
 
 # Part of the cache's key. Raise it when a check changes.
-VERSION = 1
+VERSION = 2
 CALL_TIMEOUT_S = 600
 # A server that refuses a long prompt does so at once. One that cuts it may read for minutes.
 OVERFLOW_TIMEOUT_S = 120
@@ -80,6 +80,7 @@ async def check_model(
         if found.tools_in_prompt is not False:
             found.tools_after_result = await calls.shows_tools([QUESTION, *RESULT])
             found.calls_parsed = await calls.parses_calls()
+            found.calls_beside_text = await calls.shows_calls_beside_text()
 
     found.schema_binds, found.keys_in_order = await calls.follows(SHAPE)
     if found.schema_binds:
@@ -89,7 +90,7 @@ async def check_model(
     if (thinks := await calls.thinks()) is not None:
         found.thinks_as_asked = thinks == bool(options.think)
     if calls.counts_are_fixed:
-        found.tools_in_prompt = found.tools_after_result = None
+        found.tools_in_prompt = found.tools_after_result = found.calls_beside_text = None
     found.overflow_refused = await calls.refuses_overflow(context, options.num_ctx)
 
     with suppress(OSError):  # A cache that cannot be written only means checking again.
@@ -121,9 +122,16 @@ class _Calls:
         offered = await self._ask(messages, max_tokens=1, tools=True)
         if offered.error == "refused":
             return False
-        if not (without.input_tokens and offered.input_tokens):
-            return None
-        return offered.input_tokens - without.input_tokens >= len(DESCRIPTION.split())
+        return _longer_by_description(offered, without)
+
+    async def shows_calls_beside_text(self) -> bool | None:
+        async def after_call(city: str) -> Reply:
+            call = Call(tool=TOOL.name, arguments={"city": city})
+            turn = Message(role="assistant", content="I need its code.", calls=[call])
+            return await self._ask([QUESTION, turn, RESULT[-1]], max_tokens=1, tools=True)
+
+        short = await after_call("Oslo")
+        return _longer_by_description(await after_call(f"Oslo {DESCRIPTION}"), short)
 
     async def parses_calls(self) -> bool | None:
         """Fail only if the model wrote a whole call, and the server never passed one on."""
@@ -203,6 +211,26 @@ class _Calls:
         return reply
 
 
+def _longer_by_description(longer: Reply, shorter: Reply) -> bool | None:
+    if not (longer.input_tokens and shorter.input_tokens):
+        return None
+    return longer.input_tokens - shorter.input_tokens >= len(DESCRIPTION.split())
+
+
+def adapted(request: Request, found: Checkup) -> Request:
+    """Return a request in the form that works on this set-up."""
+    if request.format and found.sorts_keys and found.keys_in_order:
+        request = request.model_copy(update={"format": in_key_order(request.format)})
+    # Some templates would show the thought alone, and the model would learn to leave out the call.
+    if request.thoughts_as_text and not found.calls_beside_text:
+        messages = [
+            message.model_copy(update={"content": ""}) if message.calls else message
+            for message in request.messages
+        ]
+        request = request.model_copy(update={"messages": messages})
+    return request
+
+
 def _is_whole_call(text: str) -> bool:
     """Say whether text is a call that a parser could read, and not a weak model's attempt."""
     with suppress(InvalidOutput):
@@ -227,7 +255,12 @@ def protocol_faults(found: Checkup, protocol: str) -> Iterator[str]:
 
 
 def general_faults(found: Checkup, options: Options) -> Iterator[str]:
-    """Yield what affects every protocol, as phrases."""
+    """Yield what is worth a warning, but rules out no protocol, as phrases."""
+    if found.calls_beside_text is False:
+        yield (
+            "its template hides the calls of a turn that has text, so under protocol native "
+            "ReAct is shown no earlier thought. Protocol json shows them"
+        )
     if found.schema_binds is False:
         yield "the server ignores schemas, which handicaps patterns that plan or judge in JSON"
     if found.schema_binds and not found.keys_in_order:

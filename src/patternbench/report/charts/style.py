@@ -31,6 +31,7 @@ COLOURS = {
     "loop": "#117733",
     "supervisor": "#AA4499",
     "handoff": "#999933",
+    "act": "#88CCEE",
 }
 OWN_COLOURS = ("#222222", "#44AA99", "#CC6677", "#663333", "#225555", "#6699CC", "#997700")
 # For the parts of a bar, which must not be mistaken for patterns: Tol's light palette.
