@@ -28,10 +28,7 @@ regress: setup  ## Replay a recorded run of the starter model, and gate it. Need
 	$(BIN)/patternbench gate runs/regress --config $(REGRESS)/bench.toml --baseline $(REGRESS)/baseline.json
 
 regress-record: setup  ## Record that run afresh, after a change to a prompt, a tool or a task.
-	$(BIN)/patternbench run --config $(REGRESS)/bench.toml --out runs/recording
-	$(BIN)/patternbench baseline runs/recording --out $(REGRESS)/baseline.json
-	mkdir -p $(REGRESS)/run
-	mv runs/recording/manifest.json runs/recording/episodes.jsonl $(REGRESS)/run/
+	$(BIN)/patternbench record $(REGRESS)/run --config $(REGRESS)/bench.toml --baseline $(REGRESS)/baseline.json
 
 lint: setup-dev
 	$(BIN)/ruff check .

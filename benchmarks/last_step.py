@@ -26,7 +26,7 @@ async def solve(question, episode):
     for call in REFERENCES[question]:
         result = await episode.call_tool(call["tool"], call.get("arguments", {}))
         messages += react.shown("", call["tool"], call.get("arguments", {}), result)
-    answer = (await react.attempt(messages, episode, max_calls=1)).answer
+    answer = (await react.attempt(messages, episode, max_calls=1, thoughts=True)).answer
     if answer is None:
         raise InvalidOutput("It called another tool.", "no_answer")
     return answer

@@ -26,7 +26,7 @@ async def solve(question, episode):
     for call in FIRST_CALLS.get(question, []) * 2:
         result = await episode.call_tool(call["tool"], call.get("arguments", {}))
         messages += react.shown("", call["tool"], call.get("arguments", {}), result)
-    answer = (await react.attempt(messages, episode)).answer
+    answer = (await react.attempt(messages, episode, thoughts=True)).answer
     if answer is None:
         raise InvalidOutput("It went in circles.", "loop")
     return answer

@@ -44,7 +44,7 @@ async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     if state.draft is not None:
         episode.next_attempt()
     try:
-        result = await react.attempt(state.transcript, episode, role="worker")
+        result = await react.attempt(state.transcript, episode, role="worker", thoughts=True)
     except InvalidOutput:
         if state.draft is None:
             raise

@@ -4,14 +4,15 @@ After Wang et al., "Plan-and-Solve Prompting", ACL 2023, in the form of LangGrap
 
 Departures from the tutorial: the planner sees the tools, the executor sees the goal and the
 earlier results, and an empty plan goes straight to the replanner. An executor that goes in circles
-reports what it saw. A step that was done or failed is dropped if the replanner lists it again in
-the same words, and a replanner that lists no other has to answer.
+reports what it saw. A step that has had the same result twice, or failed twice, is dropped from later
+plans, and a plan with no other step ends the run as a loop.
 
 Model calls: about 3 a step + 1.
 """
 
 import json
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -111,14 +112,13 @@ async def replan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
             ("assistant", as_json(answer=answer)),
         ]
     prompt.append(("user", progress(state.goal, state.done, state.steps)))
-    if state.replans_left > 0:
-        decision = (await episode.structured(Decision, prompt, role="replanner")).root
-        if isinstance(decision, Answer):
-            return dict(decision)
-        steps = still_to_do(decision.steps, state) if episode.revision > 2 else decision.steps
-        if steps:
-            return {"steps": steps, "replans_left": state.replans_left - 1}
-    return dict(await episode.structured(Answer, prompt, role="replanner"))
+    if state.replans_left <= 0:
+        return dict(await episode.structured(Answer, prompt, role="replanner"))
+    decision = (await episode.structured(Decision, prompt, role="replanner")).root
+    if isinstance(decision, Answer):
+        return dict(decision)
+    steps = still_to_do(decision.steps, state.done) if episode.revision > 2 else decision.steps
+    return {"steps": steps, "replans_left": state.replans_left - 1}
 
 
 builder = StateGraph(State, context_schema=Episode)
@@ -136,10 +136,12 @@ builder.add_conditional_edges(
 graph = builder.compile()
 
 
-def still_to_do(steps: list[str], state: State) -> list[str]:
-    """Drop the steps that are done, unless the plan had them twice, as it may "Read on."."""
-    done = {step for step, _ in state.done} - set(state.steps)
-    return [step for step in steps if step not in done]
+def still_to_do(steps: list[str], done: list[tuple[str, str]]) -> list[str]:
+    """Drop a step once its result has repeated. Before that it may be a retry, or the next page."""
+    repeated = {step for (step, _), times in Counter(done).items() if times > 1}
+    if left := [step for step in steps if step not in repeated]:
+        return left
+    raise InvalidOutput("Each step of the plan has had the same result twice.", "loop")
 
 
 def system(template: str, episode: Episode) -> str:

@@ -4,7 +4,7 @@ Yao et al., "ReAct: Synergizing Reasoning and Acting in Language Models", ICLR 2
 
 Departures: in place of the paper's seven steps, a run ends when the budget is spent or when it goes
 in circles. Tools take typed arguments. Under the native protocol, a thought is the text beside a
-call: it is asked for and shown in the examples, but a call without one is still made.
+call: it is asked for, but a call without one is still made.
 
 Model calls: tool steps + 1.
 """
@@ -29,6 +29,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
 from patternbench import Episode, Example, InvalidOutput, example_turn
+from patternbench.episode.examples import EXAMPLE
 
 ANSWERING_ROLE = "agent"
 
@@ -117,7 +118,7 @@ def briefing(
 def shown(thought: str, tool: str, arguments: dict[str, Any], result: str) -> list[BaseMessage]:
     """One step of a worked example."""
     call = {"name": tool, "args": arguments, "id": "example"}
-    asked = AIMessage(thought, tool_calls=[call], name="example")
+    asked = AIMessage(thought, tool_calls=[call], name=EXAMPLE)
     return [asked, ToolMessage(result, tool_call_id="example")]
 
 

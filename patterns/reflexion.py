@@ -3,8 +3,9 @@
 Shinn et al., "Reflexion: Language Agents with Verbal Reinforcement Learning", NeurIPS 2023.
 
 Departures: the paper's evaluator for questions is the gold answer, which no deployed agent has, so
-here the model judges itself. Later attempts sample, or they would repeat the first. An attempt that
-goes in circles fails unjudged, like the paper's heuristic for ALFWorld.
+here the model judges itself, shown one worked example cut short and whole. Later attempts sample,
+or they would repeat the first. An attempt that goes in circles fails unjudged, like the paper's
+heuristic for ALFWorld.
 
 Model calls: ReAct's + 1 for each attempt, and 1 more before each retry.
 """
@@ -42,6 +43,10 @@ RETRY_TEMPERATURE = 0.7
 class Verdict(BaseModel):
     reason: str = Field(description="one sentence")
     correct: bool
+
+
+TOO_EARLY = Verdict(reason="No tool result holds what was asked for yet.", correct=False)
+SUPPORTED = Verdict(reason="The last tool result holds what was asked for.", correct=True)
 
 
 @dataclass
@@ -128,24 +133,24 @@ async def review(work: str, answer: str, episode: Episode, role: str) -> Verdict
 
 
 def worked_verdicts(examples: Sequence[Example]) -> list[BaseMessage]:
-    """The longest example, cut short and rejected, then whole and accepted."""
-    example = max(examples, key=lambda example: len(example.calls), default=None)
-    if not example or not example.calls:
+    """The longest example that needs its last call: rejected without it, and accepted with it."""
+    example = max(filter(needs_last_call, examples), key=lambda e: len(e.calls), default=None)
+    if not example:
         return []
-    *before, last = example.calls
-    trace = [react.trace_line(call.tool, call.arguments, call.result) for call in example.calls]
     question = f"Question: {example.question}"
-    early = before[-1].result if before and before[-1].result != example.answer else None
-    missing = Verdict(
-        reason=f"No result answers the question: {last.tool} is missing.", correct=False
-    )
-    whole = Verdict(reason=f"The result of {last.tool} answers the question.", correct=True)
+    trace = [react.trace_line(call.tool, call.arguments, call.result) for call in example.calls]
+    early = example.calls[-2].result if trace[1:] else example.answer
     return [
-        example_turn(write_up(question, trace[:-1], early or example.answer)),
-        AIMessage(missing.model_dump_json()),
+        example_turn(write_up(question, trace[:-1], early)),
+        AIMessage(TOO_EARLY.model_dump_json()),
         example_turn(write_up(question, trace, example.answer)),
-        AIMessage(whole.model_dump_json()),
+        AIMessage(SUPPORTED.model_dump_json()),
     ]
+
+
+def needs_last_call(example: Example) -> bool:
+    found = [example.answer in call.result for call in example.calls]
+    return any(found[-1:]) and not any(found[:-1])
 
 
 def write_up(question: str, trace: list[str], answer: str | None) -> str:

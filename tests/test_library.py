@@ -98,7 +98,7 @@ def test_every_pattern_sends_the_requests_of_its_measured_episode(bench, agent, 
     Path("bench.toml").write_text("seed = 7\n[options]\ntemperature = 0.3\nnum_ctx = 4096")
     records = bench.run(patterns="all", protocols=protocol, checkup=True)
     measured = iter(take_requests(bench.server))
-    assert {record.pattern for record in records} == builtin_patterns().keys() - {ORACLE}
+    assert {record.pattern for record in records} == builtin_patterns().keys() - {ORACLE, "act"}
     for record in records:
         ending = ending_of(agent(record.pattern, tools=[bench.suite], protocol=protocol))
         assert ending == (record.outcome, record.answer)

@@ -76,6 +76,7 @@ NAMES = {
     "patternbench.analysis.arms": {"BUILT_IN": ""},
     "patternbench.analysis.load": {"Runs": "episodes steps records manifests missing"},
     "patternbench.catalog.patterns": {"builtin_patterns": ""},
+    "patternbench.episode.examples": {"EXAMPLE": ""},
     "patternbench.errors": {"InputError": "", "IncompleteError": ""},
     "patternbench.gate": {
         "Verdict": "passed exit_code checks",

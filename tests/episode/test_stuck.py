@@ -11,7 +11,7 @@ SAME = call("add", a=40, b=2)
 PLAN = {"steps": ["Add."]}
 LOOPS = {
     "react": [SAME] * 3,
-    "plan-execute": [r for left in (3, 2, 1) for r in ({"steps": ["Add."] * left}, SAME, "Done.")],
+    "plan-execute": [PLAN, SAME, "Done."] * 2 + [PLAN],
     "reflexion": [*[SAME] * 3, "Oh."] * 2 + [SAME] * 3,
 }
 OWN = """

@@ -66,23 +66,22 @@ def test_a_step_may_take_many_calls(bench):
 
 
 @pytest.mark.parametrize("result", [["Done."], ["", ""]], ids=["done", "failed"])
-def test_a_step_that_is_listed_again_is_not_run_again(bench, result):
-    replies = {"steps": ["One."]}, *result, {"steps": ["One.", "Two."]}, "x", {"answer": "42"}
-    assert bench.one(*replies, patterns="plan-execute").correct
+def test_a_step_with_the_same_result_twice_is_not_run_again(bench, result):
+    replies = [{"steps": ["One.", "Two."]}, *result] * 2 + [{"steps": ["One.", "Two."]}]
+    assert bench.one(*replies, "x", {"answer": "42"}, patterns="plan-execute").correct
     assert bench.prompt(-2).endswith("Do only this step now: Two.")
 
 
-def test_a_replanner_with_no_new_step_has_to_answer(bench):
+def test_a_step_is_run_again_while_its_results_differ(bench):
+    replies = [reply for page in "1234" for reply in ({"steps": ["Read on."]}, f"Page {page}.")]
+    assert bench.one(*replies, {"answer": "42"}, patterns="plan-execute").correct
+    assert bench.prompt().endswith("Done: Read on.\nResult: Page 4.")
+
+
+def test_a_plan_with_only_repeated_steps_is_a_loop(bench):
     plan = {"steps": ["Add."]}
-    record = bench.one(plan, "Done.", plan, {"answer": "42"}, patterns="plan-execute")
-    assert (record.correct, roles(record)) == (True, "planner executor replanner replanner")
-    assert "steps" not in json.dumps(bench.server.requests[-1]["format"])
-
-
-def test_a_step_that_was_planned_several_times_runs_until_it_goes_in_circles(bench):
-    replies = [reply for left in (3, 2, 1) for reply in ({"steps": ["Add."] * left}, "Done.")]
-    record = bench.one(*replies, patterns="plan-execute")
-    assert (record.outcome, record.failure, record.model_calls) == ("invalid_output", "loop", 6)
+    record = bench.one(plan, "Done.", plan, "Done.", plan, patterns="plan-execute")
+    assert (record.outcome, record.failure, record.model_calls) == ("invalid_output", "loop", 5)
 
 
 def test_rewoo_substitutes_whole_labels_once_and_into_any_type(bench):

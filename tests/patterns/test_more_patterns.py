@@ -60,9 +60,9 @@ def test_each_pattern_under_each_protocol(team, pattern, steps, protocol):
     assert set(steps.split()) - {"tool"} <= set(find_pattern(pattern).roles)
 
 
-def test_all_is_every_deployable_pattern_under_one_budget(bench):
+def test_all_is_every_pattern_but_two_under_one_budget(bench):
     records = bench.run(script(ADD), patterns="all", budget={"model_calls": 2})
-    assert {r.pattern for r in records} == builtin_patterns().keys() - {"reflexion-oracle"}
+    assert {r.pattern for r in records} == builtin_patterns().keys() - {"reflexion-oracle", "act"}
     assert max(record.model_calls for record in records) == 2
     assert "pattern_error" not in {record.outcome for record in records}
 

@@ -6,7 +6,9 @@ import pytest
 from bench import competent
 from fake_ollama import reply, sound_setup
 
+from patternbench import load_runs
 from patternbench.episode.protocols import NativeProtocol
+from patternbench.errors import InputError
 
 EXAMPLE = """
 [[examples]]
@@ -34,8 +36,14 @@ def test_a_thought_is_asked_for_and_shown(bench, pattern, thinks, protocol):
 
 
 def hides_calls_beside_text(body):
-    """As the Go templates of Qwen 2.5 and 3 do."""
+    """As the templates of Qwen 2.5 and 3 do."""
     messages = [m | {"tool_calls": []} if m.get("content") else m for m in body["messages"]]
+    return sound_setup(body | {"messages": messages})
+
+
+def hides_text_beside_calls(body):
+    """As the templates of Llama 3 do."""
+    messages = [m | {"content": ""} if m.get("tool_calls") else m for m in body["messages"]]
     return sound_setup(body | {"messages": messages})
 
 
@@ -44,6 +52,7 @@ def hides_calls_beside_text(body):
     [
         (sound_setup, True, True),
         (hides_calls_beside_text, True, False),
+        (hides_text_beside_calls, True, False),
         (sound_setup, False, False),
     ],
 )
@@ -54,10 +63,25 @@ def test_earlier_thoughts_are_sent_only_where_they_hide_no_call(bench, setup, ch
     assert record.steps[0].content == "I should add."
     turns = [m for m in bench.server.requests[-1]["messages"] if m.get("tool_calls")]
     assert [bool(turn.get("content")) for turn in turns] == [shown, shown]
-    warned = "shown no earlier thought" in bench.console.export_text()
-    assert warned == (setup is hides_calls_beside_text)
+    warned = "shown no thought" in bench.console.export_text()
+    assert warned == (setup is not sound_setup)
 
 
 def test_a_variant_named_act_is_still_the_users_own(bench):
     bench.run(competent, patterns="act", variants={"act": {"pattern": "direct"}})
     assert [record.tool_calls for record in bench.records()] == [0]
+
+
+def test_a_run_with_thoughts_is_neither_continued_nor_pooled_with_one_without(bench):
+    bench.run(competent, checkup=True)
+    with pytest.raises(InputError, match="see thoughts"):
+        bench.run(repeats=2)
+    bench.run(out="without")
+    arms = set(load_runs(bench.out, "without").episodes["arm"])
+    assert sorted("thoughts hidden" in arm for arm in arms) == [False, True]
+
+
+def test_no_warning_on_thoughts_where_the_protocol_shows_them(bench):
+    bench.server.checkup = hides_calls_beside_text
+    bench.run(competent, checkup=True, protocols="json")
+    assert "shown no thought" not in bench.console.export_text()

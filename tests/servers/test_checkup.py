@@ -67,7 +67,7 @@ def warnings(bench):
 
 def test_a_sound_set_up_passes_in_a_few_calls_that_are_in_no_metric(bench):
     [record], odd = checked(bench, sound_setup)
-    assert (odd, warnings(bench), len(bench.server.checkups)) == ({}, [], 10)
+    assert (odd, warnings(bench), len(bench.server.checkups)) == ({}, [], 11)
     assert (record.protocol, record.model_calls, record.input_tokens) == ("native", 2, 200)
 
 
@@ -191,6 +191,7 @@ def test_an_outage_is_said_and_not_cached(bench, error):
     bench.server.checkup = lambda body: error
     assert bench.run(checkup=True)[0].correct
     assert "its check-up failed" in warnings(bench)[0]
+    bench.out = bench.folder / "later"
     assert checked(bench, sound_setup)[1] == {}
 
 

@@ -70,6 +70,8 @@ def pin(
         new_engine = (manifest.server.tuning or {}).get("OLLAMA_NEW_ENGINE") == "1"
         server = "Ollama" if manifest.server.kind == "ollama" else "server"
         settings[server] = manifest.server.version + (" new engine" if new_engine else "")
+    if arm.protocol == "native" and arm.model in manifest.thoughts_shown:
+        settings["thoughts"] = "shown" if manifest.thoughts_shown[arm.model] else "hidden"
     for role, name in manifest.roles.get(arm.pattern, {}).items():
         settings[f"{role}'s digest"] = manifest.models[name].digest.removeprefix("sha256:")[:8]
     pairs = tuple((name, str(value)) for name, value in settings.items())

@@ -11,8 +11,8 @@ from patternbench.records.task import Example
 
 # The name of a message that belongs to a worked example.
 EXAMPLE = "example"
-LABEL = "Example, with made-up data:\n"
-AFTER = "The examples end here. Use none of their data. The real task:\n"
+LABEL = "Example:\n"
+AFTER = "The examples end here. Copy no answer from them.\n\n"
 
 # A shorter value, such as 75, is too easily a slip of arithmetic.
 SHORTEST = 3

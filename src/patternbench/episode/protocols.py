@@ -23,7 +23,7 @@ class Protocol(ABC):
 
     def with_thoughts(self, thoughts: bool | None) -> "Protocol":
         """Return this protocol with a thought for each call, or with none. None changes nothing."""
-        if thoughts is None or self.revision < 3:
+        if thoughts is None or (thoughts and self.revision < 3):
             return self
         changed = copy(self)
         changed.writes_thoughts = thoughts

@@ -57,7 +57,7 @@ class Checkup(BaseModel):
     tools_in_prompt: bool | None = None
     tools_after_result: bool | None = None
     calls_parsed: bool | None = None
-    # Whether an earlier call reaches the prompt when its turn also has text.
+    # Whether a turn's text and its calls both reach the prompt.
     calls_beside_text: bool | None = None
     schema_binds: bool | None = None
     # Whether the server sorts a schema's keys, and whether their order can be kept even so.
@@ -190,6 +190,8 @@ class Conditions(BaseModel):
     suites: dict[str, SuiteInfo]
     # By pattern or suite, as in `pattern mine`, the hash of each file that its code has read.
     files: dict[str, dict[str, str]] = Field({}, exclude_if=lambda files: not files)
+    # By model that runs under `native`, whether thoughts are sent beside earlier calls.
+    thoughts_shown: dict[str, bool] = Field({}, exclude_if=lambda models: not models)
 
     def absorb(self, other: "Conditions") -> None:
         """Add what another part of the same run brings."""
@@ -197,6 +199,7 @@ class Conditions(BaseModel):
         self.remote_hosts = sorted({*self.remote_hosts, *other.remote_hosts})
         self.patterns |= other.patterns
         self.roles |= other.roles
+        self.thoughts_shown |= other.thoughts_shown
         self.judge = self.judge or other.judge
         for owner, files in other.files.items():
             self.files[owner] = dict(sorted((self.files.get(owner, {}) | files).items()))
@@ -282,6 +285,8 @@ def conditions(manifest: Conditions) -> dict[str, object]:
         found[f"digest of model {name}"] = model.digest
         if model.context_size:
             found[f"context size of model {name}"] = model.context_size
+    for name, shown in manifest.thoughts_shown.items():
+        found[f"whether the check-up lets {name} see thoughts"] = "yes" if shown else "no"
     for name, files in manifest.patterns.items():
         found[f"pattern {name}"] = files
     for name, suite in manifest.suites.items():

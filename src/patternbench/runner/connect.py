@@ -12,7 +12,7 @@ from patternbench.hosts import normalise_host
 from patternbench.records.manifest import Checkup, Manifest, ModelInfo, Options, ServerInfo
 from patternbench.runner.plan import Job, make_manifest, make_plan
 from patternbench.servers import ModelServer, ServerLost
-from patternbench.servers.checkup import cached_checkup, check_model, worst_of
+from patternbench.servers.checkup import cached_checkup, check_model, thought_faults, worst_of
 from patternbench.servers.ollama import OllamaServer
 from patternbench.servers.ollama.launch import find_or_start
 from patternbench.servers.ollama.models import STARTER
@@ -64,7 +64,7 @@ def open_server(host: str | None, console: Console, start: bool = True) -> Itera
 def connect_to(servers: Sequence[ModelServer], job: Job, console: Console) -> Connection:
     if servers and not job.settings.models:
         job = with_default_models(
-            job, servers[0].default_models(), isinstance(servers[0], OllamaServer), console
+            job, servers[0].default_models(), servers[0].identify().kind == "ollama", console
         )
     found = {server.label: prepare(server, job, console) for server in servers}
     job = with_room_to_think(job, list(found.values()), console)
@@ -164,6 +164,10 @@ def shared_manifest(job: Job, found: dict[str, Prepared], console: Console) -> M
     if not plan.arms or (plan.tasks and not any(plan.episodes())):
         raise InputError(f"nothing can run: {'; '.join(notes.unsupported)}")
     notes.warnings += dict.fromkeys(line for one in found.values() for line in one.warnings)
+    native = sorted({a.model for a in plan.arms if a.protocol == "native" and job.revision > 2})
+    notes.warnings += [
+        f"{n}: {fault}" for n in native if n in checkups for fault in thought_faults(checkups[n])
+    ]
     notes.warnings += _fixed_contexts(job.settings.options, server, models)
     for start, lines in (
         ("Left out: ", notes.unsupported),
@@ -174,6 +178,9 @@ def shared_manifest(job: Job, found: dict[str, Prepared], console: Console) -> M
             console.print(f"{start}{line}.", markup=False)
     manifest = make_manifest(job, server, models, [plan], notes.unsupported)
     manifest.checkups, manifest.warnings = checkups, notes.warnings
+    manifest.thoughts_shown = {
+        n: bool(checkups.get(n, Checkup()).calls_beside_text) for n in native
+    }
     return manifest
 
 

@@ -12,7 +12,7 @@ from patternbench.hosts import display_host
 from patternbench.runner.connect import open_server, prepare
 from patternbench.runner.plan import Job, best_protocol
 from patternbench.servers.cache import cache
-from patternbench.servers.checkup import general_faults
+from patternbench.servers.checkup import general_faults, thought_faults
 from patternbench.servers.hardware import describe_hardware
 from patternbench.servers.ollama.api import OllamaApi
 from patternbench.servers.ollama.launch import find_program, find_server
@@ -27,7 +27,7 @@ CHECKS = {
     "tools_in_prompt": "tools reach the prompt",
     "tools_after_result": "tools reach the prompt after a tool result",
     "calls_parsed": "the server parses tool calls",
-    "calls_beside_text": "a turn with text keeps its tool calls",
+    "calls_beside_text": "a turn keeps both its text and its tool calls",
     "schema_binds": "a schema binds",
     "keys_in_order": "a schema's keys keep their order",
     "thinks_as_asked": "thinking is on or off as asked",
@@ -95,6 +95,7 @@ def examine_models(settings: Settings, console: Console) -> Iterator[Finding]:
             works = getattr(found, name)
             answer = {True: "yes", False: "no", None: "not shown"}[works]
             yield Finding("note" if works is False else "ok", "", f"{subject}: {answer}")
+        reasons += thought_faults(found) if protocol == "native" else []
         for fault in [*reasons, *general_faults(found, settings.options)]:
             yield Finding("note", "", fault.removeprefix(f"{model}: "))
 

@@ -228,7 +228,8 @@ def pattern_specs(settings: Settings) -> list[str]:
         raise InputError(f"variants.{min(clash)}: that is a built-in name. Choose another.")
     # Someone who defines a variant and lists no patterns means to run it.
     named = [*settings.patterns, *(() if "patterns" in settings.model_fields_set else variants)]
-    deployable = [name for name in builtin_patterns() if name != ORACLE]
+    # `all` does not grow: a recording that was made with it has to replay.
+    deployable = [name for name in builtin_patterns() if name not in (ORACLE, "act")]
     deployable += [name for name, variant in variants.items() if variant.pattern != ORACLE]
     return list(
         dict.fromkeys(s for spec in named for s in (deployable if spec == "all" else [spec]))

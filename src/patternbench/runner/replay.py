@@ -56,7 +56,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             # The model's time was spent on those machines, not on this one.
             manifest.hardware, manifest.remote_hosts = recording.hardware, recording.remote_hosts
             manifest.checkups, manifest.warnings = recording.checkups, recording.warnings
-            manifest.judge = recording.judge
+            manifest.judge, manifest.thoughts_shown = recording.judge, recording.thoughts_shown
             manifest.recording = recording.recording or recording_hash(server.records.values())
             log = RunLog(writer, manifest, console)
             console.print(
@@ -134,7 +134,9 @@ def _settings(given: Settings, recording: Manifest, source: Path, console: Conso
     suites = given.suites or [_find(n, builtin_suites(), "", "-s") for n in recording.suites]
     patterns = given.patterns
     if patterns == Settings().patterns:
-        known = [*builtin_patterns(), *given.variants]
+        # An `act` from before it was built in is the user's own file.
+        known = [name for name in builtin_patterns() if name != "act" or recording.revision > 2]
+        known += given.variants
         patterns = [_find(name, known, ".py", "-p") for name in recording.patterns]
     if given.answer_format is not None and given.format != recording.answer_format:
         raise IncompleteError(

@@ -125,13 +125,17 @@ class _Calls:
         return _longer_by_description(offered, without)
 
     async def shows_calls_beside_text(self) -> bool | None:
-        async def after_call(city: str) -> Reply:
+        async def after(text: str, city: str) -> Reply:
             call = Call(tool=TOOL.name, arguments={"city": city})
-            turn = Message(role="assistant", content="I need its code.", calls=[call])
+            turn = Message(role="assistant", content=text, calls=[call])
             return await self._ask([QUESTION, turn, RESULT[-1]], max_tokens=1, tools=True)
 
-        short = await after_call("Oslo")
-        return _longer_by_description(await after_call(f"Oslo {DESCRIPTION}"), short)
+        # Qwen's templates drop the calls of such a turn, and Llama's drop its text.
+        short = await after("First", "Oslo")
+        longer = await after("First", f"Oslo {DESCRIPTION}")
+        return _longer_by_description(longer, short) and _longer_by_description(
+            await after(f"First {DESCRIPTION}", "Oslo"), short
+        )
 
     async def parses_calls(self) -> bool | None:
         """Fail only if the model wrote a whole call, and the server never passed one on."""
@@ -254,13 +258,18 @@ def protocol_faults(found: Checkup, protocol: str) -> Iterator[str]:
     return (fault for fault, works in faults.get(protocol, {}).items() if works is False)
 
 
-def general_faults(found: Checkup, options: Options) -> Iterator[str]:
-    """Yield what is worth a warning, but rules out no protocol, as phrases."""
-    if found.calls_beside_text is False:
+def thought_faults(found: Checkup) -> Iterator[str]:
+    """Yield what handicaps ReAct under the native protocol, without ruling it out."""
+    if not found.calls_beside_text:
+        drops = "may drop" if found.calls_beside_text is None else "drops"
         yield (
-            "its template hides the calls of a turn that has text, so under protocol native "
-            "ReAct is shown no earlier thought. Protocol json shows them"
+            f"its template {drops} the text or the calls of a turn that has both, so under native "
+            "ReAct is shown no thought, its own or an example's. Protocol json shows them"
         )
+
+
+def general_faults(found: Checkup, options: Options) -> Iterator[str]:
+    """Yield what affects every protocol, as phrases."""
     if found.schema_binds is False:
         yield "the server ignores schemas, which handicaps patterns that plan or judge in JSON"
     if found.schema_binds and not found.keys_in_order:
