@@ -4,8 +4,8 @@ After Wang et al., "Plan-and-Solve Prompting", ACL 2023, in the form of LangGrap
 
 Departures from the tutorial: the planner sees the tools, the executor sees the goal and the
 earlier results, and an empty plan goes straight to the replanner. An executor that goes in circles
-reports what it saw. A step that has had the same result twice, or failed twice, is dropped from later
-plans, and a plan with no other step ends the run as a loop.
+reports what it saw. A step that has had the same result twice, or failed twice, is dropped from
+later plans, and a plan with no other step ends the run as a loop.
 
 Model calls: about 3 a step + 1.
 """

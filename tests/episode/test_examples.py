@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from bench import call, competent
 
@@ -38,13 +40,32 @@ def test_a_value_that_a_tool_gave_is_not_copied(bench):
 
 @pytest.mark.parametrize("pattern", ["direct", "react", "plan-execute", "rewoo", "reflexion"])
 def test_each_example_is_labelled_and_so_is_their_end(bench, pattern):
-    (bench.suite / "suite.toml").write_text(EXAMPLE)
+    (bench.suite / "suite.toml").write_text(EXAMPLE.replace('"75"', '"Quigley"'))
     bench.run(competent, patterns=pattern)
     for request in bench.server.requests:
         *examples, task = [m["content"] for m in request["messages"] if m["role"] == "user"]
         assert examples
         assert all(example.startswith(LABEL) for example in examples)
         assert task.startswith(AFTER)
+
+
+@pytest.mark.parametrize(
+    ("results", "verdicts"),
+    [
+        (["Ann", "Quigley"], [False, True]),
+        (["Quigley"], [False, True]),
+        (["Quigley", "Quigley"], []),
+        (["Ann", "Bob"], []),
+        ([], []),
+    ],
+)
+def test_the_judge_is_shown_an_example_only_if_its_last_call_decides(bench, results, verdicts):
+    calls = ", ".join(f'{{ tool = "echo", result = "{result}" }}' for result in results)
+    (bench.suite / "suite.toml").write_text(EXAMPLE.split("calls")[0] + f"calls = [{calls}]")
+    bench.run(competent, patterns="reflexion")
+    turns = [message["content"] for message in bench.server.requests[-1]["messages"][1:-1]]
+    assert [json.loads(verdict)["correct"] for verdict in turns[1::2]] == verdicts
+    assert ["-> Quigley" in work for work in turns[::2]] == verdicts
 
 
 def test_with_no_example_the_question_is_sent_as_it_is(bench):
