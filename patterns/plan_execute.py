@@ -4,8 +4,8 @@ After Wang et al., "Plan-and-Solve Prompting", ACL 2023, in the form of LangGrap
 
 Departures from the tutorial: the planner sees the tools, the executor sees the goal and the
 earlier results, and an empty plan goes straight to the replanner. An executor that goes in circles
-reports what it saw. A step that has had the same result twice, or failed twice, is dropped from
-later plans, and a plan with no other step ends the run as a loop.
+or gets three tool errors reports what it saw. A step that has had the same result twice, or failed
+twice, is dropped from later plans, and a plan with no other step ends the run as a loop.
 
 Model calls: about 3 a step + 1.
 """
@@ -44,6 +44,8 @@ If the results so far hold the answer, give it. If not, list only the steps that
 
 # For recordings from before revision 3. The limit cut off steps that needed more calls.
 CALLS_PER_STEP = 3
+# With no limit, a small model passes errors back to its tools until the budget is spent.
+ERRORS_PER_STEP = 3
 
 Step = Annotated[str, Field(description="step")]
 
@@ -86,9 +88,12 @@ async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 async def execute(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     step, *rest = state.steps
     task = HumanMessage(f"{progress(state.goal, state.done, [])}\nDo only this step now: {step}")
-    limit = math.inf if runtime.context.revision > 2 else CALLS_PER_STEP
+    episode = runtime.context
+    calls = math.inf if episode.revision > 2 else CALLS_PER_STEP
     try:
-        result = await react.attempt([task], runtime.context, role="executor", max_calls=limit)
+        result = await react.attempt(
+            [task], episode, role="executor", max_calls=calls, max_errors=ERRORS_PER_STEP
+        )
         outcome = result.answer or "\n".join(result.trace)
     except InvalidOutput:
         outcome = "Failed."

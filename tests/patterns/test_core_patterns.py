@@ -65,6 +65,13 @@ def test_a_step_may_take_many_calls(bench):
     assert bench.prompt().endswith("Done: Add.\nResult: Five sums.")
 
 
+def test_an_executor_reports_back_after_three_tool_errors(bench):
+    calls = [call("add", a=40, b=2), *(call("add", a=word, b=2) for word in "xyz")]
+    record = bench.one({"steps": ["Add."]}, *calls, {"answer": "42"}, patterns="plan-execute")
+    assert (record.correct, record.steps[-1].role) == (True, "replanner")
+    assert "-> 42" in bench.prompt()
+
+
 @pytest.mark.parametrize("result", [["Done."], ["", ""]], ids=["done", "failed"])
 def test_a_step_with_the_same_result_twice_is_not_run_again(bench, result):
     replies = [{"steps": ["One.", "Two."]}, *result] * 2 + [{"steps": ["One.", "Two."]}]
