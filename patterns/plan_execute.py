@@ -3,9 +3,10 @@
 After Wang et al., "Plan-and-Solve Prompting", ACL 2023, in the form of LangGraph's tutorial.
 
 Departures from the tutorial: the planner sees the tools, the executor sees the goal and the
-earlier results, and an empty plan goes straight to the replanner. An executor that goes in circles
-or gets three tool errors reports what it saw. A step that has had the same result twice, or failed
-twice, is dropped from later plans, and a plan with no other step ends the run as a loop.
+earlier results, and an empty plan goes straight to the replanner. An executor goes past three calls
+only while none has failed; if it is stopped or goes in circles, it reports what it saw. A step that
+has had the same result twice, or failed twice, is dropped from later plans, and a plan with no
+other step ends the run as a loop.
 
 Model calls: about 3 a step + 1.
 """
@@ -42,10 +43,9 @@ An assistant is carrying out a plan to answer a question. It has these tools:
 If the results so far hold the answer, give it. If not, list only the steps that are still to do.
 {instructions}"""
 
-# For recordings from before revision 3. The limit cut off steps that needed more calls.
+# For a step with a failed call, and for every step before revision 3. With no limit, a small model
+# passes errors back to its tools until the budget is spent.
 CALLS_PER_STEP = 3
-# With no limit, a small model passes errors back to its tools until the budget is spent.
-ERRORS_PER_STEP = 3
 
 Step = Annotated[str, Field(description="step")]
 
@@ -92,7 +92,7 @@ async def execute(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     calls = math.inf if episode.revision > 2 else CALLS_PER_STEP
     try:
         result = await react.attempt(
-            [task], episode, role="executor", max_calls=calls, max_errors=ERRORS_PER_STEP
+            [task], episode, role="executor", max_calls=calls, max_calls_with_error=CALLS_PER_STEP
         )
         outcome = result.answer or "\n".join(result.trace)
     except InvalidOutput:

@@ -50,7 +50,7 @@ class State:
     # How many rounds of calls each line has stood in.
     rounds: Counter[str] = field(default_factory=Counter)
     answer: str | None = None
-    errors: int = 0
+    had_error: bool = False
 
 
 @dataclass
@@ -58,7 +58,8 @@ class Agent:
     episode: Episode
     model: Runnable[Any, AIMessage]
     max_calls: float
-    max_errors: float = math.inf
+    # The limit once any call has failed.
+    max_calls_with_error: float = math.inf
 
 
 async def think(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
@@ -69,15 +70,20 @@ async def think(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
 
 async def act(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
     episode = runtime.context.episode
-    messages, lines, errors = list(state.messages), [], state.errors
+    messages, lines, had_error = list(state.messages), [], state.had_error
     assert isinstance(messages[-1], AIMessage)
     for call in messages[-1].tool_calls:
         observation = await episode.call_tool(call["name"], call["args"])
-        errors += episode.is_error(observation)
+        had_error |= episode.is_error(observation)
         messages.append(ToolMessage(observation, tool_call_id=call["id"]))
         lines.append(trace_line(call["name"], call["args"], observation))
     rounds = state.rounds + Counter(set(lines))
-    return {"messages": messages, "trace": state.trace + lines, "rounds": rounds, "errors": errors}
+    return {
+        "messages": messages,
+        "trace": state.trace + lines,
+        "rounds": rounds,
+        "had_error": had_error,
+    }
 
 
 # Routes are async because LangGraph would run a plain function on another thread.
@@ -88,8 +94,8 @@ async def after_thought(state: State) -> str:
 async def after_action(state: State, runtime: Runtime[Agent]) -> str:
     agent = runtime.context
     circling = max(state.rounds.values()) >= PATIENCE
-    spent = len(state.trace) >= agent.max_calls or state.errors >= agent.max_errors
-    return END if circling or spent else "think"
+    limit = min(agent.max_calls, agent.max_calls_with_error if state.had_error else math.inf)
+    return END if circling or len(state.trace) >= limit else "think"
 
 
 builder = StateGraph(State, context_schema=Agent)
@@ -146,12 +152,12 @@ async def attempt(
     role: str = "agent",
     temperature: float | None = None,
     max_calls: float = math.inf,
-    max_errors: float = math.inf,
+    max_calls_with_error: float = math.inf,
     thoughts: bool | None = None,
 ) -> State:
     """Run the loop once. The answer is None if it went in circles or reached a limit."""
     model = episode.model_as(role, temperature=temperature, thoughts=thoughts)
-    agent = Agent(episode, model.bind_tools(episode.tools), max_calls, max_errors)
+    agent = Agent(episode, model.bind_tools(episode.tools), max_calls, max_calls_with_error)
     return State(**await graph.ainvoke(State([*opening(episode), *messages]), context=agent))
 
 

@@ -65,8 +65,9 @@ def test_a_step_may_take_many_calls(bench):
     assert bench.prompt().endswith("Done: Add.\nResult: Five sums.")
 
 
-def test_an_executor_reports_back_after_three_tool_errors(bench):
-    calls = [call("add", a=40, b=2), *(call("add", a=word, b=2) for word in "xyz")]
+@pytest.mark.parametrize("numbers", [["x", 1, 40], [40, 1, 2, 3, "x"]])
+def test_a_step_with_a_failed_call_goes_no_further_than_three(bench, numbers):
+    calls = [call("add", a=number, b=2) for number in numbers]
     record = bench.one({"steps": ["Add."]}, *calls, {"answer": "42"}, patterns="plan-execute")
     assert (record.correct, record.steps[-1].role) == (True, "replanner")
     assert "-> 42" in bench.prompt()
