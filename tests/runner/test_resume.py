@@ -58,7 +58,7 @@ def test_a_full_disk(bench):
     assert (full.returncode, "Traceback" in full.stderr) == (3, False)
     assert "cannot write" in full.stderr
     assert 0 < len(tasks_on_disk(bench.out)) < 12
-    bench.run()
+    bench.run(checkup=True)
     assert len(tasks_on_disk(bench.out)) == 12
 
 
