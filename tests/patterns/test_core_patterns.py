@@ -70,7 +70,7 @@ def test_a_step_with_a_failed_call_goes_no_further_than_three(bench, numbers):
     calls = [call("add", a=number, b=2) for number in numbers]
     record = bench.one({"steps": ["Add."]}, *calls, {"answer": "42"}, patterns="plan-execute")
     assert (record.correct, record.steps[-1].role) == (True, "replanner")
-    assert "-> 42" in bench.prompt()
+    assert all(f"-> {number + 2}" in bench.prompt() for number in numbers if number != "x")
 
 
 @pytest.mark.parametrize("result", [["Done."], ["", ""]], ids=["done", "failed"])

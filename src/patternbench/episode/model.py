@@ -373,22 +373,23 @@ class MeteredModel(BaseChatModel):
         if shape and self.specs:
             raise TypeError("Ollama makes no tool calls when a format is set")
         messages = self._convert_input(prompt).to_messages()
-        revision = self.caller.protocol.revision
+        protocol = self.caller.protocol.with_thoughts(self.thoughts)
+        if protocol.revision > 2:
+            messages = labelled(messages)
         return Request(
             role=self.role,
-            revision=revision,
-            messages=[self._plain(m) for m in (labelled(messages) if revision > 2 else messages)],
+            revision=protocol.revision,
+            messages=[self._plain(message, protocol) for message in messages],
             format=shape,
             stop=bound.get("stop") or [],
             temperature=bound.get("temperature", self.temperature),
         )
 
-    def _plain(self, message: BaseMessage) -> Message:
+    def _plain(self, message: BaseMessage, protocol: Protocol) -> Message:
         role = ROLES.get(getattr(message, "role", message.type), "user")
         asked = message.tool_calls if isinstance(message, AIMessage) else []
         calls = [Call(tool=call["name"], arguments=call["args"]) for call in asked]
-        thinks = self.caller.protocol.with_thoughts(self.thoughts).writes_thoughts
-        silent = calls and message.name == EXAMPLE and not thinks
+        silent = calls and message.name == EXAMPLE and not protocol.writes_thoughts
         thinking = message.additional_kwargs.get("reasoning_content", "") if calls else ""
         content = "" if silent else str(message.text)
         return Message(role=role, content=content, calls=calls, thinking=thinking)

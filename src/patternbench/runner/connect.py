@@ -64,7 +64,7 @@ def open_server(host: str | None, console: Console, start: bool = True) -> Itera
 def connect_to(servers: Sequence[ModelServer], job: Job, console: Console) -> Connection:
     if servers and not job.settings.models:
         job = with_default_models(
-            job, servers[0].default_models(), servers[0].identify().kind == "ollama", console
+            job, servers[0].default_models(), isinstance(servers[0], OllamaServer), console
         )
     found = {server.label: prepare(server, job, console) for server in servers}
     job = with_room_to_think(job, list(found.values()), console)
