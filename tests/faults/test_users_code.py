@@ -189,6 +189,7 @@ def test_a_world_that_hangs_when_made_costs_no_verdict(bench, monkeypatch):
     colours(bench, 3, code)
     assert [r.failure for r in bench.run(looker, timeout=1.5)] == ["setup_hung", None, None]
     assert "making a World took over 1.5 s" in bench.result.problem
+    assert {record.grader for record in bench.records()} == {"auto"}
     assert verdicts(bench.run(looker, timeout=1.5)) == [True] * 3
 
 

@@ -1,5 +1,6 @@
 """Controls, workflows, several agents, and variants."""
 
+import asyncio
 import json
 import runpy
 from itertools import takewhile
@@ -11,6 +12,7 @@ from fake_ollama import reply
 
 from patternbench import load_runs
 from patternbench.analysis import Findings
+from patternbench.episode.meter import Meter
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.store import read_manifest
 from patternbench.runner.patterns import builtin_patterns, find_pattern
@@ -104,6 +106,22 @@ def test_the_oracle_gives_a_verdict_and_never_the_answer(bench):
     record = bench.one("1", "2", "Think harder.", "987", patterns="reflexion-oracle")
     assert (record.correct, roles(record)) == (True, "actor actor reflector actor")
     assert "987" not in json.dumps([body["messages"] for body in bench.server.requests])
+
+
+def test_the_oracle_is_not_charged_for_grading(bench, monkeypatch):
+    meters, stopped = [], []
+    start = Meter.start
+    monkeypatch.setattr(Meter, "start", lambda meter: meters.append(meter) or start(meter))
+
+    async def would_pass(*_):
+        before = meters[-1].elapsed()
+        await asyncio.sleep(0.01)
+        stopped.append(meters[-1].elapsed() == before)
+        return True
+
+    monkeypatch.setattr("patternbench.episode.run.would_pass", would_pass)
+    bench.one("42", patterns="reflexion-oracle")
+    assert stopped == [True]
 
 
 def test_the_oracle_is_labelled_and_never_recommended(bench):

@@ -200,3 +200,22 @@ def test_a_broken_ban_alone_makes_no_accuracy(bench):
     questions(bench, 1, forbidden=[{"tool": "add"}])
     record = bench.one(call("add", a=1, b=2), "3", no_answers=True)
     assert (record.correct, record.failure) == (None, "forbidden_call")
+
+
+@pytest.mark.parametrize("later", [False, True])
+def test_a_judge_does_not_excuse_a_forbidden_call(bench, judge, later):
+    questions(bench, 1, forbidden=[{"tool": "add"}])
+    replies = call("add", a=1, b=2), "forty-two"
+    record = bench.one(*replies, no_answers=True, **{} if later else judge.settings)
+    if later:
+        command("rescore", bench.out, *judge.flags)
+        [record] = latest_episodes(Path("run-rescored"))
+    assert (record.correct, record.failure, judge.requests) == (False, "forbidden_call", [])
+
+
+def test_a_label_overrules_the_attempt_that_gave_the_answer(bench):
+    bench.one(patterns="reflexion")
+    command("label", bench.out, typed="n\n")
+    [record] = latest_episodes(Path("run-labelled"))
+    assert [record.correct, *(attempt.correct for attempt in record.attempts)] == [False, False]
+    assert Findings(load_runs("run-labelled")).breakdown.judge.loc["reflexion", "wrong_accepted"]

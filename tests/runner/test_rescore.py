@@ -120,3 +120,16 @@ def test_bad_input_writes_nothing(bench):
         with pytest.raises(InputError, match=cause):
             rescore(bench.out, **arguments)
     assert set(bench.folder.rglob("*")) == before
+
+
+@pytest.mark.parametrize("grader", [None, "auto"])
+def test_a_lost_episode_without_an_answer_key_does_not_stand_for_its_task(bench, grader):
+    bench.tasks(1, answer="XLII", also_accepted=["42"])
+    record = bench.one()
+    first = record.model_copy(
+        update={"outcome": "server_error", "correct": None, "grader": None, "also_accepted": []}
+    )
+    (bench.out / "episodes.jsonl").write_text(
+        "".join(one.model_dump_json() + "\n" for one in (first, record))
+    )
+    assert verdicts(rescore(bench.out, grader=grader)) == [True]

@@ -22,13 +22,19 @@ from patternbench.tools import EpisodeTools
 STATE_LIMIT_S = 5.0
 
 
+def store_answer_key(record: EpisodeRecord, task: Task) -> None:
+    """Copy what the answer is graded against, so that the run can be rescored without its suite."""
+    record.expected, record.distractors = task.answer, task.distractors
+    record.also_accepted, record.rubric = task.also_accepted, task.rubric
+    record.grader = recorded_name(task.grader)
+
+
 async def grade_record(
     record: EpisodeRecord, task: Task, actions: ActionsGrader, grader: Grader
 ) -> None:
     """Write the verdict into the record. A grader that fails leaves it without one."""
-    record.expected, record.distractors = task.answer, task.distractors
-    record.also_accepted, record.rubric = task.also_accepted, task.rubric
-    record.grader, record.judgement, record.label = recorded_name(task.grader), None, None
+    store_answer_key(record, task)
+    record.judgement = record.label = None
     for attempt in record.attempts:
         attempt.correct = None
     verdicts: dict[str, Verdict] = {}

@@ -234,7 +234,8 @@ class ModelCaller:
         reply.retries += len(tries) - 1
         reply.excluded_s += excluded
         # An arm whose models take turns in memory pays for that. A replay has its recorded times.
-        if (reply.load_s or 0) > RELOAD_S and not self.meter.host_flags:
+        keeps_load = {"swapping", "replayed"}.intersection(self.meter.host_flags)
+        if (reply.load_s or 0) > RELOAD_S and not keeps_load:
             self.meter.pause_clock(
                 min(_exclude_reload(reply, request), self.meter.elapsed() - began)
             )

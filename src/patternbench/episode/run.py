@@ -26,7 +26,7 @@ from patternbench.episode.failures import (
     Timeout,
     outside_fault,
 )
-from patternbench.episode.grading import grade_record, read_state, would_pass
+from patternbench.episode.grading import grade_record, read_state, store_answer_key, would_pass
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend, ModelCaller
 from patternbench.episode.protocols import protocol_of
@@ -136,7 +136,8 @@ async def run_episode(
         if meter.turn <= len(task.follow_ups):
             return True  # Only the last turn has an expected answer.
         so_far = _build_record(key, task, meter, Ending(answer), meter.elapsed())
-        return await would_pass(so_far, task, tools, oracle)
+        with meter.off_clock():
+            return await would_pass(so_far, task, tools, oracle)
 
     episode = Episode(caller, guidance, history, is_right if oracle else None)
     offered = list(caller.tools.specs.values()) if backend and revision > 1 else []
@@ -196,7 +197,8 @@ def _told(episode: Episode) -> str:
 def lost_episode(key: EpisodeKey, task: Task, meter: Meter, fault: ServerError) -> EpisodeRecord:
     """Return the record of an episode that an outside fault kept from starting."""
     record = _build_record(key, task, meter, Ending(None, fault), 0.0)
-    return record.model_copy(update={"expected": task.answer})
+    store_answer_key(record, task)
+    return record
 
 
 def _waited_for_own_code(meter: Meter, failure: Failure | None) -> bool:

@@ -59,6 +59,11 @@ def recorded_actions(task: Task, record: EpisodeRecord) -> Verdict:
     return Verdict(True)
 
 
+def rests_on_answer(record: EpisodeRecord) -> bool:
+    """Say whether the text of the answer decides the verdict, and no call or state has."""
+    return record.answer is not None and record.failure not in (*ACTION_FAILURES, STATE_UNREAD)
+
+
 def forbidden_call(
     steps: Iterable[Step], bans: Sequence[Call], tools: Sequence[BaseTool]
 ) -> str | None:

@@ -380,6 +380,19 @@ class EpisodeRecord(BaseModel):
         calls = [step for step in self.steps if isinstance(step, ModelStep)]
         return self.timed_out and bool(calls) and calls[-1].error == "abandoned"
 
+    @property
+    def lacks_verdict(self) -> bool:
+        """Whether a verdict is owed. None is for an episode that ran with no expected answer."""
+        return self.correct is None and (self.grader != UNGRADED or self.outcome == "server_error")
+
+    def set_later_verdict(self, correct: bool, strict: bool) -> None:
+        """Take a judge's or a person's verdict on the answer, in place of any from the grader."""
+        self.outcome, self.failure, self.error = "answered", None, None
+        self.correct, self.strict = correct, strict
+        for attempt in self.attempts:
+            if attempt.correct is not None and attempt.answer == self.answer:
+                attempt.correct = correct
+
 
 def total(counts: Iterable[int | None]) -> int | None:
     """Return the sum, or None when any count is unknown."""

@@ -77,6 +77,12 @@ class ServerInfo(BaseModel):
     def __str__(self) -> str:
         return f"Ollama {self.version}" if self.kind == "ollama" else self.version
 
+    @property
+    def wraps_llama_server(self) -> bool:
+        """Whether it is Ollama 0.30 or later, whose runner is llama-server."""
+        numbers = tuple(int(n) for n in self.version.split(".")[:2] if n.isdecimal())
+        return self.kind == "ollama" and numbers >= (0, 30)
+
 
 class Hardware(BaseModel):
     """The machine that ran the harness."""

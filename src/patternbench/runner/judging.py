@@ -11,6 +11,7 @@ from patternbench.episode.replies import checked
 from patternbench.episode.schemas import in_key_order
 from patternbench.errors import ConditionsChanged
 from patternbench.events import Progress
+from patternbench.graders.actions import STATE_UNREAD, rests_on_answer
 from patternbench.graders.judge import (
     PROMPT,
     SHAPE,
@@ -36,8 +37,6 @@ from patternbench.settings import Settings
 from patternbench.threads import in_thread, together
 
 CALL_TIMEOUT_S = 600
-# From this version, Ollama may sort a schema's keys, which would put the verdict before its reason.
-SORTS_KEYS = (0, 30)
 
 
 class Judge:
@@ -48,10 +47,8 @@ class Judge:
         self._options = Options(num_ctx=num_ctx, num_predict=room_to_think(num_ctx))
         self.info = JudgeInfo(model=model, digest=server.fetch(model).digest, prompt=PROMPT)
         server.tune([[model]], self._options, concurrency)
-        found = server.identify()
-        version = tuple(int(n) for n in found.version.split(".")[:2] if n.isdecimal())
-        sorts = found.kind == "ollama" and version >= SORTS_KEYS
-        self._shape = in_key_order(SHAPE) if sorts else SHAPE
+        # Such a server may sort a schema's keys, which would put the verdict before its reason.
+        self._shape = in_key_order(SHAPE) if server.identify().wraps_llama_server else SHAPE
 
     async def ask(self, record: EpisodeRecord) -> Reply:
         """Return the judge's reply. Raises ServerLost or ConditionsChanged."""
@@ -103,7 +100,7 @@ def awaits_judge(record: EpisodeRecord, with_ungraded: bool) -> bool:
         return False
     if record.label:
         return record.label.grader_said is None
-    return record.correct is None and record.failure != "state_unread"
+    return record.correct is None and record.failure != STATE_UNREAD
 
 
 class Judging:
@@ -118,7 +115,7 @@ class Judging:
         """Return the cases that need a call to the judge."""
         self._known |= stored_judgements(read_episodes(run))
         waiting = (r for r in latest_episodes(run) if awaits_judge(r, with_ungraded))
-        return {case_hash(r) for r in waiting if r.answer is not None} - self._known.keys()
+        return {case_hash(r) for r in waiting if rests_on_answer(r)} - self._known.keys()
 
     async def run(
         self, run: Path, store: Callable[[EpisodeRecord], None], with_ungraded: bool
@@ -138,7 +135,7 @@ class Judging:
         async def work(progress: Progress) -> None:
             for record in waiting:
                 case = case_hash(record)
-                if is_new := record.answer is not None and case in cases and case not in asked:
+                if is_new := rests_on_answer(record) and case in cases and case not in asked:
                     asked[case] = asyncio.create_task(self._ask(record))
                 problem = await asked[case] if case in asked else None
                 if _decide(record, self._known.get(case), problem):
@@ -174,14 +171,13 @@ class Judging:
 
 def _decide(record: EpisodeRecord, judgement: Judgement | None, problem: str | None) -> bool:
     """Write what is known into the record, and say whether that changed it."""
-    if record.answer is None:
+    if not rests_on_answer(record):
         record.correct = record.strict = False
     elif judgement and record.label:
         record.judgement, record.label.grader_said = judgement, judgement.correct
     elif judgement:
-        record.outcome, record.failure, record.error = "answered", None, None
-        record.judgement, record.correct = judgement, judgement.correct
-        record.strict = judgement.correct
+        record.judgement = judgement
+        record.set_later_verdict(judgement.correct, strict=judgement.correct)
     elif problem and not record.label:
         record.outcome, record.failure, record.error = "grader_error", UNREADABLE, problem
     else:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from patternbench.graders.actions import ACTION_FAILURES, STATE_UNREAD
+from patternbench.graders.actions import ACTION_FAILURES, rests_on_answer
 from patternbench.records.answers import graded_text
 from patternbench.records.episode import UNGRADED, EpisodeRecord, Label
 from patternbench.records.labels import answer_key, label_of, read_labels
@@ -16,11 +16,6 @@ class Unlabelled(NamedTuple):
     # One of the episodes that gave this answer, without its steps.
     record: EpisodeRecord
     episodes: int
-
-
-def rests_on_answer(record: EpisodeRecord) -> bool:
-    """Say whether the text of the answer decides the verdict, and no call or state has."""
-    return record.answer is not None and record.failure not in (*ACTION_FAILURES, STATE_UNREAD)
 
 
 def unlabelled_answers(run: Path) -> list[Unlabelled]:
@@ -69,8 +64,7 @@ class Labels:
         if rests_on_answer(record) and (correct := label_of(record, self._labels)) is not None:
             said = record.label.grader_said if record.label else record.correct
             record.label = Label(correct=correct, grader_said=said)
-            record.outcome, record.failure, record.error = "answered", None, None
-            record.correct, record.strict = correct, correct and bool(record.strict)
+            record.set_later_verdict(correct, strict=correct and bool(record.strict))
         failed = record.failure in ACTION_FAILURES or (
             record.answer is None and record.outcome != "server_error"
         )

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
-from itertools import count, takewhile
+from itertools import chain, count, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from patternbench.events import progress_console
 from patternbench.graders import check_grader, task_grader
 from patternbench.graders.actions import actions_grader, recorded_actions
 from patternbench.graders.custom import PART, grader_files, recorded_name
-from patternbench.records.episode import JUDGE, UNGRADED, EpisodeKey, EpisodeRecord, Judgement
+from patternbench.records.episode import JUDGE, EpisodeKey, EpisodeRecord, Judgement
 from patternbench.records.labels import LABELS, read_labels
 from patternbench.records.manifest import Manifest, Rescoring, SuiteInfo
 from patternbench.records.store import (
@@ -79,7 +79,8 @@ def rescore(
         found = _find_suites(manifest, suites, extra, grading, stack)
         keys = {n: AnswerKey(info, found.get(n), grader) for n, info in manifest.suites.items()}
         needs_judge = manifest.no_answers
-        for record in read_episodes(run):
+        # Those with a grader come first, since a lost episode may not hold its task's answer key.
+        for record in chain((r for r in read_episodes(run) if r.grader), read_episodes(run)):
             if record.suite not in keys:
                 raise InputError(f"{run}: its manifest does not list the suite {record.suite!r}")
             keys[record.suite].admit(record)
@@ -159,9 +160,7 @@ def _compared(run: Path, result: Rescored) -> Rescored:
         result.episodes += 1
         if record.correct != before[record.key]:
             result.flips.append(Flip(record.key, before[record.key], record.correct))
-        if record.correct is None and (
-            record.grader != UNGRADED or record.outcome == "server_error"
-        ):
+        if record.lacks_verdict:
             waits = record.outcome == "answered"
             result.ungraded.append(
                 "not judged: give --judge" if waits else f"{record.outcome}: {record.error!r}"
