@@ -213,6 +213,18 @@ OTHERS = """
     keyed.set_entry_point("a")
     usage = {"input_tokens": 5, "output_tokens": 2, "total_tokens": 7}
     foreign = GenericFakeChatModel(messages=iter([AIMessage("42", usage_metadata=usage)]))
+    import threading
+    began, replied = threading.Event(), threading.Event()
+    def overlapping():
+        began.set()
+        replied.wait(30)
+        yield AIMessage("42", usage_metadata=usage)
+    def meanwhile(text):
+        began.wait(30)
+        model.invoke(text)
+        replied.set()
+    both = {"a": GenericFakeChatModel(messages=overlapping()), "b": RunnableLambda(meanwhile)}
+    parallel = RunnableLambda(str) | both | (lambda out: out["a"])
     two_inputs = ChatPromptTemplate([("user", "{city} {day}")]) | model
     two_outputs = RunnableLambda(lambda text: {"a": 1, "b": 2})
     function = print
@@ -247,6 +259,11 @@ def test_a_model_that_cannot_be_redirected_labels_its_arm(bench):
     record = bench.one(patterns=f"{module(MODELS['ollama'], OTHERS)}:foreign")
     assert (record.correct, record.tokens, bench.server.requests) == (True, 7, [])
     assert "(on its own model, GenericFakeChatModel)" in load_runs(bench.out).arms["arm"][0]
+
+
+def test_such_a_model_is_counted_beside_a_redirected_one(bench):
+    record = bench.one("42", patterns=f"{module(MODELS['ollama'], OTHERS)}:parallel")
+    assert (record.model_calls, record.tokens) == (2, 117)
 
 
 @pytest.mark.parametrize("name", ["two_inputs", "two_outputs", "function"])

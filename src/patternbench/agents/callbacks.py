@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
@@ -16,6 +17,9 @@ from patternbench.episode.observations import as_text
 from patternbench.episode.own_calls import OwnCalls
 from patternbench.records.episode import OWN_MODEL, Call, ModelStep, ToolError
 
+# The model calls under way in this branch of a graph. Parallel branches each have their own.
+_branch_calls: ContextVar[tuple[UUID, ...]] = ContextVar("branch_calls", default=())
+
 
 class StepRecorder(BaseCallbackHandler):
     # Or LangChain would swallow the end of the budget, and run these out of order.
@@ -24,11 +28,15 @@ class StepRecorder(BaseCallbackHandler):
     def __init__(self, calls: OwnCalls) -> None:
         self._calls = calls
         self._tools: dict[UUID, tuple[Call, Callable[[str | None, ToolError | None], None]]] = {}
-        self._models: dict[UUID, tuple[ModelStep, str, int]] = {}
-        # How many requests were redirected, and the calls whose approval is awaited or was refused.
-        self.redirected = 0
+        self._models: dict[UUID, tuple[ModelStep, str]] = {}
+        self._redirected: set[UUID] = set()
+        # The calls whose approval is awaited or was refused.
         self.interrupted: list[Call] = []
         self.refused: list[Call] = []
+
+    def mark_redirected(self, any_branch: bool = False) -> None:
+        """Note that the model call under way is metered by the endpoint, and so not here."""
+        self._redirected.update(list(self._models) if any_branch else _branch_calls.get())
 
     def on_tool_start(
         self,
@@ -85,7 +93,8 @@ class StepRecorder(BaseCallbackHandler):
         step = ModelStep(role=facts.get("langgraph_node", "agent"), start_s=meter.elapsed())
         meter.admit(step)
         name = facts.get("ls_model_name") or (serialized or {}).get("name") or "unknown"
-        self._models[run_id] = step, str(name), self.redirected
+        self._models[run_id] = step, str(name)
+        _branch_calls.set((*filter(self._models.__contains__, _branch_calls.get()), run_id))
 
     def on_chat_model_start(
         self, serialized: dict[str, Any], messages: object, **kwargs: Any
@@ -93,9 +102,9 @@ class StepRecorder(BaseCallbackHandler):
         self.on_llm_start(serialized, messages, **kwargs)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        step, name, before = self._models.pop(run_id)
+        step, name = self._models.pop(run_id)
         meter = self._calls.meter
-        if self.redirected > before:
+        if run_id in self._redirected:
             return
         if "replayed" in meter.host_flags:
             meter.stop(ServerError(f"its own model, {name}, has no recording", UNRECORDED))

@@ -75,13 +75,14 @@ class RunnableAgent:
         }
 
         def respond(path: str, data: bytes) -> Response:
-            recorder.redirected += 1
+            recorder.mark_redirected()
             node = ensure_config().get("metadata", {}).get("langgraph_node", "agent")
             return endpoint.respond(path, data, node)
 
         def respond_to_thread(path: str, data: bytes) -> Response:
             if calls.meter.concurrency > 1:
                 calls.meter.stop(ServerError(OWN_THREAD, MISCONFIGURED))
+            recorder.mark_redirected(any_branch=True)
             return respond(path, data)
 
         remembers = isinstance(runnable, Pregel) and not is_first
