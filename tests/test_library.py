@@ -386,3 +386,9 @@ def test_a_chat_model_without_tool_calls_gets_the_json_protocol(agent):
     chat = Scripted(replies=[AIMessage('{"answer": "42"}')])
     assert agent(model=chat, host=None).invoke(QUESTION) == "42"
     assert "add(a: integer, b: integer)" in chat.prompts[0][0].text
+
+
+def test_a_model_that_spills_to_the_cpu_is_logged(bench, agent, caplog):
+    bench.server.ps = {"size_vram": 600}
+    agent().invoke(QUESTION)
+    assert "only 60% of fake fits" in caplog.text

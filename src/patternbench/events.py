@@ -1,5 +1,6 @@
 """The events of a run: the `Observer` interface, and the observer that shows progress."""
 
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,6 +44,13 @@ class Observer:
 
     def warning(self, message: str) -> None:
         """Handle a warning about something that affects the results."""
+
+
+class LoggedWarnings(Observer):
+    """Sends warnings to `logging`, for an agent that runs inside a program or a server."""
+
+    def warning(self, message: str) -> None:
+        logging.getLogger("patternbench").warning(message)
 
 
 class Progress(Observer):

@@ -22,7 +22,7 @@ from pydantic import BaseModel, ValidationError
 
 from patternbench.episode.approvals import Approver
 from patternbench.errors import IncompleteError, InputError, OutsideFault, explain
-from patternbench.events import Observer, progress_console
+from patternbench.events import LoggedWarnings, progress_console
 from patternbench.records.episode import Call, EpisodeKey, EpisodeRecord, Outcome
 from patternbench.records.task import Example
 from patternbench.runner.ask import BLANK, check_deployable, task_id_of
@@ -190,7 +190,9 @@ class Agent(Runnable[Question, str]):
         self.name = self._arm.pattern
         # One loop for all calls, since the server's connections belong to the loop that made them.
         self._loop, self._loops = start_loop(), EventLoops(Hangs(interrupt=False))
-        self._runner = runner = HostRunner(connection.servers[0], job, Observer(), self._loops)
+        self._runner = runner = HostRunner(
+            connection.servers[0], job, LoggedWarnings(), self._loops
+        )
         # An episode's clock must not run while it waits in the server's queue.
         self._slots = asyncio.Semaphore(job.settings.concurrency)
         self._calls: set[Future[str]] = set()

@@ -24,7 +24,7 @@ from rich.console import Console
 
 from patternbench.a2a import EPISODE, USAGE
 from patternbench.errors import IncompleteError
-from patternbench.events import Observer
+from patternbench.events import LoggedWarnings, Observer
 from patternbench.records.episode import EpisodeKey, EpisodeRecord, ModelStep, Step, Usage
 from patternbench.runner.ask import BLANK, task_id_of
 from patternbench.runner.connect import Connection
@@ -92,7 +92,7 @@ class Service:
         job = self.job = connection.job
         [self.suite], [self.arm] = job.suites.values(), connection.manifest.plans[0].arms
         self._loops = EventLoops()
-        self._runner = HostRunner(connection.servers[0], job, Observer(), self._loops)
+        self._runner = HostRunner(connection.servers[0], job, LoggedWarnings(), self._loops)
         self._concurrency = job.settings.concurrency
         self._slots = asyncio.Semaphore(self._concurrency)
         self._contexts, self._admitted = Contexts(), 0

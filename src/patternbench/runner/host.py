@@ -216,6 +216,7 @@ class HostRunner(EpisodeRunner):
         self._swapping: list[list[str]] = []
         self._loading = asyncio.Lock()
         self._on_cpu: set[str] = set()
+        self._spilled: set[str] = set()
 
     async def switch_to(self, model: str) -> None:
         """Unload what the previous model's arms used. Raises ServerLost."""
@@ -242,6 +243,12 @@ class HostRunner(EpisodeRunner):
                     self._observer.loaded(model, info)
                 if info.gpu_share == 0 and not self.server.is_remote:
                     self._warn_of_unused_gpu(model)
+                if info.gpu_share and info.gpu_share < 1 and model not in self._spilled:
+                    self._spilled.add(model)
+                    self._observer.warning(
+                        f"only {info.gpu_share:.0%} of {model} fits in GPU memory, "
+                        "so latency includes work on the CPU."
+                    )
             self._loaded, self._context = models, options.num_ctx
             resident = [bool(info.context_size) for info in loaded.values()]
             if any(resident) and not all(resident) and models not in self._swapping:

@@ -10,7 +10,7 @@ from patternbench.episode.failures import UNRECORDED
 from patternbench.errors import ConditionsChanged, InputError
 from patternbench.events import Observer
 from patternbench.graders.judge import UNREADABLE
-from patternbench.records.episode import UNGRADED, EpisodeKey, EpisodeRecord
+from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.records.manifest import Drop, JudgeInfo, Manifest, ModelInfo, Plan, changes
 from patternbench.records.store import MANIFEST, RunWriter, read_episodes, read_manifest
 from patternbench.records.tool_failures import ToolFailures
@@ -91,11 +91,6 @@ class RunLog(Observer):
         seen = self.manifest.model_copy(update={"models": {model: info}})
         self.manifest = continued(self.manifest, seen, self._writer.run)
         self._writer.write_manifest(self.manifest)
-        if info.gpu_share and info.gpu_share < 1:
-            self.warning(
-                f"only {info.gpu_share:.0%} of {model} fits in GPU memory, "
-                "so latency includes work on the CPU."
-            )
 
     def read_files(self, owner: str, hashes: dict[str, str | None]) -> None:
         pinned = self.manifest.files.get(owner, {})
@@ -157,8 +152,7 @@ def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = Fal
     lost: dict[EpisodeKey, tuple[str, str | None]] = {}
     for record in read_episodes(folder):
         lost.pop(record.key, None)
-        ungraded = record.grader == UNGRADED and record.outcome != "server_error"
-        if record.correct is None and record.key in planned and not ungraded:
+        if record.lacks_verdict and record.key in planned:
             kind = UNRECORDED if record.failure == UNRECORDED else record.outcome
             kind = UNREADABLE if record.failure == UNREADABLE else kind
             lost[record.key] = kind, record.error

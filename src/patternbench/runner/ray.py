@@ -59,6 +59,8 @@ class NodeInfo(NamedTuple):
     prepared: Prepared
     hardware: Hardware
     files: str
+    # Whether its server is on another machine.
+    is_remote: bool = False
 
 
 class Cluster:
@@ -85,6 +87,7 @@ class Cluster:
         self.spec = replace(self.spec, settings=job.settings)
         self.manifest = shared_manifest(job, found, console)
         self.manifest.hardware = min((node.hardware for node in nodes), key=str)
+        self.manifest.remote_hosts = sorted(node.label for node in nodes if node.is_remote)
         console.print(f"Using {self.manifest.server} on {len(nodes)} Ray nodes.", markup=False)
 
     def placement(self, index: int, cpus: float) -> dict[str, Any]:
@@ -208,7 +211,9 @@ class NodeRunner:
         server = self._opened.enter_context(opening)
         server.label = f"{ray.util.get_node_ip_address()}/{server.label}"  # type: ignore[no-untyped-call]
         found = prepare(server, job, Console(quiet=True))
-        self.info = NodeInfo(server.label, found, describe_hardware(), _hash_files(job))
+        self.info = NodeInfo(
+            server.label, found, describe_hardware(), _hash_files(job), server.is_remote
+        )
         self._loop, self._events, loops = asyncio.Runner(), NodeEvents(), EventLoops()
         self._host = HostRunner(server, job, self._events, loops)
         self._remote = EpisodeRunner(job, self._events, loops)
