@@ -25,7 +25,7 @@ class _Inliner:
         marks = {"$id": "", "$anchor": "#", "$dynamicAnchor": "#"}
         self._named = {
             (mark + part[keyword]).rpartition("/")[2]: part
-            for part in _parts(root)
+            for part in nested_objects(root)
             for keyword, mark in marks.items()
             if isinstance(part.get(keyword), str)
         }
@@ -72,13 +72,14 @@ class _Inliner:
         return {} if id(found) in within or self._left < 0 else self.inline(found, root, within)
 
 
-def _parts(value: object) -> Iterator[Schema]:
+def nested_objects(value: object) -> Iterator[dict[str, Any]]:
+    """Yield every object in a JSON value, outer ones first."""
     if isinstance(value, dict):
         yield value
-    for inner in (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
-    ):
-        yield from _parts(inner)
+        value = list(value.values())
+    if isinstance(value, list):
+        for inner in value:
+            yield from nested_objects(inner)
 
 
 def _as_object(schema: Schema) -> Schema:

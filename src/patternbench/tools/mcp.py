@@ -27,7 +27,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import is_loopback
+from patternbench.hosts import is_loopback, token_from
 from patternbench.source import fingerprint
 from patternbench.tools import ToolLost
 from patternbench.tools.json_schema import simplify
@@ -157,8 +157,7 @@ def _token(fragment: str) -> str:
     key, _, name = fragment.partition("=")
     if key != "token-env":
         raise InputError("--mcp: only #token-env=NAME may follow the URL")
-    token = os.environ.get(name, "").strip()
-    if not re.fullmatch(r"[!-~]+", token):
+    if not (token := token_from(name)):
         raise InputError("--mcp: the variable that #token-env names is not set to a token")
     return token
 

@@ -7,7 +7,7 @@ import io
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from ctypes import c_float
 from decimal import Decimal
 from functools import partial
@@ -18,6 +18,7 @@ from typing import Any
 import duckdb
 
 from patternbench.errors import InputError
+from patternbench.tools.json_schema import nested_objects
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.columns import quote
 from patternbench.tools.sql.limits import QueryError
@@ -143,16 +144,7 @@ def _parse(cursor: duckdb.DuckDBPyConnection, query: str) -> list[Node]:
         raise QueryError("Only a SELECT query can be run. The tables are read-only.")
     if len(tree["statements"]) > 1:
         raise QueryError("Send one SELECT query at a time.")
-    return list(_walk(tree))
-
-
-def _walk(value: object) -> Iterator[Node]:
-    if isinstance(value, dict):
-        yield value
-        value = list(value.values())
-    if isinstance(value, list):
-        for child in value:
-            yield from _walk(child)
+    return list(nested_objects(tree))
 
 
 def _with_tables(query: str, nodes: list[Node], tables: dict[str, str]) -> str:
