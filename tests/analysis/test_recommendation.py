@@ -224,3 +224,15 @@ def test_a_model_has_a_short_name_if_that_is_unique(study, other, named):
     found = study(arm("react", 50, model="hf:Acme/big-1"), arm("react", 5, model=other))
     assert advise(found)[0].startswith(f"Ship react · {named}:")
     assert found.recommendation.best.label == "react · hf:Acme/big-1"
+
+
+def test_only_a_control_that_is_still_open_is_called_unbeaten(study):
+    found = study(arm("react", 40), arm("direct", 0), arm("direct", 38, model="big"))
+    assert "shown to beat direct · big, which has no tools" in said(found)
+
+
+@pytest.mark.parametrize(("model", "prices"), [("m", None), ("big", None), ("big", {"input": 1})])
+def test_tokens_of_different_models_get_a_caveat(study, model, prices):
+    priced = prices and Prices(output=1, **prices)
+    found = study(arm("react", 40), arm("rewoo", 39, model=model), prices=priced)
+    assert ("tokens alike" in said(found)) == (model == "big" and not prices)

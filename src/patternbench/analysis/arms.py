@@ -66,10 +66,13 @@ def pin(
         if digest and (owner == f"pattern {arm.pattern}" or owner.startswith("suite ")):
             settings[f"file {name}"] = digest[:8]
     if model:
-        # The engine changes how prompts are counted, and some answers.
-        new_engine = (manifest.server.tuning or {}).get("OLLAMA_NEW_ENGINE") == "1"
         server = "Ollama" if manifest.server.kind == "ollama" else "server"
-        settings[server] = manifest.server.version + (" new engine" if new_engine else "")
+        settings[server] = manifest.server.version
+        # These change some answers. The other tuning changes only speed.
+        tuning = manifest.server.tuning or {}
+        settings["engine"] = "new" if tuning.get("OLLAMA_NEW_ENGINE") == "1" else "default"
+        settings["flash attention"] = tuning.get("OLLAMA_FLASH_ATTENTION", "default")
+        settings["KV cache"] = tuning.get("OLLAMA_KV_CACHE_TYPE", "default")
     if arm.protocol == "native" and arm.model in manifest.thoughts_shown:
         settings["thoughts"] = "shown" if manifest.thoughts_shown[arm.model] else "hidden"
     for role, name in manifest.roles.get(arm.pattern, {}).items():
@@ -136,7 +139,8 @@ def _variants(arms: list[PinnedArm]) -> dict[PinnedArm, str]:
 
     def scope(arm: Arm, name: str) -> tuple[str, str]:
         own = name == "code" or name.endswith("'s digest")
-        return name, arm.pattern if own else arm.model if name == "digest" else ""
+        # A model's architecture decides which engine can run it.
+        return name, arm.pattern if own else arm.model if name in ("digest", "engine") else ""
 
     seen = defaultdict(set)
     for arm, settings, *_ in arms:

@@ -87,6 +87,7 @@ def _choice(findings: Findings) -> Iterator[str]:
             getattr(a, bounded) for a in findings.arms
         ):
             yield "An arm whose cost is not known in full counts as the costliest."
+        yield from _tokens_across_models(findings, found.ship)
         yield from _direct(findings, found.ship)
     elif found.verdict == "no_data":
         yield "Not enough evidence: no episode has a verdict yet."
@@ -162,12 +163,20 @@ def _weight(ship: Ship, cost: str) -> str:
     )
 
 
+def _tokens_across_models(findings: Findings, ship: Ship) -> Iterator[str]:
+    models = {arm.model for arm in findings.arms if arm.label in (ship.label, *ship.open)}
+    if findings.recommendation.cost == "tokens" and len(models) > 1:
+        yield "It counts every model's tokens alike. To weigh a larger model's more, set prices."
+
+
 def _direct(findings: Findings, ship: Ship) -> Iterator[str]:
     controls = {arm.label for arm in findings.arms if arm.pattern == CONTROL}
+    unbeaten = controls & {*ship.open, ship.label} - {*ship.ruled_out}
     if findings.recommendation.direct == "as_good":
         yield "direct, with no tools, scored as well as any agent: these tasks may not need one."
-    elif findings.recommendation.direct and controls & {*ship.open, ship.label} - {*ship.ruled_out}:
-        yield "No agent is yet shown to beat direct, which has no tools."
+    elif findings.recommendation.direct and unbeaten:
+        named = CONTROL if unbeaten == controls else text.listed(sorted(unbeaten))
+        yield f"No agent is yet shown to beat {named}, which has no tools."
 
 
 def _caveats(found: Recommendation) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """The warnings that go with a run's results, in sentences."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from statistics import median
 
 from patternbench.analysis import Findings
@@ -10,7 +11,7 @@ from patternbench.analysis.statistics import TASK
 from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
 from patternbench.records.episode import EXTERNAL, JUDGE, STUCK
-from patternbench.records.manifest import Manifest
+from patternbench.records.manifest import Manifest, ServerInfo
 from patternbench.report import text
 
 # A comparison that can see no smaller gap than this decides little.
@@ -23,6 +24,19 @@ def same_tasks(runs: Runs, arms: list[ArmSummary]) -> bool:
     graded = runs.episodes.loc[runs.episodes["correct"].notna(), ["arm", *TASK]]
     graded = graded[graded["arm"].isin([arm.label for arm in arms])]
     return bool((graded.groupby(TASK)["arm"].nunique() == graded["arm"].nunique()).all())
+
+
+def latency_caveat(runs: Runs) -> str | None:
+    """Return why the latencies of these runs may not compare, if there is a reason."""
+    # Shards may well differ, since each has every arm.
+    if all(plan.shard for manifest in runs.manifests for plan in manifest.plans):
+        return None
+    if len({(str(m.hardware), *m.remote_hosts) for m in runs.manifests}) > 1:
+        return "The runs come from different machines, so latencies may not compare."
+    tunings = [manifest.server.tuning for manifest in runs.manifests if manifest.models]
+    if any(tuning != tunings[0] for tuning in tunings):
+        return "The runs' servers had different tuning, so latencies may not compare."
+    return None
 
 
 def notes(findings: Findings) -> list[str]:
@@ -182,10 +196,8 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         yield "Replayed: the model's replies and times are from a recording."
     if any(arm.variant for arm in arms):
         yield "Settings in brackets differ between runs, and such arms are not pooled."
-    machines = {(str(m.hardware), *m.remote_hosts) for m in runs.manifests}
-    # Shards may well differ, since each has every arm.
-    if len(machines) > 1 and not all(p.shard for m in runs.manifests for p in m.plans):
-        yield "The runs come from different machines, so latencies may not compare."
+    if caveat := latency_caveat(runs):
+        yield caveat
     shares = {(n, m.gpu_share) for manifest in runs.manifests for n, m in manifest.models.items()}
     for name, share in sorted((name, share) for name, share in shares if share and share < 1):
         yield (
@@ -226,18 +238,36 @@ def _off_the_gpu(manifest: Manifest) -> list[str]:
 
 
 def _speed(findings: Findings) -> Iterator[str]:
-    seconds = findings.breakdown.seconds.sum()
-    if (worked := seconds["prefill"] + seconds["decode"]) and seconds["prefill"] > MOSTLY * worked:
-        servers = [manifest.server for manifest in findings.runs.manifests]
-        # A private server is tuned as far as is safe, and the others manage their own cache.
-        tuned = all(server.tuning is not None or server.kind != "ollama" for server in servers)
-        yield f"Reading prompts took {text.share(seconds['prefill'] / worked)} of model time. " + (
-            "More tasks from each suite would spread the cost of its fixed prompts."
-            if tuned
-            else "With one slot, a server drops each role's cached prompt for the next. "
+    runs = findings.runs
+    by_advice: defaultdict[str, list[str]] = defaultdict(list)
+    for path, manifest in zip(runs.paths, runs.manifests, strict=True):
+        by_advice[_cache_advice(manifest.server)].append(str(path))
+    for advice, paths in by_advice.items():
+        arms = runs.episodes.loc[runs.episodes["run"].isin(paths), "arm"].unique().tolist()
+        seconds = findings.breakdown.seconds.loc[arms].sum()
+        if seconds["prefill"] > MOSTLY * (worked := seconds["prefill"] + seconds["decode"]):
+            names = [Path(path).resolve().name for path in paths]
+            where = f" in {text.listed(names)}" if len(by_advice) > 1 else ""
+            share = text.share(seconds["prefill"] / worked)
+            yield f"Reading prompts took {share} of model time{where}. {advice}"
+
+
+def _cache_advice(server: ServerInfo) -> str:
+    if server.kind == "ollama" and server.tuning is None:
+        return (
+            "With one slot, a server drops each role's cached prompt for the next. "
             "Start it with OLLAMA_NUM_PARALLEL=4; before Ollama 0.30, add OLLAMA_NEW_ENGINE=1 "
             "and OLLAMA_MULTIUSER_CACHE=1 together, if that engine has the model's architecture."
         )
+    # A private server is tuned as far as is safe, and llama-server keeps evicted prompts.
+    if (tuning := server.tuning) is not None and not server.wraps_llama_server:
+        slots = tuning.get("OLLAMA_NUM_PARALLEL", "1")
+        if slots == "1" or tuning.get("OLLAMA_MULTIUSER_CACHE") != "1":
+            return (
+                "The server dropped each role's cached prompt for the next, "
+                "which slows the patterns that have several roles."
+            )
+    return "More tasks from each suite would spread the cost of its fixed prompts."
 
 
 def timeout_notes(runs: Runs) -> Iterator[str]:

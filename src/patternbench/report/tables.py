@@ -157,6 +157,7 @@ def _conditions(findings: Findings) -> Table:
         for suite, info in manifest.suites.items():
             used = {n: v for n, v in info.defaults.items() if settings.get(n) == default.get(n)}
             settings |= {f"{suite}'s {name}": value for name, value in used.items()}
+        settings |= manifest.server.tuning or {}
         cells = [
             f"{path.resolve().name}, {manifest.created[:10]}",
             f"{', '.join(models)} on {manifest.server}",

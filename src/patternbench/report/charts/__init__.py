@@ -8,7 +8,7 @@ from patternbench.analysis import Findings
 from patternbench.analysis.arms import shared_names
 from patternbench.report import text
 from patternbench.report.charts import bars, grids, tradeoff
-from patternbench.report.notes import same_tasks
+from patternbench.report.notes import latency_caveat, same_tasks
 
 # Every chart that a report may have. One with nothing to show is left out.
 STEMS = (
@@ -35,11 +35,16 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
     bounded = any(arm.tokens_lower_bound for arm in arms)
     bound_note = "≥ A lower bound: some calls have no full token count."
     counted = [*caption, bound_note] if bounded else caption
+    uneven = latency_caveat(runs)
+    timed = [*caption, uneven] if uneven else caption
 
     if graded := any(arm.graded for arm in arms) or runs.gradable is runs:
         yield "accuracy", bars.accuracy(arms, caption)
         yield "accuracy-vs-tokens", tradeoff.against_tokens(arms, caption, comparable)
-        yield "accuracy-vs-latency", tradeoff.against_latency(arms, caption, comparable)
+        yield (
+            "accuracy-vs-latency",
+            tradeoff.against_latency(arms, timed, comparable and not uneven),
+        )
     if graded and not findings.shapes.tasks.empty:
         yield "shapes", grids.slices("Accuracy by kind of task", arms, caption, findings.shapes)
     if graded and len(findings.suites.tasks.columns) > 1:
@@ -52,14 +57,14 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
     if findings.comparisons:
         yield "pairs", grids.pairs(arms, caption, findings.comparisons)
 
-    yield "latency", bars.latency(arms, caption)
-    yield "latency-distribution", bars.latency_spread(arms, caption, runs.episodes)
+    yield "latency", bars.latency(arms, timed)
+    yield "latency-distribution", bars.latency_spread(arms, timed, runs.episodes)
     totals = found.seconds.sum(axis=1, min_count=1)
     seconds = [f"{text.amount(total)} s" if total == total else "no data" for total in totals]
     measure = "Mean seconds per episode"
     yield (
         "latency-split",
-        bars.parts("Where the time goes", measure, arms, caption, found.seconds, seconds),
+        bars.parts("Where the time goes", measure, arms, timed, found.seconds, seconds),
     )
     yield "tokens", bars.tokens(arms, counted)
     if not found.tokens_by_role.empty:
@@ -78,7 +83,7 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
             tradeoff.under_caps("tokens", arms, unknown + caption, found.under_tokens),
         )
     if not found.under_seconds.empty:
-        yield "budget-seconds", tradeoff.under_caps("seconds", arms, caption, found.under_seconds)
+        yield "budget-seconds", tradeoff.under_caps("seconds", arms, timed, found.under_seconds)
     if not found.causes.empty:
         yield "failures", grids.causes(arms, caption, found.causes)
 
