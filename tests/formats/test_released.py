@@ -102,3 +102,11 @@ def test_a_recording_replays_with_the_requests_and_the_parsers_of_its_release(
         ]
 
     assert essentials(replayed) == essentials(recording)
+
+
+def test_a_real_models_recording_of_the_built_in_patterns_passes_its_baseline(sample, tmp_path):
+    folder = sample / "regress"
+    config = folder / "bench.toml"
+    replayed = run(config=config, replay=folder / "run", out=tmp_path / "replay")
+    verdict = gate(replayed, folder / "baseline.json", config=config)
+    assert (verdict.passed, len(verdict.arms)) == (True, 4)
