@@ -1,5 +1,6 @@
 """`manifest.json`: everything that a run's results depend on, and what was planned."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Literal, Self
 
@@ -9,6 +10,8 @@ from patternbench.records.answers import UNMARKED_FORMAT, AnswerFormat
 from patternbench.records.episode import SCHEMA, Arm, EpisodeKey
 
 SortedSet = Annotated[set[str], PlainSerializer(sorted)]
+# From this version, Ollama's runner is llama-server.
+WRAPS_LLAMA_SERVER = (0, 30)
 
 
 class Options(BaseModel):
@@ -78,10 +81,12 @@ class ServerInfo(BaseModel):
         return f"Ollama {self.version}" if self.kind == "ollama" else self.version
 
     @property
+    def version_numbers(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+
+    @property
     def wraps_llama_server(self) -> bool:
-        """Whether it is Ollama 0.30 or later, whose runner is llama-server."""
-        numbers = tuple(int(n) for n in self.version.split(".")[:2] if n.isdecimal())
-        return self.kind == "ollama" and numbers >= (0, 30)
+        return self.kind == "ollama" and self.version_numbers >= WRAPS_LLAMA_SERVER
 
 
 class Hardware(BaseModel):

@@ -300,7 +300,8 @@ class HostRunner(EpisodeRunner):
     def _backend(self, arm: Arm) -> Backend:
         def send(request: Request, seed: int) -> Awaitable[Reply]:
             model = self._model_of(arm, request.role)
-            request = adapted(request, self.server.checkups.get(model, Checkup()))
+            if self.server.adapts_requests:
+                request = adapted(request, self.server.checkups.get(model, Checkup()))
             return self.server.backend(model, self._options.model_copy(update=request.options))(
                 request, seed
             )

@@ -22,6 +22,8 @@ class ModelServer(ABC):
     label: str
     # Whether it is on another machine, whose hardware is not known.
     is_remote = False
+    # Whether requests are adapted to what the check-up found.
+    adapts_requests = True
 
     @cached_property
     def checkups(self) -> dict[str, Checkup]:

@@ -18,7 +18,7 @@ from patternbench.records.episode import (
     Step,
     prompts,
 )
-from patternbench.records.manifest import Budget, Checkup, Manifest, ModelInfo, Options, ServerInfo
+from patternbench.records.manifest import Budget, Manifest, ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer
 
 DIFF_LINES, DIFF_WIDTH = 20, 400
@@ -28,13 +28,13 @@ class RecordedServer(ModelServer):
     """Serves one episode at a time: the one whose meter was made last."""
 
     label = "recording"
+    # A request is recorded before it is adapted, and is compared in that form.
+    adapts_requests = False
 
     def __init__(self, manifest: Manifest, records: Iterable[EpisodeRecord]) -> None:
         self._manifest = manifest
         self.records = {record.key: record for record in records}
         self._episode = RecordedEpisode(manifest.budget, None)
-        # A request is recorded before it is adapted to the server, so a replay must adapt none.
-        self.checkups.update(dict.fromkeys(manifest.models, Checkup(calls_beside_text=True)))
 
     def identify(self) -> ServerInfo:
         return self._manifest.server

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -61,7 +60,7 @@ class OllamaApi:
 
     @cached_property
     def version(self) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", self.info().version)[:3]))
+        return self.info().version_numbers
 
     def responds(self) -> bool:
         try:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from patternbench.records.manifest import WRAPS_LLAMA_SERVER
 from patternbench.servers import hardware
 from patternbench.servers.ollama.api import Footprint
 
@@ -36,8 +37,9 @@ def tuning_for(
 ) -> dict[str, str]:
     """Return the settings for a run's models. Those of one group are in memory together."""
     slots = min((_slots_that_fit(group, num_ctx) for group in groups), default=1)
-    # From 0.30 the runner is llama-server, which keeps evicted prompts by itself.
-    has_engine = (0, 24) <= version < (0, 30) and os.environ.get("OLLAMA_NEW_ENGINE", "1") == "1"
+    allowed = os.environ.get("OLLAMA_NEW_ENGINE", "1") == "1"
+    # llama-server keeps evicted prompts by itself.
+    has_engine = allowed and (0, 24) <= version < WRAPS_LLAMA_SERVER
     tuning = {}
     if has_engine and all(_on_new_engine(model) for group in groups for model in group):
         tuning = {
