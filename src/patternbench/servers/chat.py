@@ -12,7 +12,8 @@ from patternbench.records.episode import Call, Message, Reply, ReplyError, Reque
 from patternbench.servers import ServerLost
 
 LOAD_TIMEOUT_S = 600
-PROBE_TIMEOUT_S = 60
+# Ollama's older runner reads an abandoned prompt to its end first, which takes minutes on a CPU.
+PROBE_TIMEOUT_S = 300
 # Errors that are the model's or the pattern's doing. Sending the request again would not help.
 CAUSES: dict[ReplyError, str] = {
     "context_overflow": r"exceeds the (available )?context|exceed_context_size"
