@@ -1,6 +1,6 @@
 """The time that `choose`, a subsample and `--race` need for a good pick, and `choose`'s errors.
 
-make study-report && python benchmarks/choose_replay.py runs/study
+python benchmarks/choose_replay.py runs/study/smollm2 runs/study/smollm3
 """
 
 import sys
@@ -20,8 +20,8 @@ TRIALS = 300
 TOLERANCE = 0.05
 
 
-def stored(run):
-    episodes = load_runs(run).episodes
+def stored(runs):
+    episodes = load_runs(*runs).episodes
     episodes["tokens"] = episodes["input_tokens_known"] + episodes["output_tokens_known"]
     fields = (
         episodes.pivot_table(name, "arm", TASK).to_numpy(float)
@@ -54,8 +54,8 @@ def errors(rng, arms, size):
     print(f"{arms} arms, groups of {size}: sure and wrong in {wrong:.1%}")
 
 
-def main(run):
-    rng, study = np.random.default_rng(3), stored(run)
+def main(*runs):
+    rng, study = np.random.default_rng(3), stored(runs)
     shares("the study", [study.shuffled(rng) for _ in range(TRIALS)], every=2)
     spread = [made(rng, np.linspace(0.2, 0.8, 12), 1) for _ in range(TRIALS)]
     shares("12 arms from 20% to 80%", spread, every=10)

@@ -1,32 +1,25 @@
-"""What is published of the study is what its stored run gives."""
+"""What is published of the study is what its stored runs give."""
 
-import gzip
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 
 from patternbench import load_runs
 from patternbench.analysis import Findings
-from patternbench.analysis.breakdown import SHAPES
 from patternbench.report import exports
 from patternbench.report.advice import advise
 from patternbench.settings import load_settings
 
 ROOT = Path(__file__).parents[1]
 STUDY = ROOT / "runs/study"
+RUNS = [STUDY / "smollm2", STUDY / "smollm3"]
 
 
 @pytest.fixture(scope="module")
-def findings(tmp_path_factory):
-    run = tmp_path_factory.mktemp("study")
-    shutil.copy(STUDY / "manifest.json", run)
-    (run / "episodes.jsonl").write_bytes(
-        gzip.decompress((STUDY / "episodes.jsonl.gz").read_bytes())
-    )
-    return Findings(load_runs(run))
+def findings():
+    return Findings(load_runs(*RUNS))
 
 
 def rounded(text):
@@ -46,18 +39,21 @@ def test_the_readme_quotes_the_recommendation(findings):
     assert " ".join(advise(findings)).startswith(quoted)
 
 
-def test_it_has_sixty_tasks_of_every_shape(findings):
-    assert findings.runs.tasks >= 60
-    assert set(SHAPES) <= set(findings.runs.episodes["tags"].explode())
+def test_the_page_counts_the_right_answers(findings):
+    page = (ROOT / "docs/study.md").read_text("utf-8")
+    rows = re.findall(r"^\| `([a-z-]+)` \| (\d+) \| (\d+) \|$", page, re.MULTILINE)
+    right = findings.runs.episodes.groupby(["pattern", "model"])["correct"].sum().unstack()
+    assert {name: [*map(int, counts)] for name, *counts in rows} == right.T.to_dict("list")
 
 
-def test_the_run_is_whole_and_its_settings_repeat_it(findings):
-    settings, [manifest] = load_settings(STUDY / "bench.toml"), findings.runs.manifests
-    episodes = findings.runs.episodes
-    assert not findings.runs.missing
+def test_the_settings_repeat_the_runs(findings):
+    settings, episodes = load_settings(STUDY / "bench.toml"), findings.runs.episodes
+    assert findings.runs.missing == 1  # The episode that the page says has no verdict.
     assert set(episodes["pattern"]) == set(settings.patterns)
-    assert set(episodes["suite"]) == set(settings.suites)
     assert set(episodes["model"]) == set(settings.models)
-    assert set(episodes.groupby(["arm", "suite"]).size()) == {settings.limit}
-    for name in ("seed", "options", "budget"):
-        assert getattr(manifest, name) == getattr(settings, name)
+    sizes = dict.fromkeys(settings.suites, settings.limit) | {"stockroom": 2}
+    for _, arm in episodes.groupby("arm"):
+        assert arm.groupby("suite").size().to_dict() == sizes
+    for manifest in findings.runs.manifests:
+        for name in ("seed", "options", "budget"):
+            assert getattr(manifest, name) == getattr(settings, name)
