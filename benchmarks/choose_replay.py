@@ -22,6 +22,8 @@ TOLERANCE = 0.05
 
 def stored(runs):
     episodes = load_runs(*runs).episodes
+    # As in the recommendation, a lost episode counts against its arm.
+    episodes["correct"] = episodes["correct"].fillna(False)
     episodes["tokens"] = episodes["input_tokens_known"] + episodes["output_tokens_known"]
     fields = (
         episodes.pivot_table(name, "arm", TASK).to_numpy(float)
