@@ -86,6 +86,11 @@ def test_a_tie_goes_to_the_cheaper(study):
     assert found.recommendation.best.label == "rewoo"
 
 
+def test_a_tie_holds_from_zero_and_not_minus_zero(study):
+    tied = arm("react", 40), arm("rewoo", 40, input_tokens=40)
+    assert "weights from 0 to" in said(study(*tied, arm("direct", 5, input_tokens=1)))
+
+
 def test_too_few_groups(study):
     found = study(arm("react", 60, group="one"), arm("rewoo", 0, group="one"))
     assert found.recommendation.verdict == "not_enough_evidence"

@@ -102,7 +102,8 @@ def pick(
         behind_on_more_tasks=max(narrower),
         arm=arm,
         cost_weight=weight,
-        holds_from=float((lead[extra < 0] / extra[extra < 0]).max(initial=0)),
+        # A tie gives -0.0, which would be printed with its sign.
+        holds_from=abs(float((lead[extra < 0] / extra[extra < 0]).max(initial=0))),
         holds_to=float(ends.min()) if len(ends) else None,
         ruled_out=[label for label in labels if label in ruled_out],
         open=[label for label in labels if label not in (*ruled_out, arm.label)],
