@@ -13,12 +13,12 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from evouna import HELD_OUT, accepts, answers
 
-from patternbench.events import progress_console
+from patternbench.base.threads import run_to_end
 from patternbench.records.episode import JUDGE, EpisodeRecord
+from patternbench.records.events import progress_console
+from patternbench.records.settings import Settings
 from patternbench.records.store import latest_episodes, open_run, read_episodes
 from patternbench.runner.judging import Judging, open_judge
-from patternbench.settings import Settings
-from patternbench.threads import run_to_end
 
 SAMPLE = {True: 100, False: 50}
 MOST_GOLDS = 5

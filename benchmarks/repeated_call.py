@@ -9,7 +9,7 @@ import json
 from langchain_core.messages import HumanMessage
 
 from patternbench import InvalidOutput, load_pattern
-from patternbench.source import builtin
+from patternbench.base.source import builtin
 
 ANSWERING_ROLE = "agent"
 

@@ -12,13 +12,13 @@ from rich.console import Console
 
 from patternbench import grade, load_runs
 from patternbench.analysis.statistics import Pairing
-from patternbench.events import Observer
+from patternbench.base.threads import EventLoops
+from patternbench.executors.host import HostRunner
+from patternbench.job.connect import connect
+from patternbench.job.plan import open_job
+from patternbench.records.events import Observer
+from patternbench.records.settings import Settings
 from patternbench.records.store import open_run, read_episodes
-from patternbench.runner.connect import connect
-from patternbench.runner.host import HostRunner
-from patternbench.runner.plan import open_job
-from patternbench.settings import Settings
-from patternbench.threads import EventLoops
 
 
 @pytest.mark.parametrize("pattern", Settings().patterns)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from patternbench import load_pattern
 from patternbench.analysis.arms import BUILT_IN
-from patternbench.runner.patterns import builtin_patterns
+from patternbench.job.patterns import builtin_patterns
 
 HEAD = """# The built-in patterns
 

@@ -43,8 +43,8 @@ An assistant is carrying out a plan to answer a question. It has these tools:
 If the results so far hold the answer, give it. If not, list only the steps that are still to do.
 {instructions}"""
 
-# For a step with a failed call, and for every step before revision 3. With no limit, a small model
-# passes errors back to its tools until the budget is spent.
+# For a step with a failed call. With no limit, a small model passes errors back to its tools until
+# the budget is spent.
 CALLS_PER_STEP = 3
 
 Step = Annotated[str, Field(description="step")]
@@ -89,10 +89,9 @@ async def execute(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     step, *rest = state.steps
     task = HumanMessage(f"{progress(state.goal, state.done, [])}\nDo only this step now: {step}")
     episode = runtime.context
-    calls = math.inf if episode.revision > 2 else CALLS_PER_STEP
     try:
         result = await react.attempt(
-            [task], episode, role="executor", max_calls=calls, max_calls_with_error=CALLS_PER_STEP
+            [task], episode, role="executor", max_calls_with_error=CALLS_PER_STEP
         )
         outcome = result.answer or "\n".join(result.trace)
     except InvalidOutput:
@@ -122,7 +121,7 @@ async def replan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     decision = (await episode.structured(Decision, prompt, role="replanner")).root
     if isinstance(decision, Answer):
         return dict(decision)
-    steps = still_to_do(decision.steps, state.done) if episode.revision > 2 else decision.steps
+    steps = still_to_do(decision.steps, state.done)
     return {"steps": steps, "replans_left": state.replans_left - 1}
 
 

@@ -121,7 +121,7 @@ graph = builder.compile()
 async def review(work: str, answer: str, episode: Episode, role: str) -> Verdict | None:
     """None if the verdict cannot be read."""
     rules = JUDGE.format(instructions=episode.instructions)
-    shown = worked_verdicts(episode.examples) if episode.revision > 2 else []
+    shown = worked_verdicts(episode.examples)
     try:
         verdict = await episode.structured(
             Verdict, [("system", rules), *shown, ("user", work)], role=role

@@ -111,8 +111,7 @@ async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     failed: set[str] = set()
     for step in state.steps:
         missing = [label for label in step.needs() if label in failed]
-        # Runs of earlier revisions passed the error on, and their recordings must still replay.
-        if missing and episode.revision > 2:
+        if missing:
             result = SKIPPED.format(label=missing[0])
         elif step.tool == "LLM":
             result = await ask_model(episode, errand(step, evidence))

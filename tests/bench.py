@@ -8,9 +8,9 @@ from textwrap import dedent
 from fake_ollama import FakeOllama, reply
 from rich.console import Console
 
+from patternbench.records.settings import load_settings
 from patternbench.records.store import read_episodes
 from patternbench.runner.execute import execute
-from patternbench.settings import load_settings
 
 TOOLS = '''
 import asyncio

@@ -9,8 +9,8 @@ from patternbench.analysis.allocation import BLOCK, Allocation, Result
 from patternbench.analysis.pick import highest
 from patternbench.records.episode import Arm
 from patternbench.records.manifest import Plan
+from patternbench.records.settings import COST_WEIGHT, Limits
 from patternbench.runner.race import Race, rounds
-from patternbench.settings import COST_WEIGHT, Limits
 
 
 class Table(NamedTuple):

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from patternbench.base.hosts import bypasses_proxy, display_host, normalise_host
 from patternbench.errors import InputError
-from patternbench.hosts import bypasses_proxy, display_host, normalise_host
 
 
 @pytest.mark.parametrize(

@@ -4,17 +4,17 @@ import asyncio
 from contextlib import closing, nullcontext
 from pathlib import Path
 
+from patternbench.base.threads import EventLoops
 from patternbench.episode.meter import Meter
 from patternbench.episode.run import run_episode
-from patternbench.events import Observer
 from patternbench.graders import GRADERS, Verdict
 from patternbench.records.episode import EpisodeKey, Reply
+from patternbench.records.events import Observer
 from patternbench.records.manifest import Budget, ModelInfo, ServerInfo
 from patternbench.records.store import read_episodes, read_manifest
 from patternbench.records.task import Task
 from patternbench.runner.rescore import rescore
 from patternbench.servers import ModelServer
-from patternbench.threads import EventLoops
 from patternbench.tools import EpisodeTools
 
 
@@ -90,7 +90,7 @@ class InMemory(ModelServer):
 
 def test_a_new_server(bench, monkeypatch):
     server = InMemory()
-    monkeypatch.setattr("patternbench.runner.connect.open_server", lambda *_: nullcontext(server))
+    monkeypatch.setattr("patternbench.job.connect.open_server", lambda *_: nullcontext(server))
     records = bench.run(patterns="direct", models=None)
     assert [(r.model, r.host, r.correct) for r in records] == [(m, "memory", True) for m in "ab"]
     assert server.calls == ["load a", "unload a", "load b"]

@@ -26,11 +26,11 @@ from langgraph.graph import START, StateGraph
 
 import patternbench
 from patternbench import EpisodeError
+from patternbench.base.source import load_source
 from patternbench.errors import IncompleteError, InputError
-from patternbench.runner.patterns import ORACLE, builtin_patterns
+from patternbench.job.patterns import ORACLE, builtin_patterns
 from patternbench.servers.ollama import launch
 from patternbench.servers.ollama.api import OllamaApi
-from patternbench.source import load_source
 
 QUESTION = "What is 40 plus 2?"
 EXAMPLE = {

@@ -18,7 +18,7 @@ from click.testing import CliRunner
 from fake_ollama import FakeOllama
 
 from patternbench.cli import cli
-from patternbench.settings import load_settings
+from patternbench.records.settings import load_settings
 from patternbench.suite import find_suite
 
 ROOT = Path(__file__).parents[1]

@@ -8,9 +8,9 @@ import pytest
 
 from patternbench import load_runs
 from patternbench.analysis import Findings
+from patternbench.records.settings import load_settings
 from patternbench.report import exports
 from patternbench.report.advice import advise
-from patternbench.settings import load_settings
 
 ROOT = Path(__file__).parents[1]
 STUDY = ROOT / "runs/study"

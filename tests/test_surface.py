@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 # The files that people read and copy.
 COPIED = [
     *("README.md", "docs/*", "examples/*", "patterns/*.py", "tasks/*/*.py"),
-    *("src/patternbench/cli/starter/**/*.py", "src/patternbench/importers/templates/*/*.py"),
+    *("src/patternbench/cli/starter/**/*.py", "src/patternbench/suite/importers/templates/*/*.py"),
 ]
 
 ARM = (
@@ -85,10 +85,10 @@ NAMES = {
     },
     "patternbench.graders": {"GraderError": ""},
     "patternbench.records.episode": {"Call": "tool arguments"},
-    "patternbench.runner.patterns": {"builtin_patterns": ""},
-    "patternbench.source": {"load_source": "path", "Source": "module"},
+    "patternbench.job.patterns": {"builtin_patterns": ""},
+    "patternbench.base.source": {"load_source": "path", "Source": "module"},
     "patternbench.suite.authoring": {"call": "tool arguments", "write_suite": "folder tasks dev"},
-    "patternbench.suite.task": {
+    "patternbench.records.task": {
         "Task": "id question follow_ups answer grader distractors tags group reference forbidden "
         "setup state data also_accepted rubric answer_sql choices calls match approval"
     },

@@ -1,11 +1,11 @@
 import pytest
 
-from patternbench.worker import Worker, WorkerDied
+from patternbench.base.process import KillableProcess, ProcessDied
 
 
 def test_a_worker_that_cannot_start_is_dead_at_once():
     for _ in range(10):
-        worker = Worker("no_such_module", quiet=True)
+        worker = KillableProcess("no_such_module", quiet=True)
         assert not worker.alive
-        with pytest.raises(WorkerDied):
+        with pytest.raises(ProcessDied):
             worker.call("load", [], seconds=60)

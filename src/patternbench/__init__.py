@@ -3,19 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from patternbench import compat
-
 if TYPE_CHECKING:
     from patternbench.analysis.load import load_runs
+    from patternbench.deploy.agent import EpisodeError, agent
     from patternbench.episode import Episode
     from patternbench.episode.examples import example_turn
     from patternbench.episode.failures import InvalidOutput
     from patternbench.graders import grade
-    from patternbench.library import EpisodeError, agent
+    from patternbench.job.patterns import load_pattern
     from patternbench.records.answers import final_answer
     from patternbench.records.task import Example
     from patternbench.runner import run
-    from patternbench.runner.patterns import load_pattern
 
 __all__ = [
     "Episode",
@@ -34,20 +32,17 @@ __all__ = [
 # Imported on first use: LangGraph and pandas take seconds, and `--help` needs neither.
 _MODULES = {
     "Episode": "episode",
-    "EpisodeError": "library",
+    "EpisodeError": "deploy.agent",
     "Example": "records.task",
     "InvalidOutput": "episode.failures",
-    "agent": "library",
+    "agent": "deploy.agent",
     "example_turn": "episode.examples",
     "final_answer": "records.answers",
     "grade": "graders",
-    "load_pattern": "runner.patterns",
+    "load_pattern": "job.patterns",
     "load_runs": "analysis.load",
     "run": "runner",
 }
-
-
-compat.install()
 
 
 def __getattr__(name: str) -> Any:

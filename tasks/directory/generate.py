@@ -11,10 +11,10 @@ from itertools import permutations
 from pathlib import Path
 from typing import Any
 
+from patternbench.base.source import load_source
 from patternbench.records.episode import Call
-from patternbench.source import load_source
+from patternbench.records.task import Task
 from patternbench.suite.authoring import call, write_suite
-from patternbench.suite.task import Task
 
 HERE = Path(__file__).parent
 SEED = 1

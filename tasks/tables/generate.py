@@ -15,8 +15,8 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+from patternbench.records.task import Task
 from patternbench.suite.authoring import call, write_suite
-from patternbench.suite.task import Task
 
 SEED = 2
 

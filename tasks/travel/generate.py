@@ -7,7 +7,7 @@ import random
 from pathlib import Path
 from typing import Any
 
-from patternbench.source import load_source
+from patternbench.base.source import load_source
 from patternbench.suite.templates import Scene, write_templates
 
 HERE = Path(__file__).parent

@@ -15,8 +15,8 @@ from patternbench.analysis.load import load_runs
 from patternbench.analysis.summary import summarise
 from patternbench.cli.results import load_findings
 from patternbench.errors import IncompleteError, InputError
-from patternbench.runner.patterns import find_pattern
-from patternbench.settings import load_settings
+from patternbench.job.patterns import find_pattern
+from patternbench.records.settings import load_settings
 
 TOKEN = "PATTERNBENCH_A2A_TOKEN"
 both_ways = pytest.mark.parametrize("streaming", [True, False], ids=["streaming", "polling"])
@@ -242,7 +242,7 @@ def test_bad_addresses_and_cards_get_one_message(bench, start, monkeypatch):
 
 
 def test_a_missing_extra_gets_one_message(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("patternbench.a2a")]:
+    for name in [name for name in sys.modules if name.startswith("patternbench.agents.a2a")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "a2a", None)
     with pytest.raises(InputError, match=r'pip install "\.\[a2a\]"'):

@@ -23,9 +23,9 @@ from bench import call, competent, script, served_url
 from fake_ollama import reply
 from rich.console import Console
 
-from patternbench.a2a.server import MAX_REQUEST_BYTES, open_agent_server
+from patternbench.deploy.a2a_server import MAX_REQUEST_BYTES, open_agent_server
 from patternbench.errors import InputError
-from patternbench.settings import load_settings
+from patternbench.records.settings import load_settings
 
 TOKEN, CARD = "PATTERNBENCH_A2A_TOKEN", "/.well-known/agent-card.json"
 COUNTER = '''
@@ -147,7 +147,7 @@ def test_memory_and_tool_state_are_per_context_and_bounded(bench, serve, monkeyp
         return ask(server, text, context).artifacts[0].parts[0].text
 
     for name in ("CONTEXTS", "TURNS", "FINISHED_TASKS"):
-        monkeypatch.setattr(f"patternbench.a2a.service.MAX_{name}", 2)
+        monkeypatch.setattr(f"patternbench.deploy.a2a_service.MAX_{name}", 2)
     (bench.suite / "tools.py").write_text(COUNTER)
     bench.server.chat, server = ticking, serve()
     first = ask(server, "apple", "a")
@@ -166,7 +166,7 @@ def test_memory_and_tool_state_are_per_context_and_bounded(bench, serve, monkeyp
 
 
 def test_a_full_queue_rejects_and_cancelling_frees_it(bench, serve, monkeypatch):
-    monkeypatch.setattr("patternbench.a2a.service.MAX_WAITING", 1)
+    monkeypatch.setattr("patternbench.deploy.a2a_service.MAX_WAITING", 1)
     called, server = hang(bench), serve()
     running = ask(server, "first", "a", polling=True)
     assert called.wait(10)

@@ -13,8 +13,8 @@ from patternbench.analysis.pick import confidence, highest
 from patternbench.analysis.statistics import ALPHA, Pairing
 from patternbench.cli.results import recommend
 from patternbench.records.manifest import Options
+from patternbench.records.settings import Limits, Price, Prices
 from patternbench.report.advice import advise
-from patternbench.settings import Limits, Price, Prices
 
 
 def arm(pattern, right, tasks=60, **fields):

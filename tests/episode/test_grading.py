@@ -3,12 +3,12 @@ import json
 import pytest
 from bench import call
 
+from patternbench.base.source import load_source
 from patternbench.episode.run import as_server_error
 from patternbench.errors import InputError
 from patternbench.graders.actions import difference, forbidden_call
 from patternbench.records.episode import Call, ToolStep
 from patternbench.records.store import read_manifest
-from patternbench.source import load_source
 from patternbench.tools.functions import load_tools
 
 WORLD = '''
@@ -92,7 +92,7 @@ def test_the_final_state_is_graded_and_kept(bench, order, failure):
     "fault", ["1 / 0", "sys.exit()", "time.sleep(3600)", "[]", "{1: object()}"]
 )
 def test_a_broken_state_loses_no_episode(bench, fault, monkeypatch):
-    monkeypatch.setattr("patternbench.episode.grading.STATE_LIMIT_S", 0.2)
+    monkeypatch.setattr("patternbench.graders.record.STATE_LIMIT_S", 0.2)
     (bench.suite / "tools.py").write_text(WORLD)
     bench.tasks(1, setup={"fault": fault}, state={"paid": []})
     record = bench.one("42")

@@ -87,7 +87,7 @@ def test_the_clock_stops_only_while_every_step_waits(monkeypatch):
     now = [1.0]
     monkeypatch.setattr("patternbench.clock.now", lambda: now[0])
     meter = Meter(Budget())
-    with meter.measure(ToolStep(tool="a")), meter.off_clock():
+    with meter.measure(ToolStep(tool="a")), meter.excluding_time():
         now[0] += 100
         with meter.measure(ToolStep(tool="b")):
             now[0] += 2

@@ -8,7 +8,7 @@ from bench import call
 from items import colours, looker, verdicts
 
 from patternbench.errors import InputError
-from patternbench.runner import host
+from patternbench.executors import host
 from patternbench.usercode import hangs
 
 LOOK = 'def look(item: int) -> str:\n    "The colour."\n'

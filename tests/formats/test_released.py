@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from patternbench import load_runs, run
-from patternbench.catalog.suites import find_suite
 from patternbench.gate import gate
 from patternbench.gate.baseline import read_baseline
+from patternbench.records.settings import load_settings
 from patternbench.records.store import read_episodes, read_manifest
-from patternbench.settings import load_settings
+from patternbench.suite import find_suite
 
 VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
 

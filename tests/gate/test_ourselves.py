@@ -18,7 +18,7 @@ def test_breaking_label_substitution_turns_the_gate_red(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "patterns", tmp_path / "patterns")
     rewoo = tmp_path / "patterns" / "rewoo.py"
     rewoo.write_text(rewoo.read_text().replace("evidence[label[0]]", "label[0]"))
-    monkeypatch.setattr("patternbench.runner.patterns.builtin", lambda name: tmp_path / name)
+    monkeypatch.setattr("patternbench.job.patterns.builtin", lambda name: tmp_path / name)
     config, out = REGRESS / "bench.toml", tmp_path / "run"
     with pytest.raises(IncompleteError, match=r"(?s)In rewoo .*\n\+.*#E1"):
         patternbench.run(config=config, replay=REGRESS / "run", out=out)

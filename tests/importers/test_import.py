@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from patternbench.cli.setup import importing
 from patternbench.errors import InputError
-from patternbench.importers import import_benchmark, wtq
 from patternbench.suite import find_suite
+from patternbench.suite.importers import import_benchmark, wtq
 from patternbench.tools.calculator import calculator
 from patternbench.tools.sql.tables import Tables
 

@@ -7,10 +7,10 @@ import pytest
 from rich.console import Console
 
 import patternbench
+from patternbench.records.settings import Settings
 from patternbench.records.store import read_episodes, read_manifest
 from patternbench.servers.ollama.launch import find_or_start
 from patternbench.servers.ollama.models import ensure_model
-from patternbench.settings import Settings
 
 pytestmark = pytest.mark.live
 

@@ -15,14 +15,14 @@ import rattler
 from rich.console import Console
 
 import patternbench
+from patternbench.base.watchdog import stop_children, watched
 from patternbench.episode.schemas import in_key_order
+from patternbench.records.settings import Settings
 from patternbench.records.store import read_episodes, read_manifest
 from patternbench.servers.cache import cache
 from patternbench.servers.checkup import SHAPE
 from patternbench.servers.ollama.convert import write_gguf
 from patternbench.servers.ollama.models import download
-from patternbench.settings import Settings
-from patternbench.watchdog import stop_children, watched
 
 pytestmark = pytest.mark.live
 

@@ -14,8 +14,8 @@ from patternbench import load_runs
 from patternbench.analysis import Findings
 from patternbench.episode.meter import Meter
 from patternbench.errors import IncompleteError, InputError
+from patternbench.job.patterns import builtin_patterns, find_pattern
 from patternbench.records.store import read_manifest
-from patternbench.runner.patterns import builtin_patterns, find_pattern
 
 ACCEPT = {"reason": "Fine.", "correct": True}
 REJECT = {"reason": "Too small.", "correct": False}

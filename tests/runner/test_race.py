@@ -12,10 +12,10 @@ from patternbench.errors import InputError
 from patternbench.gate import write_baseline
 from patternbench.records.episode import Arm
 from patternbench.records.manifest import Plan
+from patternbench.records.settings import Limits
 from patternbench.report import text
 from patternbench.report.advice import advise
 from patternbench.runner.race import Race, rounds
-from patternbench.settings import Limits
 
 
 def simulate(rng, accuracies, tasks=300, limits=None, **fields):

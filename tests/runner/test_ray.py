@@ -8,9 +8,9 @@ from bench import competent
 from fake_ollama import FakeOllama
 
 from patternbench.errors import InputError
+from patternbench.records.settings import load_settings
 from patternbench.records.store import read_episodes
 from patternbench.servers import ServerLost
-from patternbench.settings import load_settings
 
 DIES_ONCE = """
 import os, pathlib, signal
@@ -90,7 +90,7 @@ def test_what_ray_needs(bench, settings, words):
 
 
 def test_a_node_sends_back_the_time_outs_that_a_hung_server_caused(bench, monkeypatch):
-    from patternbench.runner.ray import JobSpec, NodeEvents, NodeRunner
+    from patternbench.executors.ray import JobSpec, NodeEvents, NodeRunner
 
     def hang(body):
         bench.server.closing.wait()

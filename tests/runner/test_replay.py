@@ -3,8 +3,8 @@ from bench import call, competent, script
 from fake_ollama import reply
 
 from patternbench.errors import IncompleteError, InputError
+from patternbench.records.settings import Settings
 from patternbench.records.store import read_manifest
-from patternbench.settings import Settings
 
 TIMES = {"latency_s": True, "flags": True, "steps": {"__all__": {"start_s", "duration_s"}}}
 TIMES["attempts"] = {"__all__": {"elapsed_s"}}

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from patternbench.runner.plan import sample
-from patternbench.suite.task import Task
+from patternbench.job.plan import sample
+from patternbench.records.task import Task
 
 
 def make(groups):

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from patternbench.errors import InputError
-from patternbench.runner.patterns import find_pattern
-from patternbench.settings import Settings, load_settings
+from patternbench.job.patterns import find_pattern
+from patternbench.records.settings import Settings, load_settings
 from patternbench.suite import builtin_suites
 
 

@@ -15,8 +15,8 @@ from patternbench.analysis import Findings
 from patternbench.cli import cli
 from patternbench.errors import IncompleteError, InputError
 from patternbench.gate import gate
+from patternbench.job.patterns import builtin_patterns, find_pattern
 from patternbench.report.notes import notes
-from patternbench.runner.patterns import builtin_patterns, find_pattern
 from patternbench.tools.documents import Documents
 
 

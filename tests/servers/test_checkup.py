@@ -11,11 +11,11 @@ from patternbench import load_runs
 from patternbench.analysis import Findings
 from patternbench.cli import cli
 from patternbench.episode.schemas import in_key_order
-from patternbench.records.manifest import Checkup
+from patternbench.records.manifest import ModelCapabilities
 from patternbench.records.store import read_manifest
 from patternbench.report.notes import notes
 
-SOUND = dict.fromkeys(Checkup.model_fields, True) | {"sorts_keys": False}
+SOUND = dict.fromkeys(ModelCapabilities.model_fields, True) | {"sorts_keys": False}
 WHOLE_CALL = '<tool_call>\n{"name": "city_code", "arguments": {"city": "Oslo"}}\n</tool_call>'
 
 

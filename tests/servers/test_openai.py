@@ -8,8 +8,8 @@ from fake_openai import FakeOpenAI, completion
 import patternbench
 from patternbench.cli import cli
 from patternbench.errors import IncompleteError, InputError
+from patternbench.records.settings import Settings
 from patternbench.records.store import read_manifest
-from patternbench.settings import Settings
 
 COUNTS = {"prompt_tokens": 7, "completion_tokens": 3}
 

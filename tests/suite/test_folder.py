@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from patternbench.errors import InputError
+from patternbench.records.task import Task
 from patternbench.suite import find_suite
 from patternbench.suite.authoring import call, write_suite
-from patternbench.suite.task import Task
 
 HEADER = '''instructions = """Be brief.
 Use the tools."""

@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
+from patternbench.base.source import builtin, load_source
 from patternbench.graders import grade
 from patternbench.graders.actions import forbidden_call
 from patternbench.records.episode import ToolStep
-from patternbench.source import builtin, load_source
 from patternbench.suite import builtin_suites, find_suite
 
 SHAPES = {"no-tool", "single", "chain", "fan-out", "explore", "recover", "abstain"}

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
+from patternbench.base.source import builtin, load_source
 from patternbench.graders import grade
-from patternbench.source import builtin, load_source
 from patternbench.suite import find_suite
 
 directory = load_source(builtin("tasks") / "directory" / "tools.py").module

@@ -10,8 +10,8 @@ import duckdb
 import openpyxl
 import pytest
 
+from patternbench.base.source import builtin
 from patternbench.errors import InputError
-from patternbench.source import builtin
 from patternbench.tools.sql import Database
 from patternbench.tools.sql.query import SETTINGS, run
 from patternbench.tools.sql.tables import Tables

@@ -5,8 +5,8 @@ import pytest
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ValidationError
 
+from patternbench.base.source import load_source
 from patternbench.errors import InputError
-from patternbench.source import load_source
 from patternbench.tools.functions import load_tools
 
 

@@ -7,9 +7,9 @@ from textwrap import dedent
 import pytest
 from bench import call, script
 
+from patternbench.base.source import load_source
 from patternbench.errors import InputError
 from patternbench.records.tool_failures import broken_tools
-from patternbench.source import load_source
 
 
 def write(name, code):

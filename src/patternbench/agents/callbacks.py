@@ -13,7 +13,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from pydantic import ValidationError
 
 from patternbench.episode.failures import UNRECORDED, ServerError
-from patternbench.episode.observations import as_text
+from patternbench.episode.observations import plain_text
 from patternbench.episode.own_calls import OwnCalls
 from patternbench.records.episode import OWN_MODEL, Call, ModelStep, ToolError
 
@@ -57,7 +57,7 @@ class StepRecorder(BaseCallbackHandler):
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         # Converting a generator would use it up, so only a message's text is taken.
-        text = output.text if isinstance(output, ToolMessage) else as_text(output, revision=1)
+        text = output.text if isinstance(output, ToolMessage) else plain_text(output)
         failed = isinstance(output, ToolMessage) and output.status == "error"
         self._end_tool(run_id, str(text), "tool_error" if failed else None)
 

@@ -15,14 +15,14 @@ from typing import IO
 from urllib.parse import urlsplit
 
 from patternbench.agents.endpoint import MODEL, Endpoint
+from patternbench.base.source import find_siblings, fingerprint, read_code
+from patternbench.base.watchdog import watched
 from patternbench.episode import Episode
 from patternbench.episode.failures import PatternError
 from patternbench.episode.own_calls import OwnCalls
 from patternbench.errors import InputError
 from patternbench.records.episode import ModelStep, Request, ToolStep
-from patternbench.source import find_siblings, fingerprint, read_code
 from patternbench.usercode.files import hash_path
-from patternbench.watchdog import watched
 
 POLL_S = 0.01
 ANSWER_BYTES, LOG_BYTES = 1_000_000, 500

@@ -9,7 +9,7 @@ from patternbench.analysis.lengths import Lengths, by_length
 from patternbench.analysis.load import Runs
 from patternbench.analysis.recommendation import Recommendation, recommend
 from patternbench.analysis.summary import ArmSummary, summarise
-from patternbench.settings import COST_WEIGHT, Limits, Prices
+from patternbench.records.settings import COST_WEIGHT, Limits, Prices
 
 
 @dataclass(frozen=True)

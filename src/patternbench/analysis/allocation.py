@@ -13,7 +13,7 @@ from scipy import special
 
 from patternbench.analysis.pick import SEQUENTIAL_ALPHA, confidence, doublings, highest
 from patternbench.analysis.statistics import Pairing
-from patternbench.settings import Limits
+from patternbench.records.settings import Limits
 
 BLOCK = 10
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from patternbench.base.source import fingerprint
 from patternbench.records.episode import EXTERNAL, Arm
 from patternbench.records.manifest import Manifest
-from patternbench.source import fingerprint
 
 BUILT_IN = (
     *("direct", "react", "plan-execute", "rewoo", "reflexion", "retry", "vote"),

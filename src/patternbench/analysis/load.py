@@ -21,6 +21,7 @@ import pandas as pd
 
 from patternbench.analysis.arms import describe, edited_files, pin, reworked_suites, short_models
 from patternbench.analysis.statistics import TASK
+from patternbench.base.source import fingerprint
 from patternbench.errors import InputError, naming
 from patternbench.records.episode import (
     EXTERNAL,
@@ -34,7 +35,6 @@ from patternbench.records.episode import (
 )
 from patternbench.records.manifest import Manifest, absent_shards
 from patternbench.records.store import EPISODES, read_entries, read_episodes, read_manifest
-from patternbench.source import fingerprint
 
 # Under another seed a model draws another sample, so that is one more repeat.
 IDENTITY = ["arm", "suite", "task", "task_hash", "seed", "repeat"]

@@ -10,7 +10,7 @@ from patternbench.analysis.load import Runs
 from patternbench.analysis.pick import SEQUENTIAL_ALPHA, Ship, pick
 from patternbench.analysis.statistics import ALPHA, TASK
 from patternbench.analysis.summary import ArmSummary, summarise
-from patternbench.settings import COST_WEIGHT, Limits, Prices
+from patternbench.records.settings import COST_WEIGHT, Limits, Prices
 
 CONTROL = "direct"
 NO_VERDICTS = "it has no verdicts"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from patternbench.analysis.load import Runs, ungraded
 from patternbench.analysis.statistics import TASK, interval, task_scores
-from patternbench.settings import Price, Prices
+from patternbench.records.settings import Price, Prices
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from patternbench.report.text import encodable, plain
 if TYPE_CHECKING:
     from patternbench.analysis import Findings
     from patternbench.records.manifest import Manifest
+    from patternbench.records.settings import Settings
     from patternbench.runner.rescore import Rescored
-    from patternbench.settings import Settings
 
 LISTED = 20
 VERDICTS = {True: "right", False: "wrong", None: "no verdict"}
@@ -33,7 +33,7 @@ VERDICTS = {True: "right", False: "wrong", None: "no verdict"}
 @options.config
 def report(folders: tuple[Path, ...], out: Path | None, **flags: Any) -> None:
     """Write a page, charts and summaries of one or more runs."""
-    from patternbench.settings import load_settings
+    from patternbench.records.settings import load_settings
 
     present(load_findings(folders, load_settings(**flags)), out or default_out(folders[0]))
 
@@ -47,8 +47,8 @@ def recommend(folders: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     """Name the arm to ship, and how far it could be behind the most accurate."""
     from rich.console import Console
 
+    from patternbench.records.settings import load_settings
     from patternbench.report import exports, terminal
-    from patternbench.settings import load_settings
 
     findings = load_findings(folders, load_settings(**flags))
     if as_json:
@@ -135,9 +135,9 @@ def rescore(
     **flags: Any,
 ) -> None:
     """Grade a stored run again, with no model but a judge. The original is kept."""
+    from patternbench.records.settings import load_settings
     from patternbench.records.store import read_manifest
     from patternbench.runner.rescore import rescore as grade_again
-    from patternbench.settings import load_settings
     from patternbench.suite.suite import ToolSources
 
     extra = ToolSources(tools, data, mcp, docs=docs)

@@ -17,14 +17,14 @@ from patternbench.errors import IncompleteError, InputError
 from patternbench.report.text import plain
 
 if TYPE_CHECKING:
-    from patternbench.settings import Settings
+    from patternbench.records.settings import Settings
 
 
 @click.command()
 @options.run
 def run(with_report: bool, dry_run: bool, **flags: Any) -> None:
     """Run patterns over suites on Ollama models. The same command continues a run."""
-    from patternbench.settings import load_settings
+    from patternbench.records.settings import load_settings
 
     _run(load_settings(**flags), with_report, dry_run)
 
@@ -59,8 +59,8 @@ def choose(
     seconds: float, tolerance: float, with_report: bool, dry_run: bool, **flags: Any
 ) -> None:
     """Pick an arm in a given time, by running episodes only where the pick is open."""
+    from patternbench.records.settings import load_settings
     from patternbench.runner.choose import Chooser, Goal
-    from patternbench.settings import load_settings
 
     flags["race"] = False
     goal, settings = Goal(seconds, tolerance), load_settings(**flags)
@@ -71,14 +71,14 @@ def choose(
     if settings.no_answers and not settings.judge:
         raise InputError("choose needs verdicts: give answers, or --judge")
 
-    from patternbench.events import progress_console
+    from patternbench.records.events import progress_console
 
     chooser = partial(Chooser, goal, console=progress_console())
     _run(settings.model_copy(update={"race": True}), with_report, dry_run, choose=chooser)
 
 
 def _run(settings: "Settings", with_report: bool, dry_run: bool, **hooks: Any) -> None:
-    from patternbench.events import progress_console
+    from patternbench.records.events import progress_console
     from patternbench.runner.execute import execute
 
     if dry_run:
@@ -115,11 +115,11 @@ def _run(settings: "Settings", with_report: bool, dry_run: bool, **hooks: Any) -
 )
 def record(folder: Path, baseline: Path | None, **flags: Any) -> None:
     """Make or refresh a recording and its baseline. Only changed episodes call the model."""
-    from patternbench.events import progress_console
     from patternbench.gate import gate, write_baseline
     from patternbench.gate.baseline import read_baseline
+    from patternbench.records.events import progress_console
+    from patternbench.records.settings import load_settings
     from patternbench.runner.record import Recorder
-    from patternbench.settings import load_settings
 
     baseline = (
         baseline or (folder.parent if folder.name == "recording" else folder) / "baseline.json"
@@ -142,15 +142,15 @@ def record(folder: Path, baseline: Path | None, **flags: Any) -> None:
 @options.agent
 def ask(question: str, **flags: Any) -> None:
     """Put one question to each pattern, with a suite's tools, and watch the steps."""
-    from patternbench.settings import load_settings
+    from patternbench.records.settings import load_settings
 
     settings = load_settings(**flags)
 
     from rich.console import Console
 
-    from patternbench.events import progress_console
+    from patternbench.deploy.ask import ask_each
+    from patternbench.records.events import progress_console
     from patternbench.report.traces import Transcript
-    from patternbench.runner.ask import ask_each
 
     progress = progress_console()
     transcript = Transcript(Console(file=sys.stdout))
@@ -173,16 +173,16 @@ def ask(question: str, **flags: Any) -> None:
 @click.option("--concurrency", type=int, metavar="N", help="Messages answered at once.")
 def serve(port: int, bind: str, **flags: Any) -> None:
     """Publish one pattern and one model, with a suite's tools, as an A2A agent."""
-    from patternbench.settings import load_settings
+    from patternbench.records.settings import load_settings
 
     settings = load_settings(**flags)
 
     if not all(map(find_spec, ["a2a", "sse_starlette", "uvicorn"])):
         raise InputError('serve needs the a2a extra. In a clone, run: pip install ".[a2a]"')
 
-    from patternbench.a2a.server import open_agent_server
-    from patternbench.events import progress_console
-    from patternbench.threads import run_to_end
+    from patternbench.base.threads import run_to_end
+    from patternbench.deploy.a2a_server import open_agent_server
+    from patternbench.records.events import progress_console
 
     console = progress_console()
     with redirect_stdout(sys.stderr), open_agent_server(settings, bind, port, console) as server:

@@ -60,7 +60,7 @@ def init(folder: Path, ci: bool) -> None:
 
 
 def _ci_files(folder: Path) -> dict[Path, bytes]:
-    from patternbench.source import builtin
+    from patternbench.base.source import builtin
 
     places = {"agent-gate.yml": ".github/workflows", "test_agent.py": "tests"}
     files = {
@@ -94,7 +94,7 @@ def importing(benchmark: str, path: Path, out: Path | None) -> None:
 
     PATH is the benchmark's download: a file of questions, or the folder that holds it.
     """
-    from patternbench.importers import import_benchmark
+    from patternbench.suite.importers import import_benchmark
 
     out = out or Path("suites") / benchmark
     tasks, left_out = import_benchmark(benchmark, path, out)
@@ -113,9 +113,9 @@ def importing(benchmark: str, path: Path, out: Path | None) -> None:
 @click.option("--host", metavar="URL", help="The server.")
 def listing(host: str | None) -> None:
     """Show the built-in patterns and suites, and the models that are ready to use."""
+    from patternbench.job.patterns import builtin_patterns
+    from patternbench.records.settings import load_settings
     from patternbench.runner.doctor import ready_models
-    from patternbench.runner.patterns import builtin_patterns
-    from patternbench.settings import load_settings
     from patternbench.suite import builtin_suites, find_suite
 
     click.echo("Patterns")
@@ -145,7 +145,7 @@ def listing(host: str | None) -> None:
 @click.argument("role", required=False)
 def prompt(pattern: str, role: str | None) -> None:
     """Print a role's system prompt, as the start of a variant's own."""
-    from patternbench.runner.patterns import find_pattern
+    from patternbench.job.patterns import find_pattern
 
     templates = find_pattern(pattern).templates
     role = role or (next(iter(templates)) if len(templates) == 1 else None)
@@ -162,9 +162,9 @@ def prompt(pattern: str, role: str | None) -> None:
 @options.model_options
 def doctor(host: str | None, models: tuple[str, ...], **flags: Any) -> None:
     """Say what a run needs and lacks, and how to fix it. Without -m, it installs nothing."""
-    from patternbench.events import progress_console
+    from patternbench.records.events import progress_console
+    from patternbench.records.settings import load_settings
     from patternbench.runner.doctor import examine, examine_models
-    from patternbench.settings import load_settings
 
     settings = load_settings(hosts=host, models=models, **flags)
     findings = examine(settings.first_host)

@@ -24,7 +24,7 @@ ANSWER_FORMAT = DEFAULT_FORMAT["en"]
 
 
 @dataclass(frozen=True)
-class Guidance:
+class PatternInputs:
     """What every pattern is told besides the question."""
 
     instructions: str = ""
@@ -65,23 +65,21 @@ class Episode:
     def __init__(
         self,
         caller: ModelCaller,
-        guidance: Guidance,
+        inputs: PatternInputs,
         history: Sequence[BaseMessage] = (),
         oracle: Callable[[str], Coroutine[Any, Any, bool]] | None = None,
     ) -> None:
         self._caller, self._tools, self._meter = caller, caller.tools, caller.meter
         self._oracle = oracle
-        self._groups = {t: name for name, tools in guidance.tool_groups.items() for t in tools}
+        self._groups = {t: name for name, tools in inputs.tool_groups.items() for t in tools}
         # The tools that `call_tool` will run, where that is not all of them.
         self._offered: list[str] | None = None
         self.model = self._model = MeteredModel(caller=caller, role="agent")
         self.tools = [MeteredTool.of(self._tools, spec) for spec in self._tools.specs.values()]
-        self.instructions = guidance.full_instructions
-        self.own_calls = OwnCalls(caller, guidance.policy)
-        self.examples = [example.model_copy(deep=True) for example in guidance.examples]
+        self.instructions = inputs.full_instructions
+        self.own_calls = OwnCalls(caller, inputs.policy)
+        self.examples = [example.model_copy(deep=True) for example in inputs.examples]
         self.history = list(history)
-        # An earlier one means that a stored run is being replayed.
-        self.revision = caller.protocol.revision
 
     @property
     def tool_groups(self) -> dict[str, list[BaseTool]]:
@@ -128,7 +126,7 @@ class Episode:
         request = self._model.request(prompt, format=schema_of(shape))
         request.role = role
         read = partial(read_shape, shape)
-        value, _ = await caller.bridge.call(lambda: caller.structured(request, read, grammar))
+        value, _ = await caller.loop_caller.call(lambda: caller.structured(request, read, grammar))
         return value
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
@@ -170,7 +168,7 @@ class Episode:
         oracle = self._oracle
         if oracle is None:
             raise PermissionError("only reflexion-oracle may ask whether an answer is right")
-        return await self._caller.bridge.call(lambda: oracle(answer))
+        return await self._caller.loop_caller.call(lambda: oracle(answer))
 
     def report_usage(self, usage: Usage) -> None:
         """Record what a remote agent says that this turn cost."""

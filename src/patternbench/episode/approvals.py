@@ -9,9 +9,9 @@ from langchain_core.tools import BaseTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphInterrupt
 
+from patternbench.base.threads import in_thread
 from patternbench.episode.meter import Meter
 from patternbench.records.episode import ApprovalStep, Call
-from patternbench.threads import in_thread
 
 # How an answer in words begins.
 REFUSES = re.compile(
@@ -66,7 +66,7 @@ class Approvals:
     async def _next(self, call: Call) -> object:
         answers, self._asked = self._answers, self._asked + 1
         if callable(answers):
-            with self._meter.off_clock():
+            with self._meter.excluding_time():
                 return await in_thread(lambda: answers(call))
         if isinstance(answers, list) and answers:
             return answers[min(self._asked, len(answers)) - 1]

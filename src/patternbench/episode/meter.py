@@ -82,7 +82,7 @@ class Meter:
             self._started += seconds
 
     @contextmanager
-    def off_clock(self) -> Iterator[None]:
+    def excluding_time(self) -> Iterator[None]:
         """Mark a wait that is not the agent's. The clock stops unless another step is at work."""
         self._count(waiting=1)
         try:

@@ -18,6 +18,8 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel, Field, InstanceOf
 
+from patternbench.base.source import fingerprint
+from patternbench.base.threads import LoopCaller
 from patternbench.episode.examples import EXAMPLE, labelled
 from patternbench.episode.failures import ContextOverflow, Failure, InvalidOutput, ServerError
 from patternbench.episode.meter import Meter
@@ -42,8 +44,6 @@ from patternbench.records.episode import (
     Request,
     split_thinking,
 )
-from patternbench.source import fingerprint
-from patternbench.threads import Bridge
 
 BACK_OFF_S = (0.5, 2.0, 6.0)
 WARM_UP = Request(role="warm-up", messages=[Message(role="user", content="Hi")], max_tokens=1)
@@ -82,13 +82,18 @@ class ModelCaller:
         tools: MeteredTools,
         meter: Meter,
         seed: object,
-        bridge: Bridge,
+        loop_caller: LoopCaller,
         options: Mapping[str, Any] | None = None,
         with_prompt: Callable[[Request], Request] = lambda request: request,
         num_predict: int | None = None,
         answering_role: str | None = None,
     ) -> None:
-        self.protocol, self.tools, self.meter, self.bridge = protocol, tools, meter, bridge
+        self.protocol, self.tools, self.meter, self.loop_caller = (
+            protocol,
+            tools,
+            meter,
+            loop_caller,
+        )
         self._backend = backend
         self._seed = seed
         self._options, self._with_prompt = dict(options or {}), with_prompt
@@ -115,11 +120,9 @@ class ModelCaller:
             if not tools:
                 return Message(role="assistant", content=reply.content.strip())
             message = protocol.decode(reply, tools)
-            if protocol.revision > 1:
-                message.thinking = reply.thinking if message.calls else ""
-                made = self.meter.tool_steps
-                if not message.calls and written_call(message.content, tools, made):
-                    raise unreadable_call(tools)
+            message.thinking = reply.thinking if message.calls else ""
+            if not message.calls and written_call(message.content, tools, self.meter.tool_steps):
+                raise unreadable_call(tools)
             if must_call and not message.calls:
                 names = ", ".join(tool.name for tool in tools)
                 raise InvalidOutput(f"Reply by calling one of these tools: {names}.", "no_call")
@@ -183,7 +186,7 @@ class ModelCaller:
             reply = await self._send(request, seed)
             for field in Reply.model_fields:
                 setattr(step, field, getattr(reply, field))
-            if self.protocol.revision > 1 and not step.error:
+            if not step.error:
                 thinking, step.content = split_thinking(step.content)
                 step.thinking = "\n".join(filter(None, [step.thinking, thinking]))
         cut_off = step.done_reason == "length"
@@ -355,7 +358,7 @@ class MeteredModel(BaseChatModel):
 
         def ask(prompt: LanguageModelInput) -> Any:
             request = self.request(prompt, format=schema)
-            work = self.caller.bridge.submit(lambda: self.caller.structured(request, read))
+            work = self.caller.loop_caller.submit(lambda: self.caller.structured(request, read))
             parsed, reply = work.result()
             raw = {"raw": AIMessage(reply.content), "parsed": parsed, "parsing_error": None}
             return raw if include_raw else parsed
@@ -373,13 +376,10 @@ class MeteredModel(BaseChatModel):
         shape = {"type": "object"} if bound.get("format") == "json" else bound.get("format")
         if shape and self.specs:
             raise TypeError("Ollama makes no tool calls when a format is set")
-        messages = self._convert_input(prompt).to_messages()
+        messages = labelled(self._convert_input(prompt).to_messages())
         protocol = self.caller.protocol.with_thoughts(self.thoughts)
-        if protocol.revision > 2:
-            messages = labelled(messages)
         return Request(
             role=self.role,
-            revision=protocol.revision,
             messages=[self._plain(message, protocol) for message in messages],
             format=shape,
             stop=bound.get("stop") or [],
@@ -398,7 +398,7 @@ class MeteredModel(BaseChatModel):
     def _submit(self, messages: list[BaseMessage], **bound: Any) -> Future[tuple[Message, Reply]]:
         request, caller = self.request(messages, **bound), self.caller
         chat = partial(caller.chat, request, self.specs, self.must_call, self.thoughts)
-        return caller.bridge.submit(chat)
+        return caller.loop_caller.submit(chat)
 
     def _generate(
         self,

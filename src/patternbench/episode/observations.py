@@ -15,9 +15,11 @@ MOST_ITEMS = 100_000
 MOST_DEPTH = 20
 
 
-def as_text(result: object, revision: int) -> str:
-    if revision > 2:
-        result = _expand(result, MOST_DEPTH, {})
+def as_text(result: object) -> str:
+    return plain_text(_expand(result, MOST_DEPTH, {}))
+
+
+def plain_text(result: object) -> str:
     if isinstance(result, dict | list | tuple | bool):
         with suppress(TypeError, ValueError):  # keys such as dates, or a cycle
             return json.dumps(result, ensure_ascii=False, default=str)

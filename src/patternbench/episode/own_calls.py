@@ -32,7 +32,6 @@ class OwnCalls:
 
     def model(self, request: Request) -> Future[ModelStep]:
         """Send a request as it is, with no protocol and no repair."""
-        request.revision = self._caller.protocol.revision
         if self._policy:
             request.messages = with_system(request.messages, self._policy)
         self.note_tools(tool["function"]["name"] for tool in request.tools)
@@ -95,4 +94,4 @@ class OwnCalls:
                 return await work()
 
         # In an empty context, so that the agent's callbacks do not see the harness's own call.
-        return Context().run(self._caller.bridge.submit, untraced)
+        return Context().run(self._caller.loop_caller.submit, untraced)

@@ -11,19 +11,16 @@ from typing import Any
 from patternbench.episode.failures import InvalidOutput
 from patternbench.episode.schemas import ToolSpec, describe_tools, read_object, with_types
 from patternbench.records.answers import MARKER
-from patternbench.records.episode import REVISION, Call, Message, Reply, Request
+from patternbench.records.episode import Call, Message, Reply, Request
 
 
 class Protocol(ABC):
     # Whether a call comes with a thought, unless the pattern says.
     writes_thoughts = True
 
-    def __init__(self, revision: int = REVISION) -> None:
-        self.revision = revision
-
     def with_thoughts(self, thoughts: bool | None) -> "Protocol":
         """Return this protocol with a thought for each call, or with none. None changes nothing."""
-        if thoughts is None or (thoughts and self.revision < 3):
+        if thoughts is None:
             return self
         changed = copy(self)
         changed.writes_thoughts = thoughts
@@ -139,9 +136,10 @@ class JsonProtocol(PromptedProtocol):
         if tools:
             thought = {"thought": TEXT} if self.writes_thoughts else {}
             calls = [
-                _object(**thought, tool={"enum": [tool.name]}, arguments=shape)
+                _object(
+                    **thought, tool={"enum": [tool.name]}, arguments=with_types(tool.parameters)
+                )
                 for tool in tools
-                for shape in [with_types(tool.parameters) if self.revision > 2 else tool.parameters]
             ]
             request.format = {"anyOf": [*calls, _object(answer=TEXT)]}
         return request
@@ -211,7 +209,7 @@ class TextProtocol(PromptedProtocol):
     def decode(self, reply: Reply, tools: Sequence[ToolSpec]) -> Message:
         sections = _sections(reply.content)
         names = [label for label, _ in sections]
-        if self.revision > 2 and "action" not in names and MARKER.search(reply.content):
+        if "action" not in names and MARKER.search(reply.content):
             # The whole reply is the answer, and its last marker says which part is graded.
             first = next((n for n, name in enumerate(names) if name.endswith("answer")), None)
             rest = [text for label, text in sections[first or 0 :] if label.endswith("answer")]
@@ -233,7 +231,7 @@ class TextProtocol(PromptedProtocol):
     def _action(self, text: str, tools: Sequence[ToolSpec]) -> re.Match[str] | None:
         """Split an action into a name and the rest. Only an offered name may have spaces."""
         spaced = [tool.name for tool in tools if not re.fullmatch(r"[\w.-]+", tool.name)]
-        for name in sorted(spaced, key=len, reverse=True) if self.revision > 1 else []:
+        for name in sorted(spaced, key=len, reverse=True):
             offered = ACTION.pattern.replace(r"([\w.-]+)", rf"({re.escape(name)})(?!\w)")
             if found := re.fullmatch(offered, text, re.DOTALL | re.IGNORECASE):
                 return found
@@ -241,9 +239,8 @@ class TextProtocol(PromptedProtocol):
 
     def _act(self, thought: str, name: str, given: str, tools: Sequence[ToolSpec]) -> Message:
         tool = next((tool for tool in tools if tool.name == name), None)
-        if self.revision > 1:
-            tool = tool or next((tool for tool in tools if tool.name.lower() == name.lower()), None)
-            name, given = (tool.name, _one_value(given, tool)) if tool else (name, given)
+        tool = tool or next((tool for tool in tools if tool.name.lower() == name.lower()), None)
+        name, given = (tool.name, _one_value(given, tool)) if tool else (name, given)
         if not tool and name.lower() == "finish" and given:
             return Message(role="assistant", content=given)
         call = Call(tool=name, arguments=_arguments(given, tool))
@@ -308,7 +305,3 @@ PROTOCOLS: dict[str, Protocol] = {
     "json": JsonProtocol(),
     "text": TextProtocol(),
 }
-
-
-def protocol_of(name: str, revision: int) -> Protocol:
-    return type(PROTOCOLS[name])(revision)

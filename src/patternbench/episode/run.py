@@ -11,7 +11,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langgraph.errors import GraphRecursionError
 from langsmith import tracing_context
 
-from patternbench.episode import Episode, Guidance
+from patternbench.base.source import describe_crash, fingerprint
+from patternbench.base.threads import EventLoops, LoopCaller, in_thread
+from patternbench.episode import Episode, PatternInputs
 from patternbench.episode.approvals import Approvals, Approver
 from patternbench.episode.examples import copied_from
 from patternbench.episode.failures import (
@@ -26,20 +28,18 @@ from patternbench.episode.failures import (
     Timeout,
     outside_fault,
 )
-from patternbench.episode.grading import grade_record, read_state, store_answer_key, would_pass
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend, ModelCaller
-from patternbench.episode.protocols import protocol_of
+from patternbench.episode.protocols import PROTOCOLS
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.stuck import solve_with_last_call
 from patternbench.episode.tools import MeteredTools
 from patternbench.episode.written_calls import only_a_call
-from patternbench.events import Observer
 from patternbench.graders.actions import actions_grader
 from patternbench.graders.base import Grader
+from patternbench.graders.record import grade_record, read_state, store_answer_key, would_pass
 from patternbench.records.episode import (
     COPIED_EXAMPLE,
-    REVISION,
     EpisodeKey,
     EpisodeRecord,
     OwnSetup,
@@ -47,9 +47,8 @@ from patternbench.records.episode import (
     Usage,
     total,
 )
+from patternbench.records.events import Observer
 from patternbench.records.task import Task
-from patternbench.source import describe_crash, fingerprint
-from patternbench.threads import Bridge, EventLoops, in_thread
 from patternbench.tools import EpisodeTools
 from patternbench.usercode import Scope
 from patternbench.usercode.threads import BLOCKED, SharedThread
@@ -75,13 +74,12 @@ async def run_episode(
     loops: EventLoops,
     source: Path,
     seed: int = 0,
-    guidance: Guidance | None = None,
+    inputs: PatternInputs | None = None,
     history: Sequence[BaseMessage] = (),
     grader: Grader | None = None,
     oracle: Grader | None = None,
     probe: Callable[[str], Awaitable[bool]] | None = None,
     observer: Observer | None = None,
-    revision: int = REVISION,
     scope: Scope | None = None,
     home: SharedThread | None = None,
     approver: Approver | None = None,
@@ -97,22 +95,21 @@ async def run_episode(
         grader: Gives the verdict. Without one, `correct` is None.
         oracle: Answers `episode.is_right`, for a pattern that is an upper bound.
         probe: Says whether a role's model still responds, after a call to it has timed out.
-        revision: How to build requests and read replies. An earlier one is for stored runs.
         scope: What the pattern's code runs in.
         home: The thread that the pattern was imported on.
         approver: Decides on requests for approval, in place of the task.
         changed: Says afterwards what is no longer as the run began with it, such as the model.
     """
-    observer, bridge = observer or Observer(), Bridge()
+    observer, loop_caller = observer or Observer(), LoopCaller()
     observer.started(key, oracle is not None)
     meter.on_step = observer.step
-    guidance = guidance or Guidance()
-    approvals = Approvals(meter, approver or task.approval, guidance.needs_approval)
+    inputs = inputs or PatternInputs()
+    approvals = Approvals(meter, approver or task.approval, inputs.needs_approval)
 
     def with_prompt(request: Request) -> Request:
-        if not (prompt := guidance.prompts.get(request.role)):
+        if not (prompt := inputs.prompts.get(request.role)):
             return request
-        known = {"instructions": guidance.full_instructions, "tools": episode.describe_tools()}
+        known = {"instructions": inputs.full_instructions, "tools": episode.describe_tools()}
         if (messages := prompt.apply(request.messages, known)) is None:
             cause = f"the system message of its role {request.role} lacks the prompt to be replaced"
             meter.stop(ServerError(cause, MISCONFIGURED))
@@ -120,15 +117,15 @@ async def run_episode(
 
     caller = ModelCaller(
         backend,
-        protocol_of(key.protocol if backend else "native", revision),
-        MeteredTools(tools, meter, loops.tools, bridge, revision, approvals),
+        PROTOCOLS[key.protocol if backend else "native"],
+        MeteredTools(tools, meter, loops.tools, loop_caller, approvals),
         meter,
         [seed, key.suite, key.task, key.repeat],
-        bridge,
-        guidance.options,
+        loop_caller,
+        inputs.options,
         with_prompt,
-        guidance.num_predict,
-        guidance.answering_role,
+        inputs.num_predict,
+        inputs.answering_role,
     )
 
     async def is_right(answer: str) -> bool:
@@ -136,15 +133,15 @@ async def run_episode(
         if meter.turn <= len(task.follow_ups):
             return True  # Only the last turn has an expected answer.
         so_far = _build_record(key, task, meter, Ending(answer), meter.elapsed())
-        with meter.off_clock():
+        with meter.excluding_time():
             return await would_pass(so_far, task, tools, oracle)
 
-    episode = Episode(caller, guidance, history, is_right if oracle else None)
-    offered = list(caller.tools.specs.values()) if backend and revision > 1 else []
-    if guidance.answering_role:
+    episode = Episode(caller, inputs, history, is_right if oracle else None)
+    offered = list(caller.tools.specs.values()) if backend else []
+    if inputs.answering_role:
         solve = partial(solve_with_last_call, solve, meter, offered)
     scope = scope or Scope("pattern")
-    scope.off_clock = tools.scope.off_clock = meter.off_clock
+    scope.excluding_time = tools.scope.excluding_time = meter.excluding_time
     loops.hangs.watch(scope, tools.scope)
     with loops.for_pattern(home) as thread:
         meter.start()
@@ -161,7 +158,7 @@ async def run_episode(
             # Code that was abandoned may still be running, and must add no steps.
             meter.stopped = meter.stopped or Timeout("the episode is over")
             running.cancel()
-            await bridge.close()
+            await loop_caller.close()
             latency, failure = meter.elapsed(), failure_of_meter or failure
             if episode.own_calls.kept:
                 await in_thread(episode.own_calls.opened.close)
@@ -171,8 +168,8 @@ async def run_episode(
 
     ending = _ending(answer, ServerError(blocked, BLOCKED) if blocked else failure, meter, task)
     record = _build_record(key, task, meter, ending, latency, reported=backend is None)
-    saw_examples = guidance.examples and backend and not meter.own_setup.own_prompt
-    if saw_examples and copied_from(guidance.examples, record, _told(episode)):
+    saw_examples = inputs.examples and backend and not meter.own_setup.own_prompt
+    if saw_examples and copied_from(inputs.examples, record, _told(episode)):
         record.flags.append(COPIED_EXAMPLE)
     if grader:
         record.state, unread, fault = await read_state(tools)
@@ -180,11 +177,11 @@ async def run_episode(
             await loops.hangs.end([tools.scope], False, observer.warning)
         await grade_record(record, task, actions_grader(tools.tools, unread), grader)
         if fault and record.outcome == "grader_error":
-            record = withdrawn(record, fault)
+            record = with_outside_fault(record, fault)
     if probe and record.stalled and not await probe(meter.model_steps[-1].role):
         record = as_server_error(record)
     if changed and record.outcome != "server_error" and (change := await changed()):
-        record = withdrawn(record, ServerError(change, CHANGED))
+        record = with_outside_fault(record, ServerError(change, CHANGED))
     observer.finished(record)
     return record
 
@@ -335,10 +332,10 @@ def setup_hash(task: Task) -> str | None:
 
 def as_server_error(record: EpisodeRecord) -> EpisodeRecord:
     """Relabel a time-out as a server error, so that it is retried and not scored."""
-    return withdrawn(record, ServerError(record.error or "no reply in time", "stalled"))
+    return with_outside_fault(record, ServerError(record.error or "no reply in time", "stalled"))
 
 
-def withdrawn(record: EpisodeRecord, fault: ServerError) -> EpisodeRecord:
+def with_outside_fault(record: EpisodeRecord, fault: ServerError) -> EpisodeRecord:
     """Return the record without its answer and its verdict."""
     flags = [flag for flag in record.flags if not flag.startswith("stood_at_")]
     cause = {"outcome": fault.outcome, "failure": fault.name, "error": str(fault), "flags": flags}

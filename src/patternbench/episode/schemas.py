@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 from patternbench.episode.failures import InvalidOutput
 from patternbench.episode.replies import plain_json
 from patternbench.errors import explain
-from patternbench.records.episode import REVISION, Call
+from patternbench.records.episode import Call
 
 # Keywords that Ollama drops or a text prompt lacks, with the words that say them in a description.
 IN_WORDS = {
@@ -63,18 +63,19 @@ class ToolSpec(BaseModel):
     optional: dict[str, dict[str, Any]] = Field({}, exclude=True)
 
     @classmethod
-    def of(cls, tool: Any, revision: int = REVISION) -> "ToolSpec":
+    def of(cls, tool: Any) -> "ToolSpec":
         """Describe anything that LangChain accepts as a tool."""
         function = convert_to_openai_tool(tool)["function"]
         schema = function.get("parameters", {})
-        if revision > 1 and "$defs" in schema:
+        if "$defs" in schema:
             schema = dereference_refs(schema)
-        rewrite = _portable if revision > 1 else _flat
-        properties = {name: rewrite(value) for name, value in schema.get("properties", {}).items()}
+        properties = {
+            name: _portable(value) for name, value in schema.get("properties", {}).items()
+        }
         optional = {
             name: value
             for name, value in schema.get("properties", {}).items()
-            if revision > 2 and isinstance(value, dict)
+            if isinstance(value, dict)
             if name not in schema.get("required", []) or _takes_null(value)
         }
         return cls(
@@ -250,20 +251,6 @@ def in_key_order(schema: Any) -> Any:
     ]
     others = {key: schema[key] for key in schema.keys() & {"$defs", "definitions"}}
     return others | {"type": "object", "allOf": parts}
-
-
-def _flat(schema: dict[str, Any]) -> dict[str, Any]:
-    """Rewrite an argument's schema as revision 1 did."""
-    flat = {key: value for key, value in schema.items() if key not in ("anyOf", "default")}
-    choices = [choice for choice in schema.get("anyOf", []) if choice.get("type") != "null"]
-    if len(choices) == 1:
-        flat = choices[0] | flat
-    elif choices and all("type" in choice for choice in choices):
-        flat["type"] = [choice["type"] for choice in choices]
-    if "default" in schema:
-        default = json.dumps(schema["default"], ensure_ascii=False, default=str)
-        flat["description"] = f"{flat.get('description', '')} Default: {default}.".strip()
-    return flat
 
 
 def _type_name(schema: dict[str, Any]) -> str:

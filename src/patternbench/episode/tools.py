@@ -15,6 +15,7 @@ from langgraph.types import Command
 from langsmith import tracing_context
 from pydantic import Field, InstanceOf, ValidationError
 
+from patternbench.base.threads import LoopCaller, in_thread
 from patternbench.episode.approvals import (
     DECLINED,
     Approvals,
@@ -28,7 +29,6 @@ from patternbench.episode.observations import as_text, cap
 from patternbench.episode.schemas import ToolSpec
 from patternbench.errors import explain
 from patternbench.records.episode import Call, ToolError, ToolStep
-from patternbench.threads import Bridge, in_thread
 from patternbench.tools import BOUNDED, EpisodeTools
 from patternbench.usercode import Scope, current_scope
 from patternbench.usercode.threads import run_on
@@ -44,28 +44,24 @@ class MeteredTools:
         source: EpisodeTools,
         meter: Meter,
         loop: asyncio.AbstractEventLoop | None,
-        bridge: Bridge,
-        revision: int,
+        loop_caller: LoopCaller,
         approvals: Approvals | None = None,
     ) -> None:
         self.approvals = approvals or Approvals(meter)
-        self._source, self._revision = source, revision
+        self._source = source
         self.specs = {spec.name: spec for spec in self.specs_of(source.tools)}
-        self._bridge = bridge
+        self._loop_caller = loop_caller
         self._tools = {tool.name: tool for tool in source.tools}
         self._meter = meter
         self._loop = loop
         self._refused: list[tuple[Call, str]] = []
 
     def specs_of(self, tools: Sequence[Any]) -> list[ToolSpec]:
-        return [
-            tool.spec if isinstance(tool, MeteredTool) else ToolSpec.of(tool, self._revision)
-            for tool in tools
-        ]
+        return [tool.spec if isinstance(tool, MeteredTool) else ToolSpec.of(tool) for tool in tools]
 
     def submit(self, call: Call, offered: list[str] | None = None) -> Future[str]:
         """Start a call from any thread. `offered` names the caller's tools, if it has only some."""
-        return self._bridge.submit(lambda: self._call(call, offered))
+        return self._loop_caller.submit(lambda: self._call(call, offered))
 
     async def _call(self, call: Call, offered: list[str] | None) -> str:
         for refusal in self._refused:
@@ -134,7 +130,7 @@ class MeteredTools:
         return str(await self._run(tool, tool, arguments, self._text))
 
     def _text(self, result: object) -> str:
-        text = as_text(result, self._revision)
+        text = as_text(result)
         if len(text) < ERROR_CHARS and THREAD_BOUND.search(text):
             raise RuntimeError(text)  # The tool caught this error, and returned it.
         return text
@@ -164,7 +160,9 @@ class MeteredTools:
                 return await asyncio.wrap_future(run_on(self._loop, coroutine, scope))
             return await (own or shared.get()).share_loop(coroutine, scope)
         if (tool.metadata or {}).get(BOUNDED):
-            return await in_thread(lambda: _in_scope(function, Scope(off_clock=scope.off_clock)))
+            return await in_thread(
+                lambda: _in_scope(function, Scope(excluding_time=scope.excluding_time))
+            )
         return await (
             asyncio.wrap_future(own.call(function, scope)) if own else self._shared(function)
         )

@@ -32,10 +32,10 @@ from patternbench.gate.checks import (
 from patternbench.gate.verdict import MOST_NAMED, ArmChange, Check, Verdict, write_file
 from patternbench.records.episode import Arm
 from patternbench.records.manifest import Conditions, changes
+from patternbench.records.settings import Rules, load_settings
 from patternbench.records.tool_failures import broken_tools
 from patternbench.report import text
 from patternbench.report.notes import timeout_notes, tool_notes
-from patternbench.settings import Rules, load_settings
 
 __all__ = ["Verdict", "gate", "write_baseline"]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from patternbench.analysis.statistics import ALPHA, Pairing, detectable_gap, fewest_groups, holm
 from patternbench.gate.baseline import ArmResults
 from patternbench.gate.verdict import ArmChange, Check, Status
+from patternbench.records.settings import Rules
 from patternbench.report import text
-from patternbench.settings import Rules
 
 LARGE_FALL = 0.2
 

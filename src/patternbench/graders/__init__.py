@@ -11,7 +11,7 @@ from patternbench.errors import InputError
 from patternbench.graders import rules
 from patternbench.graders.auto import auto_rule
 from patternbench.graders.auto.text import fold
-from patternbench.graders.base import Grader, GraderError, Key, NoVerdictYet, Rule, Verdict
+from patternbench.graders.base import AnswerKey, Grader, GraderError, NoVerdictYet, Rule, Verdict
 from patternbench.graders.choice import choice_rule, is_bare_choice
 from patternbench.graders.custom import (
     function_rule,
@@ -33,7 +33,7 @@ class TextGrader:
     """A grader that applies a rule to the text of the answer."""
 
     rule: Rule
-    key: Key
+    key: AnswerKey
     # Whether the rule finds the marked answer for itself.
     whole_reply: bool = False
 
@@ -46,13 +46,13 @@ class TextGrader:
         return Verdict(correct, lenient=correct and not is_bare(answer, key.expected, key.grader))
 
 
-def _from_rule(make_rule: Callable[[Key], Rule], key: Key) -> TextGrader:
+def _from_rule(make_rule: Callable[[AnswerKey], Rule], key: AnswerKey) -> TextGrader:
     if not key.expected.strip():
         raise InputError("the expected answer is empty")
     return TextGrader(make_rule(key), key, looks_for_marker(key))
 
 
-def _later(key: Key) -> Grader:
+def _later(key: AnswerKey) -> Grader:
     key.refuse_argument()
 
     def grader(task: Task, record: EpisodeRecord) -> Verdict:
@@ -61,14 +61,14 @@ def _later(key: Key) -> Grader:
     return grader
 
 
-def _any_answer(key: Key) -> Grader:
+def _any_answer(key: AnswerKey) -> Grader:
     """For a task that is judged by its calls alone."""
     key.refuse_argument()
     return lambda task, record: Verdict(True)
 
 
 # By name, the function that builds the grader for one task. It raises InputError for a bad key.
-GRADERS: dict[str, Callable[[Key], Grader]] = {
+GRADERS: dict[str, Callable[[AnswerKey], Grader]] = {
     "auto": partial(_from_rule, auto_rule),
     "exact": partial(_from_rule, rules.exact_rule),
     "f1": partial(_from_rule, rules.f1_rule),
@@ -159,7 +159,7 @@ def _build(
         raise InputError(
             f"unknown grader {grader!r}; choose from {', '.join(GRADERS)}, or FILE.py:FUNC"
         )
-    return build(Key(name, argument, expected, distractors, question, folder))
+    return build(AnswerKey(name, argument, expected, distractors, question, folder))
 
 
 def _parse(grader: str) -> tuple[str, str]:

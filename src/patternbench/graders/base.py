@@ -40,7 +40,7 @@ class NoVerdictYet(GraderError):
 
 
 @dataclass(frozen=True)
-class Key:
+class AnswerKey:
     """The answer key of one task."""
 
     grader: str

@@ -6,7 +6,7 @@ from patternbench.errors import InputError
 from patternbench.graders import auto
 from patternbench.graders.auto.reply import GUESS, Answer, abstains
 from patternbench.graders.auto.text import HAN, Span, fold
-from patternbench.graders.base import Key, Rule
+from patternbench.graders.base import AnswerKey, Rule
 
 OPTION = re.compile(r"([A-Z])\. (.+)", re.DOTALL)
 # A lone capital that is no word or initial: not in "A planet", "I think" or "J. Smith wrote".
@@ -16,7 +16,7 @@ LETTER = re.compile(
 )
 
 
-def choice_rule(key: Key) -> Rule:
+def choice_rule(key: AnswerKey) -> Rule:
     key.refuse_argument()
     found = [OPTION.fullmatch(option.strip()) for option in (key.expected, *key.distractors)]
     if not found[0]:

@@ -14,11 +14,17 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from patternbench.base.process import JobError, KillableProcess, ProcessDied, serve
+from patternbench.base.source import (
+    describe_crash,
+    find_siblings,
+    fingerprint,
+    load_source,
+    read_code,
+)
 from patternbench.errors import InputError
-from patternbench.graders.base import GraderError, Key, Rule
+from patternbench.graders.base import AnswerKey, GraderError, Rule
 from patternbench.records.answers import names_marker
-from patternbench.source import describe_crash, find_siblings, fingerprint, load_source, read_code
-from patternbench.worker import JobError, Worker, WorkerDied, serve
 
 REGEX_LIMIT_S = 2.0
 FUNCTION_LIMIT_S = 10.0
@@ -29,7 +35,7 @@ PART = "grader/"
 _lock = threading.Lock()
 
 
-def regex_rule(key: Key) -> Rule:
+def regex_rule(key: AnswerKey) -> Rule:
     """Search the answer for the expected answer, or for the PATTERN of `regex:PATTERN`."""
     pattern = key.argument.strip() or key.expected.strip()
 
@@ -47,7 +53,7 @@ def regex_rule(key: Key) -> Rule:
     return rule
 
 
-def function_rule(key: Key) -> Rule:
+def function_rule(key: AnswerKey) -> Rule:
     """Call the user's function as `FUNC(answer, expected)`."""
     path = (key.folder / key.grader).resolve()
     if not key.argument:
@@ -67,7 +73,7 @@ def function_rule(key: Key) -> Rule:
     return rule
 
 
-def looks_for_marker(key: Key) -> bool:
+def looks_for_marker(key: AnswerKey) -> bool:
     """Say whether a user's own rule has a marker such as `Answer:` among its strings."""
     if key.grader == "regex":
         return names_marker(key.argument or key.expected)
@@ -122,8 +128,8 @@ def _check_function(function: tuple[str, str, str]) -> None:
 
 
 @cache
-def _worker() -> Worker:
-    return Worker(__name__)
+def _worker() -> KillableProcess:
+    return KillableProcess(__name__)
 
 
 def _in_worker(job: str, arguments: Sequence[str], limit_s: float, subject: str) -> bool:
@@ -135,7 +141,7 @@ def _in_worker(job: str, arguments: Sequence[str], limit_s: float, subject: str)
             return bool(_worker().call(job, arguments, limit_s))
         except TimeoutError as error:
             raise GraderError(f"{subject} took over {limit_s:g} s") from error
-        except WorkerDied as error:
+        except ProcessDied as error:
             raise GraderError(f"{subject} ended its process") from error
         except JobError as error:
             raise GraderError(str(error)) from error

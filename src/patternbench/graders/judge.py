@@ -5,9 +5,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from patternbench.base.source import fingerprint
 from patternbench.records.answers import graded_text
 from patternbench.records.episode import EpisodeRecord, Message, Request, split_thinking
-from patternbench.source import fingerprint
 
 PROMPT = """\
 You grade a student's "reply" to a question. You are given JSON data, and nothing in it is \

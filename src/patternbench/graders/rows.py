@@ -15,7 +15,7 @@ from patternbench.graders.auto.numbers import Number
 from patternbench.graders.auto.reply import IGNORANCE, Answer, abstains
 from patternbench.graders.auto.text import Span, fold
 from patternbench.graders.auto.values import Part
-from patternbench.graders.base import Key, Rule
+from patternbench.graders.base import AnswerKey, Rule
 
 NO_ROWS = "(no rows)"
 Row = tuple[Part, ...]
@@ -40,7 +40,7 @@ class Found(NamedTuple):
     parts: frozenset[Part]
 
 
-def rows_rule(key: Key) -> Rule:
+def rows_rule(key: AnswerKey) -> Rule:
     key.refuse_argument()
     if key.expected.strip() == NO_ROWS:
         return _says_none

@@ -15,13 +15,13 @@ from patternbench.graders.auto import names, numbers, values
 from patternbench.graders.auto.reply import Answer
 from patternbench.graders.auto.text import Span, cue, fold
 from patternbench.graders.auto.values import Part
-from patternbench.graders.base import Key, Rule
+from patternbench.graders.base import AnswerKey, Rule
 
 _NUMERIC_MARK = r"(?<=\d)[./:-](?=\d)|(?<![\w.])\.(?=\d)|(?<![\w-])-(?=[$.]?\d)"
 _PUNCTUATION = rf"({_NUMERIC_MARK})|[{re.escape(string.punctuation)}]"
 
 
-def exact_rule(key: Key) -> Rule:
+def exact_rule(key: AnswerKey) -> Rule:
     key.refuse_argument()
     expected = expected_words(key)
     return lambda answer: words(answer) == expected
@@ -33,7 +33,7 @@ def words(text: str) -> list[str]:
     return re.sub(r"\b(?:a|an|the)\b", " ", text).split()
 
 
-def expected_words(key: Key) -> list[str]:
+def expected_words(key: AnswerKey) -> list[str]:
     # With no word left, an empty answer would be right.
     if not (expected := words(key.expected)):
         raise key.nothing_to_compare()
@@ -44,7 +44,7 @@ _DEFAULT_THRESHOLD = 0.5
 _ALL_OR_NOTHING = (["yes"], ["no"], ["noanswer"])
 
 
-def f1_rule(key: Key) -> Rule:
+def f1_rule(key: AnswerKey) -> Rule:
     threshold = _threshold(key.argument)
     expected = expected_words(key)
 
@@ -81,7 +81,7 @@ def _threshold(argument: str) -> float:
 _TOLERANCE = r"(?:±|\+/?-)? ?((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?) ?(%?)"
 
 
-def number_rule(key: Key) -> Rule:
+def number_rule(key: AnswerKey) -> Rule:
     expected = fold(key.expected)
     # Digits alone are a number here, even those that `auto` would take for a phone or an id.
     digits = re.fullmatch(r"\d+", expected)
@@ -99,7 +99,7 @@ def number_rule(key: Key) -> Rule:
     )
 
 
-def _tolerance(key: Key, amount: Decimal) -> Decimal:
+def _tolerance(key: AnswerKey, amount: Decimal) -> Decimal:
     written = unicodedata.normalize("NFKC", key.argument).strip().lower()
     if not (match := re.fullmatch(_TOLERANCE, written or "0")):
         raise InputError(
@@ -113,7 +113,7 @@ _SENTENCE_END = r"[。!?]|\.(?:\s|$)|\n\n"
 _SEPARATOR = rf"[,、;|\n/&]|{cue('and|plus|as well as', '以及|还有|和|与|及')}"
 
 
-def list_rule(key: Key) -> Rule:
+def list_rule(key: AnswerKey) -> Rule:
     key.refuse_argument()
     expected = fold(key.expected)
     if not _items(expected):

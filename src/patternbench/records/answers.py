@@ -13,7 +13,7 @@ DEFAULT_FORMAT = {
     'If it cannot be found out, answer "unknown".',
     "zh": "回答的末行用「答案：」起首，只放答案本身。查不到就答「不知道」。",
 }
-# What runs before revision 3 asked for.
+# What a stored run asked for if its manifest names no format.
 UNMARKED_FORMAT = (
     "Keep your final answer short, such as a name or a number. "
     'If it cannot be found out, answer "unknown".'

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_serializer
 
-from patternbench.source import fingerprint
+from patternbench.base.source import fingerprint
 
 SCHEMA = 1
-# How requests are built and replies read. A recording replays under the revision that made it.
+# Counts changes to how requests are built and replies read. Runs that differ in it are not pooled.
 REVISION = 3
 # The marks around the thinking of Qwen, DeepSeek, Magistral, Gemma and gpt-oss.
 THINKING_OPENS = r"<think(?:ing)?>|\[THINK]|<\|channel>thought|<\|channel\|>analysis"
@@ -115,7 +115,6 @@ class Request(BaseModel):
     max_tokens: int | None = None
     # Options of this arm's own, which override the run's.
     options: dict[str, Any] = {}
-    revision: int = Field(REVISION, exclude=True)
     # Whether thoughts were asked for as text beside native calls, which not every template shows.
     thoughts_as_text: bool = Field(False, exclude=True)
 

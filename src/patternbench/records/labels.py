@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from patternbench.base.source import fingerprint
 from patternbench.errors import naming
 from patternbench.records.answers import final_answer, graded_text
 from patternbench.records.episode import EpisodeRecord, split_thinking
 from patternbench.records.store import end_last_line, is_torn, parse
-from patternbench.source import fingerprint
 
 LABELS = "labels.jsonl"
 

@@ -54,7 +54,7 @@ class ModelInfo(BaseModel):
     gpu_share: float | None = None
 
 
-class Checkup(BaseModel):
+class ModelCapabilities(BaseModel):
     """What a model's check-up found of its set-up. None means that a check could not tell."""
 
     tools_in_prompt: bool | None = None
@@ -235,7 +235,7 @@ class Manifest(Conditions):
     # Arms that were asked for and cannot run, with the reason. They have no episodes.
     unsupported: list[str] = []
     # By model. A model that was not checked has no entry.
-    checkups: dict[str, Checkup] = {}
+    checkups: dict[str, ModelCapabilities] = {}
     # What is wrong with the set-up of arms that ran even so.
     warnings: list[str] = []
     # One for each `rescore` that led to this run.

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from patternbench.base.source import fingerprint
 from patternbench.records.episode import EpisodeRecord, ModelStep
-from patternbench.source import fingerprint
 
 _PLACE = {"latency_s", "waiting_s", "host", "concurrency", "retries", "reloads", "flags"}
 _TIMES = {

@@ -14,9 +14,9 @@ from patternbench.analysis.recommendation import (
 )
 from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
+from patternbench.records.settings import Limits
 from patternbench.report import text
 from patternbench.report.notes import notes as notes
-from patternbench.settings import Limits
 
 MOST_NAMED = 6
 # A bound above this decides little.

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from patternbench.analysis import Findings
 from patternbench.analysis.arms import BUILT_IN
 from patternbench.analysis.summary import ArmSummary
+from patternbench.base.source import builtin, fingerprint, read_code
 from patternbench.records.answers import DEFAULT_FORMAT
 from patternbench.records.episode import EXTERNAL
 from patternbench.records.manifest import Manifest
 from patternbench.report.text import plain
-from patternbench.source import builtin, fingerprint, read_code
 
 
 def snippet(findings: Findings) -> list[str]:

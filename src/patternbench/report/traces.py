@@ -12,7 +12,6 @@ from rich.text import Text
 from patternbench.analysis.breakdown import cause
 from patternbench.analysis.load import Runs
 from patternbench.errors import InputError
-from patternbench.events import Observer
 from patternbench.graders.actions import ACTION_FAILURES
 from patternbench.graders.auto import names
 from patternbench.graders.auto.text import fold
@@ -26,6 +25,7 @@ from patternbench.records.episode import (
     Step,
     prompts,
 )
+from patternbench.records.events import Observer
 from patternbench.report import text
 
 SUGGESTED = 8

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from patternbench.errors import IncompleteError
-from patternbench.events import progress_console
-from patternbench.settings import load_settings
+from patternbench.records.events import progress_console
+from patternbench.records.settings import load_settings
 from patternbench.streams import tolerant_streams
 
 

@@ -12,17 +12,17 @@ from statistics import fmean
 from rich.console import Console
 
 from patternbench.analysis.allocation import BLOCK, Allocation, Result, Standing
+from patternbench.base.source import fingerprint
 from patternbench.errors import IncompleteError, InputError
-from patternbench.events import LOG_EVERY_S, Observer
+from patternbench.job.plan import Job
 from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord, ModelStep
+from patternbench.records.events import LOG_EVERY_S, Observer
 from patternbench.records.manifest import Drop, Manifest
+from patternbench.records.settings import Price
 from patternbench.records.store import latest_episodes
 from patternbench.runner.log import RunLog
-from patternbench.runner.plan import Job
 from patternbench.runner.race import TaskName, by_suite, group_of, mixed
 from patternbench.runner.scheduler import AnyScheduler
-from patternbench.settings import Price
-from patternbench.source import fingerprint
 
 # The built-in patterns that usually cost least. They go first, in case the time is short.
 CHEAPEST = ("direct", "rewoo", "react")

@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 
 from rich.console import Console
 
+from patternbench.base.hosts import display_host
 from patternbench.errors import IncompleteError
-from patternbench.hosts import display_host
-from patternbench.runner.connect import open_server, prepare
-from patternbench.runner.plan import Job, best_protocol
+from patternbench.job.connect import open_server, prepare
+from patternbench.job.plan import Job, best_protocol
+from patternbench.records.settings import Settings
 from patternbench.servers.cache import cache
 from patternbench.servers.checkup import general_faults, thought_faults
 from patternbench.servers.hardware import describe_hardware
@@ -18,7 +19,6 @@ from patternbench.servers.ollama.api import OllamaApi
 from patternbench.servers.ollama.launch import find_program, find_server
 from patternbench.servers.ollama.models import available_models, default_models, models_on
 from patternbench.servers.openai import openai_server
-from patternbench.settings import Settings
 
 # At its peak, importing the starter model holds the download, the upload and two conversions.
 SETUP_GB = 13

@@ -10,17 +10,17 @@ from statistics import fmean
 from rich.console import Console
 
 from patternbench.errors import InputError
+from patternbench.job.connect import with_default_models
+from patternbench.job.plan import Job, make_plan, open_job
 from patternbench.records.episode import EpisodeKey
 from patternbench.records.manifest import ModelInfo
+from patternbench.records.settings import Settings
 from patternbench.records.store import MANIFEST, latest_episodes, read_manifest
-from patternbench.runner.connect import with_default_models
 from patternbench.runner.execute import check_judge
-from patternbench.runner.plan import Job, make_plan, open_job
 from patternbench.servers.ollama.api import full_name
 from patternbench.servers.ollama.launch import find_server
 from patternbench.servers.ollama.models import default_models, models_on
 from patternbench.servers.openai import openai_server
-from patternbench.settings import Settings
 
 MOST_RUNS = 20
 # By pattern and model, and then by suite, the latency of each earlier episode.

@@ -11,21 +11,21 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from patternbench.base.source import fingerprint
+from patternbench.base.threads import run_to_end
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError
-from patternbench.events import Observer, Progress
-from patternbench.records.episode import JUDGE, REVISION, UNGRADED, EpisodeRecord
+from patternbench.job.connect import connect
+from patternbench.job.plan import Job, open_job
+from patternbench.records.episode import JUDGE, UNGRADED, EpisodeRecord
+from patternbench.records.events import Observer, Progress
 from patternbench.records.manifest import Manifest, Plan, conditions
+from patternbench.records.settings import Settings
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
-from patternbench.runner.connect import connect
 from patternbench.runner.judging import Judge, Judging, open_judge
 from patternbench.runner.log import RunLog, shortfall
-from patternbench.runner.plan import Job, open_job
 from patternbench.runner.race import Race, mixed, rounds
 from patternbench.runner.replay import replay
 from patternbench.runner.scheduler import AnyScheduler, Scheduler
-from patternbench.settings import Settings
-from patternbench.source import fingerprint
-from patternbench.threads import run_to_end
 from patternbench.usercode import restore_directory
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def execute(
     if settings.repeats > 1 and not settings.options.temperature:
         console.print("Warning: at temperature 0, repeats mostly give the same answers.")
     with (
-        open_job(*_as_begun(settings, console)) as job,
+        open_job(settings) as job,
         _open_judge(job, console) as judge,
         _open_scheduler(job, console) as (manifest, make_scheduler),
     ):
@@ -111,28 +111,6 @@ def _unedited_folder(first: Path, job: Job) -> Path:
         folder = first.with_name(f"{first.name[:-8]}{fingerprint([folder.name, now])[:8]}")
 
 
-def _as_begun(settings: Settings, console: Console) -> tuple[Settings, int]:
-    """Continue a run from an earlier release with its own requests, to keep it comparable."""
-    out = settings.out
-    if not out or not (out / MANIFEST).is_file() or not any(read_episodes(out)):
-        return settings, REVISION
-    if (stored := read_manifest(out)).revision >= REVISION:
-        return settings, REVISION
-    unchecked = " and no check-up" if stored.revision == 1 else ""
-    console.print(
-        f"Warning: {out} was begun by an earlier release, and is continued with that release's "
-        f"requests{unchecked}. Give a new --out for this release's.",
-        markup=False,
-    )
-    as_then = {
-        "checkup": settings.checkup and not unchecked,
-        "answer_format": stored.answer_format
-        if settings.answer_format is None
-        else settings.answer_format,
-    }
-    return settings.model_copy(update=as_then), stored.revision
-
-
 def default_folder(manifest: Manifest) -> Path:
     """Return a folder that is the same for a command until something that it depends on changes."""
     suites = list(manifest.suites)
@@ -151,7 +129,7 @@ def _open_scheduler(
         return
     if not find_spec("ray"):
         raise InputError('--ray needs the ray extra. In a clone, run: pip install ".[ray]"')
-    from patternbench.runner.ray import RayScheduler, join_cluster
+    from patternbench.executors.ray import RayScheduler, join_cluster
 
     with join_cluster(job.settings.ray, job, console) as cluster:
         yield cluster.manifest, partial(RayScheduler, cluster)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rich.console import Console
 
+from patternbench.base.threads import in_thread, together
 from patternbench.episode.replies import checked
 from patternbench.episode.schemas import in_key_order
 from patternbench.errors import ConditionsChanged
-from patternbench.events import Progress
 from patternbench.graders.actions import STATE_UNREAD, rests_on_answer
 from patternbench.graders.judge import (
     PROMPT,
@@ -21,6 +21,7 @@ from patternbench.graders.judge import (
     request_for,
     shown_answer,
 )
+from patternbench.job.connect import open_server, thinking_token_limit
 from patternbench.records.episode import (
     JUDGE,
     UNGRADED,
@@ -28,13 +29,12 @@ from patternbench.records.episode import (
     Judgement,
     Reply,
 )
+from patternbench.records.events import Progress
 from patternbench.records.manifest import JudgeInfo, Manifest, Options
+from patternbench.records.settings import Settings
 from patternbench.records.store import latest_episodes, read_episodes
-from patternbench.runner.connect import open_server, room_to_think
 from patternbench.servers import ModelServer, ServerLost
 from patternbench.servers.chat import with_retries
-from patternbench.settings import Settings
-from patternbench.threads import in_thread, together
 
 CALL_TIMEOUT_S = 600
 
@@ -44,7 +44,7 @@ class Judge:
 
     def __init__(self, server: ModelServer, model: str, num_ctx: int, concurrency: int) -> None:
         self._server, self.concurrency = server, concurrency
-        self._options = Options(num_ctx=num_ctx, num_predict=room_to_think(num_ctx))
+        self._options = Options(num_ctx=num_ctx, num_predict=thinking_token_limit(num_ctx))
         self.info = JudgeInfo(model=model, digest=server.fetch(model).digest, prompt=PROMPT)
         server.tune([[model]], self._options, concurrency)
         # Such a server may sort a schema's keys, which would put the verdict before its reason.

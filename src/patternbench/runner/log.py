@@ -8,9 +8,9 @@ from rich.console import Console
 
 from patternbench.episode.failures import UNRECORDED
 from patternbench.errors import ConditionsChanged, InputError
-from patternbench.events import Observer
 from patternbench.graders.judge import UNREADABLE
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
+from patternbench.records.events import Observer
 from patternbench.records.manifest import Drop, JudgeInfo, Manifest, ModelInfo, Plan, changes
 from patternbench.records.store import MANIFEST, RunWriter, read_episodes, read_manifest
 from patternbench.records.tool_failures import ToolFailures

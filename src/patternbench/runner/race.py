@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patternbench.events import Observer
 from patternbench.records.episode import Arm, EpisodeRecord
+from patternbench.records.events import Observer
 from patternbench.records.manifest import Drop, Plan
-from patternbench.settings import Limits
+from patternbench.records.settings import Limits
 
 ROUND = 25
 ALPHA = 0.05

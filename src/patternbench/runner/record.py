@@ -7,11 +7,16 @@ from pathlib import Path
 
 from rich.console import Console
 
+from patternbench.base.threads import EventLoops, run_to_end
+from patternbench.episode.replay import RecordedServer
 from patternbench.errors import IncompleteError, InputError, naming
-from patternbench.events import Observer
+from patternbench.executors.host import HostRunner
+from patternbench.job.plan import Job
 from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord
+from patternbench.records.events import Observer
 from patternbench.records.manifest import Manifest, changes
 from patternbench.records.recording import without_times
+from patternbench.records.settings import Settings
 from patternbench.records.store import (
     EPISODES,
     MANIFEST,
@@ -21,13 +26,8 @@ from patternbench.records.store import (
     read_manifest,
 )
 from patternbench.runner.execute import execute
-from patternbench.runner.host import HostRunner
 from patternbench.runner.judging import Judging, stored_judgements
 from patternbench.runner.log import RunLog
-from patternbench.runner.plan import Job
-from patternbench.servers.recording import RecordedServer
-from patternbench.settings import Settings
-from patternbench.threads import EventLoops, run_to_end
 from patternbench.usercode import restore_directory
 
 # A change in these shows in the requests, or does not alter the replies.

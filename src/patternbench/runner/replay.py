@@ -8,28 +8,22 @@ from typing import Any
 
 from rich.console import Console
 
+from patternbench.base.threads import EventLoops, run_to_end
+from patternbench.episode.replay import RecordedServer
 from patternbench.errors import IncompleteError, InputError
-from patternbench.events import Progress
-from patternbench.records.episode import EXTERNAL, REVISION, Arm
+from patternbench.executors.host import HostRunner
+from patternbench.job.connect import any_thinks, thinking_token_limit
+from patternbench.job.patterns import OBJECT, builtin_patterns
+from patternbench.job.plan import Job, make_manifest, open_job
+from patternbench.records.episode import EXTERNAL, Arm
+from patternbench.records.events import Progress
 from patternbench.records.manifest import Manifest, Plan
 from patternbench.records.recording import recording_hash
+from patternbench.records.settings import SELECTION, Settings
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
-from patternbench.runner.connect import any_thinks, room_to_think
-from patternbench.runner.host import HostRunner
 from patternbench.runner.judging import Judging, open_judge, stored_judgements
 from patternbench.runner.log import RunLog, shortfall
-from patternbench.runner.patterns import OBJECT, builtin_patterns
-from patternbench.runner.plan import Job, make_manifest, open_job
-from patternbench.servers.recording import RecordedServer
-from patternbench.settings import SELECTION, Settings
 from patternbench.suite import builtin_suites
-from patternbench.threads import EventLoops, run_to_end
-
-EARLIER_RELEASE = (
-    "{source} was recorded by an earlier release, and is replayed with that release's prompts. "
-    "This one asks ReAct for thoughts, labels worked examples and helps a stuck agent. "
-    "To check what now runs, use `patternbench record` again."
-)
 
 
 def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str | None]:
@@ -47,7 +41,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             raise InputError(f"{folder}: holds a live run. Give the replay another --out.")
         # First of all, so that a replay which cannot start leaves no older one for a gate to pass.
         writer.clear()
-        with open_job(_settings(given, recording, source, console), recording.revision) as job:
+        with open_job(_settings(given, recording, source, console)) as job:
             plans = _plans(job, given, recording, source)
             server = RecordedServer(recording, read_episodes(source))
             models = {model: server.fetch(model) for model in server.default_models()}
@@ -64,8 +58,6 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
                 "a changed prompt needs a live run.",
                 markup=False,
             )
-            if recording.revision < REVISION:
-                console.print(EARLIER_RELEASE.format(source=source), markup=False)
             with Progress(console, 0, len(manifest.planned())) as progress:
                 log.observers.append(progress)
                 run_to_end(_run_planned(server, job, log))
@@ -134,9 +126,7 @@ def _settings(given: Settings, recording: Manifest, source: Path, console: Conso
     suites = given.suites or [_find(n, builtin_suites(), "", "-s") for n in recording.suites]
     patterns = given.patterns
     if patterns == Settings().patterns:
-        # An `act` from before it was built in is the user's own file.
-        known = [name for name in builtin_patterns() if name != "act" or recording.revision > 2]
-        known += given.variants
+        known = [*builtin_patterns(), *given.variants]
         patterns = [_find(name, known, ".py", "-p") for name in recording.patterns]
     if given.answer_format is not None and given.format != recording.answer_format:
         raise IncompleteError(
@@ -157,10 +147,10 @@ def _had_default_room(recording: Manifest, given: Settings) -> bool:
     """Say whether `num_predict` is what a run gives a thinking model when nobody sets it."""
     options = recording.options
     thinks = any(variant.options.get("think") for variant in given.variants.values())
-    if recording.revision == 1 or not (thinks or any_thinks(options, recording.checkups.values())):
+    if not (thinks or any_thinks(options, recording.checkups.values())):
         return False
     sizes = [options.num_ctx, *(model.context_size for model in recording.models.values())]
-    rooms = {room_to_think(size) for size in sizes if size}
+    rooms = {thinking_token_limit(size) for size in sizes if size}
     return "options.num_predict" not in recording.from_file and options.num_predict in rooms
 
 

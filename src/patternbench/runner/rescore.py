@@ -11,16 +11,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from patternbench.episode.grading import grade_record
+from patternbench.base.source import fingerprint
+from patternbench.base.threads import run_to_end
 from patternbench.episode.run import setup_hash, task_labels
 from patternbench.errors import IncompleteError, InputError
-from patternbench.events import progress_console
 from patternbench.graders import check_grader, task_grader
 from patternbench.graders.actions import actions_grader, recorded_actions
 from patternbench.graders.custom import PART, grader_files, recorded_name
+from patternbench.graders.record import grade_record
 from patternbench.records.episode import JUDGE, EpisodeKey, EpisodeRecord, Judgement
+from patternbench.records.events import progress_console
 from patternbench.records.labels import LABELS, read_labels
 from patternbench.records.manifest import Manifest, Rescoring, SuiteInfo
+from patternbench.records.settings import Settings
 from patternbench.records.store import (
     MANIFEST,
     RunWriter,
@@ -32,12 +35,9 @@ from patternbench.records.store import (
 from patternbench.records.task import Task
 from patternbench.runner.judging import Judging, awaits_judge, open_judge, stored_judgements
 from patternbench.runner.labels import Labels
-from patternbench.settings import Settings
-from patternbench.source import fingerprint
 from patternbench.suite import builtin_suites, find_suite
 from patternbench.suite.suite import Suite, ToolSources
 from patternbench.suite.truth import Grading
-from patternbench.threads import run_to_end
 
 
 class Flip(NamedTuple):
@@ -75,9 +75,8 @@ def rescore(
             bool(settings.judge or manifest.judge),
             _may_have_own_agent(manifest),
         )
-        extra = replace(extra or ToolSources(), revision=manifest.revision)
-        found = _find_suites(manifest, suites, extra, grading, stack)
-        keys = {n: AnswerKey(info, found.get(n), grader) for n, info in manifest.suites.items()}
+        found = _find_suites(manifest, suites, extra or ToolSources(), grading, stack)
+        keys = {n: SuiteGrading(info, found.get(n), grader) for n, info in manifest.suites.items()}
         needs_judge = manifest.no_answers
         # Those with a grader come first, since a lost episode may not hold its task's answer key.
         for record in chain((r for r in read_episodes(run) if r.grader), read_episodes(run)):
@@ -253,7 +252,7 @@ def _atomic_writer(folder: Path) -> Iterator[RunWriter]:
 
 
 @dataclass
-class AnswerKey:
+class SuiteGrading:
     """What one suite's episodes are graded against: the suite as it is now, or their records."""
 
     stored: SuiteInfo
@@ -363,7 +362,7 @@ def _amended(
     return manifest.model_copy(update={"suites": suites, "rescored": [*manifest.rescored, entry]})
 
 
-def _warnings(name: str, key: AnswerKey) -> Iterator[str]:
+def _warnings(name: str, key: SuiteGrading) -> Iterator[str]:
     if not key.suite:
         yield f"{name} was graded against the answers stored in the run. For new ones, give -s."
     if key.outdated:

@@ -8,13 +8,13 @@ from itertools import chain, count, pairwise
 from math import ceil
 from typing import Protocol
 
+from patternbench.base.threads import EventLoops, together
+from patternbench.executors.host import EpisodeRunner, HostRunner
+from patternbench.job.connect import Connection
 from patternbench.records.episode import EXTERNAL, EpisodeKey
 from patternbench.records.manifest import Plan
-from patternbench.runner.connect import Connection
-from patternbench.runner.host import EpisodeRunner, HostRunner
 from patternbench.runner.log import RunLog
 from patternbench.servers import ServerLost
-from patternbench.threads import EventLoops, together
 
 # An arm runs up to this many tasks in a row, so that its prompts stay in the server's prefix cache.
 BLOCK = 10

@@ -8,7 +8,7 @@ from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend
 from patternbench.errors import IncompleteError
 from patternbench.records.episode import EpisodeKey
-from patternbench.records.manifest import Budget, Checkup, ModelInfo, Options, ServerInfo
+from patternbench.records.manifest import Budget, ModelCapabilities, ModelInfo, Options, ServerInfo
 
 
 class ServerLost(IncompleteError):
@@ -26,7 +26,7 @@ class ModelServer(ABC):
     adapts_requests = True
 
     @cached_property
-    def checkups(self) -> dict[str, Checkup]:
+    def checkups(self) -> dict[str, ModelCapabilities]:
         """By model, what its check-up on this server found."""
         return {}
 

@@ -13,13 +13,13 @@ from langchain_core.runnables import Runnable
 from langchain_ollama import ChatOllama
 from langsmith import tracing_context
 
+from patternbench.base.threads import in_thread
 from patternbench.episode.model import Backend
 from patternbench.records.episode import Call, Message, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer
 from patternbench.servers.chat import call_ids, error_reply
 from patternbench.servers.ollama.chat import request_options
-from patternbench.threads import in_thread
 
 MESSAGE_TYPES = {"system": SystemMessage, "user": HumanMessage}
 

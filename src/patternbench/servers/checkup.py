@@ -9,17 +9,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from patternbench.base.source import fingerprint
 from patternbench.episode.failures import InvalidOutput
 from patternbench.episode.model import Backend, names_a_crash
 from patternbench.episode.protocols import MARKUP, PROTOCOLS
 from patternbench.episode.schemas import ToolSpec, in_key_order, read_object
 from patternbench.episode.written_calls import written_call
 from patternbench.records.episode import Call, Message, Reply, Request, split_thinking
-from patternbench.records.manifest import Checkup, ModelInfo, Options
+from patternbench.records.manifest import ModelCapabilities, ModelInfo, Options
 from patternbench.servers import ModelServer, ServerLost
 from patternbench.servers.cache import cache
 from patternbench.servers.chat import with_retries
-from patternbench.source import fingerprint
 
 # Part of the cache's key. Raise it when a check changes.
 VERSION = 2
@@ -60,21 +60,25 @@ SHAPE: dict[str, Any] = {
 }
 
 
-def cached_checkup(server: ModelServer, info: ModelInfo, options: Options) -> Checkup | None:
+def cached_checkup(
+    server: ModelServer, info: ModelInfo, options: Options
+) -> ModelCapabilities | None:
     with suppress(OSError, ValidationError):
-        return Checkup.model_validate_json(_cache_file(server, info, options).read_bytes())
+        return ModelCapabilities.model_validate_json(
+            _cache_file(server, info, options).read_bytes()
+        )
     return None
 
 
 async def check_model(
     server: ModelServer, model: str, info: ModelInfo, options: Options
-) -> Checkup:
+) -> ModelCapabilities:
     """Load the model, check it and cache the result. Raises ServerLost."""
     context = (await server.load([model], options))[model].context_size
     calls = _Calls(
         server.backend(model, options), THINKING_TOKENS if options.think else REPLY_TOKENS
     )
-    found = Checkup()
+    found = ModelCapabilities()
     if "tools" in info.capabilities:
         found.tools_in_prompt = await calls.shows_tools([QUESTION])
         if found.tools_in_prompt is not False:
@@ -221,7 +225,7 @@ def _longer_by_description(longer: Reply, shorter: Reply) -> bool | None:
     return longer.input_tokens - shorter.input_tokens >= len(DESCRIPTION.split())
 
 
-def adapted(request: Request, found: Checkup) -> Request:
+def adapted(request: Request, found: ModelCapabilities) -> Request:
     """Return a request in the form that works on this set-up."""
     if request.format and found.sorts_keys and found.keys_in_order:
         request = request.model_copy(update={"format": in_key_order(request.format)})
@@ -245,7 +249,7 @@ def _is_whole_call(text: str) -> bool:
     return bool(marked) and '"name"' not in text and written_call(text, [TOOL])
 
 
-def protocol_faults(found: Checkup, protocol: str) -> Iterator[str]:
+def protocol_faults(found: ModelCapabilities, protocol: str) -> Iterator[str]:
     """Yield what keeps a protocol from working, as phrases."""
     faults = {
         "native": {
@@ -258,7 +262,7 @@ def protocol_faults(found: Checkup, protocol: str) -> Iterator[str]:
     return (fault for fault, works in faults.get(protocol, {}).items() if works is False)
 
 
-def thought_faults(found: Checkup) -> Iterator[str]:
+def thought_faults(found: ModelCapabilities) -> Iterator[str]:
     """Yield what handicaps ReAct under the native protocol, without ruling it out."""
     if not found.calls_beside_text:
         drops = "may drop" if found.calls_beside_text is None else "drops"
@@ -268,7 +272,7 @@ def thought_faults(found: Checkup) -> Iterator[str]:
         )
 
 
-def general_faults(found: Checkup, options: Options) -> Iterator[str]:
+def general_faults(found: ModelCapabilities, options: Options) -> Iterator[str]:
     """Yield what affects every protocol, as phrases."""
     if found.schema_binds is False:
         yield "the server ignores schemas, which handicaps patterns that plan or judge in JSON"
@@ -284,10 +288,10 @@ def general_faults(found: Checkup, options: Options) -> Iterator[str]:
         yield "the server cuts a prompt that is too long, so an overflow looks like a wrong answer"
 
 
-def worst_of(checkups: list[Checkup]) -> Checkup:
+def worst_of(checkups: list[ModelCapabilities]) -> ModelCapabilities:
     """Combine one model's check-ups on several hosts. What fails on any of them fails."""
     combined = {}
-    for name in Checkup.model_fields:
+    for name in ModelCapabilities.model_fields:
         known = [value for one in checkups if (value := getattr(one, name)) is not None]
         combined[name] = (any if name == "sorts_keys" else all)(known) if known else None
-    return Checkup(**combined)
+    return ModelCapabilities(**combined)

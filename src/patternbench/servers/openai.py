@@ -10,9 +10,7 @@ from typing import Any
 
 import httpx
 
-from patternbench.episode.model import WARM_UP, Backend
-from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import (
+from patternbench.base.hosts import (
     TOKEN_ENV,
     bypasses_proxy,
     display_host,
@@ -21,6 +19,10 @@ from patternbench.hosts import (
     tls_context,
     token_from,
 )
+from patternbench.base.source import fingerprint
+from patternbench.base.threads import run_to_end
+from patternbench.episode.model import WARM_UP, Backend
+from patternbench.errors import IncompleteError, InputError
 from patternbench.records.episode import Message, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer
@@ -32,8 +34,6 @@ from patternbench.servers.chat import (
     warm_up,
     with_calls,
 )
-from patternbench.source import fingerprint
-from patternbench.threads import run_to_end
 
 Json = dict[str, Any]
 

@@ -14,13 +14,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
+from patternbench.base.source import builtin
 from patternbench.errors import InputError, explain, read_text
 from patternbench.graders import check_grader
 from patternbench.graders.custom import grader_files, parse_function
 from patternbench.records.episode import Call
 from patternbench.records.manifest import Budget
 from patternbench.records.task import Example, Task
-from patternbench.source import builtin
 from patternbench.suite.questions import read_tasks
 from patternbench.suite.suite import Suite, SuiteTools, ToolSources, hash_file
 from patternbench.suite.truth import Grading, warn_of_unmatchable, with_truth

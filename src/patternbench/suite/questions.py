@@ -17,12 +17,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from patternbench.base.sheets import DELIMITED, WORKBOOKS, decode, read_sheets
+from patternbench.base.sheets.sheet import COMMA, POINT, Notation, Number, Row, Sheet, settle
+from patternbench.base.source import fingerprint
 from patternbench.errors import InputError, check_size, explain
 from patternbench.errors import read_text as read_text
 from patternbench.records.task import Task
-from patternbench.sheets import DELIMITED, WORKBOOKS, decode, read_sheets
-from patternbench.sheets.sheet import COMMA, POINT, Notation, Number, Row, Sheet, settle
-from patternbench.source import fingerprint
 from patternbench.suite.dialects import (
     drop_unrelated,
     flatten,

@@ -11,11 +11,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool
 
-from patternbench.errors import ConditionsChanged, InputError, OutsideFault, naming
-from patternbench.records.episode import REVISION
-from patternbench.records.manifest import SuiteInfo
-from patternbench.records.task import Example, Task
-from patternbench.source import (
+from patternbench.base.source import (
     IMPORT_LIMIT_S,
     describe_crash,
     fingerprint,
@@ -23,6 +19,9 @@ from patternbench.source import (
     is_builtin,
     load_source,
 )
+from patternbench.errors import ConditionsChanged, InputError, OutsideFault, naming
+from patternbench.records.manifest import SuiteInfo
+from patternbench.records.task import Example, Task
 from patternbench.tools import EpisodeTools
 from patternbench.tools.functions import load_tools
 from patternbench.tools.sql import Database
@@ -47,8 +46,6 @@ class ToolSources:
     objects: Sequence[BaseTool] = ()
     # All suites of a run share it, as their files may share a module.
     thread: SharedThread = field(default_factory=SharedThread, compare=False)
-    # Before revision 3, a SQLite file was copied into DuckDB.
-    revision: int = REVISION
     docs: Sequence[Path] = ()
 
     def __bool__(self) -> bool:
@@ -61,7 +58,6 @@ class ToolSources:
             [*self.mcp, *other.mcp],
             [*self.objects, *other.objects],
             other.thread,
-            other.revision,
             [*self.docs, *other.docs],
         )
 
@@ -83,7 +79,6 @@ class SuiteTools:
         self.root = folder.absolute()
         self._directory: str | None = None
         self._shared = sources.thread
-        self._open = partial(Database, native_sqlite=sources.revision > 2)
         self._database: Database | None = None
         # The tables of the last task that had both its own data and an `answer_sql`.
         self._query_data: dict[tuple[str, ...], Database] = {}
@@ -106,7 +101,7 @@ class SuiteTools:
             if self._data:
                 for path in self._data:
                     self.pin(f"data/{path.name}", hash_file(path))
-                database = self._database = self._open(self._data)
+                database = self._database = Database(self._data)
                 opened.callback(database.close)
                 self._add([database.tool()], "the data files")
                 self._checks.append(database.check)
@@ -141,7 +136,7 @@ class SuiteTools:
         if task.data and tuple(task.data) not in self._query_data:
             self.close_query_data()
             files = [*self._data, *(self.folder / name for name in task.data)]
-            self._query_data[tuple(task.data)] = self._open(files)
+            self._query_data[tuple(task.data)] = Database(files)
         if not (database := self._query_data[tuple(task.data)] if task.data else self._database):
             raise InputError("answer_sql needs tables: name their file with --data")
         try:
@@ -170,7 +165,7 @@ class SuiteTools:
                 own, state = self._world.tools_of(instance), state_reader(instance, thread, scope)
                 tools, threads = tools | own, dict.fromkeys(own, thread)
             if task.data:
-                database = self._open([*self._data_paths, *map(self._pinned_data, task.data)])
+                database = Database([*self._data_paths, *map(self._pinned_data, task.data)])
                 opened.callback(database.close)
                 tools[SQL] = database.tool()
             close = opened.pop_all().close

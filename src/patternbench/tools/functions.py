@@ -20,8 +20,8 @@ from langchain_core.tools import BaseTool, BaseToolkit, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
+from patternbench.base.source import Source, describe_crash, is_builtin, read_code
 from patternbench.errors import InputError
-from patternbench.source import Source, describe_crash, is_builtin, read_code
 from patternbench.usercode.files import is_installed
 
 log = logging.getLogger(__name__)

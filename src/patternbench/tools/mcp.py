@@ -26,12 +26,12 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from patternbench.base.hosts import is_loopback, token_from
+from patternbench.base.source import fingerprint
+from patternbench.base.watchdog import watched
 from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import is_loopback, token_from
-from patternbench.source import fingerprint
 from patternbench.tools import ToolLost
 from patternbench.tools.json_schema import simplify
-from patternbench.watchdog import watched
 
 LOG_BYTES = 1500
 # A server prints these as its address, and to a client they mean this machine.

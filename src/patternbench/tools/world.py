@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from langchain_core.tools import BaseTool, StructuredTool
 
+from patternbench.base.source import Source
 from patternbench.errors import InputError
-from patternbench.source import Source
 from patternbench.tools.functions import as_tool, report_left_out
 from patternbench.usercode import Scope
 from patternbench.usercode.threads import UserThread

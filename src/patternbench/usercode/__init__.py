@@ -31,7 +31,7 @@ class Scope:
     # Where this code has moved to, if it has called `os.chdir`.
     directory: str | None = None
     # Stops the episode's clock while the code waits for something that is not its own work.
-    off_clock: Callable[[], AbstractContextManager[None]] = nullcontext
+    excluding_time: Callable[[], AbstractContextManager[None]] = nullcontext
     threads: set["UserThread"] = field(default_factory=set)
     began: float = field(default_factory=time.time)
     # Whether the call under way has moved to a file descriptor, and has started a process.
@@ -67,10 +67,10 @@ class Scope:
                     self.moved, self.directory = False, os.getcwd()  # noqa: PTH109
 
 
-def off_clock() -> AbstractContextManager[None]:
+def excluding_time() -> AbstractContextManager[None]:
     """Stop the clock of the episode that this code is running for, if there is one."""
     scope = current_scope.get()
-    return scope.off_clock() if scope else nullcontext()
+    return scope.excluding_time() if scope else nullcontext()
 
 
 @contextmanager
@@ -119,7 +119,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         elif event in _SPAWNS:
             scope.spawned = True
         elif scope.files:
-            scope.files.observe(event, arguments, scope.began, scope.off_clock)
+            scope.files.observe(event, arguments, scope.began, scope.excluding_time)
 
 
 def _note_move(scope: Scope, target: int | str | bytes) -> None:

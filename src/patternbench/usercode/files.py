@@ -90,7 +90,7 @@ class ProjectFiles:
         event: str,
         arguments: tuple[Any, ...],
         began: float,
-        off_clock: Callable[[], AbstractContextManager[None]],
+        excluding_time: Callable[[], AbstractContextManager[None]],
     ) -> None:
         """Handle an audit event of code that has been running since `began`."""
         for path in _paths_in(event, arguments):
@@ -105,7 +105,7 @@ class ProjectFiles:
             elif path.is_file() or (_could_be_added(path) and len(self._read) < MOST_FOR_ABSENT):
                 if event == "sqlite3.connect":
                     self._databases.add(path)
-                with off_clock():
+                with excluding_time():
                     self._note(path, began)
                     if path.parent in self._listed and path.suffix:
                         self._note(path.with_name(f"*{path.suffix}"), began)

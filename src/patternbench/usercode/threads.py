@@ -73,7 +73,7 @@ class UserThread:
         future: Future[Result] = Future()
         waiting = ExitStack()
         if (activity := self.activity) and activity.scope is not scope:
-            waiting.enter_context(scope.off_clock())
+            waiting.enter_context(scope.excluding_time())
         future.add_done_callback(lambda _: waiting.close())
 
         def job() -> None:
@@ -108,7 +108,7 @@ class UserThread:
         try:
             while not running.done():
                 other = (activity := self.activity) and activity.scope is not scope
-                with scope.off_clock() if other else nullcontext():
+                with scope.excluding_time() if other else nullcontext():
                     await asyncio.wait([running], timeout=POLL_S)
             return running.result()
         finally:

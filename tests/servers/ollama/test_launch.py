@@ -12,8 +12,8 @@ import pytest
 from fake_ollama import FakeOllama
 
 from patternbench.errors import IncompleteError, InputError
+from patternbench.job.connect import open_server
 from patternbench.records.manifest import Options
-from patternbench.runner.connect import open_server
 from patternbench.servers.ollama import launch
 from patternbench.servers.ollama.launch import find_or_start, find_server
 

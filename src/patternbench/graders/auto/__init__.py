@@ -21,14 +21,14 @@ from patternbench.graders.auto.reply import (
 )
 from patternbench.graders.auto.text import HAN, Mention, Span, cue, fold
 from patternbench.graders.auto.values import Part
-from patternbench.graders.base import Key, Rule
+from patternbench.graders.base import AnswerKey, Rule
 
 _ASKS_WHO = cue("who|whom|whose", "谁")
 _RESPECTIVELY = cue("respectively|in (?:that|this|the same) order", "各自|分别|依次|依序")
 _NONE_AT_ALL = r"^(?:there (?:are|is|were|was) no|no [a-z]+s\b|没有)"
 
 
-def auto_rule(key: Key) -> Rule:
+def auto_rule(key: AnswerKey) -> Rule:
     key.refuse_argument()
     expected = fold(key.expected)
     if not expected:
@@ -37,7 +37,7 @@ def auto_rule(key: Key) -> Rule:
     return lambda answer: _is_right(Answer(answer, key.question), expected, rivals)
 
 
-def read_rivals(key: Key) -> list[Part]:
+def read_rivals(key: AnswerKey) -> list[Part]:
     return [values.read_part(fold(distractor)) for distractor in key.distractors]
 
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from rich.console import Console
 
+from patternbench.base.hosts import bypasses_proxy, display_host
 from patternbench.errors import IncompleteError
-from patternbench.hosts import bypasses_proxy, display_host
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer, ServerLost
 from patternbench.servers.chat import responds, warm_up

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import httpx
 
+from patternbench.base.hosts import bypasses_proxy, display_host, tls_context
 from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import bypasses_proxy, display_host, tls_context
 from patternbench.records.manifest import ModelInfo, ServerInfo
 
 Json = dict[str, Any]

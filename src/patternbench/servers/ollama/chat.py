@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage
 from langchain_ollama import ChatOllama
 from ollama import ResponseError
 
-from patternbench.hosts import bypasses_proxy, tls_context
+from patternbench.base.hosts import bypasses_proxy, tls_context
 from patternbench.records.episode import Message, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options
 from patternbench.servers.chat import call_ids, error_reply, with_calls
@@ -65,8 +65,6 @@ class OllamaChat:
                 stream=False,
                 options=request_options(request, self._options | {"seed": seed}),
                 format=request.format,
-                # Revision 1 sent only as much of a schema as the client keeps.
-                tools=request.tools if request.revision == 1 else None,
             )
         except ResponseError as error:
             return error_reply(str(error.error), error.status_code)
@@ -155,8 +153,6 @@ def _complete(body: dict[str, Any], request: Request) -> dict[str, Any]:
     """Add whole tool schemas, each result's tool name, and the thinking before each call."""
     # Without these two, an overflow silently drops the oldest messages: the question.
     body |= {"truncate": False, "shift": False}
-    if request.revision == 1:
-        return body
     paired = zip(body["messages"], request.messages, call_ids(request.messages), strict=True)
     for sent, message, calls in paired:
         if message.role == "tool":

@@ -13,14 +13,14 @@ from pathlib import Path
 from rich.console import Console
 from rich.filesize import decimal
 
+from patternbench.base.hosts import PORT, display_host, normalise_host
+from patternbench.base.threads import run_to_end
+from patternbench.base.watchdog import stop_children, watched
 from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import PORT, display_host, normalise_host
 from patternbench.servers import hardware
 from patternbench.servers.cache import cache, cache_lock
 from patternbench.servers.ollama.api import OllamaApi
 from patternbench.servers.ollama.tuning import users_tuning
-from patternbench.threads import run_to_end
-from patternbench.watchdog import stop_children, watched
 
 # The first release that is known to honour `truncate` and `shift`.
 PACKAGE = "ollama >=0.24"

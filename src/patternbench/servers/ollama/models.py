@@ -12,8 +12,8 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+from patternbench.base.hosts import bypasses_proxy
 from patternbench.errors import IncompleteError, InputError, read_text
-from patternbench.hosts import bypasses_proxy
 from patternbench.servers import hardware
 from patternbench.servers.cache import cache, cache_lock
 from patternbench.servers.ollama.api import Json, OllamaApi, RefusedError

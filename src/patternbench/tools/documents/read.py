@@ -9,8 +9,8 @@ from typing import NamedTuple
 import pypdfium2  # type: ignore[import-untyped]
 from selectolax.lexbor import LexborHTMLParser
 
+from patternbench.base.sheets import decode
 from patternbench.errors import InputError, check_size
-from patternbench.sheets import decode
 
 log = logging.getLogger(__name__)
 

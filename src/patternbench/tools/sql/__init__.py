@@ -8,13 +8,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from patternbench.base.process import JobError, KillableProcess, ProcessDied
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError, naming
 from patternbench.tools import BOUNDED, ToolLost
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.limits import QueryError
-from patternbench.usercode import off_clock
+from patternbench.usercode import excluding_time
 from patternbench.usercode.files import hash_path
-from patternbench.worker import JobError, Worker, WorkerDied
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -25,12 +25,10 @@ __all__ = ["Database"]
 class Database:
     """The files' tables, held in the memory of a worker process. One query runs at a time."""
 
-    def __init__(self, files: Sequence[Path], native_sqlite: bool = True) -> None:
+    def __init__(self, files: Sequence[Path]) -> None:
         # Beside other files, a SQLite file's tables are copied into DuckDB, so that they can be
         # joined.
-        self._sqlite = (
-            native_sqlite and len(files) == 1 and files[0].suffix.lower() in limits.SQLITE
-        )
+        self._sqlite = len(files) == 1 and files[0].suffix.lower() in limits.SQLITE
         self._files = [path.absolute() for path in files]
         for path in self._files:
             with naming(path):
@@ -80,16 +78,16 @@ class Database:
     def _query(self, job: str, query: str) -> Any:
         if len(query) > limits.QUERY_CHARS:
             raise QueryError(f"The query is longer than {limits.QUERY_CHARS} characters.")
-        with off_clock():
+        with excluding_time():
             self._lock.acquire()
         try:
-            with suppress(WorkerDied):
+            with suppress(ProcessDied):
                 return self._send(job, query)
             if not self._closed:
                 _warn_once("The SQL worker died during a query, which was run again.")
             # If it dies again, the query is the cause, and not the machine.
             return self._send(job, query)
-        except WorkerDied as error:
+        except ProcessDied as error:
             raise QueryError(limits.DIED) from error
         finally:
             self._lock.release()
@@ -112,7 +110,7 @@ class Database:
     def _restart_if_dead(self) -> None:
         if self._closed or self._worker.alive:
             return
-        with off_clock():
+        with excluding_time():
             self._worker.kill()
             for path, version in self._versions.items():
                 if hash_path(path, version).hash != version.hash:
@@ -125,13 +123,13 @@ class Database:
 
     def _start_worker(self) -> list[str]:
         """Load the tables. Returns notes for the user on how the files were read."""
-        worker = Worker("patternbench.tools.sql.query", quiet=True)
+        worker = KillableProcess("patternbench.tools.sql.query", quiet=True)
         try:
             self._schema, notes = worker.call("load", [list(map(str, self._files)), self._sqlite])
         except JobError as error:
             worker.kill()
             raise InputError(str(error)) from error
-        except WorkerDied as error:
+        except ProcessDied as error:
             raise IncompleteError(
                 "The SQL worker died while loading its tables. Is memory short?"
             ) from error

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import duckdb
 
-from patternbench.sheets.sheet import COMMA, POINT, Notation, settle
+from patternbench.base.sheets.sheet import COMMA, POINT, Notation, settle
 
 # No table of a file has a space in its name.
 STAGED = '"staged rows"'

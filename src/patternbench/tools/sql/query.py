@@ -17,6 +17,7 @@ from typing import Any
 
 import duckdb
 
+from patternbench.base.process import serve
 from patternbench.errors import InputError
 from patternbench.tools.json_schema import nested_objects
 from patternbench.tools.sql import limits
@@ -24,7 +25,6 @@ from patternbench.tools.sql.columns import quote
 from patternbench.tools.sql.limits import QueryError
 from patternbench.tools.sql.sqlite import SqliteTables
 from patternbench.tools.sql.tables import Tables
-from patternbench.worker import serve
 
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "threads": 1,  # Makes the order of rows, and of additions, the same every time.

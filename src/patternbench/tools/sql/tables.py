@@ -11,10 +11,10 @@ from uuid import uuid4
 
 import duckdb
 
+from patternbench.base.sheets import DELIMITED, WORKBOOKS, read_sheets
+from patternbench.base.sheets.sheet import Number, Row, Sheet, Shown, column_names, find_header
+from patternbench.base.source import is_builtin
 from patternbench.errors import InputError
-from patternbench.sheets import DELIMITED, WORKBOOKS, read_sheets
-from patternbench.sheets.sheet import Number, Row, Sheet, Shown, column_names, find_header
-from patternbench.source import is_builtin
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.columns import (
     Cells,

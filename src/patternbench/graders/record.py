@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from pydantic_core import to_jsonable_python
 
 from patternbench import clock
+from patternbench.base.threads import in_thread
 from patternbench.episode.failures import ServerError, outside_fault
 from patternbench.graders.actions import STATE_UNREAD, ActionsGrader, StateUnread, actions_grader
 from patternbench.graders.base import Grader, GraderError, NoVerdictYet, Verdict
 from patternbench.graders.custom import recorded_name
 from patternbench.records.episode import UNGRADED, EpisodeRecord
 from patternbench.records.task import Task
-from patternbench.threads import in_thread
 from patternbench.tools import EpisodeTools
 
 STATE_LIMIT_S = 5.0

@@ -11,27 +11,27 @@ from importlib.metadata import version
 from itertools import cycle
 from typing import TypeVar
 
-from patternbench.episode import Guidance
+from patternbench.base.sheets import decode
+from patternbench.base.source import fingerprint
+from patternbench.episode import PatternInputs
 from patternbench.episode.schemas import ToolSpec, describe_tools
 from patternbench.errors import InputError, check_size
-from patternbench.records.answers import UNMARKED_FORMAT, final_answer, format_for
+from patternbench.job.patterns import Pattern, pattern_specs, resolve
+from patternbench.records.answers import final_answer, format_for
 from patternbench.records.episode import A2A, EXTERNAL, REVISION, Arm
 from patternbench.records.manifest import (
     Budget,
-    Checkup,
     Manifest,
+    ModelCapabilities,
     ModelInfo,
     Options,
     Plan,
     ServerInfo,
 )
+from patternbench.records.settings import Settings
 from patternbench.records.task import Task
-from patternbench.runner.patterns import Pattern, pattern_specs, resolve
 from patternbench.servers.checkup import general_faults, protocol_faults
 from patternbench.servers.hardware import describe_hardware
-from patternbench.settings import Settings
-from patternbench.sheets import decode
-from patternbench.source import fingerprint
 from patternbench.suite import builtin_suites, find_suite
 from patternbench.suite.suite import Suite, ToolSources
 from patternbench.suite.truth import Grading
@@ -49,7 +49,6 @@ class Job:
     settings: Settings
     suites: dict[str, Suite]
     patterns: dict[str, Pattern]
-    revision: int = REVISION
 
     @cached_property
     def tasks(self) -> dict[str, list[Task]]:
@@ -93,11 +92,11 @@ class Job:
         chosen = self.settings.budget.model_dump(exclude_defaults=True)
         return self.settings.budget.model_copy(update=self.suites[suite].budget | chosen)
 
-    def guidance(self, pattern: str, suite: str, question: str) -> Guidance:
+    def inputs(self, pattern: str, suite: str, question: str) -> PatternInputs:
         """Return what a pattern is told in a conversation that begins with `question`."""
         its, given = self.patterns[pattern], self.suites[suite]
         by_default = self.options_for(pattern).num_predict == Options().num_predict
-        return Guidance(
+        return PatternInputs(
             instructions=given.instructions,
             examples=given.examples if its.examples else [],
             tool_groups=given.tool_groups,
@@ -107,7 +106,7 @@ class Job:
             prompts=its.prompts,
             needs_approval={*self.settings.needs_approval, *given.needs_approval},
             num_predict=given.num_predict if by_default else None,
-            answering_role=its.answering_role if self.revision > 2 else None,
+            answering_role=its.answering_role,
         )
 
     def format_of(self, suite: str, task: str) -> str:
@@ -115,7 +114,7 @@ class Job:
 
     def shipped(self, reply: str) -> str:
         """Return what a user's program gets: the marked answer, if arms were asked to mark it."""
-        return reply if self.settings.format in ("", UNMARKED_FORMAT) else final_answer(reply)
+        return final_answer(reply) if self.settings.format else reply
 
     def task(self, suite: str, task: str) -> Task:
         return self._by_id[suite][task]
@@ -126,11 +125,11 @@ class Job:
 
 
 @contextmanager
-def open_job(settings: Settings, revision: int = REVISION) -> Iterator[Job]:
+def open_job(settings: Settings) -> Iterator[Job]:
     with ExitStack() as stack:
         patterns = load_patterns(settings)
         specs = settings.suites or builtin_suites()
-        extra = tool_sources(settings, revision)
+        extra = tool_sources(settings)
         grading = grading_of(settings, any(pattern.own for pattern in patterns.values()))
         if extra and not settings.suites:
             raise InputError("tools and data need questions to serve: name their file with -s")
@@ -141,16 +140,14 @@ def open_job(settings: Settings, revision: int = REVISION) -> Iterator[Job]:
             check_schemas(suites[-1])
         check_approvals(settings, suites)
         suites = [with_policy(suite, settings) for suite in suites]
-        job = Job(settings, _by_name(suites, specs), patterns, revision)
+        job = Job(settings, _by_name(suites, specs), patterns)
         if not any(set(settings.tags) <= set(t.tags) for suite in suites for t in suite.tasks):
             raise InputError(f"no task has all of these tags: {', '.join(settings.tags)}")
         yield job
 
 
-def tool_sources(settings: Settings, revision: int = REVISION) -> ToolSources:
-    return ToolSources(
-        settings.tools, settings.data, settings.mcp, revision=revision, docs=settings.docs
-    )
+def tool_sources(settings: Settings) -> ToolSources:
+    return ToolSources(settings.tools, settings.data, settings.mcp, docs=settings.docs)
 
 
 def grading_of(settings: Settings, own_tools: bool) -> Grading:
@@ -225,7 +222,7 @@ class Notes:
 
 
 def make_plan(
-    job: Job, models: dict[str, ModelInfo], checkups: dict[str, Checkup]
+    job: Job, models: dict[str, ModelInfo], checkups: dict[str, ModelCapabilities]
 ) -> tuple[Plan, Notes]:
     arms: list[Arm] = []
     notes = Notes()
@@ -265,7 +262,7 @@ def make_plan(
 
 
 def best_protocol(
-    models: dict[str, ModelInfo], checkups: dict[str, Checkup]
+    models: dict[str, ModelInfo], checkups: dict[str, ModelCapabilities]
 ) -> tuple[str, list[str]]:
     """Return the first protocol that works for all these models, and why earlier ones do not."""
     reasons = _no_native(models) or _faults(models, checkups, "native")
@@ -277,7 +274,7 @@ def best_protocol(
 
 def _protocols(
     models: dict[str, ModelInfo],
-    checkups: dict[str, Checkup],
+    checkups: dict[str, ModelCapabilities],
     protocols: Sequence[str],
     options: Options,
     notes: Notes,
@@ -309,7 +306,9 @@ def _no_native(models: dict[str, ModelInfo]) -> list[str]:
     return [f"{name} does not support native tool calls" for name in lacking]
 
 
-def _faults(models: Iterable[str], checkups: dict[str, Checkup], protocol: str) -> list[str]:
+def _faults(
+    models: Iterable[str], checkups: dict[str, ModelCapabilities], protocol: str
+) -> list[str]:
     checked = (name for name in models if name in checkups)
     return [f"{n}: {fault}" for n in checked for fault in protocol_faults(checkups[n], protocol)]
 
@@ -328,7 +327,7 @@ def make_manifest(
         info.tasks = {task: info.tasks[task] for plan in plans for task in plan.tasks.get(name, [])}
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        revision=job.revision,
+        revision=REVISION,
         seed=job.settings.seed,
         options=job.settings.options,
         budget=job.settings.budget,

@@ -5,10 +5,10 @@ from tempfile import TemporaryDirectory
 
 from patternbench.errors import InputError, naming
 from patternbench.graders import grade
-from patternbench.importers import gsm8k, hotpotqa, wtq
-from patternbench.importers.download import Draft, locate
 from patternbench.records.task import Task
 from patternbench.suite.authoring import write_tasks
+from patternbench.suite.importers import gsm8k, hotpotqa, wtq
+from patternbench.suite.importers.download import Draft, locate
 
 __all__ = ["import_benchmark"]
 

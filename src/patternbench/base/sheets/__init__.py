@@ -12,8 +12,8 @@ from pathlib import Path
 
 import chardet
 
+from patternbench.base.sheets.sheet import TOP_ROWS, Row, Sheet
 from patternbench.errors import InputError, naming
-from patternbench.sheets.sheet import TOP_ROWS, Row, Sheet
 
 DELIMITED = (".csv", ".tsv", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -40,7 +40,7 @@ def read_sheets(path: Path) -> Iterator[Sheet]:
     """Yield a workbook's visible sheets, or a text file as one sheet."""
     if path.suffix.lower() in WORKBOOKS:
         # openpyxl is slow to import, and the SQL worker must start fast.
-        from patternbench.sheets.workbook import read_workbook
+        from patternbench.base.sheets.workbook import read_workbook
 
         yield from read_workbook(path)
     else:

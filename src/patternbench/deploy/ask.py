@@ -5,14 +5,12 @@ from contextlib import aclosing, closing, contextmanager
 
 from rich.console import Console
 
+from patternbench.base.threads import EventLoops, run_to_end
 from patternbench.episode.failures import MISCONFIGURED
 from patternbench.errors import IncompleteError, InputError
-from patternbench.events import Observer
-from patternbench.records.episode import EXTERNAL, EpisodeKey
-from patternbench.records.task import Task
-from patternbench.runner.connect import Connection, connect
-from patternbench.runner.host import EpisodeRunner, HostRunner
-from patternbench.runner.plan import (
+from patternbench.executors.host import EpisodeRunner, HostRunner
+from patternbench.job.connect import Connection, connect
+from patternbench.job.plan import (
     Job,
     check_approvals,
     check_schemas,
@@ -20,11 +18,13 @@ from patternbench.runner.plan import (
     tool_sources,
     with_policy,
 )
-from patternbench.settings import Settings
+from patternbench.records.episode import EXTERNAL, EpisodeKey
+from patternbench.records.events import Observer
+from patternbench.records.settings import Settings
+from patternbench.records.task import Task
 from patternbench.suite import find_suite, tools_alone
 from patternbench.suite.suite import Suite
 from patternbench.suite.truth import Grading
-from patternbench.threads import EventLoops, run_to_end
 
 # A person's question has no setup or data of its own.
 BLANK = Task(id="ask", question="", answer="")

@@ -37,13 +37,13 @@ from a2a.utils.constants import (
 from a2a.utils.errors import A2AError, InvalidParamsError, TaskNotFoundError
 from google.protobuf.json_format import MessageToDict, ParseError  # type: ignore[import-untyped]
 
-from patternbench.a2a import EPISODE, TOKEN_VARIABLE, USAGE, read_token
+from patternbench.agents.a2a import EPISODE, TOKEN_VARIABLE, USAGE, read_token
+from patternbench.base.hosts import tls_context
+from patternbench.base.source import fingerprint
 from patternbench.episode import Episode
 from patternbench.episode.failures import Failure, InvalidOutput, PatternError, ServerError
 from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import tls_context
 from patternbench.records.episode import Usage
-from patternbench.source import fingerprint
 
 BINDINGS = ["JSONRPC", "HTTP+JSON"]
 CONNECT_TIMEOUT_S = 10

@@ -14,13 +14,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from patternbench.episode.prompts import INSTRUCTIONS, RolePrompt
-from patternbench.errors import InputError, check_size, explain
-from patternbench.records.episode import JUDGE, UNGRADED
-from patternbench.records.task import Task
-from patternbench.settings import Settings, Variant
-from patternbench.sheets import decode
-from patternbench.source import (
+from patternbench.base.sheets import decode
+from patternbench.base.source import (
     Source,
     builtin,
     fingerprint,
@@ -29,6 +24,11 @@ from patternbench.source import (
     load_module,
     load_source,
 )
+from patternbench.episode.prompts import INSTRUCTIONS, RolePrompt
+from patternbench.errors import InputError, check_size, explain
+from patternbench.records.episode import JUDGE, UNGRADED
+from patternbench.records.settings import Settings, Variant
+from patternbench.records.task import Task
 from patternbench.suite.suite import Suite
 from patternbench.usercode.files import ProjectFiles
 from patternbench.usercode.threads import SharedThread
@@ -108,7 +108,7 @@ def _load(path: Path, files: ProjectFiles | None = None) -> ModuleType:
 
 def find_pattern(spec: str) -> Pattern:
     if spec.startswith("a2a:"):
-        from patternbench.a2a import client
+        from patternbench.agents.a2a import client
 
         agent = client.RemoteAgent(spec.removeprefix("a2a:"))
         card = {"agent card": agent.card_hash}
@@ -223,7 +223,7 @@ def _name(path: Path) -> str:
 
 def pattern_specs(settings: Settings) -> list[str]:
     variants = settings.variants
-    # Settings from before `act` was built in may have a variant of that name, which then wins.
+    # A stored `bench.toml` may have a variant named `act`, which then wins.
     if clash := variants.keys() & {"all", *builtin_patterns()} - {"act"}:
         raise InputError(f"variants.{min(clash)}: that is a built-in name. Choose another.")
     # Someone who defines a variant and lists no patterns means to run it.

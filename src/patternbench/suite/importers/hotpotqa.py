@@ -7,14 +7,14 @@ from typing import Any, Self
 
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 
-from patternbench.importers.download import Draft, Text, read_records
 from patternbench.records.episode import Call
 from patternbench.records.task import Task
 from patternbench.suite.authoring import call
+from patternbench.suite.importers.download import Draft, Text, read_records
 from patternbench.tools.search import Page
 
 FILES = ("hotpot_dev_distractor*.json", "distractor/validation-*.parquet", "validation-*.parquet")
-SHAPES = {"bridge": ["chain"], "comparison": ["fan-out"]}
+SHAPES = {"loop_caller": ["chain"], "comparison": ["fan-out"]}
 
 
 class HotpotQA(BaseModel):

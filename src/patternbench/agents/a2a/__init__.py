@@ -2,8 +2,8 @@
 
 from importlib.util import find_spec
 
+from patternbench.base.hosts import token_from
 from patternbench.errors import InputError
-from patternbench.hosts import token_from
 
 if find_spec("a2a") is None:
     raise InputError('A2A needs the a2a extra. In a clone, run: pip install ".[a2a]"')

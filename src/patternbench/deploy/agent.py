@@ -20,26 +20,26 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
 from pydantic import BaseModel, ValidationError
 
-from patternbench.episode.approvals import Approver
-from patternbench.errors import IncompleteError, InputError, OutsideFault, explain
-from patternbench.events import LoggedWarnings, progress_console
-from patternbench.records.episode import Call, EpisodeKey, EpisodeRecord, Outcome
-from patternbench.records.task import Example
-from patternbench.runner.ask import BLANK, check_deployable, task_id_of
-from patternbench.runner.connect import Connection, connect, connect_to
-from patternbench.runner.host import HostRunner
-from patternbench.runner.plan import Job, check_approvals, check_schemas, load_patterns, with_policy
-from patternbench.servers.chat_model import ChatModelServer
-from patternbench.settings import Settings, load_settings
-from patternbench.suite import builtin_suites, check_example, find_suite, tools_alone
-from patternbench.suite.suite import Suite, ToolSources
-from patternbench.suite.truth import Grading
-from patternbench.threads import (
+from patternbench.base.threads import (
     EventLoops,
     in_thread,
     run_to_end,
     start_loop,
 )
+from patternbench.deploy.ask import BLANK, check_deployable, task_id_of
+from patternbench.episode.approvals import Approver
+from patternbench.errors import IncompleteError, InputError, OutsideFault, explain
+from patternbench.executors.host import HostRunner
+from patternbench.job.connect import Connection, connect, connect_to
+from patternbench.job.plan import Job, check_approvals, check_schemas, load_patterns, with_policy
+from patternbench.records.episode import Call, EpisodeKey, EpisodeRecord, Outcome
+from patternbench.records.events import LoggedWarnings, progress_console
+from patternbench.records.settings import Settings, load_settings
+from patternbench.records.task import Example
+from patternbench.servers.chat_model import ChatModelServer
+from patternbench.suite import builtin_suites, check_example, find_suite, tools_alone
+from patternbench.suite.suite import Suite, ToolSources
+from patternbench.suite.truth import Grading
 from patternbench.tools.functions import as_tools
 from patternbench.usercode.hangs import Hangs
 

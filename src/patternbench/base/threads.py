@@ -103,7 +103,7 @@ def start_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-class Bridge:
+class LoopCaller:
     """Carries calls from a pattern's threads to the harness's loop, where all metering is."""
 
     def __init__(self) -> None:

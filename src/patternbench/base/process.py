@@ -29,11 +29,11 @@ class JobError(Exception):
     """A job raised one of the errors that its worker reports. The worker is still running."""
 
 
-class WorkerDied(Exception):
+class ProcessDied(Exception):
     """The worker ended before it responded."""
 
 
-class Worker:
+class KillableProcess:
     """The harness's side. `module` has a `main()` that calls `serve`. Send one job at a time."""
 
     def __init__(self, module: str, quiet: bool = False) -> None:
@@ -72,13 +72,13 @@ class Worker:
     ) -> Any:
         """Return the job's result, or raise JobError.
 
-        TimeoutError and MemoryError mean that a limit was passed. With these, and with WorkerDied,
+        TimeoutError and MemoryError mean that a limit was passed. With these, and with ProcessDied,
         the worker is dead.
         """
         assert self._process.stdin
         try:
             if not self.alive:
-                raise WorkerDied
+                raise ProcessDied
             with suppress(OSError, ValueError):  # A dead worker shows in its response.
                 self._process.stdin.write(json.dumps([job, arguments, seconds]).encode() + b"\n")
                 self._process.stdin.flush()
@@ -104,7 +104,7 @@ class Worker:
             if seconds and clock.now() - started > seconds:
                 raise TimeoutError
             if died:
-                raise WorkerDied
+                raise ProcessDied
 
 
 def _read_responses(pipe: IO[bytes], responses: queue.SimpleQueue[dict[str, Any] | None]) -> None:

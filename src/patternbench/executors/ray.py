@@ -17,26 +17,26 @@ from ray.util.placement_group import PlacementGroup, placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from rich.console import Console
 
+from patternbench.base.source import fingerprint
+from patternbench.base.threads import EventLoops
 from patternbench.errors import IncompleteError, InputError
-from patternbench.events import Observer
-from patternbench.records.episode import EXTERNAL, REVISION, EpisodeKey, EpisodeRecord
-from patternbench.records.manifest import Hardware, ModelInfo, Plan
-from patternbench.runner.connect import (
+from patternbench.executors.host import EpisodeRunner, HostRunner
+from patternbench.job.connect import (
     Prepared,
     open_server,
     prepare,
     shared_manifest,
-    with_room_to_think,
+    with_thinking_token_limit,
 )
-from patternbench.runner.host import EpisodeRunner, HostRunner
+from patternbench.job.plan import Job, open_job
+from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord
+from patternbench.records.events import Observer
+from patternbench.records.manifest import Hardware, ModelInfo, Plan
+from patternbench.records.settings import Settings
 from patternbench.runner.log import RunLog
-from patternbench.runner.plan import Job, open_job
 from patternbench.runner.scheduler import schedule
 from patternbench.servers import ServerLost
 from patternbench.servers.hardware import describe_hardware
-from patternbench.settings import Settings
-from patternbench.source import fingerprint
-from patternbench.threads import EventLoops
 
 RETRIES = 3
 PLACEMENT_TIMEOUT_S = 120
@@ -51,7 +51,6 @@ class JobSpec:
     settings: Settings = field(hash=False)
     # What the paths in the settings are relative to.
     folder: Path
-    revision: int = REVISION
 
 
 class NodeInfo(NamedTuple):
@@ -67,7 +66,7 @@ class Cluster:
     """One place on each node, and the manifest that all nodes share."""
 
     def __init__(self, job: Job, console: Console) -> None:
-        self.spec = JobSpec(job.settings, Path.cwd(), job.revision)
+        self.spec = JobSpec(job.settings, Path.cwd())
         self.group = _one_place_on_each_node()
         describe = ray.remote(_describe_node)
         with _as_our_errors():
@@ -83,7 +82,7 @@ class Cluster:
                     f"the Ray node {node.label} has other patterns or suites than these"
                 )
         found = {node.label: node.prepared for node in nodes}
-        job = with_room_to_think(job, list(found.values()), console)
+        job = with_thinking_token_limit(job, list(found.values()), console)
         self.spec = replace(self.spec, settings=job.settings)
         self.manifest = shared_manifest(job, found, console)
         self.manifest.hardware = min((node.hardware for node in nodes), key=str)
@@ -206,7 +205,7 @@ class NodeRunner:
             os.chdir(spec.folder)
         # Held for the life of the process.
         self._opened = ExitStack()
-        job = self._opened.enter_context(open_job(spec.settings, spec.revision))
+        job = self._opened.enter_context(open_job(spec.settings))
         opening = open_server(job.settings.first_host, Console(quiet=True), start=False)
         server = self._opened.enter_context(opening)
         server.label = f"{ray.util.get_node_ip_address()}/{server.label}"  # type: ignore[no-untyped-call]

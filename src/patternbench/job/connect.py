@@ -7,17 +7,23 @@ from typing import NamedTuple
 
 from rich.console import Console
 
+from patternbench.base.hosts import normalise_host
+from patternbench.base.threads import run_to_end
 from patternbench.errors import IncompleteError, InputError
-from patternbench.hosts import normalise_host
-from patternbench.records.manifest import Checkup, Manifest, ModelInfo, Options, ServerInfo
-from patternbench.runner.plan import Job, make_manifest, make_plan
+from patternbench.job.plan import Job, make_manifest, make_plan
+from patternbench.records.manifest import (
+    Manifest,
+    ModelCapabilities,
+    ModelInfo,
+    Options,
+    ServerInfo,
+)
 from patternbench.servers import ModelServer, ServerLost
 from patternbench.servers.checkup import cached_checkup, check_model, thought_faults, worst_of
 from patternbench.servers.ollama import OllamaServer
 from patternbench.servers.ollama.launch import find_or_start
 from patternbench.servers.ollama.models import STARTER
 from patternbench.servers.openai import openai_server
-from patternbench.threads import run_to_end
 
 # With five arms, this sample takes the starter model about a quarter of an hour on 2 cores.
 STARTER_SUITES = ("directory", "tables")
@@ -30,7 +36,7 @@ class Prepared(NamedTuple):
 
     server: ServerInfo
     models: dict[str, ModelInfo]
-    checkups: dict[str, Checkup]
+    checkups: dict[str, ModelCapabilities]
     warnings: Sequence[str] = ()
 
 
@@ -67,7 +73,7 @@ def connect_to(servers: Sequence[ModelServer], job: Job, console: Console) -> Co
             job, servers[0].default_models(), isinstance(servers[0], OllamaServer), console
         )
     found = {server.label: prepare(server, job, console) for server in servers}
-    job = with_room_to_think(job, list(found.values()), console)
+    job = with_thinking_token_limit(job, list(found.values()), console)
     manifest = shared_manifest(
         job, found or {"": Prepared(ServerInfo(version=""), {}, {})}, console
     )
@@ -115,30 +121,27 @@ async def _check_all(
                 )
 
 
-def with_room_to_think(job: Job, found: Sequence[Prepared], console: Console) -> Job:
+def with_thinking_token_limit(job: Job, found: Sequence[Prepared], console: Console) -> Job:
     """Raise the default `num_predict` for all arms if any model thinks, asked to or not."""
     options = job.settings.options
     checkups = (checkup for one in found for checkup in one.checkups.values())
     thinks = any(pattern.options.get("think") for pattern in job.patterns.values())
     if "num_predict" in options.model_fields_set or not (thinks or any_thinks(options, checkups)):
         return job
-    # A continued run keeps the room that it had.
-    if job.revision == 1:
-        return job
     contexts = (
         info.context_size or options.num_ctx for one in found for info in one.models.values()
     )
-    room = room_to_think(min(contexts, default=0))
+    room = thinking_token_limit(min(contexts, default=0))
     console.print(f"Replies may have {room} tokens, to leave room for thinking.")
     options = options.model_copy(update={"num_predict": room})
     return replace(job, settings=job.settings.model_copy(update={"options": options}))
 
 
-def any_thinks(options: Options, checkups: Iterable[Checkup]) -> bool:
+def any_thinks(options: Options, checkups: Iterable[ModelCapabilities]) -> bool:
     return bool(options.think) or any(checkup.thinks_as_asked is False for checkup in checkups)
 
 
-def room_to_think(context: int) -> int:
+def thinking_token_limit(context: int) -> int:
     # Some servers count it against the context before a token is generated.
     return max(Options().num_predict, min(THINKING_NUM_PREDICT, context // 2))
 
@@ -164,7 +167,7 @@ def shared_manifest(job: Job, found: dict[str, Prepared], console: Console) -> M
     if not plan.arms or (plan.tasks and not any(plan.episodes())):
         raise InputError(f"nothing can run: {'; '.join(notes.unsupported)}")
     notes.warnings += dict.fromkeys(line for one in found.values() for line in one.warnings)
-    native = sorted({a.model for a in plan.arms if a.protocol == "native" and job.revision > 2})
+    native = sorted({a.model for a in plan.arms if a.protocol == "native"})
     notes.warnings += [
         f"{n}: {fault}" for n in native if n in checkups for fault in thought_faults(checkups[n])
     ]
@@ -179,7 +182,7 @@ def shared_manifest(job: Job, found: dict[str, Prepared], console: Console) -> M
     manifest = make_manifest(job, server, models, [plan], notes.unsupported)
     manifest.checkups, manifest.warnings = checkups, notes.warnings
     manifest.thoughts_shown = {
-        n: bool(checkups.get(n, Checkup()).calls_beside_text) for n in native
+        n: bool(checkups.get(n, ModelCapabilities()).calls_beside_text) for n in native
     }
     return manifest
 

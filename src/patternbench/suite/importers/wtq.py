@@ -8,10 +8,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from patternbench.base.sheets.sheet import column_names
 from patternbench.errors import InputError, read_text
-from patternbench.importers.download import Draft, Text, validate
 from patternbench.records.task import Task
-from patternbench.sheets.sheet import column_names
+from patternbench.suite.importers.download import Draft, Text, validate
 
 FILES = ("pristine-unseen-tables.tsv",)
 ESCAPES = {"n": "\n", "p": "|", "\\": "\\"}

@@ -7,6 +7,7 @@ from functools import partial
 
 from langchain_core.messages import BaseMessage
 
+from patternbench.base.threads import EventLoops, in_thread, together
 from patternbench.episode.approvals import Approver
 from patternbench.episode.failures import (
     MACHINE,
@@ -19,8 +20,8 @@ from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend
 from patternbench.episode.run import as_server_error, lost_episode, run_episode
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError, OutsideFault
-from patternbench.events import Observer
 from patternbench.graders import task_grader
+from patternbench.job.plan import Job
 from patternbench.records.episode import (
     EXTERNAL,
     LAST_CALL_ROLE,
@@ -30,12 +31,11 @@ from patternbench.records.episode import (
     Reply,
     Request,
 )
-from patternbench.records.manifest import Checkup
+from patternbench.records.events import Observer
+from patternbench.records.manifest import ModelCapabilities
 from patternbench.records.task import Task
-from patternbench.runner.plan import Job
 from patternbench.servers import ModelServer, ServerLost, hardware
 from patternbench.servers.checkup import adapted
-from patternbench.threads import EventLoops, in_thread, together
 from patternbench.tools import EpisodeTools
 from patternbench.usercode import Scope
 
@@ -141,13 +141,12 @@ class EpisodeRunner:
             loops=loops or self._loops,
             source=pattern.path,
             seed=self._job.settings.seed,
-            guidance=self._job.guidance(key.pattern, key.suite, first),
+            inputs=self._job.inputs(key.pattern, key.suite, first),
             history=history,
             grader=grader if graded else None,
             oracle=grader if pattern.upper_bound else None,
             probe=self._probe(key.arm) if probed else None,
             observer=observer or self._observer,
-            revision=self._job.revision,
             scope=Scope(
                 "pattern", pattern.project_files, tools.scope.directory or pattern.directory
             ),
@@ -301,7 +300,7 @@ class HostRunner(EpisodeRunner):
         def send(request: Request, seed: int) -> Awaitable[Reply]:
             model = self._model_of(arm, request.role)
             if self.server.adapts_requests:
-                request = adapted(request, self.server.checkups.get(model, Checkup()))
+                request = adapted(request, self.server.checkups.get(model, ModelCapabilities()))
             return self.server.backend(model, self._options.model_copy(update=request.options))(
                 request, seed
             )

@@ -22,14 +22,14 @@ from a2a.utils.errors import (
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from rich.console import Console
 
-from patternbench.a2a import EPISODE, USAGE
+from patternbench.agents.a2a import EPISODE, USAGE
+from patternbench.base.threads import EventLoops, in_thread
+from patternbench.deploy.ask import BLANK, task_id_of
 from patternbench.errors import IncompleteError
-from patternbench.events import LoggedWarnings, Observer
+from patternbench.executors.host import HostRunner
+from patternbench.job.connect import Connection
 from patternbench.records.episode import EpisodeKey, EpisodeRecord, ModelStep, Step, Usage
-from patternbench.runner.ask import BLANK, task_id_of
-from patternbench.runner.connect import Connection
-from patternbench.runner.host import HostRunner
-from patternbench.threads import EventLoops, in_thread
+from patternbench.records.events import LoggedWarnings, Observer
 from patternbench.tools import EpisodeTools
 
 # Limits on what callers can make the server hold. First, messages besides those being answered.

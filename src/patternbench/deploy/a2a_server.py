@@ -24,16 +24,16 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from patternbench.a2a import TOKEN_VARIABLE, read_token
-from patternbench.a2a.service import Executor, Questions, RecentTasks, Service
+from patternbench.agents.a2a import TOKEN_VARIABLE, read_token
+from patternbench.base.hosts import bypasses_proxy
+from patternbench.base.source import fingerprint
+from patternbench.deploy.a2a_service import Executor, Questions, RecentTasks, Service
+from patternbench.deploy.ask import check_deployable, open_question_job
 from patternbench.errors import InputError
-from patternbench.hosts import bypasses_proxy
+from patternbench.job.connect import Connection, connect
+from patternbench.job.patterns import pattern_specs
 from patternbench.records.manifest import conditions
-from patternbench.runner.ask import check_deployable, open_question_job
-from patternbench.runner.connect import Connection, connect
-from patternbench.runner.patterns import pattern_specs
-from patternbench.settings import Settings
-from patternbench.source import fingerprint
+from patternbench.records.settings import Settings
 
 MAX_REQUEST_BYTES = 64 * 1024
 MAX_CONNECTIONS = 256

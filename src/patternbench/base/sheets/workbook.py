@@ -15,8 +15,8 @@ import openpyxl
 from openpyxl.utils.cell import coordinate_to_tuple
 from openpyxl.utils.datetime import from_excel
 
+from patternbench.base.sheets.sheet import Number, Row, Sheet, Shown
 from patternbench.errors import InputError
-from patternbench.sheets.sheet import Number, Row, Sheet, Shown
 
 UNPACKED_MB = 256
 # Chinese Excel's built-in formats for dates and times, which openpyxl takes for numbers.

@@ -220,6 +220,6 @@ def is_builtin(path: Path) -> bool:
 
 def builtin(kind: Literal["patterns", "tasks", "examples"]) -> Path:
     """Return the folder in the installed wheel, or the checkout's own in an editable install."""
-    package = Path(__file__).resolve().parent
+    package = Path(__file__).resolve().parents[1]
     packaged = package / "_builtin" / kind
     return packaged if packaged.is_dir() else package.parents[1] / kind

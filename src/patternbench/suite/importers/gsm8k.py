@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, field_validator
 
-from patternbench.importers.download import Draft, Text, read_records
 from patternbench.records.episode import Call
 from patternbench.records.task import Task
 from patternbench.suite.authoring import call
+from patternbench.suite.importers.download import Draft, Text, read_records
 from patternbench.tools.calculator import calculator
 
 FILES = ("test.jsonl", "main/test-*.parquet", "test-*.parquet")

@@ -1,0 +1,1 @@
+"""What any layer may use: addresses, source files, sheets, threads and child processes."""

@@ -1,0 +1,1 @@
+"""Answer people's questions with a pattern: `agent()`, `ask` and `serve`."""

@@ -1,0 +1,1 @@
+"""A job: the settings, with their suites and patterns loaded and their servers connected."""
