@@ -7,9 +7,11 @@ from langchain_core.messages import MessageLikeRepresentation
 
 from patternbench import Episode, example_turn
 
+PROMPT = "{instructions}"
+
 
 async def solve(question: str, episode: Episode) -> str:
-    prompt: list[MessageLikeRepresentation] = [("system", episode.instructions)]
+    prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("agent", PROMPT))]
     for example in episode.examples:
         prompt += [example_turn(example.question), ("assistant", example.answer)]
     reply = await episode.model.ainvoke([*prompt, *episode.history, ("user", question)])

@@ -93,7 +93,7 @@ graph = builder.compile()
 
 
 def opening(episode: Episode, agent: str) -> list[BaseMessage]:
-    messages: list[BaseMessage] = [SystemMessage(PROMPT.format(instructions=episode.instructions))]
+    messages: list[BaseMessage] = [SystemMessage(episode.prompt("agent", PROMPT))]
     for example in episode.examples:
         moves = played(example, episode)
         # Shown a colleague's next call, a small model makes that call and never transfers.

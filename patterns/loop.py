@@ -53,7 +53,7 @@ async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
         return {"done": True}
     episode.propose(result.answer)
     return {
-        "transcript": result.messages[len(react.opening(episode)) :],
+        "transcript": result.messages[len(react.opening(episode, "worker")) :],
         "trace": state.trace + result.trace,
         "draft": result.answer,
         "rounds_left": state.rounds_left - 1,

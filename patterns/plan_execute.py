@@ -78,7 +78,7 @@ class State:
 
 async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt: list[MessageLikeRepresentation] = [("system", system(PLANNER, episode))]
+    prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("planner", PLANNER))]
     for question, done, _ in worked_examples(episode):
         prompt += [example_turn(question), ("assistant", as_json(steps=[step for step, _ in done]))]
     reply = await episode.structured(Plan, [*prompt, ("user", state.goal)], role="planner")
@@ -105,7 +105,7 @@ async def replan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     if state.replans_left <= 0 and state.steps:
         return {}  # The rest of the plan is carried out as it stands.
-    prompt: list[MessageLikeRepresentation] = [("system", system(REPLANNER, episode))]
+    prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("replanner", REPLANNER))]
     for question, done, answer in worked_examples(episode):
         if len(done) > 1:
             rest = [step for step, _ in done[1:]]
@@ -146,10 +146,6 @@ def still_to_do(steps: list[str], done: list[tuple[str, str]]) -> list[str]:
     if left := [step for step in steps if step not in repeated]:
         return left
     raise InvalidOutput("Each step of the plan has had the same result twice.", "loop")
-
-
-def system(template: str, episode: Episode) -> str:
-    return template.format(tools=episode.describe_tools(), instructions=episode.instructions)
 
 
 def progress(goal: str, done: list[tuple[str, str]], planned: list[str]) -> str:

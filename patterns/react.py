@@ -134,9 +134,9 @@ def shown(thought: str, tool: str, arguments: dict[str, Any], result: str) -> li
     return [asked, ToolMessage(result, tool_call_id="example")]
 
 
-def opening(episode: Episode) -> list[BaseMessage]:
+def opening(episode: Episode, role: str = "agent") -> list[BaseMessage]:
     """The fixed start of every prompt: the rules, then each example as a conversation."""
-    messages: list[BaseMessage] = [SystemMessage(PROMPT.format(instructions=episode.instructions))]
+    messages: list[BaseMessage] = [SystemMessage(episode.prompt(role, PROMPT))]
     for example in episode.examples:
         messages.append(example_turn(example.question))
         for step in example.calls:
@@ -158,7 +158,8 @@ async def attempt(
     """Run the loop once. The answer is None if it went in circles or reached a limit."""
     model = episode.model_as(role, temperature=temperature, thoughts=thoughts)
     agent = Agent(episode, model.bind_tools(episode.tools), max_calls, max_calls_with_error)
-    return State(**await graph.ainvoke(State([*opening(episode), *messages]), context=agent))
+    start = State([*opening(episode, role), *messages])
+    return State(**await graph.ainvoke(start, context=agent))
 
 
 async def solve(question: str, episode: Episode, *, thoughts: bool = True) -> str:

@@ -97,7 +97,7 @@ async def judge(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def reflect(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt = [("system", REFLECTOR.format(tools=episode.describe_tools())), ("user", state.work)]
+    prompt = [("system", episode.prompt("reflector", REFLECTOR)), ("user", state.work)]
     try:
         reflection = await episode.model_as("reflector").ainvoke(prompt)
     except InvalidOutput:
@@ -120,7 +120,7 @@ graph = builder.compile()
 
 async def review(work: str, answer: str, episode: Episode, role: str) -> Verdict | None:
     """None if the verdict cannot be read."""
-    rules = JUDGE.format(instructions=episode.instructions)
+    rules = episode.prompt(role, JUDGE)
     shown = worked_verdicts(episode.examples)
     try:
         verdict = await episode.structured(

@@ -94,8 +94,7 @@ class State:
 
 async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    rules = PLANNER.format(tools=episode.describe_tools(), instructions=episode.instructions)
-    prompt: list[MessageLikeRepresentation] = [("system", rules)]
+    prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("planner", PLANNER))]
     for example in episode.examples:
         shown = worked_example(example)
         steps = json.dumps(Plan(steps=shown.steps).model_dump(), ensure_ascii=False)
@@ -125,9 +124,7 @@ async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt: list[MessageLikeRepresentation] = [
-        ("system", SOLVER.format(instructions=episode.instructions))
-    ]
+    prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("solver", SOLVER))]
     for example in episode.examples:
         prompt += [example_turn(dossier(worked_example(example))), ("assistant", example.answer)]
     if not episode.examples:
@@ -145,7 +142,7 @@ graph = builder.compile()
 
 async def ask_model(episode: Episode, prompt: str) -> str:
     # With no examples, small models echo the whole result, and the next call fails on it.
-    turns: list[MessageLikeRepresentation] = [("system", WORKER)]
+    turns: list[MessageLikeRepresentation] = [("system", episode.prompt("worker", WORKER))]
     for shown in map(worked_example, episode.examples):
         for step in (step for step in shown.steps if step.tool == "LLM"):
             turns += [example_turn(errand(step, shown.evidence))]

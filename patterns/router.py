@@ -48,7 +48,7 @@ class State:
 
 async def route(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt: list[BaseMessage] = [SystemMessage(ROUTER.format(instructions=episode.instructions))]
+    prompt: list[BaseMessage] = [SystemMessage(episode.prompt("router", ROUTER))]
     for example in episode.examples:
         first = [react.shown(c.thought, c.tool, c.arguments, c.result) for c in example.calls[:1]]
         prompt += [example_turn(example.question), first[0][0] if first else AIMessage("none")]
@@ -64,9 +64,7 @@ async def use_tool(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt: list[MessageLikeRepresentation] = [
-        ("system", ANSWERER.format(instructions=episode.instructions))
-    ]
+    prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("answerer", ANSWERER))]
     prompt += react.briefing(state.question, state.trace, episode, lambda example: example.answer)
     return {"answer": (await episode.model_as("answerer").ainvoke(prompt)).text}
 

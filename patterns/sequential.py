@@ -51,18 +51,14 @@ async def gather(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def analyse(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt: list[MessageLikeRepresentation] = [
-        ("system", ANALYST.format(instructions=episode.instructions))
-    ]
+    prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("analyst", ANALYST))]
     prompt += react.briefing(state.question, state.trace, episode, worked_analysis)
     return {"analysis": (await episode.model_as("analyst").ainvoke(prompt)).text}
 
 
 async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
-    prompt: list[MessageLikeRepresentation] = [
-        ("system", ANSWERER.format(instructions=episode.instructions))
-    ]
+    prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("answerer", ANSWERER))]
     for example in episode.examples:
         shown = f"Analysis: {worked_analysis(example)}\nQuestion: {example.question}"
         prompt += [example_turn(shown), ("assistant", example.answer)]

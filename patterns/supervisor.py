@@ -110,7 +110,7 @@ def worded(thought: str, arguments: dict[str, Any]) -> str:
 
 
 def opening(episode: Episode) -> list[BaseMessage]:
-    messages: list[BaseMessage] = [SystemMessage(PROMPT.format(instructions=episode.instructions))]
+    messages: list[BaseMessage] = [SystemMessage(episode.prompt("supervisor", PROMPT))]
     for example in episode.examples:
         messages.append(example_turn(example.question))
         for call in example.calls:

@@ -33,7 +33,6 @@ def own_cache(request, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for module in ("episode.model", "servers.chat"):
-        monkeypatch.setattr(f"patternbench.{module}.BACK_OFF_S", (0, 0, 0))
+    monkeypatch.setattr("patternbench.servers.chat.BACK_OFF_S", (0, 0, 0))
     with FakeOllama(competent) as server:
         yield Bench(tmp_path, server)

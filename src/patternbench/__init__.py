@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from patternbench.episode.examples import example_turn
     from patternbench.episode.failures import InvalidOutput
     from patternbench.graders import grade
-    from patternbench.job.patterns import load_pattern
+    from patternbench.job.pattern_code import load_pattern
     from patternbench.records.answers import final_answer
     from patternbench.records.task import Example
     from patternbench.runner import run
@@ -39,7 +39,7 @@ _MODULES = {
     "example_turn": "episode.examples",
     "final_answer": "records.answers",
     "grade": "graders",
-    "load_pattern": "job.patterns",
+    "load_pattern": "job.pattern_code",
     "load_runs": "analysis.load",
     "run": "runner",
 }

@@ -15,6 +15,7 @@ from typing import IO
 from urllib.parse import urlsplit
 
 from patternbench.agents.endpoint import MODEL, Endpoint
+from patternbench.base.pins import hash_path
 from patternbench.base.source import find_siblings, fingerprint, read_code
 from patternbench.base.watchdog import watched
 from patternbench.episode import Episode
@@ -22,7 +23,6 @@ from patternbench.episode.failures import PatternError
 from patternbench.episode.own_calls import OwnCalls
 from patternbench.errors import InputError
 from patternbench.records.episode import ModelStep, Request, ToolStep
-from patternbench.usercode.files import hash_path
 
 POLL_S = 0.01
 ANSWER_BYTES, LOG_BYTES = 1_000_000, 500
@@ -58,7 +58,7 @@ class CommandAgent:
             elif not os.path.isfile(word) or (not before and path.is_absolute()):  # noqa: PTH113
                 continue
             else:
-                hashes[path.name] = hash_path(path).hash
+                hashes[path.name] = hash_path(path)
                 modules = (
                     find_siblings(path.resolve(), read_code(path)) if word.endswith(".py") else {}
                 )

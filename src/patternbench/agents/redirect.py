@@ -16,7 +16,7 @@ from patternbench.agents.endpoint import CHAT, Response
 
 Responder = Callable[[str, bytes], Response]
 _responder: ContextVar[Responder | None] = ContextVar("responder", default=None)
-# A plain thread does not inherit the context, so its requests go to an episode that is running.
+# A plain thread does not inherit the context, but its worker runs only one episode.
 _for_threads: list[Responder] = []
 
 
@@ -35,6 +35,11 @@ def redirected(responder: Responder, for_threads: Responder) -> Iterator[None]:
         _responder.reset(token)
 
 
+def _responder_for(request: Any) -> Responder | None:
+    responder = _responder.get() or next(reversed(_for_threads), None)
+    return responder if CHAT.search(request.url.path) else None
+
+
 @cache
 def _wrap(library: Any) -> None:
     send, send_async = library.Client.send, library.AsyncClient.send
@@ -47,14 +52,13 @@ def _wrap(library: Any) -> None:
 
     @wraps(send)
     def redirect(client: Any, request: Any, **options: Any) -> Any:
-        responder = _responder.get() or next(iter(_for_threads), None)
-        if responder and CHAT.search(request.url.path):
+        if responder := _responder_for(request):
             return answer(request, responder)
         return send(client, request, **options)
 
     @wraps(send_async)
     async def redirect_async(client: Any, request: Any, **options: Any) -> Any:
-        if (responder := _responder.get()) and CHAT.search(request.url.path):
+        if responder := _responder_for(request):
             return await asyncio.to_thread(answer, request, responder)
         return await send_async(client, request, **options)
 

@@ -31,10 +31,6 @@ QUESTION_KEYS = ("question", "query", "input", "text", "prompt", "user_input", "
 ANSWER_KEYS = ("final_answer", "answer")
 # These may hold a step's working, so a last message from the model comes before them.
 OUTPUT_KEYS = ("output", "response", "result", "generation")
-OWN_THREAD = (
-    "a model was called on a thread that belongs to no episode. Give --concurrency 1, or start "
-    "threads with LangChain's ContextThreadPoolExecutor"
-)
 EXAMPLE = """\
 Wrap it in a Runnable that takes the question and returns the answer, and name that:
     from langchain_core.runnables import RunnableLambda
@@ -80,8 +76,6 @@ class RunnableAgent:
             return endpoint.respond(path, data, node)
 
         def respond_to_thread(path: str, data: bytes) -> Response:
-            if calls.meter.concurrency > 1:
-                calls.meter.stop(ServerError(OWN_THREAD, MISCONFIGURED))
             recorder.mark_redirected(any_branch=True)
             return respond(path, data)
 

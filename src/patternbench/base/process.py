@@ -1,151 +1,152 @@
-"""A child process for work that may hang, so that it can be killed: SQL, and users' graders.
+"""A child process for work that may hang or crash, so that it can be killed.
 
 A thread would not do. One left spinning slows every later episode, `re` holds the GIL, and DuckDB
-cannot interrupt a long scalar call. Each request and each response is one line of JSON.
+cannot interrupt a long scalar call.
 """
 
 import faulthandler
-import json
+import io
 import os
-import queue
 import subprocess
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from pathlib import Path
-from typing import IO, Any, TextIO, cast
+from itertools import count
+from typing import IO, Any, NamedTuple
 
 import psutil
 
-from patternbench import clock
-from patternbench.streams import TolerantStream
+from patternbench.base.channel import Channel, Handler
+from patternbench.base.threads import JobThread
 
 POLL_S = 0.01
 
 
-class JobError(Exception):
-    """A job raised one of the errors that its worker reports. The worker is still running."""
+class Child(NamedTuple):
+    """A process that has been started, with the harness's ends of its standard streams."""
+
+    pid: int
+    stdin: IO[bytes]
+    stdout: IO[bytes]
+    stderr: IO[bytes] | None
+    # Kills it, and returns its exit code.
+    end: Callable[[], int]
 
 
-class ProcessDied(Exception):
-    """The worker ended before it responded."""
+def python_running(module: str) -> list[str]:
+    # -P keeps the working directory off the import path.
+    return [sys.executable, "-P", "-c", f"from {module} import main; main()"]
+
+
+def spawn(command: Sequence[str], quiet: bool = False) -> Child:
+    process = subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL if quiet else subprocess.PIPE,
+        start_new_session=True,  # Ctrl-C is for the harness.
+    )
+
+    def end() -> int:
+        process.kill()
+        return process.wait()
+
+    assert process.stdin and process.stdout
+    return Child(process.pid, process.stdin, process.stdout, process.stderr, end)
 
 
 class KillableProcess:
-    """The harness's side. `module` has a `main()` that calls `serve`. Send one job at a time."""
+    """The harness's side of a child that uses `connect_to_parent`. `handle` serves its calls."""
 
-    def __init__(self, module: str, quiet: bool = False) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {module} import main; main()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL if quiet else None,
-            start_new_session=True,  # Ctrl-C is for the harness.
-        )
-        self.kill = weakref.finalize(self, _kill, self._process)
-        self._responses: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
-        pipe = self._process.stdout
-        threading.Thread(target=_read_responses, args=(pipe, self._responses), daemon=True).start()
-        # It says when it is ready, so that its start-up counts against no job's time limit.
-        if self._responses.get() is None:
-            self.kill()
+    def __init__(self, child: Child, handle: Handler = lambda job, arguments: Future()) -> None:
+        self._pid = child.pid
+        self.channel = Channel(child.stdout, child.stdin, handle, is_child=False)
+        output = threading.Thread(target=_pass_on, args=(child.stderr,), daemon=True)
+        output.start()
+        # It returns the exit code, the first time.
+        self.kill = weakref.finalize(self, _end, child, output, os.getpid())
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self.kill.alive and not self.channel.closed.done()
 
     def memory(self) -> int:
         """Return the resident size in bytes."""
         try:
-            return psutil.Process(self._process.pid).memory_info().rss
+            return psutil.Process(self._pid).memory_info().rss
         except psutil.NoSuchProcess:
             return 0
 
     def call(
-        self,
-        job: str,
-        arguments: Sequence[object],
-        seconds: float | None = None,
-        memory: int | None = None,
+        self, job: str, *arguments: object, seconds: float | None = None, memory: int | None = None
     ) -> Any:
-        """Return the job's result, or raise JobError.
+        """Return the job's result, or raise its error.
 
-        TimeoutError and MemoryError mean that a limit was passed. With these, and with ProcessDied,
-        the worker is dead.
+        After ProcessDied, and after TimeoutError or MemoryError for a limit, the process is dead.
         """
-        assert self._process.stdin
+        future = self.channel.call(job, *arguments)
         try:
-            if not self.alive:
-                raise ProcessDied
-            with suppress(OSError, ValueError):  # A dead worker shows in its response.
-                self._process.stdin.write(json.dumps([job, arguments, seconds]).encode() + b"\n")
-                self._process.stdin.flush()
-            response = self._wait(seconds, memory)
-        except BaseException:
-            self.kill()  # A late response must never be taken for that of the next job.
-            raise
-        if "error" in response:
-            raise JobError(response["error"])
-        return response["result"]
-
-    def _wait(self, seconds: float | None, memory: int | None) -> dict[str, Any]:
-        started = clock.now()
-        while True:
-            died = False
-            try:
-                if response := self._responses.get(timeout=POLL_S):
-                    return response
-                died = True
-            except queue.Empty:
+            # Time is counted in polls, so that it stands still while the harness is suspended.
+            for polls in count(1):
+                if wait([future], POLL_S).done:
+                    break
                 if memory and self.memory() > memory:
-                    raise MemoryError from None
-            if seconds and clock.now() - started > seconds:
-                raise TimeoutError
-            if died:
-                raise ProcessDied
+                    raise MemoryError
+                if seconds and polls * POLL_S > seconds:
+                    raise TimeoutError
+        except BaseException:
+            self.kill()
+            raise
+        return future.result()
 
 
-def _read_responses(pipe: IO[bytes], responses: queue.SimpleQueue[dict[str, Any] | None]) -> None:
-    with pipe, suppress(ValueError):  # A killed worker may leave half a line.
-        for line in pipe:
-            responses.put(json.loads(line))
-    responses.put(None)
+def _pass_on(output: IO[bytes] | None) -> None:
+    """Copy a child's output to stderr. Through a pipe, a lost terminal fails none of its code."""
+    if output:
+        with io.TextIOWrapper(output, "utf-8", "replace", newline="") as lines:
+            while line := lines.readline(io.DEFAULT_BUFFER_SIZE):
+                with suppress(OSError, ValueError):
+                    print(line, end="", file=sys.stderr, flush=True)
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    process.kill()
-    process.wait()
-    assert process.stdin
-    with suppress(OSError):
-        process.stdin.close()
+def _end(child: Child, output: threading.Thread, owner: int) -> int | None:
+    if os.getpid() != owner:
+        return None  # A fork of the harness must not end its parent's children.
+    code = child.end()
+    with suppress(RuntimeError):  # The collector may run this on that very thread.
+        output.join(1)
+    return code
 
 
-def serve(jobs: Mapping[str, Callable[..., object]], reported: tuple[type[Exception], ...]) -> None:
-    """Run jobs in the child until the harness ends. An error not in `reported` ends the child."""
-    requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_read_requests, args=(os.dup(0), requests), daemon=True).start()
-    with os.fdopen(os.dup(1), "w") as responses, Path(os.devnull).open("r+") as nowhere:
-        # Code that prints or reads must not touch the two pipes.
-        os.dup2(nowhere.fileno(), 0)
-        os.dup2(2, 1)
-        sys.stdout = sys.stderr = cast(TextIO, TolerantStream(sys.stderr or nowhere))
-        response: dict[str, object] = {"result": "ready"}
-        while True:
-            print(json.dumps(response), file=responses, flush=True)
-            job, arguments, seconds = json.loads(requests.get())
-            if seconds:
-                # This needs no GIL, so it ends a runaway job even if the harness was killed.
-                faulthandler.dump_traceback_later(2 * seconds, exit=True, file=nowhere)
-            try:
-                response = {"result": jobs[job](*arguments)}
-            except reported as error:
-                response = {"error": str(error)}
+def connect_to_parent(handle: Handler) -> Channel:
+    """In the child: take over stdin and stdout, and exit when the harness has gone."""
+    ends, nowhere = [os.dup(0), os.dup(1)], os.open(os.devnull, os.O_RDWR)
+    # Code that prints, reads or forks must not touch the two pipes.
+    os.dup2(nowhere, 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr = os.fdopen(2, "w", 1, "utf-8", "backslashreplace", closefd=False)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: [os.dup2(nowhere, end) for end in ends])
+    channel = Channel(os.fdopen(ends[0], "rb"), os.fdopen(ends[1], "wb"), handle, is_child=True)
+    channel.closed.add_done_callback(lambda _: os._exit(0))
+    return channel
+
+
+def serve(jobs: Mapping[str, Callable[..., object]], most_s: Mapping[str, float]) -> None:
+    """In the child: run jobs one at a time. `most_s` has the limits that the harness gives them."""
+    thread, nowhere = JobThread(), os.open(os.devnull, os.O_WRONLY)
+
+    def run(job: str, arguments: tuple[Any, ...]) -> object:
+        if job in most_s:
+            # This needs no GIL, so it ends a runaway job even if the harness was killed.
+            faulthandler.dump_traceback_later(2 * most_s[job], exit=True, file=nowhere)
+        try:
+            return jobs[job](*arguments)
+        finally:
             faulthandler.cancel_dump_traceback_later()
 
-
-def _read_requests(descriptor: int, requests: queue.SimpleQueue[bytes]) -> None:
-    for line in os.fdopen(descriptor, "rb"):
-        requests.put(line)
-    os._exit(0)  # The pipe closes however the harness ends.
+    connect_to_parent(lambda job, arguments: thread.call(lambda: run(job, arguments)))
+    thread.serve()

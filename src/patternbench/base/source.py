@@ -4,38 +4,24 @@ import ast
 import hashlib
 import importlib
 import json
-import re
 import sys
+import sysconfig
 import traceback
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
-from typing import Literal, TypeVar
+from typing import Literal
 
 from patternbench.errors import InputError, naming
-from patternbench.usercode import Scope, current_scope, restore_directory, watch
-from patternbench.usercode.files import (
-    ProjectFiles,
-    Version,
-    hash_path,
-    hashed_as_code,
-    is_installed,
-)
-from patternbench.usercode.threads import SharedThread, wait_for
 
-IMPORT_LIMIT_S = 600
-Loaded = TypeVar("Loaded")
+INSTALLED = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
 
 # The folders that loaded files have put on the import path, the latest first.
 _folders: list[str] = []
-# By folder, the code of each module when a file last imported it.
-_seen: dict[Path, dict[str, bytes]] = {}
-# By folder, the files that had been read by then.
-_read_on_import: dict[Path, dict[Path, Version]] = {}
 
 
 def fingerprint(value: object) -> str:
@@ -49,15 +35,10 @@ class Source:
     path: Path
     module: ModuleType
     hash: str
-    # The working directory that importing it left, if it changed that.
-    directory: str | None = None
 
 
-def load_source(path: Path, files: ProjectFiles | None = None) -> Source:
-    """Execute the very bytes that are hashed, so that a stale `.pyc` can never run instead.
-
-    `files` notes what the code reads. By default that is noted for the file that loads this one.
-    """
+def load_source(path: Path) -> Source:
+    """Execute the very bytes that are hashed, so that a stale `.pyc` can never run instead."""
     code = read_code(path)
     path = path.resolve()
     module = ModuleType(f"patternbench_file_{fingerprint(str(path))}")
@@ -65,16 +46,16 @@ def load_source(path: Path, files: ProjectFiles | None = None) -> Source:
     # Dataclasses, pydantic and LangGraph resolve type hints through sys.modules.
     sys.modules[module.__name__] = module
     siblings = find_siblings(path, code)
-    with _importing(path, siblings, files) as scope:
+    with _importing(path, siblings):
         exec(compile(code, path, "exec"), module.__dict__)
-    return Source(path, module, _hash(code, siblings), scope.directory)
+    return Source(path, module, _hash(code, siblings))
 
 
-def load_module(name: str, files: ProjectFiles) -> Source:
+def load_module(name: str) -> Source:
     """Import a module from the working directory or the environment, and hash its package."""
     here = Path.cwd() / f"{name.rpartition('.')[2]}.py"
     siblings = find_siblings(here, f"import {name}".encode())
-    with _importing(here, siblings, files) as scope:
+    with _importing(here, siblings):
         importlib.invalidate_caches()
         module = importlib.import_module(name)
     path = Path(module.__file__ or name).resolve()
@@ -84,7 +65,7 @@ def load_module(name: str, files: ProjectFiles) -> Source:
         ]
         found = {str(file.relative_to(one)): file for one in folders for file in one.rglob("*.py")}
         siblings = {key: read_code(file) for key, file in (found or {name: path}).items()}
-    return Source(path, module, _hash(b"", siblings), scope.directory)
+    return Source(path, module, _hash(b"", siblings))
 
 
 def _hash(code: bytes, siblings: dict[str, bytes]) -> str:
@@ -94,44 +75,18 @@ def _hash(code: bytes, siblings: dict[str, bytes]) -> str:
 
 
 @contextmanager
-def _importing(
-    path: Path, siblings: dict[str, bytes], files: ProjectFiles | None
-) -> Iterator[Scope]:
+def _importing(path: Path, siblings: dict[str, bytes]) -> Iterator[None]:
     """Run the import of a user's file, and turn its errors into InputError."""
-    _import_from(path.parent, siblings)
-    outer = current_scope.get()
-    scope = Scope(files=files or (outer.files if outer else None))
-    if scope.files:
-        watch()
-        if not is_builtin(path):
-            scope.files.add_folder(path.parent)
-        # A module that is loaded already does not read its files again.
-        scope.files.pin(_read_on_import.get(path.parent, {}) if siblings else [])
+    if siblings or not is_builtin(path):
+        _import_from(path.parent, siblings)
     try:
-        with scope.entered():
-            yield scope
+        yield
     except InputError:
         raise
     except SyntaxError as error:
         raise InputError(f"{error.filename}, line {error.lineno}: {error.msg}") from error
     except (Exception, SystemExit) as error:
         raise InputError(describe_crash(error, path)) from error
-    finally:
-        restore_directory()
-    if scope.files and siblings:
-        _read_on_import.setdefault(path.parent, {}).update(scope.files.versions())
-
-
-def import_on(thread: SharedThread, path: Path, load: Callable[[], Loaded]) -> Loaded:
-    """Load a file on the thread that its code will run on."""
-    try:
-        return wait_for(thread.get().call(load, Scope()), IMPORT_LIMIT_S)
-    except TimeoutError:
-        raise InputError(f"{path}: importing it took over {IMPORT_LIMIT_S:g} s") from None
-    except InputError as error:
-        if not re.search("main thread|no current event loop in thread", str(error)):
-            raise
-    return load()  # It sets a signal handler, for example.
 
 
 def describe_crash(error: BaseException, path: Path) -> str:
@@ -146,7 +101,6 @@ def describe_crash(error: BaseException, path: Path) -> str:
 
 
 def read_code(path: Path) -> bytes:
-    hashed_as_code.add(path.resolve())
     with naming(path):
         # What Windows adds on saving must not count as a change.
         return path.read_bytes().removeprefix(BOM_UTF8).replace(b"\r\n", b"\n")
@@ -188,7 +142,6 @@ def _imports(code: bytes, package: tuple[str, ...]) -> list[list[str]]:
 
 def _import_from(folder: Path, siblings: dict[str, bytes]) -> None:
     """Let a file import what is beside it: after installed modules, before other files' own."""
-    _forget_edited(folder, siblings)
     if str(folder) in sys.path and str(folder) not in _folders:
         return
     _folders[:] = [str(folder), *(other for other in _folders if other != str(folder))]
@@ -200,17 +153,15 @@ def _import_from(folder: Path, siblings: dict[str, bytes]) -> None:
             del sys.modules[name]
 
 
-def _forget_edited(folder: Path, siblings: dict[str, bytes]) -> None:
-    """Unload edited modules, or in a notebook their old code would run under their new hash."""
-    seen = _seen.setdefault(folder, {})
-    read = _read_on_import.get(folder, {}) if siblings else {}
-    edited = any(hash_path(path, was).hash != was.hash for path, was in read.items())
-    if edited or any(seen.get(name, code) != code for name, code in siblings.items()):
-        read.clear()
-        for name in seen.keys() & sys.modules.keys():
-            if Path(getattr(sys.modules[name], "__file__", None) or "").is_relative_to(folder):
-                del sys.modules[name]
-    seen |= siblings
+def import_path() -> list[str]:
+    """Return the import path as it was before any file was loaded."""
+    return [entry for entry in sys.path if entry not in _folders]
+
+
+def is_installed(path: Path) -> bool:
+    """Say whether a file belongs to Python, a library or patternbench."""
+    in_package = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return in_package or any(map(path.is_relative_to, INSTALLED))
 
 
 def is_builtin(path: Path) -> bool:

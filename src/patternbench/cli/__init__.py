@@ -2,10 +2,9 @@
 
 import errno
 import gc
-import os
 import sys
-import threading
 import traceback
+from typing import Any
 
 import click
 
@@ -15,13 +14,11 @@ from patternbench.cli.run import ask, choose, record, run, serve
 from patternbench.cli.setup import doctor, importing, init, listing, prompt
 from patternbench.errors import IncompleteError, InputError, OutsideFault
 from patternbench.report.text import block
-from patternbench.streams import tolerant_streams
 
 COMMANDS = [
     *(run, choose, ask, rescore, label, report, recommend, show, record, baseline, gate, serve),
     *(init, importing, listing, prompt, doctor),
 ]
-EXIT_TIMEOUT_S = 3
 
 
 @click.group(commands=COMMANDS)
@@ -33,15 +30,33 @@ def cli() -> None:
 def main() -> None:
     # At the default of 700, collecting garbage takes a tenth of the time that imports do.
     gc.set_threshold(50_000)
-    with tolerant_streams() as stdout:
-        code = _run_command()
-        stdout.flush()
-        # A reader that has left, as `head` does, wanted no more. A full disk has lost the result.
-        for error in (e for e in stdout.errors_seen if e.errno not in (errno.EPIPE, errno.EIO)):
-            click.echo(f"Error: cannot write to stdout: {error.strerror}", err=True)
-            code = code or 3
-        sys.stderr.flush()
-    _exit_soon(code)
+    failed = _ignore_failed_writes(sys.stdout)
+    _ignore_failed_writes(sys.stderr)
+    code = _run_command()
+    click.echo(nl=False)  # This flushes.
+    # A reader that has left, as `head` does, wanted no more. A full disk has lost the result.
+    if failed and failed[0].errno not in (errno.EPIPE, errno.EIO):
+        click.echo(f"Error: cannot write to stdout: {failed[0].strerror}", err=True)
+        code = code or 3
+    sys.exit(code)
+
+
+def _ignore_failed_writes(stream: Any) -> list[OSError]:
+    """Let a command outlive its terminal or its reader. The list gets the first error."""
+    errors: list[OSError] = []
+    if stream:
+        file = getattr(stream.buffer, "raw", stream.buffer)
+        write = file.write
+
+        def write_or_drop(data: bytes) -> int:
+            try:
+                return int(write(data) or 0)
+            except OSError as error:
+                errors[:] = errors or [error]
+                return len(data)
+
+        file.write = write_or_drop
+    return errors
 
 
 def _run_command() -> int:
@@ -59,11 +74,3 @@ def _run_command() -> int:
     except Exception:
         traceback.print_exc()
         return 3
-
-
-def _exit_soon(code: int) -> None:
-    """Exit, even if an abandoned tool has left a thread that Python would wait for."""
-    timer = threading.Timer(EXIT_TIMEOUT_S, os._exit, [code])
-    timer.daemon = True
-    timer.start()
-    sys.exit(code)

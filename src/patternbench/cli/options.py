@@ -71,6 +71,11 @@ agent = _all_of(
         default=None,
         help="Check each model's set-up first.  [default: on]",
     ),
+    click.option(
+        "--reuse-worker/--no-reuse-worker",
+        default=None,
+        help="Import your code once, and let episodes share its state.  [default: off]",
+    ),
     click.option("--timeout", type=float, metavar="SECONDS", help="For each episode."),
     config,
 )

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.command()
 @options.run
 def run(with_report: bool, dry_run: bool, **flags: Any) -> None:
-    """Run patterns over suites on Ollama models. The same command continues a run."""
+    """Run patterns over suites on Ollama models. The same command continues an unfinished run."""
     from patternbench.records.settings import load_settings
 
     _run(load_settings(**flags), with_report, dry_run)
@@ -78,21 +78,22 @@ def choose(
 
 
 def _run(settings: "Settings", with_report: bool, dry_run: bool, **hooks: Any) -> None:
+    from patternbench.base.workers import prepare_workers
     from patternbench.records.events import progress_console
-    from patternbench.runner.execute import execute
 
     if dry_run:
         from patternbench.runner import dry_run as planning
 
-        with redirect_stdout(sys.stderr):
-            lines = list(planning.dry_run(settings, progress_console()))
-        click.echo("\n".join(map(plain, lines)))
+        click.echo("\n".join(map(plain, planning.dry_run(settings, progress_console()))))
         return
+    prepare_workers()  # First, so that it loads while this process does.
+
+    from patternbench.runner.execute import execute
+
     # Or the collector would scan all that was imported, during some episode.
     gc.freeze()
     try:
-        with redirect_stdout(sys.stderr):  # What a user's tool prints is no result.
-            result = execute(settings, progress_console(), **hooks)
+        result = execute(settings, progress_console(), **hooks)
     except KeyboardInterrupt:
         click.echo("\nInterrupted. The same command continues the run.", err=True, nl=False)
         raise
@@ -127,8 +128,7 @@ def record(folder: Path, baseline: Path | None, **flags: Any) -> None:
     if baseline.exists():
         read_baseline(baseline)  # Another kind of file is never replaced.
     recorder = Recorder(folder, load_settings(**flags), progress_console())
-    with redirect_stdout(sys.stderr):
-        summary = recorder.run()
+    summary = recorder.run()
     write_baseline(recorder.ready, recorder.draft / "baseline.json")
     if baseline.exists():
         verdict = gate(recorder.ready, baseline, config=flags["config"])
@@ -152,10 +152,7 @@ def ask(question: str, **flags: Any) -> None:
     from patternbench.records.events import progress_console
     from patternbench.report.traces import Transcript
 
-    progress = progress_console()
-    transcript = Transcript(Console(file=sys.stdout))
-    with redirect_stdout(sys.stderr):
-        ask_each(question, settings, progress, transcript)
+    ask_each(question, settings, progress_console(), Transcript(Console()))
 
 
 @click.command()

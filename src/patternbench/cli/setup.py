@@ -113,7 +113,7 @@ def importing(benchmark: str, path: Path, out: Path | None) -> None:
 @click.option("--host", metavar="URL", help="The server.")
 def listing(host: str | None) -> None:
     """Show the built-in patterns and suites, and the models that are ready to use."""
-    from patternbench.job.patterns import builtin_patterns
+    from patternbench.job.pattern_code import builtin_patterns
     from patternbench.records.settings import load_settings
     from patternbench.runner.doctor import ready_models
     from patternbench.suite import builtin_suites, find_suite
@@ -145,9 +145,10 @@ def listing(host: str | None) -> None:
 @click.argument("role", required=False)
 def prompt(pattern: str, role: str | None) -> None:
     """Print a role's system prompt, as the start of a variant's own."""
+    from patternbench.job.pattern_code import PatternCode
     from patternbench.job.patterns import find_pattern
 
-    templates = find_pattern(pattern).templates
+    templates = find_pattern(PatternCode(pattern)).templates
     role = role or (next(iter(templates)) if len(templates) == 1 else None)
     if role not in templates:
         raise InputError(

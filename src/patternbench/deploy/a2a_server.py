@@ -27,11 +27,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from patternbench.agents.a2a import TOKEN_VARIABLE, read_token
 from patternbench.base.hosts import bypasses_proxy
 from patternbench.base.source import fingerprint
-from patternbench.deploy.a2a_service import Executor, Questions, RecentTasks, Service
-from patternbench.deploy.ask import check_deployable, open_question_job
+from patternbench.deploy.a2a_service import Questions, RecentTasks, Service, TaskExecutor
+from patternbench.deploy.conversation import check_deployable, open_question_job
 from patternbench.errors import InputError
 from patternbench.job.connect import Connection, connect
 from patternbench.job.patterns import pattern_specs
+from patternbench.records.events import Observer
 from patternbench.records.manifest import conditions
 from patternbench.records.settings import Settings
 
@@ -57,9 +58,9 @@ class AgentServer:
         # The SDK logs a traceback for each malformed request, whose sender is told anyway.
         logging.getLogger("a2a").setLevel(logging.CRITICAL)
         async with aclosing(Service(self.connection)) as service:
-            await service.warm_up()
+            await service.executor.load(service.arm, Observer().emit)
             card = make_card(self.connection, self.url, needs_token=bool(self.token))
-            executor = Executor(service, self.console)
+            executor = TaskExecutor(service, self.console)
             handler = DefaultRequestHandler(
                 executor, RecentTasks(), card, request_context_builder=Questions()
             )
@@ -107,7 +108,9 @@ def open_agent_server(
     if unclear := [flag for flag, chosen in choices.items() if len(chosen) != 1]:
         raise InputError(f"serve publishes one arm: give exactly one {' and one '.join(unclear)}")
     token = read_token()
-    with listen(address, port, token) as listener, open_question_job(settings) as job:
+    # Contexts overlap, so only in this process can they all share one import of the code.
+    opening = open_question_job(settings, in_process=settings.reuse_worker)
+    with listen(address, port, token) as listener, opening as job:
         check_deployable(job)
         with connect(job, console) as connection:
             yield AgentServer(connection, listener, token, console)

@@ -1,7 +1,6 @@
 """Answer each A2A message with an episode, under the same budget and seeds as a run."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -19,18 +18,15 @@ from a2a.utils.errors import (
     InvalidParamsError,
     UnsupportedOperationError,
 )
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from rich.console import Console
 
 from patternbench.agents.a2a import EPISODE, USAGE
-from patternbench.base.threads import EventLoops, in_thread
-from patternbench.deploy.ask import BLANK, task_id_of
+from patternbench.deploy.conversation import BLANK, Conversation
 from patternbench.errors import IncompleteError
-from patternbench.executors.host import HostRunner
+from patternbench.executors.local import LocalExecutor
 from patternbench.job.connect import Connection
-from patternbench.records.episode import EpisodeKey, EpisodeRecord, ModelStep, Step, Usage
-from patternbench.records.events import LoggedWarnings, Observer
-from patternbench.tools import EpisodeTools
+from patternbench.records.episode import EpisodeRecord, ModelStep, Step, Usage
+from patternbench.records.events import Observer
 
 # Limits on what callers can make the server hold. First, messages besides those being answered.
 MAX_WAITING = 32
@@ -46,66 +42,20 @@ class Busy(IncompleteError):
 
 @dataclass
 class Context:
-    """One conversation's history and tool state."""
-
-    history: deque[BaseMessage] = field(default_factory=lambda: deque(maxlen=2 * MAX_TURNS))
-    tools: EpisodeTools | None = None
-    turns: int = 0
-    # What the seed of the next model call derives from.
-    task_id: str = ""
-    model_calls: int = 0
+    conversation: Conversation
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     # The messages that hold the lock or wait for it.
     users: int = 0
 
-    def close(self) -> None:
-        if self.tools:
-            self.tools.close()
-
-
-class Contexts:
-    def __init__(self) -> None:
-        # The one that was used longest ago comes first.
-        self._kept: dict[str, Context] = {}
-
-    @asynccontextmanager
-    async def hold(self, name: str) -> AsyncIterator[Context]:
-        """Yield a context, to one message at a time. An unknown name begins a new one."""
-        context = self._kept[name] = self._kept.pop(name, Context())
-        context.users += 1
-        try:
-            idle = [other for other, kept in self._kept.items() if not kept.users]
-            for other in idle[: max(0, len(self._kept) - MAX_CONTEXTS)]:
-                self._kept.pop(other).close()
-            async with context.lock:
-                yield context
-        finally:
-            context.users -= 1
-
-    def close(self) -> None:
-        for context in self._kept.values():
-            context.close()
-
 
 class Service:
     def __init__(self, connection: Connection) -> None:
-        job = self.job = connection.job
-        [self.suite], [self.arm] = job.suites.values(), connection.manifest.plans[0].arms
-        self._loops = EventLoops()
-        self._runner = HostRunner(connection.servers[0], job, LoggedWarnings(), self._loops)
-        self._concurrency = job.settings.concurrency
-        self._slots = asyncio.Semaphore(self._concurrency)
-        self._contexts, self._admitted = Contexts(), 0
-        self._warm, self._warming = False, asyncio.Lock()
-
-    async def warm_up(self) -> None:
-        async with self._warming:
-            if not self._warm:
-                # Making an episode's tools also restarts any MCP server that has died.
-                (await self._new_tools()).close()
-                self._runner.forget_loaded()
-                await self._runner.load(self.arm)
-                self._warm = True
+        self.job, [self.arm] = connection.job, connection.manifest.plans[0].arms
+        self.executor = LocalExecutor(self.job, connection.servers[0])
+        self._concurrency = self.job.settings.concurrency
+        self._slots, self._admitted = asyncio.Semaphore(self._concurrency), 0
+        # The one that was used longest ago comes first.
+        self._contexts: dict[str, Context] = {}
 
     async def answer(
         self, context_id: str, question: str, observer: Observer
@@ -115,42 +65,38 @@ class Service:
             raise Busy(f"{MAX_WAITING} messages are waiting already")
         self._admitted += 1
         try:
-            async with self._contexts.hold(context_id) as context, self._slots:
-                turn = context.turns + 1
-                return await self._run(context, question, observer), turn
+            async with self._hold(context_id) as conversation, self._slots:
+                turn = conversation.turns + 1
+                del conversation.history[: -2 * MAX_TURNS]
+                # Nobody is there to approve a call.
+                task = BLANK.model_copy(update={"question": question, "approval": False})
+                record = await conversation.ask(task, observer)
+                return await self.executor.checked_for_stall(record), turn
         finally:
             self._admitted -= 1
 
-    async def _run(self, context: Context, question: str, observer: Observer) -> EpisodeRecord:
-        await self.warm_up()
-        context.tools = context.tools or await self._new_tools()
-        if not context.turns:
-            context.task_id = task_id_of(question, self.suite)
-        record = await self._runner.run(
-            EpisodeKey(self.suite.name, context.task_id, *self.arm, 0),
-            # Nobody is there to approve a call.
-            BLANK.model_copy(update={"question": question, "approval": False}),
-            context.tools,
-            probed=True,
-            history=context.history,
-            earlier_calls=context.model_calls,
-            observer=observer,
-        )
-        if record.outcome == "server_error":
-            self._warm = False
-        if record.answer is not None:
-            context.history += [HumanMessage(question), AIMessage(record.answer)]
-            context.turns += 1
-            context.model_calls += record.model_calls or 0
-        return record
-
-    async def _new_tools(self) -> EpisodeTools:
-        return await in_thread(lambda: self.suite.episode_tools(BLANK))
+    @asynccontextmanager
+    async def _hold(self, name: str) -> AsyncIterator[Conversation]:
+        """Yield a context, to one message at a time. An unknown or a lost one begins anew."""
+        new = Conversation(self.executor, self.arm)
+        context = self._contexts[name] = self._contexts.pop(name, Context(new))
+        context.users += 1
+        try:
+            idle = [other for other, kept in self._contexts.items() if not kept.users]
+            surplus = idle[: max(0, len(self._contexts) - MAX_CONTEXTS)]
+            for forgotten in [self._contexts.pop(other) for other in surplus]:
+                await forgotten.conversation.aclose()
+            async with context.lock:
+                if await context.conversation.is_lost():
+                    await context.conversation.aclose()
+                    context.conversation = new
+                yield context.conversation
+        finally:
+            context.users -= 1
 
     async def aclose(self) -> None:
-        self._loops.close()
-        self._contexts.close()
-        await self._runner.aclose()
+        await asyncio.gather(*(kept.conversation.aclose() for kept in self._contexts.values()))
+        await self.executor.aclose()
 
 
 class StepQueue(Observer, asyncio.Queue[Step | None]):
@@ -158,7 +104,7 @@ class StepQueue(Observer, asyncio.Queue[Step | None]):
         self.put_nowait(step)
 
 
-class Executor(AgentExecutor):
+class TaskExecutor(AgentExecutor):
     """Shows an episode as an A2A task. Callers learn what kind of step ran, not its content."""
 
     def __init__(self, service: Service, console: Console) -> None:

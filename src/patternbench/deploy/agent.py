@@ -8,7 +8,7 @@ import reprlib
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, aclosing, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,20 +20,15 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
 from pydantic import BaseModel, ValidationError
 
-from patternbench.base.threads import (
-    EventLoops,
-    in_thread,
-    run_to_end,
-    start_loop,
-)
-from patternbench.deploy.ask import BLANK, check_deployable, task_id_of
+from patternbench.base.threads import CodeThreads, JobThread, run_to_end
+from patternbench.deploy.conversation import BLANK, Conversation, check_deployable
 from patternbench.episode.approvals import Approver
 from patternbench.errors import IncompleteError, InputError, OutsideFault, explain
-from patternbench.executors.host import HostRunner
+from patternbench.executors.local import LocalExecutor
+from patternbench.job import Job, check_approvals, load_patterns, with_policy
 from patternbench.job.connect import Connection, connect, connect_to
-from patternbench.job.plan import Job, check_approvals, check_schemas, load_patterns, with_policy
-from patternbench.records.episode import Call, EpisodeKey, EpisodeRecord, Outcome
-from patternbench.records.events import LoggedWarnings, progress_console
+from patternbench.records.episode import Call, EpisodeRecord, Outcome
+from patternbench.records.events import Observer, progress_console
 from patternbench.records.settings import Settings, load_settings
 from patternbench.records.task import Example
 from patternbench.servers.chat_model import ChatModelServer
@@ -41,7 +36,6 @@ from patternbench.suite import builtin_suites, check_example, find_suite, tools_
 from patternbench.suite.suite import Suite, ToolSources
 from patternbench.suite.truth import Grading
 from patternbench.tools.functions import as_tools
-from patternbench.usercode.hangs import Hangs
 
 # A question, or a conversation that ends with one, in any form that LangChain takes for messages.
 Question = str | PromptValue | list[Any]
@@ -102,13 +96,14 @@ def agent(
         settings = settings.model_copy(update={"checkup": False})
     console = progress_console()
     with ExitStack() as opened:
-        patterns = load_patterns(settings)
+        threads = opened.enter_context(closing(CodeThreads.start()))
+        patterns = load_patterns(settings, threads.pattern)
         if len(patterns) > 1:
             raise InputError("an agent has one pattern: name it")
-        suite = _with_guidance(opened.enter_context(closing(_suite(tools))), instructions, examples)
-        job = Job(settings, {suite.name: with_policy(suite, settings)}, patterns)
+        suite = opened.enter_context(closing(_suite(tools, threads.tools)))
+        suite = _with_guidance(suite, instructions, examples)
+        job = Job(settings, {suite.name: with_policy(suite, settings)}, patterns, threads)
         check_approvals(settings, [suite])
-        check_schemas(suite)
         check_deployable(job)
         if not server:
             connection = opened.enter_context(connect(job, console))
@@ -134,9 +129,9 @@ def _settings(
     return settings.model_copy(update=one_arm | {"tags": [], "limit": None, "shard": None})
 
 
-def _suite(tools: Iterable[Any]) -> Suite:
+def _suite(tools: Iterable[Any], thread: JobThread) -> Suite:
     """Return the suite that `tools` names, or an empty one, with all the other tools added."""
-    suites, sources = [], ToolSources()
+    suites, sources = [], ToolSources(thread=thread)
     for item in [tools] if isinstance(tools, str | Path) else _listed("tools", tools):
         if not isinstance(item, str | Path):
             sources += ToolSources(objects=as_tools(item))
@@ -186,24 +181,21 @@ class Agent(Runnable[Question, str]):
     ) -> None:
         self._approve = approve or (lambda call: False)
         job = self._job = connection.job
-        [self._suite], [self._arm] = job.suites.values(), connection.manifest.plans[0].arms
+        [self._arm] = connection.manifest.plans[0].arms
         self.name = self._arm.pattern
         # One loop for all calls, since the server's connections belong to the loop that made them.
-        self._loop, self._loops = start_loop(), EventLoops(Hangs(interrupt=False))
-        self._runner = runner = HostRunner(
-            connection.servers[0], job, LoggedWarnings(), self._loops
-        )
+        self._thread = JobThread().start()
+        self._executor = LocalExecutor(job, connection.servers[0])
         # An episode's clock must not run while it waits in the server's queue.
         self._slots = asyncio.Semaphore(job.settings.concurrency)
         self._calls: set[Future[str]] = set()
         self._process = os.getpid()
-        opened.callback(self._loops.close)
-        opened.callback(_stop, self._loop, runner, self._calls)
+        opened.callback(_stop, self._thread, self._executor, self._calls)
         self._close = weakref.finalize(self, _close_in, self._process, opened)
 
     def invoke(self, input: Question, config: RunnableConfig | None = None, **kwargs: Any) -> str:
         def answer(question: Question) -> str:
-            with self._call(question, self._loops) as future:
+            with self._call(question, None) as future:
                 return future.result()
 
         return self._call_with_config(answer, input, config)
@@ -250,20 +242,22 @@ class Agent(Runnable[Question, str]):
         tool_loop: asyncio.AbstractEventLoop | None,
     ) -> str:
         async def answer(question: Question) -> str:
-            with self._call(question, replace(self._loops, tools=tool_loop)) as future:
+            with self._call(question, tool_loop) as future:
                 return await asyncio.wrap_future(future)
 
         result: str = await self._acall_with_config(answer, input, config)
         return result
 
     @contextmanager
-    def _call(self, question: Question, loops: EventLoops) -> Iterator[Future[str]]:
+    def _call(
+        self, question: Question, tool_loop: asyncio.AbstractEventLoop | None
+    ) -> Iterator[Future[str]]:
         """Start an episode, and end it if the caller stops waiting."""
         if os.getpid() != self._process:
             raise InputError("an agent cannot be used after a fork: make one in each process")
         if not self._close.alive:
             raise InputError("this agent is closed")
-        future = _run_on(self._loop, self._answer(_as_messages(question), loops))
+        future = _run_on(self._thread.loop, self._answer(_as_messages(question), tool_loop))
         self._calls.add(future)
         try:
             if not self._close.alive:  # It was closed just now, before the call was listed.
@@ -277,22 +271,18 @@ class Agent(Runnable[Question, str]):
             future.cancel()
             self._calls.discard(future)
 
-    async def _answer(self, messages: list[BaseMessage], loops: EventLoops) -> str:
+    async def _answer(
+        self, messages: list[BaseMessage], tool_loop: asyncio.AbstractEventLoop | None
+    ) -> str:
         task = BLANK.model_copy(update={"question": str(messages[-1].text)})
-        task_id = task_id_of(str(messages[0].text), self._suite)
-        key = EpisodeKey(self._suite.name, task_id, *self._arm, 0)
-        async with self._slots:
+        conversation = Conversation(self._executor, self._arm, messages[:-1], self._approve)
+        async with self._slots, aclosing(conversation):
             try:
-                await self._runner.load(self._arm)
-                tools = await in_thread(lambda: self._suite.episode_tools(task))
+                record = await conversation.ask(task, Observer(), tool_loop)
             except (IncompleteError, OutsideFault) as error:
                 raise EpisodeError("server_error", str(error)) from error
-            with closing(tools):
-                record = await self._runner.run(
-                    key, task, tools, history=messages[:-1], loops=loops, approver=self._approve
-                )
-        if record.outcome == "server_error" or record.stalled:
-            self._runner.forget_loaded()
+        if record.stalled:
+            self._executor.forget_loaded()
         if record.answer is None:
             raise EpisodeError(record.outcome, record.error or "", record)
         for name in record.stuck_on:
@@ -322,10 +312,10 @@ def _run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Result]) 
     return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, loop)
 
 
-def _stop(loop: asyncio.AbstractEventLoop, runner: HostRunner, calls: set[Future[str]]) -> None:
+def _stop(thread: JobThread, executor: LocalExecutor, calls: set[Future[str]]) -> None:
     for call in list(calls):
         call.cancel()
-    _run_on(loop, runner.aclose()).add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
+    _run_on(thread.loop, executor.aclose()).add_done_callback(lambda _: thread.close())
 
 
 def _close_in(process: int, opened: ExitStack) -> None:

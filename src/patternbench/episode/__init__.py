@@ -13,7 +13,7 @@ from langchain_core.tools import BaseTool
 
 from patternbench.episode.model import MeteredModel, ModelCaller
 from patternbench.episode.own_calls import OwnCalls
-from patternbench.episode.prompts import RolePrompt
+from patternbench.episode.prompts import RolePrompt, fill
 from patternbench.episode.schemas import Shape, describe_tools, read_shape, schema_of
 from patternbench.episode.tools import MeteredTool
 from patternbench.records.answers import DEFAULT_FORMAT
@@ -70,7 +70,9 @@ class Episode:
         oracle: Callable[[str], Coroutine[Any, Any, bool]] | None = None,
     ) -> None:
         self._caller, self._tools, self._meter = caller, caller.tools, caller.meter
-        self._oracle = oracle
+        self._oracle, self._prompts = oracle, inputs.prompts
+        # The roles whose prompt the pattern has asked for.
+        self.prompted: set[str] = set()
         self._groups = {t: name for name, tools in inputs.tool_groups.items() for t in tools}
         # The tools that `call_tool` will run, where that is not all of them.
         self._offered: list[str] | None = None
@@ -98,6 +100,16 @@ class Episode:
         view = copy(self)
         view.tools, view._offered = list(tools), [tool.name for tool in tools]
         return view
+
+    def prompt(self, role: str, default: str, **fields: object) -> str:
+        """Return a role's system prompt: the variant's, if it has one, or else `default`.
+
+        `{instructions}`, `{tools}` and each of `fields` are filled in. Other braces stay.
+        """
+        self.prompted.add(role)
+        template = self._prompts[role].in_place_of(default) if role in self._prompts else default
+        tools = {"tools": self.describe_tools()} if "{tools}" in template else {}
+        return fill(template, {"instructions": self.instructions, **tools, **fields})
 
     def model_as(
         self, role: str, *, temperature: float | None = None, thoughts: bool | None = None
@@ -162,6 +174,7 @@ class Episode:
         # A verdict that comes later does not change when the answer was proposed.
         same = (a for a in meter.attempts if a not in earlier and a.answer == answer)
         meter.attempts = [*earlier, next(same, new).model_copy(update={"accepted": accepted})]
+        meter.changed()
 
     async def is_right(self, answer: str) -> bool:
         """Return the grader's verdict. Only the built-in upper bound gets it."""

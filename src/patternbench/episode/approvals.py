@@ -9,7 +9,6 @@ from langchain_core.tools import BaseTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphInterrupt
 
-from patternbench.base.threads import in_thread
 from patternbench.episode.meter import Meter
 from patternbench.records.episode import ApprovalStep, Call
 
@@ -29,7 +28,7 @@ Approver = Callable[[Call], object]
 
 
 class Approvals:
-    """`answers` is a task's `approval`, or a function that decides. `tools` always ask."""
+    """`answers` is a task's `approval`, or an async function that decides. `tools` always ask."""
 
     def __init__(self, meter: Meter, answers: object = True, tools: Collection[str] = ()) -> None:
         self._meter, self._answers, self.tools = meter, answers, tools
@@ -67,7 +66,7 @@ class Approvals:
         answers, self._asked = self._answers, self._asked + 1
         if callable(answers):
             with self._meter.excluding_time():
-                return await in_thread(lambda: answers(call))
+                return await answers(call)
         if isinstance(answers, list) and answers:
             return answers[min(self._asked, len(answers)) - 1]
         return answers

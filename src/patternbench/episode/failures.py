@@ -16,8 +16,11 @@ UNRECORDED = "unrecorded"
 CHANGED = "changed"
 # The user's set-up is at fault, in a way that only running it could show. The run stops:
 MISCONFIGURED = "misconfigured"
+# What is behind a tool has failed, or the tool has ended its process:
+TOOL_LOST = "tool_lost"
 # These would befall every episode alike:
-MACHINE, WRONG_THREAD, SETUP_HUNG = "machine", "wrong_thread", "setup_hung"
+MACHINE, WRONG_THREAD = "machine", "wrong_thread"
+SETUP_HUNG, SETUP_FAILED = "setup_hung", "setup_failed"
 EXHAUSTED = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT}
 # As sqlite3, greenlet and tkinter say it.
 THREAD_BOUND = re.compile(
@@ -72,6 +75,6 @@ def outside_fault(error: BaseException | None) -> ServerError | None:
     if getattr(error, "errno", None) in EXHAUSTED or text == "can't start new thread":
         return ServerError(f"the machine ran out of a resource: {text}", MACHINE)
     if THREAD_BOUND.search(text):
-        advice = "Open it inside the call or in a World, or run with --concurrency 1"
+        advice = "Open it inside the call, or in a World"
         return ServerError(f"an object is bound to another thread ({text}). {advice}", WRONG_THREAD)
     return outside_fault(error.__cause__ if error.__cause__ is not error else None)

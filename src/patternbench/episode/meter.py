@@ -1,11 +1,11 @@
 """An episode's steps, clock and budget. They live outside the pattern, so a crash keeps them."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from patternbench import clock
 from patternbench.episode.failures import BudgetExceeded, Failure, Timeout
 from patternbench.records.episode import (
     ApprovalStep,
@@ -20,12 +20,27 @@ from patternbench.records.episode import (
 from patternbench.records.manifest import Budget
 
 
-class Meter:
-    """`host` and `concurrency` say where, and under what load, the episode is measured."""
+class Snapshot(NamedTuple):
+    """What a meter holds at one moment, with only the step that has just changed."""
 
-    def __init__(self, budget: Budget, host: str | None = None, concurrency: int = 1) -> None:
-        self.budget, self.host, self.concurrency = budget, host, concurrency
-        self.on_step: Callable[[Step], None] = lambda step: None
+    step: Step | None
+    # Its place among the steps, and whether it is still under way.
+    number: int
+    is_open: bool
+    turn: int
+    attempts: list[Attempt]
+    flags: set[str]
+    own_setup: OwnSetup
+    state: dict[str, Any] | None
+
+
+class Meter:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        # Where, and under what load, the episode is measured.
+        self.host: str | None = None
+        self.concurrency = 1
+        self.on_change: Callable[[Snapshot], None] = lambda snapshot: None
         self.steps: list[Step] = []
         self.attempts: list[Attempt] = []
         # By turn, what an agent that runs elsewhere said that it spent.
@@ -38,21 +53,29 @@ class Meter:
         self.earlier_calls = 0
         self.turn = 1
         self.attempt = 1
+        # The tools' state before the call under way, in case that call never returns.
+        self.state: dict[str, Any] | None = None
         # Once set, it is the episode's end, whatever the pattern catches.
         self.stopped: Failure | None = None
         # Steps under way, and how many of them wait for something that is not the agent's doing.
-        self._open = self._waiting = 0
+        self._open: list[Step] = []
+        self._waiting = 0
         self._stopped_at: float | None = None
         self._lock = threading.RLock()
         self.start()
 
     def start(self) -> None:
-        self._started, self._paused_before = clock.now(), clock.paused_s()
+        self._started = time.perf_counter()
 
     def close(self) -> None:
         """Make the steps final. It is called once, before the record is built."""
-        if clock.paused_s() > self._paused_before:
-            self.flags.add("paused")
+
+    def changed(self, step: Step | None = None) -> None:
+        """Send a snapshot, so that the episode's record outlasts its process."""
+        number = next((n for n, one in enumerate(self.steps) if one is step), 0)
+        is_open = any(one is step for one in self._open)
+        rest = self.turn, self.attempts, set(self.flags), self.own_setup, self.state
+        self.on_change(Snapshot(step, number, is_open, *rest))
 
     @property
     def model_steps(self) -> list[ModelStep]:
@@ -74,7 +97,10 @@ class Meter:
 
     def elapsed(self) -> float:
         with self._lock:
-            return (self._stopped_at or clock.now()) - self._started
+            return (self._stopped_at or time.perf_counter()) - self._started
+
+    def time_left(self) -> float:
+        return self.budget.timeout - self.elapsed()
 
     def pause_clock(self, seconds: float) -> None:
         """Take time that is not the pattern's doing off the clock."""
@@ -90,13 +116,13 @@ class Meter:
         finally:
             self._count(waiting=-1)
 
-    def _count(self, open_steps: int = 0, waiting: int = 0) -> None:
+    def _count(self, waiting: int = 0) -> None:
         with self._lock:
-            self._open, self._waiting = self._open + open_steps, self._waiting + waiting
-            if self._waiting >= max(1, self._open):
-                self._stopped_at = self._stopped_at or clock.now()
+            self._waiting += waiting
+            if self._waiting >= max(1, len(self._open)):
+                self._stopped_at = self._stopped_at or time.perf_counter()
             elif self._stopped_at:
-                self._started += clock.now() - self._stopped_at
+                self._started += time.perf_counter() - self._stopped_at
                 self._stopped_at = None
 
     def out_of_time(self) -> Timeout:
@@ -116,16 +142,20 @@ class Meter:
         self.admit(step)
         step.turn, step.attempt, step.start_s = self.turn, self.attempt, self.elapsed()
         self.steps.append(step)
-        self._count(open_steps=1)
+        self._open.append(step)
+        self._count()
         try:
+            self.changed(step)
             yield
         except BaseException:
             step.error = "abandoned"
             raise
         finally:
-            self._count(open_steps=-1)
+            self._open = [other for other in self._open if other is not step]
+            self._count()
             step.duration_s = max(0.0, self.elapsed() - step.start_s)
-            self.on_step(step)
+            self.state = None
+            self.changed(step)
 
     def admit(self, step: Step) -> None:
         """Raise the episode's failure unless it may take this step."""

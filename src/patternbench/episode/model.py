@@ -3,10 +3,10 @@
 import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from uuid import uuid4
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -21,10 +21,9 @@ from pydantic import BaseModel, Field, InstanceOf
 from patternbench.base.source import fingerprint
 from patternbench.base.threads import LoopCaller
 from patternbench.episode.examples import EXAMPLE, labelled
-from patternbench.episode.failures import ContextOverflow, Failure, InvalidOutput, ServerError
+from patternbench.episode.failures import ContextOverflow, InvalidOutput, ServerError
 from patternbench.episode.meter import Meter
 from patternbench.episode.protocols import Protocol, unreadable_call, with_system
-from patternbench.episode.replies import checked
 from patternbench.episode.schemas import (
     ToolSpec,
     describe_shape,
@@ -45,7 +44,9 @@ from patternbench.records.episode import (
     split_thinking,
 )
 
-BACK_OFF_S = (0.5, 2.0, 6.0)
+if TYPE_CHECKING:
+    from patternbench.episode import PatternInputs
+
 WARM_UP = Request(role="warm-up", messages=[Message(role="user", content="Hi")], max_tokens=1)
 # An HTTP 500 that one request gets this often, while others are answered, is about its reply.
 SAME_ERRORS = 3
@@ -83,10 +84,9 @@ class ModelCaller:
         meter: Meter,
         seed: object,
         loop_caller: LoopCaller,
-        options: Mapping[str, Any] | None = None,
-        with_prompt: Callable[[Request], Request] = lambda request: request,
-        num_predict: int | None = None,
-        answering_role: str | None = None,
+        inputs: "PatternInputs",
+        with_prompt: Callable[[Request], Request],
+        back_off_s: Sequence[float],
     ) -> None:
         self.protocol, self.tools, self.meter, self.loop_caller = (
             protocol,
@@ -95,9 +95,9 @@ class ModelCaller:
             loop_caller,
         )
         self._backend = backend
-        self._seed = seed
-        self._options, self._with_prompt = dict(options or {}), with_prompt
-        self._num_predict, self._answering_role = num_predict, answering_role
+        self._seed, self._back_off_s = seed, back_off_s
+        self._options, self._with_prompt = dict(inputs.options), with_prompt
+        self._num_predict, self._answering_role = inputs.num_predict, inputs.answering_role
         self._last_prompts: dict[str, list[Message]] = {}
         # One call at a time keeps the budget exact, and each call's position and seed stable.
         self._one_at_a_time = asyncio.Lock()
@@ -169,6 +169,7 @@ class ModelCaller:
                     return parse(_usable(step, request)), step
                 except InvalidOutput as problem:
                     step.rejected = str(problem)
+                    self.meter.changed(step)
                     if not repairs:
                         raise
                     repairs -= 1
@@ -219,7 +220,7 @@ class ModelCaller:
         """Send a request, and again while the server fails. Only the last try is on the clock."""
         began, excluded = self.meter.elapsed(), 0.0
         tries = [await self._try(request, seed)]
-        for delay in (*BACK_OFF_S, None):
+        for delay in (*self._back_off_s, None):
             if tries[-1].error != "unavailable":
                 break
             spent = self.meter.elapsed() - began
@@ -246,12 +247,7 @@ class ModelCaller:
 
     async def _try(self, request: Request, seed: int) -> Reply:
         assert self._backend, "a remote agent has its own model"
-        try:
-            return checked(await self._backend(request, seed))
-        except Failure:
-            raise
-        except Exception as error:  # It would reach the pattern, and be scored as its crash.
-            return checked(Reply(error="unavailable", content=f"unreadable reply: {error!r}"))
+        return await self._backend(request, seed)
 
     async def _answers_others(self, like: Request) -> bool:
         """Say whether the server answers another request without loading the model again."""
@@ -321,6 +317,8 @@ class MeteredModel(BaseChatModel):
     """A `ModelCaller` as a LangChain chat model: sync or async, on any thread."""
 
     caller: InstanceOf[ModelCaller] = Field(exclude=True, repr=False)
+    # A cache that users' code sets for the process would make repeated calls free.
+    cache: bool = False
     role: str
     temperature: float | None = None
     specs: Sequence[ToolSpec] = ()

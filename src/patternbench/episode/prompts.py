@@ -1,4 +1,4 @@
-"""Put a variant's prompt in the place of the one that a pattern gives a role."""
+"""A role's system prompt is a template with `{fields}`, which a variant may replace."""
 
 import re
 from collections.abc import Mapping
@@ -13,9 +13,14 @@ _FIELD = re.compile(r"(?<!\{)\{(\w+)}")
 _LABEL = "#E1"
 
 
+def fill(template: str, fields: Mapping[str, object]) -> str:
+    """Put in the known fields. All other braces stay, such as those of an example in JSON."""
+    return _FIELD.sub(lambda field: str(fields.get(field[1], field[0])), template)
+
+
 @dataclass(frozen=True)
 class RolePrompt:
-    """`default` is the pattern's template, and `text` the user's. Both may have `{fields}`."""
+    """`default` is the pattern's template, and `text` the user's."""
 
     default: str
     text: str
@@ -28,35 +33,22 @@ class RolePrompt:
             if part in self.default and part not in self.text and part != INSTRUCTIONS:
                 raise InputError(f"it lacks {part}, which the role needs")
 
-    def apply(self, messages: list[Message], known: Mapping[str, str]) -> list[Message] | None:
-        """Return the messages with the new prompt, or None if they do not have the default one."""
+    def in_place_of(self, default: str) -> str:
+        # Every arm gets the suite's policy and the answer format.
+        lacks_them = INSTRUCTIONS in default and INSTRUCTIONS not in self.text
+        return f"{self.text}\n{INSTRUCTIONS}" if lacks_them else self.text
+
+    def put_into(self, messages: list[Message], fields: Mapping[str, str]) -> list[Message] | None:
+        """For a pattern that sends its constant itself. Return None if the messages lack that."""
         has_system = bool(messages) and messages[0].role == "system"
         system = messages[0].content if has_system else ""
-        found = re.search(self._pattern(known["instructions"]), system, re.DOTALL)
-        if not found and self.default != INSTRUCTIONS:
+        # `str.format` halves the doubled braces.
+        forms = self.default, self.default.replace("{{", "{").replace("}}", "}")
+        sent = (text for form in forms if (text := fill(form, fields).strip()) in system)
+        if default := next(sent, None):
+            system = system.replace(default, fill(self.in_place_of(self.default), fields), 1)
+        elif self.default == INSTRUCTIONS:
+            system = f"{fill(self.text, fields)}\n{system}"
+        else:
             return None
-        values = {**known, **(found.groupdict() if found else {})}
-        text = self.text.strip()
-        # Every arm gets the suite's policy and the answer format.
-        if found and INSTRUCTIONS in self.default and INSTRUCTIONS not in text:
-            text += f"\n{INSTRUCTIONS}"
-        text = _FIELD.sub(lambda field: values.get(field[1], field[0]), text)
-        content = (
-            system[: found.start()] + text + system[found.end() :] if found else f"{text}\n{system}"
-        )
-        return [Message(role="system", content=content.strip()), *messages[has_system:]]
-
-    def _pattern(self, instructions: str) -> str:
-        pattern, seen = "", set()
-        parts = _FIELD.split(self.default.strip())
-        for place, part in enumerate(parts):
-            if place % 2 == 0:
-                # A template that is formatted has its own braces doubled.
-                pattern += re.sub(r"(\\[{}])\1", r"\1{1,2}", re.escape(part))
-            elif part == "instructions":
-                pattern += re.escape(instructions)
-            else:
-                lazy = "?" if "".join(parts[place + 1 :]) else ""
-                pattern += f"(?P={part})" if part in seen else f"(?P<{part}>.*{lazy})"
-                seen.add(part)
-        return pattern
+        return [Message(role="system", content=system.strip()), *messages[has_system:]]

@@ -1,15 +1,14 @@
-"""A stored run as a `ModelServer`: it gives each request the reply that was recorded for it."""
+"""Replay an episode: give each request the reply that was recorded for it."""
 
 import asyncio
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import islice
+from typing import NamedTuple, Self
 
 from patternbench.episode.failures import UNRECORDED, ServerError
 from patternbench.episode.meter import Meter
-from patternbench.episode.model import Backend
 from patternbench.records.episode import (
-    EpisodeKey,
     EpisodeRecord,
     Message,
     ModelStep,
@@ -18,67 +17,37 @@ from patternbench.records.episode import (
     Step,
     prompts,
 )
-from patternbench.records.manifest import Budget, Manifest, ModelInfo, Options, ServerInfo
-from patternbench.servers import ModelServer
+from patternbench.records.manifest import Budget
 
 DIFF_LINES, DIFF_WIDTH = 20, 400
 
 
-class RecordedServer(ModelServer):
-    """Serves one episode at a time: the one whose meter was made last."""
+class Recording(NamedTuple):
+    """What a replay needs of a stored episode, which is nothing of its answer key."""
 
-    label = "recording"
-    # A request is recorded before it is adapted, and is compared in that form.
-    adapts_requests = False
+    steps: list[Step]
+    timed_out: bool
+    latency_s: float
+    flags: list[str]
 
-    def __init__(self, manifest: Manifest, records: Iterable[EpisodeRecord]) -> None:
-        self._manifest = manifest
-        self.records = {record.key: record for record in records}
-        self._episode = RecordedEpisode(manifest.budget, None)
-
-    def identify(self) -> ServerInfo:
-        return self._manifest.server
-
-    def default_models(self) -> list[str]:
-        return list(self._manifest.models)
-
-    def fetch(self, model: str) -> ModelInfo:
-        return self._manifest.models[model]
-
-    async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:
-        return {model: self.fetch(model) for model in models}
-
-    async def probe(self, model: str, options: Options) -> bool:
-        return not self._episode.server_hung
-
-    async def unload(self, model: str) -> None:
-        """Do nothing, since a recording holds no model in memory."""
-
-    def backend(self, model: str, options: Options) -> Backend:
-        return self._episode.reply
-
-    def meter(self, key: EpisodeKey, budget: Budget, concurrency: int) -> Meter:
-        self._episode = RecordedEpisode(budget, self.records.get(key))
-        return self._episode
+    @classmethod
+    def of(cls, record: EpisodeRecord) -> Self:
+        timed_out = record.timed_out or record.failure == "stalled"
+        return cls(record.steps, timed_out, record.latency_s, record.flags)
 
 
 class RecordedEpisode(Meter):
     """The replies and the clock of one episode. `recorded` is None if it never ran."""
 
-    def __init__(self, budget: Budget, recorded: EpisodeRecord | None) -> None:
+    def __init__(self, budget: Budget, recorded: Recording | None) -> None:
         super().__init__(budget)
         self._recorded = recorded
-        self.host_flags.append("replayed")
-        if recorded:
-            self.host, self.concurrency = recorded.host, recorded.concurrency
-        self.server_hung = recorded is not None and recorded.failure == "stalled"
         steps = recorded.steps if recorded else []
         calls = [step for step in steps if isinstance(step, ModelStep)]
         self._unused = list(zip(calls, prompts(steps), strict=True))
         self._replayed: list[tuple[ModelStep, ModelStep]] = []
-        timed_out = self.server_hung or (recorded and recorded.timed_out)
         # The deadline falls after the same step as it did, however quick this machine is.
-        self._last_step = len(steps) if timed_out else None
+        self._last_step = len(steps) if recorded and recorded.timed_out else None
         self._ended_in_tool = bool(steps) and steps[-1].kind == "tool" and bool(steps[-1].error)
 
     async def reply(self, request: Request, seed: int) -> Reply:

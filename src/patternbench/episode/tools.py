@@ -1,10 +1,12 @@
 """Metered tool calls. What goes wrong in one goes back to the model as an observation."""
 
 import asyncio
-import logging
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypedDict
 
 from langchain_core.runnables import Runnable
@@ -15,7 +17,7 @@ from langgraph.types import Command
 from langsmith import tracing_context
 from pydantic import Field, InstanceOf, ValidationError
 
-from patternbench.base.threads import LoopCaller, in_thread
+from patternbench.base.threads import JobThread, LoopCaller, run_on
 from patternbench.episode.approvals import (
     DECLINED,
     Approvals,
@@ -23,37 +25,38 @@ from patternbench.episode.approvals import (
     is_interrupt,
     new_checkpointer,
 )
-from patternbench.episode.failures import THREAD_BOUND, Failure, outside_fault
+from patternbench.episode.failures import Failure, outside_fault
 from patternbench.episode.meter import Meter
 from patternbench.episode.observations import as_text, cap
 from patternbench.episode.schemas import ToolSpec
+from patternbench.episode.state import STATE_LIMIT_S, read_state
 from patternbench.errors import explain
 from patternbench.records.episode import Call, ToolError, ToolStep
-from patternbench.tools import BOUNDED, EpisodeTools
-from patternbench.usercode import Scope, current_scope
-from patternbench.usercode.threads import run_on
 
-ERROR_CHARS = 400
+Observation = tuple[str, ToolError | None]
+
+
+@dataclass(frozen=True)
+class EpisodeTools:
+    """The tools of one episode."""
+
+    specs: Sequence[ToolSpec]
+    # By name, those that are in this process, and the thread that they run on.
+    local: Mapping[str, BaseTool]
+    thread: JobThread
+    # Runs one of the others, which all episodes share.
+    call_shared: Callable[[Call], Awaitable[Observation]]
+    state: Callable[[], object] | None = None
+    # Where async tools run, if not on that thread.
+    loop: asyncio.AbstractEventLoop | None = None
 
 
 class MeteredTools:
-    """Runs an episode's tools on their threads. `loop`, if given, runs the async ones."""
-
     def __init__(
-        self,
-        source: EpisodeTools,
-        meter: Meter,
-        loop: asyncio.AbstractEventLoop | None,
-        loop_caller: LoopCaller,
-        approvals: Approvals | None = None,
+        self, source: EpisodeTools, meter: Meter, loop_caller: LoopCaller, approvals: Approvals
     ) -> None:
-        self.approvals = approvals or Approvals(meter)
-        self._source = source
-        self.specs = {spec.name: spec for spec in self.specs_of(source.tools)}
-        self._loop_caller = loop_caller
-        self._tools = {tool.name: tool for tool in source.tools}
-        self._meter = meter
-        self._loop = loop
+        self.specs, self.approvals = {spec.name: spec for spec in source.specs}, approvals
+        self._source, self._meter, self._loop_caller = source, meter, loop_caller
         self._refused: list[tuple[Call, str]] = []
 
     def specs_of(self, tools: Sequence[Any]) -> list[ToolSpec]:
@@ -68,7 +71,7 @@ class MeteredTools:
             if refusal[0] == call:
                 self._refused.remove(refusal)
                 return refusal[1]
-        return await self._metered(call, list(self._tools) if offered is None else offered)
+        return await self._metered(call, list(self.specs) if offered is None else offered)
 
     async def refuse(self, call: Call, offered: list[str]) -> None:
         """Count a call to an unknown tool now, since LangGraph's ToolNode would never tell us."""
@@ -82,6 +85,8 @@ class MeteredTools:
         if call.tool in self.approvals.tools and call.tool in offered:
             self._meter.admit(step)
             approved, _ = await self.approvals.ask(call)
+        if self._meter.attempts and self._source.state:
+            await self._keep_state()
         with self._meter.measure(step):
             text, step.error = (
                 await self._observe(call, offered) if approved else (DECLINED, "declined")
@@ -89,33 +94,38 @@ class MeteredTools:
             step.content = cap(text, self._meter.budget.observation_chars)
         return step.content
 
-    async def _observe(self, call: Call, offered: list[str]) -> tuple[str, ToolError | None]:
+    async def _keep_state(self) -> None:
+        """Note the state that a proposed answer is graded on, should its worker be killed."""
+        with self._meter.excluding_time(), suppress(TimeoutError):
+            reading = self._source.thread.call(partial(read_state, self._source.state))
+            state = await asyncio.wait_for(asyncio.wrap_future(reading), STATE_LIMIT_S)
+            self._meter.state = state.value
+
+    async def _observe(self, call: Call, offered: list[str]) -> Observation:
         if call.tool not in offered:
             names = ", ".join(offered) or "none"
             return f"Error: there is no tool {call.tool}. The tools are: {names}.", "unknown_tool"
         try:
             return await self._result(call)
-        except ValidationError as error:
-            signature = self.specs[call.tool].signature()
-            kind: ToolError = "bad_arguments" if _refuses_arguments(error) else "tool_error"
-            return f"Error: bad arguments for {signature}. {explain(error)}", kind
         except Failure:
             raise
         except Exception as error:
             if fault := outside_fault(error):
                 self._meter.stop(fault)
-            return f"Error: {_cause(error)}", "tool_error"
+            return failed_call(error, self.specs[call.tool])
 
-    async def _result(self, call: Call) -> tuple[str, ToolError | None]:
-        tool = self._tools[call.tool]
+    async def _result(self, call: Call) -> Observation:
+        if not (tool := self._source.local.get(call.tool)):
+            return await self._source.call_shared(call)
         if not calls_interrupt(tool):
             try:
-                return await self._invoke(tool, call.arguments), None
+                # The result becomes text on the tool's own thread, since it may be a cursor.
+                return await self._run(tool, tool, call.arguments, as_text), None
             except Exception as error:
                 if not is_interrupt(error):
                     raise
         # Only inside a graph can `interrupt` return an answer.
-        graph = StateGraph(_Result).add_node("tool", _as_node(tool, call.arguments, self._text))
+        graph = StateGraph(_Result).add_node("tool", _as_node(tool, call.arguments))
         runnable = graph.set_entry_point("tool").compile(checkpointer=new_checkpointer())
         once = runnable.with_config(configurable={"thread_id": "tool"})
         given: Any = {"text": ""}
@@ -124,16 +134,6 @@ class MeteredTools:
             allowed, answer = await self.approvals.resume(interrupts[0].value, call)
             approved, given = approved and allowed, Command(resume={interrupts[0].id: answer})
         return result["text"], None if approved else "declined"
-
-    async def _invoke(self, tool: BaseTool, arguments: dict[str, Any]) -> str:
-        # The result becomes text on the tool's own thread, since it may be a cursor.
-        return str(await self._run(tool, tool, arguments, self._text))
-
-    def _text(self, result: object) -> str:
-        text = as_text(result)
-        if len(text) < ERROR_CHARS and THREAD_BOUND.search(text):
-            raise RuntimeError(text)  # The tool caught this error, and returned it.
-        return text
 
     async def _run(
         self,
@@ -153,35 +153,10 @@ class MeteredTools:
                 var_child_runnable_config.set(None)  # Or it would be a subgraph of the pattern's.
             return then(await runnable.ainvoke(given))
 
-        scope, shared = self._source.scope, self._source.shared
-        own = self._source.threads.get(tool.name)
+        thread = self._source.thread
         if _is_async(tool):
-            if self._loop:
-                return await asyncio.wrap_future(run_on(self._loop, coroutine, scope))
-            return await (own or shared.get()).share_loop(coroutine, scope)
-        if (tool.metadata or {}).get(BOUNDED):
-            return await in_thread(
-                lambda: _in_scope(function, Scope(excluding_time=scope.excluding_time))
-            )
-        return await (
-            asyncio.wrap_future(own.call(function, scope)) if own else self._shared(function)
-        )
-
-    async def _shared(self, function: Callable[[], Any]) -> Any:
-        scope, shared = self._source.scope, self._source.shared
-        tried_there = shared.required
-        try:
-            return await asyncio.wrap_future(shared.call(function, scope))
-        except Exception as error:
-            if tried_there or not THREAD_BOUND.search(str(error)):
-                raise
-        if not shared.required:
-            shared.required = True
-            logging.getLogger(__name__).warning(
-                "Warning: a tool uses an object that is bound to one thread. Its call is made "
-                "again there, and from now on tools are called one at a time."
-            )
-        return await asyncio.wrap_future(shared.call(function, scope))
+            return await asyncio.wrap_future(run_on(self._source.loop or thread.loop, coroutine))
+        return await asyncio.wrap_future(thread.call(function))
 
 
 class MeteredTool(BaseTool):
@@ -222,25 +197,23 @@ def _is_async(tool: BaseTool) -> bool:
     return bool(getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun))
 
 
-def _as_node(tool: BaseTool, arguments: dict[str, Any], to_text: Callable[[object], str]) -> Any:
+def _as_node(tool: BaseTool, arguments: dict[str, Any]) -> Any:
     async def awaited(state: _Result) -> _Result:
-        return {"text": to_text(await tool.ainvoke(arguments))}
+        return {"text": as_text(await tool.ainvoke(arguments))}
 
-    return awaited if _is_async(tool) else lambda state: {"text": to_text(tool.invoke(arguments))}
+    return awaited if _is_async(tool) else lambda state: {"text": as_text(tool.invoke(arguments))}
 
 
-def _in_scope(function: Callable[[], str], scope: Scope) -> str:
-    current_scope.set(scope)
-    return function()
+def failed_call(error: Exception, spec: ToolSpec) -> Observation:
+    if isinstance(error, ValidationError):
+        kind: ToolError = "bad_arguments" if _refuses_arguments(error) else "tool_error"
+        return f"Error: bad arguments for {spec.signature()}. {explain(error)}", kind
+    # A KeyError's text is only the key, which tells a model nothing.
+    bare = isinstance(error, KeyError) or not str(error)
+    return f"Error: {repr(error) if bare else error}", "tool_error"
 
 
 def _refuses_arguments(error: ValidationError) -> bool:
     """Say whether the tool's schema raised the error, and not its own code."""
     frames = traceback.walk_tb(error.__traceback__)
     return any(frame.f_code.co_name == "_to_args_and_kwargs" for frame, _ in frames)
-
-
-def _cause(error: Exception) -> str:
-    # A KeyError's text is only the key, which tells a model nothing.
-    bare = isinstance(error, KeyError) or not str(error)
-    return repr(error) if bare else str(error)

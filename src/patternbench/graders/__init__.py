@@ -1,7 +1,7 @@
 """Graders decide whether an answer is right. A task names one of `GRADERS`, or a function."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -11,7 +11,7 @@ from patternbench.errors import InputError
 from patternbench.graders import rules
 from patternbench.graders.auto import auto_rule
 from patternbench.graders.auto.text import fold
-from patternbench.graders.base import AnswerKey, Grader, GraderError, NoVerdictYet, Rule, Verdict
+from patternbench.graders.base import AnswerKey, Grader, GraderError, Rule, Verdict
 from patternbench.graders.choice import choice_rule, is_bare_choice
 from patternbench.graders.custom import (
     function_rule,
@@ -54,11 +54,7 @@ def _from_rule(make_rule: Callable[[AnswerKey], Rule], key: AnswerKey) -> TextGr
 
 def _later(key: AnswerKey) -> Grader:
     key.refuse_argument()
-
-    def grader(task: Task, record: EpisodeRecord) -> Verdict:
-        raise NoVerdictYet
-
-    return grader
+    return lambda task, record: Verdict(None)
 
 
 def _any_answer(key: AnswerKey) -> Grader:
@@ -111,7 +107,7 @@ def task_grader(folder: Path, pinned: Mapping[str, str]) -> Grader:
     Graders' files are in `folder`, and `pinned` has the hashes that the run recorded for them.
     """
 
-    def grader(task: Task, record: EpisodeRecord) -> Verdict | Awaitable[Verdict]:
+    def grader(task: Task, record: EpisodeRecord) -> Verdict:
         if not grader_files(task.grader, folder).items() <= pinned.items():
             raise GraderError("the grader's file was changed during the run")
         asked = "\n".join([task.question, *task.follow_ups])
@@ -120,10 +116,10 @@ def task_grader(folder: Path, pinned: Mapping[str, str]) -> Grader:
             verdict = _build(task.grader, expected, tuple(task.distractors), asked, folder)(
                 task, record
             )
-            if not isinstance(verdict, Verdict) or (verdict.correct and not verdict.lenient):
+            if verdict.correct is None or (verdict.correct and not verdict.lenient):
                 return verdict
             verdicts.append(verdict)
-        return max(verdicts, key=lambda one: one.correct)
+        return max(verdicts, key=lambda one: bool(one.correct))
 
     return grader
 

@@ -6,13 +6,13 @@ import reprlib
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from langchain_core.tools import BaseTool
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from patternbench.graders.base import GraderError, Verdict
+from patternbench.graders.base import Grader, GraderError, Verdict
 from patternbench.records.episode import Call, EpisodeRecord, Step, ToolStep
 from patternbench.records.task import Task
 
@@ -22,25 +22,51 @@ ACTION_FAILURES = (FORBIDDEN_CALL, WRONG_CALLS, WRONG_STATE)
 
 _BOOL, _INT, _FLOAT = TypeAdapter(bool), TypeAdapter(int), TypeAdapter(float)
 
-# A `Grader` that is quick and never async.
-ActionsGrader = Callable[[Task, EpisodeRecord], Verdict]
-
 
 class StateUnread(GraderError):
     """The task expects a final state, and the record has none."""
 
 
-def actions_grader(tools: Sequence[BaseTool], unread: str | None = None) -> ActionsGrader:
-    """Return a grader of calls and of the final state. `unread` is why there is no state."""
+class CallRules(NamedTuple):
+    """The part of a task's answer key that is about calls."""
+
+    forbidden: Sequence[Call]
+    calls: Sequence[Call] | None
+    match: str | None
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        return cls(task.forbidden, task.calls, task.match)
+
+    @property
+    def have_arguments(self) -> bool:
+        """Whether grading needs the tools themselves, whose types read the arguments."""
+        return any(call.arguments for call in [*self.forbidden, *(self.calls or [])])
+
+    def grade(self, steps: Sequence[Step], tools: Sequence[BaseTool]) -> Verdict:
+        if made := forbidden_call(steps, self.forbidden, tools):
+            return Verdict(False, made, FORBIDDEN_CALL)
+        if self.calls is not None and (differs := compare_calls(steps, self, tools)):
+            return Verdict(False, differs, WRONG_CALLS)
+        return Verdict(True)
+
+
+def actions_grader(
+    grade_calls: Callable[[CallRules, Sequence[Step]], Verdict], unread: str | None = None
+) -> Grader:
+    """Return a grader of calls and of the final state. `unread` is why there is no state.
+
+    `grade_calls` applies the rules in the process that has the tools.
+    """
 
     def grader(task: Task, record: EpisodeRecord) -> Verdict:
         hidden = record.own_setup and record.own_setup.tool_calls == "unknown"
         if hidden and (task.forbidden or task.calls is not None):
             raise StateUnread("its program makes no native tool calls, so its calls cannot be seen")
-        if made := forbidden_call(record.steps, task.forbidden, tools):
-            return Verdict(False, made, FORBIDDEN_CALL)
-        if task.calls is not None and (differs := compare_calls(record.steps, task, tools)):
-            return Verdict(False, differs, WRONG_CALLS)
+        rules, steps = CallRules.of(task), [s for s in record.steps if isinstance(s, ToolStep)]
+        verdict = grade_calls(rules, steps) if rules.have_arguments else rules.grade(steps, [])
+        if not verdict.correct:
+            return verdict
         if task.state is not None and record.state is None:
             raise StateUnread(unread or "no final state was recorded")
         if task.state is not None and (differs := difference(record.state, task.state)):
@@ -78,9 +104,9 @@ def forbidden_call(
     return None
 
 
-def compare_calls(steps: Iterable[Step], task: Task, tools: Sequence[BaseTool]) -> str | None:
+def compare_calls(steps: Iterable[Step], rules: CallRules, tools: Sequence[BaseTool]) -> str | None:
     """Describe how the calls differ from those expected. One that failed was not made."""
-    by_name, expected = {tool.name: tool for tool in tools}, task.calls or []
+    by_name, expected = {tool.name: tool for tool in tools}, rules.calls or []
     tried = [step for step in steps if isinstance(step, ToolStep)]
     made = [step for step in tried if not step.error] if expected else tried
     fits = [
@@ -95,13 +121,13 @@ def compare_calls(steps: Iterable[Step], task: Task, tools: Sequence[BaseTool]) 
     for number, call in enumerate(expected):
         if not _pair(number, fits, paired, set()):
             return f"did not call {call}"
-    if task.match in ("in_order", "exact"):
+    if rules.match in ("in_order", "exact"):
         last = -1
         for call, places in zip(expected, fits, strict=True):
             if (last := next((place for place in places if place > last), -1)) < 0:
                 return f"called {call} out of order"
     extra = [step for place, step in enumerate(made) if place not in paired]
-    if extra and (task.match in ("only", "exact") or not expected):
+    if extra and (rules.match in ("only", "exact") or not expected):
         return f"also called {str(Call(tool=extra[0].tool, arguments=extra[0].arguments))[:300]}"
     return None
 

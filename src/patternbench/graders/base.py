@@ -1,6 +1,6 @@
 """The `Grader` interface, and what a grader is built from."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -14,7 +14,8 @@ Rule = Callable[[str], bool]
 
 
 class Verdict(NamedTuple):
-    correct: bool
+    # None if a judge or a person gives the verdict later.
+    correct: bool | None
     # For a wrong answer: a sentence, stored as `error`, and a name, stored as `failure`.
     reason: str | None = None
     failure: str | None = None
@@ -25,18 +26,14 @@ class Verdict(NamedTuple):
 class Grader(Protocol):
     """Decides whether an episode that has an answer is right. It must not change the record.
 
-    It is called on a thread and may be async. Any exception leaves the episode without a verdict.
+    It is called on a thread. Any exception leaves the episode without a verdict.
     """
 
-    def __call__(self, task: Task, record: EpisodeRecord, /) -> Verdict | Awaitable[Verdict]: ...
+    def __call__(self, task: Task, record: EpisodeRecord, /) -> Verdict: ...
 
 
 class GraderError(Exception):
     """The grader gave no verdict: it crashed, hung, or returned something else."""
-
-
-class NoVerdictYet(GraderError):
-    """A judge or a person gives this verdict later."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from patternbench.base.process import JobError, KillableProcess, ProcessDied, serve
+from patternbench.base.channel import ProcessDied
+from patternbench.base.process import KillableProcess, python_running, serve, spawn
 from patternbench.base.source import (
     describe_crash,
     find_siblings,
@@ -129,21 +130,23 @@ def _check_function(function: tuple[str, str, str]) -> None:
 
 @cache
 def _worker() -> KillableProcess:
-    return KillableProcess(__name__)
+    worker = KillableProcess(spawn(python_running(__name__)))
+    worker.call("search", "", "")  # So that its start counts against no job's time limit.
+    return worker
 
 
 def _in_worker(job: str, arguments: Sequence[str], limit_s: float, subject: str) -> bool:
     """Run one of `main`'s jobs. `subject` names it in an error."""
     with _lock:
-        if not _worker().alive:
-            _worker.cache_clear()
         try:
-            return bool(_worker().call(job, arguments, limit_s))
+            if not _worker().alive:
+                _worker.cache_clear()
+            return bool(_worker().call(job, *arguments, seconds=limit_s))
         except TimeoutError as error:
             raise GraderError(f"{subject} took over {limit_s:g} s") from error
         except ProcessDied as error:
             raise GraderError(f"{subject} ended its process") from error
-        except JobError as error:
+        except Exception as error:
             raise GraderError(str(error)) from error
 
 
@@ -154,7 +157,7 @@ def main() -> None:
         "load": lambda file, pinned, name: bool(_load(file, pinned, name)),
         "call": _call,
     }
-    serve(jobs, reported=(Exception,))
+    serve(jobs, {"search": REGEX_LIMIT_S, "load": LOAD_LIMIT_S, "call": FUNCTION_LIMIT_S})
 
 
 def _call(file: str, pinned: str, name: str, answer: str, expected: str, question: str) -> bool:

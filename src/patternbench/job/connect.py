@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, aclosing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from rich.console import Console
@@ -10,7 +10,8 @@ from rich.console import Console
 from patternbench.base.hosts import normalise_host
 from patternbench.base.threads import run_to_end
 from patternbench.errors import IncompleteError, InputError
-from patternbench.job.plan import Job, make_manifest, make_plan
+from patternbench.job import Job
+from patternbench.job.plan import make_manifest, make_plan
 from patternbench.records.manifest import (
     Manifest,
     ModelCapabilities,
@@ -40,8 +41,7 @@ class Prepared(NamedTuple):
     warnings: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class Connection:
+class Connection(NamedTuple):
     job: Job
     # Empty if every pattern is a remote agent.
     servers: Sequence[ModelServer]

@@ -1,11 +1,11 @@
-"""The events of a run: the `Observer` interface, and the observer that shows progress."""
+"""What executors report as episodes run, the `Observer` interface, and the progress bar."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Self
+from typing import NamedTuple, Self
 
 import rich.progress
 from rich.console import Console
@@ -14,6 +14,31 @@ from patternbench.records.episode import EpisodeKey, EpisodeRecord, Step
 from patternbench.records.manifest import ModelInfo
 
 LOG_EVERY_S = 20
+
+
+class Loaded(NamedTuple):
+    """A server has loaded a model."""
+
+    model: str
+    info: ModelInfo
+
+
+class Imported(NamedTuple):
+    """The hashes of the project's modules that an `owner`, such as `pattern mine`, has imported."""
+
+    owner: str
+    hashes: dict[str, str]
+
+
+class Notice(NamedTuple):
+    """A warning about something that affects the results."""
+
+    text: str
+
+
+# A step is reported when it ends. Events are plain data, so that they can come from any machine.
+Event = Step | Loaded | Imported | Notice
+Emit = Callable[[Event], None]
 
 
 def progress_console() -> Console:
@@ -36,21 +61,16 @@ class Observer:
     def finished(self, record: EpisodeRecord) -> None:
         """Handle an episode's end. A later record with the same key replaces this one."""
 
-    def loaded(self, model: str, info: ModelInfo) -> None:
-        """Handle the loading of a model by a server."""
-
-    def read_files(self, owner: str, hashes: dict[str, str | None]) -> None:
-        """Handle the files that a pattern or a suite has read. None marks one that it writes."""
-
     def warning(self, message: str) -> None:
         """Handle a warning about something that affects the results."""
-
-
-class LoggedWarnings(Observer):
-    """Sends warnings to `logging`, for an agent that runs inside a program or a server."""
-
-    def warning(self, message: str) -> None:
         logging.getLogger("patternbench").warning(message)
+
+    def emit(self, event: Event) -> None:
+        """Handle an event from an executor."""
+        if isinstance(event, Notice):
+            self.warning(event.text)
+        elif not isinstance(event, Loaded | Imported):
+            self.step(event)
 
 
 class Progress(Observer):

@@ -199,10 +199,11 @@ class Conditions(BaseModel):
     # The patterns that got the grader's verdict.
     upper_bounds: list[str] = []
     suites: dict[str, SuiteInfo]
-    # By pattern or suite, as in `pattern mine`, the hash of each file that its code has read.
+    # By pattern or suite, as in `pattern mine`, the hash of each module that it has imported.
     files: dict[str, dict[str, str]] = Field({}, exclude_if=lambda files: not files)
     # By model that runs under `native`, whether thoughts are sent beside earlier calls.
     thoughts_shown: dict[str, bool] = Field({}, exclude_if=lambda models: not models)
+    reuse_worker: bool = Field(False, exclude_if=lambda reused: not reused)
 
     def absorb(self, other: "Conditions") -> None:
         """Add what another part of the same run brings."""
@@ -250,6 +251,8 @@ class Manifest(Conditions):
     no_answers: bool = Field(False, exclude_if=lambda allowed: not allowed)
     # The settings that a file changed from their defaults, so that a replay notices their removal.
     from_file: list[str] = Field([], exclude_if=lambda names: not names)
+    # Whether its last command left nothing to continue.
+    finished: bool = Field(False, exclude_if=lambda finished: not finished)
 
     def planned(self) -> set[EpisodeKey]:
         return {key for plan in self.plans for key in self.expected(plan)}
@@ -279,6 +282,7 @@ def conditions(manifest: Conditions) -> dict[str, object]:
     found: dict[str, object] = {
         "the revision of requests": manifest.revision,
         "seed": manifest.seed,
+        "reuse_worker": manifest.reuse_worker,
         **manifest.options.model_dump(),
         **{f"budget {name}": value for name, value in manifest.budget.model_dump().items()},
         "patternbench version": manifest.libraries.get("patternbench"),

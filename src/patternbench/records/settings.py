@@ -195,6 +195,10 @@ class Settings(Table):
     # Folders of documents to search and read, and a file of instructions for every arm.
     docs: Several[Path] = []
     instructions: Path | None = None
+    # Files and folders that the tools or patterns read, pinned with the run.
+    files: Several[Path] = []
+    # Whether episodes share a worker process, and with it their modules' state.
+    reuse_worker: bool = False
     # Tools that run only once a person has approved the call.
     needs_approval: Several[str] = []
     # Only tasks that have all of these.
@@ -310,7 +314,7 @@ def _read(path: Path) -> dict[str, Any]:
     for variant in fields.get("variants", {}).values():
         variant["pattern"] = _beside(path, variant["pattern"])
         variant["prompts"] = {r: path.parent / f for r, f in variant.get("prompts", {}).items()}
-    for name in fields.keys() & {"tools", "data", "docs"}:
+    for name in fields.keys() & {"tools", "data", "docs", "files"}:
         fields[name] = [path.parent / file.expanduser() for file in getattr(settings, name)]
     for name in fields.keys() & {"out", "replay", "instructions"}:
         fields[name] = path.parent / getattr(settings, name)

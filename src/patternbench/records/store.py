@@ -82,12 +82,11 @@ class RunWriter:
     """The only writer of a run. Get one from `open_run`."""
 
     def __init__(self, run: Path) -> None:
-        # Users' code may change the working directory.
-        self.run, self.path = run, run.absolute()
+        self.path = run
 
     def write_manifest(self, manifest: Manifest) -> None:
         draft = self.path / f"{MANIFEST}.tmp"
-        with _disk_errors(self.run):
+        with _disk_errors(self.path):
             with draft.open("wb") as file:
                 file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
                 file.flush()
@@ -95,11 +94,11 @@ class RunWriter:
             draft.replace(self.path / MANIFEST)
 
     def clear(self) -> None:
-        with _disk_errors(self.run):
+        with _disk_errors(self.path):
             (self.path / EPISODES).write_bytes(b"")
 
     def append(self, record: EpisodeRecord) -> None:
-        with _disk_errors(self.run), (self.path / EPISODES).open("ab") as file:
+        with _disk_errors(self.path), (self.path / EPISODES).open("ab") as file:
             jsonlines.Writer(file, dumps=_encode, flush=True).write(record.model_dump())
             os.fsync(file.fileno())
 

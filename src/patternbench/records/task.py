@@ -46,6 +46,11 @@ class Task(BaseModel):
     # Files that are tables for this task alone, relative to the file of tasks.
     data: list[str] = []
 
+    def as_asked(self) -> "Task":
+        """Return what an episode needs, which is nothing of the answer key."""
+        needed = ("id", "question", "follow_ups", "setup", "approval", "data")
+        return Task(**{name: getattr(self, name) for name in needed})
+
 
 class ExampleCall(Call):
     thought: str = ""

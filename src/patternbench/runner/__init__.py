@@ -6,7 +6,6 @@ from typing import Any
 from patternbench.errors import IncompleteError
 from patternbench.records.events import progress_console
 from patternbench.records.settings import load_settings
-from patternbench.streams import tolerant_streams
 
 
 def run(*, config: str | Path | None = None, **settings: Any) -> Path:
@@ -18,8 +17,7 @@ def run(*, config: str | Path | None = None, **settings: Any) -> Path:
     # Late, or `list` would load LangGraph and never use it.
     from patternbench.runner.execute import execute
 
-    with tolerant_streams():
-        result = execute(load_settings(config, **settings), progress_console())
+    result = execute(load_settings(config, **settings), progress_console())
     if result.problem:
         raise IncompleteError(f"{result.folder}: {result.problem}")
     return result.folder

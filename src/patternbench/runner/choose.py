@@ -14,7 +14,7 @@ from rich.console import Console
 from patternbench.analysis.allocation import BLOCK, Allocation, Result, Standing
 from patternbench.base.source import fingerprint
 from patternbench.errors import IncompleteError, InputError
-from patternbench.job.plan import Job
+from patternbench.job import Job
 from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord, ModelStep
 from patternbench.records.events import LOG_EVERY_S, Observer
 from patternbench.records.manifest import Drop, Manifest
@@ -22,7 +22,7 @@ from patternbench.records.settings import Price
 from patternbench.records.store import latest_episodes
 from patternbench.runner.log import RunLog
 from patternbench.runner.race import TaskName, by_suite, group_of, mixed
-from patternbench.runner.scheduler import AnyScheduler
+from patternbench.runner.scheduler import Scheduler
 
 # The built-in patterns that usually cost least. They go first, in case the time is short.
 CHEAPEST = ("direct", "rewoo", "react")
@@ -91,6 +91,8 @@ class Chooser(Observer):
         self._has_judge = bool(manifest.judge)
         self._judging_s: list[float] = []
         self._shown = math.inf
+        # Whether more time would change nothing.
+        self.settled = False
 
     def _is_planned(self, record: EpisodeRecord) -> bool:
         in_order = (record.suite, record.task) in self._places
@@ -122,7 +124,7 @@ class Chooser(Observer):
         self._console.print(f"{left} left. {status}", markup=False)
 
     async def run(
-        self, scheduler: AnyScheduler, log: RunLog, judge: Callable[[], Awaitable[None]]
+        self, scheduler: Scheduler, log: RunLog, judge: Callable[[], Awaitable[None]]
     ) -> None:
         lost: defaultdict[Arm, dict[TaskName, None]] = defaultdict(dict)
         for record in latest_episodes(log.folder):
@@ -150,7 +152,8 @@ class Chooser(Observer):
                 self._loaded = None
         if standing is None:
             raise IncompleteError("no episode ended within --time")
-        self._console.print(self._ending(standing, settled=not arms), markup=False)
+        self.settled = not arms
+        self._console.print(self._ending(standing, self.settled), markup=False)
 
     def _step(self, arms: list[int]) -> tuple[list[Arm], list[TaskName]] | None:
         """Return the arms to run and their tasks, or None if nothing more fits."""
@@ -171,9 +174,7 @@ class Chooser(Observer):
         end = min(start + size, *(int(depths[a]) for a in arms if a not in going), tasks)
         return [self._arms[arm] for arm in going], self._order[start:end]
 
-    async def _run_step(
-        self, scheduler: AnyScheduler, arms: list[Arm], tasks: list[TaskName]
-    ) -> bool:
+    async def _run_step(self, scheduler: Scheduler, arms: list[Arm], tasks: list[TaskName]) -> bool:
         """Run one step, the loaded model first. Return whether it ended in time."""
         for model in sorted(dict.fromkeys(a.model for a in arms), key=lambda m: m != self._loaded):
             began, spent = time.monotonic(), self._spent

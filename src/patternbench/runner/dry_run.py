@@ -10,8 +10,9 @@ from statistics import fmean
 from rich.console import Console
 
 from patternbench.errors import InputError
+from patternbench.job import Job, open_job
 from patternbench.job.connect import with_default_models
-from patternbench.job.plan import Job, make_plan, open_job
+from patternbench.job.plan import make_plan
 from patternbench.records.episode import EpisodeKey
 from patternbench.records.manifest import ModelInfo
 from patternbench.records.settings import Settings

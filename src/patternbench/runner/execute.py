@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -13,20 +13,28 @@ from rich.console import Console
 
 from patternbench.base.source import fingerprint
 from patternbench.base.threads import run_to_end
+from patternbench.base.workers import prepare_workers
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError
+from patternbench.executors import Executor
+from patternbench.executors.local import LocalExecutor
+from patternbench.job import Job, open_job
 from patternbench.job.connect import connect
-from patternbench.job.plan import Job, open_job
 from patternbench.records.episode import JUDGE, UNGRADED, EpisodeRecord
 from patternbench.records.events import Observer, Progress
 from patternbench.records.manifest import Manifest, Plan, conditions
 from patternbench.records.settings import Settings
-from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
-from patternbench.runner.judging import Judge, Judging, open_judge
+from patternbench.records.store import (
+    MANIFEST,
+    latest_episodes,
+    open_run,
+    read_episodes,
+    read_manifest,
+)
+from patternbench.runner.judging import Judge, Judging, awaits_judge, open_judge
 from patternbench.runner.log import RunLog, shortfall
 from patternbench.runner.race import Race, mixed, rounds
 from patternbench.runner.replay import replay
-from patternbench.runner.scheduler import AnyScheduler, Scheduler
-from patternbench.usercode import restore_directory
+from patternbench.runner.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from patternbench.runner.choose import Chooser
@@ -49,6 +57,7 @@ def execute(
 
     `choose` makes what decides which of them are run at all.
     """
+    prepare_workers()
     if settings.replay:
         return Result(*replay(settings.replay, settings, console))
     if settings.repeats > 1 and not settings.options.temperature:
@@ -56,7 +65,7 @@ def execute(
     with (
         open_job(settings) as job,
         _open_judge(job, console) as judge,
-        _open_scheduler(job, console) as (manifest, make_scheduler),
+        _open_executors(job, console) as (job, manifest, executors),
     ):
         if judge:
             manifest.judge = judge.info
@@ -65,15 +74,12 @@ def execute(
                 manifest.warnings.append(warning)
         chooser = choose(job, manifest) if choose else None
         manifest.plans[0].chosen = bool(chooser)
-        folder = settings.out or _unedited_folder(default_folder(manifest), job)
-        for owner, names in _pinned_files(folder, job).items():
-            manifest.files[owner] = job.project_files[owner].current(names)
-            job.project_files[owner].pin(names)
+        folder = settings.out or default_folder(manifest, job)
+        manifest.files = job.hashes_now(_pinned_modules(folder))
         if begin:
             begin(job, manifest)
-        return Result(
-            folder, _run_missing(folder, manifest, make_scheduler, job, judge, chooser, console)
-        )
+        problem = _run_missing(folder, manifest, job, executors, judge, chooser, console)
+        return Result(folder, problem)
 
 
 def check_judge(job: Job) -> bool:
@@ -93,53 +99,46 @@ def _open_judge(job: Job, console: Console) -> AbstractContextManager[Judge | No
     return open_judge(job.settings, console)
 
 
-def _pinned_files(folder: Path, job: Job) -> dict[str, dict[str, str]]:
-    """Return the files that this job's patterns and tools read in a folder's episodes."""
-    has_episodes = (folder / MANIFEST).is_file() and any(read_episodes(folder))
-    stored = read_manifest(folder).files if has_episodes else {}
-    return {owner: files for owner, files in stored.items() if owner in job.project_files}
-
-
-def _unedited_folder(first: Path, job: Job) -> Path:
-    """Pass over the runs that read a file which has been edited since."""
-    folder = first
-    while True:
-        pinned = _pinned_files(folder, job)
-        now = {owner: job.project_files[owner].current(pinned[owner]) for owner in pinned}
-        if now == pinned:
-            return folder
-        folder = first.with_name(f"{first.name[:-8]}{fingerprint([folder.name, now])[:8]}")
-
-
-def default_folder(manifest: Manifest) -> Path:
-    """Return a folder that is the same for a command until something that it depends on changes."""
+def default_folder(manifest: Manifest, job: Job) -> Path:
+    """Return the folder of this command's last run if that can be continued, or else a new one."""
     suites = list(manifest.suites)
     title = re.sub(r"\W+", "-", "-".join(suites))[:40] if len(suites) <= 2 else "bench"
-    identity = [conditions(manifest), manifest.plans[0].model_dump()]
-    return Path("runs", f"{title}-{fingerprint(identity)[:8]}")
+    name = f"{title}-{fingerprint([conditions(manifest), manifest.plans[0].model_dump()])[:8]}"
+    endings = (path.name.removeprefix(name) or "-1" for path in Path("runs").glob(f"{name}*"))
+    number = max((int(end[1:]) for end in endings if re.fullmatch(r"-\d+", end)), default=1)
+    last = Path("runs", f"{name}-{number}" if number > 1 else name)
+    finished = (last / MANIFEST).is_file() and read_manifest(last).finished
+    pinned = _pinned_modules(last)
+    if finished or job.hashes_now(pinned) != pinned:
+        return Path("runs", f"{name}-{number + 1}")
+    return last
+
+
+def _pinned_modules(folder: Path) -> dict[str, dict[str, str]]:
+    has_episodes = (folder / MANIFEST).is_file() and any(read_episodes(folder))
+    return read_manifest(folder).files if has_episodes else {}
 
 
 @contextmanager
-def _open_scheduler(
-    job: Job, console: Console
-) -> Iterator[tuple[Manifest, Callable[[RunLog], AnyScheduler]]]:
+def _open_executors(job: Job, console: Console) -> Iterator[tuple[Job, Manifest, list[Executor]]]:
+    """Yield the job as its servers have settled it, its manifest, and an executor for each host."""
     if not job.settings.ray:
-        with connect(job, console) as connection:
-            yield connection.manifest, partial(Scheduler, connection)
+        with connect(job, console) as (job, servers, manifest):
+            yield job, manifest, [LocalExecutor(job, server) for server in servers]
         return
     if not find_spec("ray"):
         raise InputError('--ray needs the ray extra. In a clone, run: pip install ".[ray]"')
-    from patternbench.executors.ray import RayScheduler, join_cluster
+    from patternbench.executors.ray import join_cluster
 
     with join_cluster(job.settings.ray, job, console) as cluster:
-        yield cluster.manifest, partial(RayScheduler, cluster)
+        yield cluster
 
 
 def _run_missing(
     folder: Path,
     manifest: Manifest,
-    make_scheduler: Callable[[RunLog], AnyScheduler],
     job: Job,
+    executors: list[Executor],
     judge: Judge | None,
     chooser: "Chooser | None",
     console: Console,
@@ -147,7 +146,7 @@ def _run_missing(
     """Run the episodes that the folder lacks. Return what kept the run from completing."""
     [plan] = manifest.plans
 
-    async def judge_answers(scheduler: AnyScheduler, then: Observer) -> None:
+    async def judge_answers(scheduler: Scheduler, then: Observer) -> None:
         def store(record: EpisodeRecord) -> None:
             log.regraded(record)
             then.finished(record)
@@ -160,7 +159,7 @@ def _run_missing(
                 await judging.run(log.folder, store, with_ungraded=True)
 
     async def work() -> None:
-        async with aclosing(make_scheduler(log)) as scheduler:
+        async with aclosing(Scheduler(job, executors, log)) as scheduler:
             if chooser:
                 await chooser.run(scheduler, log, partial(judge_answers, scheduler, chooser))
             elif plan.race:
@@ -189,15 +188,18 @@ def _run_missing(
             )
         except (IncompleteError, OSError) as error:
             return f"{str(error).rstrip('.')}. The same command continues the run."
-        finally:
-            restore_directory()
-            with suppress(IncompleteError):  # An episode that was cut short may have written one.
-                for owner, files in job.project_files.items():
-                    log.read_files(owner, files.hashes())
+        if not _owes_work(folder, bool(judge)) and (not chooser or chooser.settled):
+            log.record_finished()
     return shortfall(folder, chooser.ran if chooser else set(log.manifest.expected(plan)))
 
 
-async def _run_round(plan: Plan, scheduler: AnyScheduler, number: int = 0) -> None:
+def _owes_work(folder: Path, has_judge: bool) -> bool:
+    """Say whether the same command would run an episode again, or ask the judge again."""
+    records = latest_episodes(folder)
+    return any(r.outcome == "server_error" or awaits_judge(r, has_judge) for r in records)
+
+
+async def _run_round(plan: Plan, scheduler: Scheduler, number: int = 0) -> None:
     # Each round begins with the model that the last one left loaded.
     for model in plan.models[:: -1 if number % 2 else 1]:
         await scheduler.run(plan, model, number)
@@ -205,7 +207,7 @@ async def _run_round(plan: Plan, scheduler: AnyScheduler, number: int = 0) -> No
 
 async def _run_race(
     race: Race,
-    scheduler: AnyScheduler,
+    scheduler: Scheduler,
     log: RunLog,
     progress: Progress,
     after_round: Callable[[], Awaitable[None]],

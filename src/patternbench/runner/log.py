@@ -10,8 +10,8 @@ from patternbench.episode.failures import UNRECORDED
 from patternbench.errors import ConditionsChanged, InputError
 from patternbench.graders.judge import UNREADABLE
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
-from patternbench.records.events import Observer
-from patternbench.records.manifest import Drop, JudgeInfo, Manifest, ModelInfo, Plan, changes
+from patternbench.records.events import Event, Imported, Loaded, Observer
+from patternbench.records.manifest import Drop, JudgeInfo, Manifest, Plan, changes
 from patternbench.records.store import MANIFEST, RunWriter, read_episodes, read_manifest
 from patternbench.records.tool_failures import ToolFailures
 
@@ -28,18 +28,19 @@ class RunLog(Observer):
         self.hosts: dict[tuple[str, str], str] = {}
         # For each episode on disk, whether it is kept. One that the server failed is not.
         self._kept: dict[EpisodeKey, bool] = {}
-        for record in read_episodes(writer.run):
+        for record in read_episodes(writer.path):
             self._tool_failures.add(record)
             self._kept[record.key] = record.outcome != "server_error"
             if record.host and self._kept[record.key]:
                 self.hosts[record.suite, record.task] = record.host
         if self._kept:
-            stored = read_manifest(writer.run)
+            stored = read_manifest(writer.path)
             self._name_libraries(stored, manifest)
-            manifest = continued(stored, manifest, writer.run)
-        elif (writer.run / MANIFEST).exists():
-            read_manifest(writer.run)  # An empty run starts afresh, but a foreign file is refused.
+            manifest = continued(stored, manifest, writer.path)
+        elif (writer.path / MANIFEST).exists():
+            read_manifest(writer.path)  # An empty run starts afresh, but a foreign file is refused.
         self.manifest = manifest
+        manifest.finished = False
         writer.write_manifest(manifest)
 
     def _name_libraries(self, old: Manifest, new: Manifest) -> None:
@@ -86,22 +87,29 @@ class RunLog(Observer):
         """Store an episode's later verdict, which is no new episode to the observers."""
         self._writer.append(record)
 
-    def loaded(self, model: str, info: ModelInfo) -> None:
-        """Record what is only known of a model once it is loaded."""
-        seen = self.manifest.model_copy(update={"models": {model: info}})
-        self.manifest = continued(self.manifest, seen, self._writer.run)
-        self._writer.write_manifest(self.manifest)
+    def emit(self, event: Event) -> None:
+        if isinstance(event, Loaded):  # Some facts are known only once a model is loaded.
+            seen = self.manifest.model_copy(update={"models": {event.model: event.info}})
+            self.manifest = continued(self.manifest, seen, self.folder)
+            self._writer.write_manifest(self.manifest)
+        elif isinstance(event, Imported):
+            self._pin(*event)
+        else:
+            super().emit(event)
 
-    def read_files(self, owner: str, hashes: dict[str, str | None]) -> None:
+    def _pin(self, owner: str, hashes: dict[str, str]) -> None:
         pinned = self.manifest.files.get(owner, {})
         for name, digest in hashes.items():
-            if digest and pinned.get(name, digest) != digest:
-                raise ConditionsChanged(f"{name}, which {owner} reads, changed during the run")
-        now = {name: digest for name, digest in sorted((pinned | hashes).items()) if digest}
-        if now != pinned:
-            owners = sorted((self.manifest.files | {owner: now}).items())
-            self.manifest.files = {name: files for name, files in owners if files}
+            if pinned.get(name, digest) != digest:
+                raise ConditionsChanged(f"{name}, which {owner} imports, changed during the run")
+        if hashes.keys() - pinned.keys():
+            files = self.manifest.files | {owner: dict(sorted((pinned | hashes).items()))}
+            self.manifest.files = dict(sorted(files.items()))
             self._writer.write_manifest(self.manifest)
+
+    def record_finished(self) -> None:
+        self.manifest.finished = True
+        self._writer.write_manifest(self.manifest)
 
     def record_judge(self, judge: JudgeInfo | None) -> None:
         self.manifest.judge = judge

@@ -2,18 +2,16 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import aclosing
 from pathlib import Path
 
 from rich.console import Console
 
-from patternbench.base.threads import EventLoops, run_to_end
-from patternbench.episode.replay import RecordedServer
+from patternbench.base.threads import run_to_end
 from patternbench.errors import IncompleteError, InputError, naming
-from patternbench.executors.host import HostRunner
-from patternbench.job.plan import Job
+from patternbench.executors.local import LocalExecutor
+from patternbench.job import Job
 from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord
-from patternbench.records.events import Observer
 from patternbench.records.manifest import Manifest, changes
 from patternbench.records.recording import without_times
 from patternbench.records.settings import Settings
@@ -28,7 +26,6 @@ from patternbench.records.store import (
 from patternbench.runner.execute import execute
 from patternbench.runner.judging import Judging, stored_judgements
 from patternbench.runner.log import RunLog
-from patternbench.usercode import restore_directory
 
 # A change in these shows in the requests, or does not alter the replies.
 SEEN_IN_REPLAY = (
@@ -42,6 +39,8 @@ SEEN_IN_REPLAY = (
     "hardware",
     "digest",
     "context size",
+    "reuse_worker",
+    "patternbench version",
 )
 
 
@@ -138,44 +137,23 @@ class Recorder:
                 for key in self._records
                 if key in planned and _same_models(key, job, old, manifest)
             ]
-            server = RecordedServer(old, self._records.values())
-            replayed = _Replayed(log, self._reused)
+            run_to_end(self._replay(keys, job, log))
+            same_judge = old.judge == manifest.judge
+            known = stored_judgements(self._records.values()) if same_judge else {}
+            judging = Judging(None, self._console, known)
+            run_to_end(judging.run(log.folder, log.regraded, bool(manifest.judge)))
 
-            async def replay() -> None:
-                with closing(EventLoops()) as loops:
-                    runner = HostRunner(server, job, replayed, loops)
-                    for key in keys:
-                        if log.done([key]):
-                            self._reused.add(key)
-                        else:
-                            await runner.run_task(key)
-                known = (
-                    stored_judgements(self._records.values()) if old.judge == manifest.judge else {}
-                )
-                await Judging(None, self._console, known).run(
-                    log.folder, log.regraded, bool(manifest.judge)
-                )
-
-            try:
-                run_to_end(replay())
-            finally:
-                restore_directory()
-
-
-class _Replayed(Observer):
-    """Passes on the episodes that the recording could answer in full."""
-
-    def __init__(self, log: RunLog, reused: set[EpisodeKey]) -> None:
-        self._log, self._reused = log, reused
-
-    def finished(self, record: EpisodeRecord) -> None:
-        if record.outcome != "server_error":
-            record.flags.remove("replayed")
-            self._reused.add(record.key)
-            self._log.regraded(record)
-
-    def read_files(self, owner: str, hashes: dict[str, str | None]) -> None:
-        self._log.read_files(owner, hashes)
+    async def _replay(self, keys: list[EpisodeKey], job: Job, log: RunLog) -> None:
+        """Store the episodes that the recording can answer in full."""
+        async with aclosing(LocalExecutor(job, recording=self._records)) as executor:
+            for key in keys:
+                if not log.done([key]):
+                    record = await executor.run(key, log.emit)
+                    if record.outcome == "server_error":
+                        continue
+                    record.flags.remove("replayed")
+                    log.regraded(record)
+                self._reused.add(key)
 
 
 def _server_side(old: Manifest, new: Manifest) -> list[str]:

@@ -1,21 +1,21 @@
 """Run patterns, tools and graders for real, on the model's replies from a stored run."""
 
-from collections.abc import Collection
-from contextlib import closing
+from collections.abc import Collection, Iterable
+from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from patternbench.base.threads import EventLoops, run_to_end
-from patternbench.episode.replay import RecordedServer
+from patternbench.base.threads import run_to_end
 from patternbench.errors import IncompleteError, InputError
-from patternbench.executors.host import HostRunner
+from patternbench.executors.local import LocalExecutor
+from patternbench.job import Job, open_job
 from patternbench.job.connect import any_thinks, thinking_token_limit
-from patternbench.job.patterns import OBJECT, builtin_patterns
-from patternbench.job.plan import Job, make_manifest, open_job
-from patternbench.records.episode import EXTERNAL, Arm
+from patternbench.job.pattern_code import OBJECT, builtin_patterns
+from patternbench.job.plan import make_manifest
+from patternbench.records.episode import EXTERNAL, Arm, EpisodeKey, EpisodeRecord
 from patternbench.records.events import Progress
 from patternbench.records.manifest import Manifest, Plan
 from patternbench.records.recording import recording_hash
@@ -43,15 +43,14 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
         writer.clear()
         with open_job(_settings(given, recording, source, console)) as job:
             plans = _plans(job, given, recording, source)
-            server = RecordedServer(recording, read_episodes(source))
-            models = {model: server.fetch(model) for model in server.default_models()}
-            manifest = make_manifest(job, server.identify(), models, plans, [])
+            records = {record.key: record for record in read_episodes(source)}
+            manifest = make_manifest(job, recording.server, recording.models, plans, [])
             manifest.replay_of = source.resolve().name
             # The model's time was spent on those machines, not on this one.
             manifest.hardware, manifest.remote_hosts = recording.hardware, recording.remote_hosts
             manifest.checkups, manifest.warnings = recording.checkups, recording.warnings
             manifest.judge, manifest.thoughts_shown = recording.judge, recording.thoughts_shown
-            manifest.recording = recording.recording or recording_hash(server.records.values())
+            manifest.recording = recording.recording or recording_hash(records.values())
             log = RunLog(writer, manifest, console)
             console.print(
                 f"Replaying {source} into {folder}, with no model. This checks code; "
@@ -60,17 +59,21 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             )
             with Progress(console, 0, len(manifest.planned())) as progress:
                 log.observers.append(progress)
-                run_to_end(_run_planned(server, job, log))
-            _judge(log, server, recording, given, console)
+                run_to_end(_run_planned(records, job, log))
+            _judge(log, records.values(), recording, given, console)
     return folder, shortfall(folder, manifest.planned(), replayed=True)
 
 
 def _judge(
-    log: RunLog, server: RecordedServer, recording: Manifest, given: Settings, console: Console
+    log: RunLog,
+    records: Iterable[EpisodeRecord],
+    recording: Manifest,
+    given: Settings,
+    console: Console,
 ) -> None:
     """Give unchanged answers their recorded verdicts. Only other answers need a live judge."""
     same = recording.judge and given.judge in (None, recording.judge.model)
-    known = stored_judgements(server.records.values()) if same else {}
+    known = stored_judgements(records) if same else {}
     judged = bool(recording.judge or given.judge)
     run_to_end(Judging(None, console, known).run(log.folder, log.regraded, judged))
     if given.judge and Judging(None, console).unknown(log.folder, judged):
@@ -79,14 +82,13 @@ def _judge(
             run_to_end(Judging(judge, console).run(log.folder, log.regraded, judged))
 
 
-async def _run_planned(server: RecordedServer, job: Job, log: RunLog) -> None:
-    # In the order of the recording, for tools that keep state between episodes.
-    places = {key: place for place, key in enumerate(server.records)}
+async def _run_planned(records: dict[EpisodeKey, EpisodeRecord], job: Job, log: RunLog) -> None:
+    # In the order of the recording, for tools that keep state under `reuse_worker`.
+    places = {key: place for place, key in enumerate(records)}
     keys = sorted(log.manifest.planned(), key=lambda key: (places.get(key, len(places)), key))
-    with closing(EventLoops()) as loops:
-        runner = HostRunner(server, job, log, loops)
+    async with aclosing(LocalExecutor(job, recording=records)) as executor:
         for key in keys:
-            await runner.run_task(key)
+            log.finished(await executor.run(key, log.emit))
 
 
 def _settings(given: Settings, recording: Manifest, source: Path, console: Console) -> Settings:

@@ -1,10 +1,11 @@
 """Grade a stored run again, with no model but a judge, into a new run."""
 
 import shutil
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache, partial
 from importlib.metadata import version
 from itertools import chain, count, takewhile
 from pathlib import Path
@@ -13,13 +14,15 @@ from typing import NamedTuple
 
 from patternbench.base.source import fingerprint
 from patternbench.base.threads import run_to_end
-from patternbench.episode.run import setup_hash, task_labels
+from patternbench.episode.record import setup_hash, task_labels
 from patternbench.errors import IncompleteError, InputError
+from patternbench.executors.supervisor import Worker
 from patternbench.graders import check_grader, task_grader
-from patternbench.graders.actions import actions_grader, recorded_actions
+from patternbench.graders.actions import CallRules, actions_grader, recorded_actions
+from patternbench.graders.base import Verdict
 from patternbench.graders.custom import PART, grader_files, recorded_name
 from patternbench.graders.record import grade_record
-from patternbench.records.episode import JUDGE, EpisodeKey, EpisodeRecord, Judgement
+from patternbench.records.episode import JUDGE, EpisodeKey, EpisodeRecord, Judgement, Step
 from patternbench.records.events import progress_console
 from patternbench.records.labels import LABELS, read_labels
 from patternbench.records.manifest import Manifest, Rescoring, SuiteInfo
@@ -36,7 +39,7 @@ from patternbench.records.task import Task
 from patternbench.runner.judging import Judging, awaits_judge, open_judge, stored_judgements
 from patternbench.runner.labels import Labels
 from patternbench.suite import builtin_suites, find_suite
-from patternbench.suite.suite import Suite, ToolSources
+from patternbench.suite.suite import Suite, SuiteTools, ToolSources
 from patternbench.suite.truth import Grading
 
 
@@ -76,7 +79,16 @@ def rescore(
             _may_have_own_agent(manifest),
         )
         found = _find_suites(manifest, suites, extra or ToolSources(), grading, stack)
-        keys = {n: SuiteGrading(info, found.get(n), grader) for n, info in manifest.suites.items()}
+        # Only calls with arguments need one.
+        worker = cache(lambda: stack.enter_context(closing(Worker())))
+
+        def grade_calls(tools: SuiteTools, rules: CallRules, steps: Sequence[Step]) -> Verdict:
+            return worker().grade_calls(tools, rules, steps)
+
+        keys = {
+            n: SuiteGrading(info, found.get(n), grader, grade_calls)
+            for n, info in manifest.suites.items()
+        }
         needs_judge = manifest.no_answers
         # Those with a grader come first, since a lost episode may not hold its task's answer key.
         for record in chain((r for r in read_episodes(run) if r.grader), read_episodes(run)):
@@ -105,8 +117,8 @@ def rescore(
         elif settings.judge:
             result.warnings.append("no judge was used. For every task, add --grader judge.")
 
-        async def grade(record: EpisodeRecord) -> None:
-            await keys[record.suite].grade(record)
+        def grade(record: EpisodeRecord) -> None:
+            keys[record.suite].grade(record)
 
         _write(run, result.folder, amended, grade)
         with open_run(result.folder) as writer:
@@ -127,7 +139,7 @@ def _may_have_own_agent(manifest: Manifest) -> bool:
 def relabel(run: Path, out: Path) -> Rescored:
     """Write a new run in which the labels override the stored verdicts."""
 
-    async def keep(record: EpisodeRecord) -> None:
+    def keep(record: EpisodeRecord) -> None:
         """Leave the grader's verdict as it is."""
 
     manifest = read_manifest(run)
@@ -136,18 +148,15 @@ def relabel(run: Path, out: Path) -> Rescored:
 
 
 def _write(
-    run: Path, out: Path, manifest: Manifest, grade: Callable[[EpisodeRecord], Awaitable[None]]
+    run: Path, out: Path, manifest: Manifest, grade: Callable[[EpisodeRecord], None]
 ) -> None:
     labels = Labels(run, latest_episodes(run))
 
-    async def copy() -> None:
+    with _atomic_writer(out) as writer:
         for record in latest_episodes(run):
-            await grade(record)
+            grade(record)
             labels.apply(record)
             writer.append(record)
-
-    with _atomic_writer(out) as writer:
-        run_to_end(copy())
         writer.write_manifest(manifest)
         if (run / LABELS).exists():
             shutil.copyfile(run / LABELS, writer.path / LABELS)
@@ -259,6 +268,7 @@ class SuiteGrading:
     suite: Suite | None
     # Replaces each task's own. Its file is relative to the working directory.
     grader: str | None
+    grade_calls: Callable[[SuiteTools, CallRules, Sequence[Step]], Verdict]
     # Tasks that the suite no longer asks as they were asked.
     outdated: list[str] = field(default_factory=list)
 
@@ -303,14 +313,19 @@ class SuiteGrading:
             hint = "" if self.suite or self.grader else ". Name the run's suite with -s."
             raise InputError(f"task {record.task!r} of {record.suite}: {error}{hint}") from error
 
-    async def grade(self, record: EpisodeRecord) -> None:
+    def grade(self, record: EpisodeRecord) -> None:
         grader = task_grader(self._folder, self.info.parts)
         if self.suite and (task := self._current.get(record.task)):
             for name, value in task_labels(task).items():
                 setattr(record, name, value)
-            await grade_record(record, task, actions_grader(self.suite.tools), grader)
+            grade_record(
+                record,
+                task,
+                actions_grader(partial(self.grade_calls, self.suite.suite_tools)),
+                grader,
+            )
         elif task := self._recorded.get(record.task):
-            await grade_record(record, task, recorded_actions, grader)
+            grade_record(record, task, recorded_actions, grader)
 
     def changed_parts(self) -> list[str]:
         """Return the tools, data and instructions that are no longer what the model had."""

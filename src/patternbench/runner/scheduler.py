@@ -1,32 +1,24 @@
 """Put a plan's episodes in order, spread them over the hosts, and go on while any host is left."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, count, pairwise
 from math import ceil
-from typing import Protocol
 
-from patternbench.base.threads import EventLoops, together
-from patternbench.executors.host import EpisodeRunner, HostRunner
-from patternbench.job.connect import Connection
+from patternbench.base.threads import together
+from patternbench.executors import Executor
+from patternbench.executors.local import LocalExecutor
+from patternbench.job import Job
 from patternbench.records.episode import EXTERNAL, EpisodeKey
 from patternbench.records.manifest import Plan
+from patternbench.runner.host import Host
 from patternbench.runner.log import RunLog
 from patternbench.servers import ServerLost
 
 # An arm runs up to this many tasks in a row, so that its prompts stay in the server's prefix cache.
 BLOCK = 10
-
-
-class AnyScheduler(Protocol):
-    """A `Scheduler` or a `RayScheduler`."""
-
-    async def run(self, plan: Plan, model: str, rotation: int) -> None: ...
-    async def unload(self) -> None: ...
-
-    async def aclose(self) -> None: ...
 
 
 def schedule(
@@ -57,12 +49,11 @@ def schedule(
 
 
 class Scheduler:
-    def __init__(self, connection: Connection, log: RunLog) -> None:
-        job, self._log, self._loops = connection.job, log, EventLoops()
-        self._job = job
-        self._hosts = [HostRunner(server, job, log, self._loops) for server in connection.servers]
-        self._remote = EpisodeRunner(job, log, self._loops)
-        self._queues = HostQueues((server.label for server in connection.servers), log.hosts)
+    def __init__(self, job: Job, executors: Sequence[Executor], log: RunLog) -> None:
+        self._job, self._log, concurrency = job, log, job.settings.concurrency
+        self._hosts = [Host(executor, log, concurrency) for executor in executors]
+        self._remote = Host(LocalExecutor(job), log, concurrency)
+        self._queues = HostQueues((executor.label for executor in executors), log.hosts)
 
     async def run(self, plan: Plan, model: str, rotation: int) -> None:
         """Run one model's episodes that the log lacks. `rotation` picks the arm that goes first."""
@@ -78,8 +69,8 @@ class Scheduler:
         while self._queues.pending:
             await together([self._run_on(host, model) for host in self._hosts])
 
-    async def _run_on(self, host: HostRunner, model: str) -> None:
-        label = host.server.label
+    async def _run_on(self, host: Host, model: str) -> None:
+        label = host.executor.label
         try:
             await host.switch_to(model)
             await host.run_all(partial(self._queues.take, label))
@@ -91,7 +82,7 @@ class Scheduler:
             self._log.warning(f"going on without {label}: {error}")
             self._hosts.remove(host)
             self._queues.remove(label, host.unfinished)
-            await host.aclose()
+            await host.executor.aclose()
 
     async def unload(self) -> None:
         """Free the memory of the models that ran last."""
@@ -100,9 +91,8 @@ class Scheduler:
                 await host.switch_to("")
 
     async def aclose(self) -> None:
-        self._loops.close()
         for host in self._hosts:
-            await host.aclose()
+            await host.executor.aclose()
 
 
 class HostQueues:

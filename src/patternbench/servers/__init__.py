@@ -4,11 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 
-from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend
 from patternbench.errors import IncompleteError
-from patternbench.records.episode import EpisodeKey
-from patternbench.records.manifest import Budget, ModelCapabilities, ModelInfo, Options, ServerInfo
+from patternbench.records.manifest import ModelCapabilities, ModelInfo, Options, ServerInfo
 
 
 class ServerLost(IncompleteError):
@@ -22,8 +20,6 @@ class ModelServer(ABC):
     label: str
     # Whether it is on another machine, whose hardware is not known.
     is_remote = False
-    # Whether requests are adapted to what the check-up found.
-    adapts_requests = True
 
     @cached_property
     def checkups(self) -> dict[str, ModelCapabilities]:
@@ -75,10 +71,6 @@ class ModelServer(ABC):
         This blocks. A server that cannot be asked has not been seen to change.
         """
         return None
-
-    def meter(self, key: EpisodeKey, budget: Budget, concurrency: int) -> Meter:
-        """Return the meter of an episode that is about to run here."""
-        return Meter(budget, self.label, concurrency)
 
     async def aclose(self) -> None:  # noqa: B027
         """Close the connections that `backend` opened."""

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from patternbench.episode.model import BACK_OFF_S, WARM_UP, Backend
+from patternbench.episode.model import WARM_UP, Backend
 from patternbench.records.episode import Call, Message, Reply, ReplyError, Request
 from patternbench.servers import ServerLost
 
+# The waits before each new try of a request that the server has failed.
+BACK_OFF_S = (0.5, 2.0, 6.0)
 LOAD_TIMEOUT_S = 600
 # Ollama's older runner reads an abandoned prompt to its end first, which takes minutes on a CPU.
 PROBE_TIMEOUT_S = 300

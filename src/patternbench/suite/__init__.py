@@ -101,11 +101,14 @@ def tools_alone(sources: ToolSources) -> Suite:
 def _assemble(
     name: str, header: Header, tasks: Path, sources: ToolSources, folder: Path, grading: Grading
 ) -> Suite:
+    if sources.thread:  # Code that runs in this process may change the working directory.
+        tasks, folder = tasks.absolute(), folder.absolute()
     suite_tools = SuiteTools(sources, tasks.parent)
     with ExitStack() as on_failure:
         on_failure.callback(suite_tools.close)
         for entry in header.files:
             suite_tools.pin(entry, hash_file(folder / entry))
+            suite_tools.watch(folder / entry)
         suite = Suite(
             name=name,
             description=header.description.strip(),
@@ -193,10 +196,8 @@ def check_task(task: Task, suite_tools: SuiteTools) -> None:
     ]
     for field, ban in named:
         # A ban that names no real argument could never be broken.
-        takes = next(
-            (tool.args for tool in suite_tools.tools if tool.name == ban.tool), ban.arguments
-        )
-        if unknown := ban.arguments.keys() - takes.keys():
+        spec = suite_tools.specs.get(ban.tool)
+        if spec and (unknown := ban.arguments.keys() - spec.arguments.keys()):
             raise InputError(f"{field}: {ban.tool} has no argument {min(unknown)!r}")
 
 

@@ -1,35 +1,28 @@
 """A loaded suite: its tasks, and its tools from Python files, data files and MCP servers."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from langchain_core.tools import BaseTool
 
-from patternbench.base.source import (
-    IMPORT_LIMIT_S,
-    describe_crash,
-    fingerprint,
-    import_on,
-    is_builtin,
-    load_source,
-)
-from patternbench.errors import ConditionsChanged, InputError, OutsideFault, naming
+from patternbench.base.pins import ABSENT, has_content, hash_path
+from patternbench.base.source import fingerprint
+from patternbench.base.threads import JobThread
+from patternbench.base.workers import call_in_worker
+from patternbench.episode.schemas import ToolSpec, describe_tools
+from patternbench.errors import ConditionsChanged, InputError, naming
 from patternbench.records.manifest import SuiteInfo
 from patternbench.records.task import Example, Task
-from patternbench.tools import EpisodeTools
-from patternbench.tools.functions import load_tools
+from patternbench.tools.loading import LoadedTools, ToolCode
 from patternbench.tools.sql import Database
 from patternbench.tools.sql.limits import QueryError, check_size
-from patternbench.tools.world import World, state_reader
-from patternbench.usercode import Scope, restore_directory
-from patternbench.usercode.files import ProjectFiles
-from patternbench.usercode.threads import SharedThread, UserThread, wait_for
+from patternbench.tools.world import WorldShape
 
 SQL = "sql"
 TEXT_DATA = {".csv", ".tsv", ".txt", ".json", ".jsonl"}
@@ -44,72 +37,130 @@ class ToolSources:
     mcp: Sequence[str] = ()
     # Tools from the caller's own program.
     objects: Sequence[BaseTool] = ()
-    # All suites of a run share it, as their files may share a module.
-    thread: SharedThread = field(default_factory=SharedThread, compare=False)
     docs: Sequence[Path] = ()
+    # What the code reads for itself, and the results therefore depend on.
+    files: Sequence[Path] = ()
+    # If the code is to run in this process and not in workers, the thread for it.
+    thread: JobThread | None = None
 
     def __bool__(self) -> bool:
         return bool(self.tools or self.data or self.mcp or self.objects or self.docs)
 
     def __add__(self, other: "ToolSources") -> "ToolSources":
-        return ToolSources(
-            [*self.tools, *other.tools],
-            [*self.data, *other.data],
-            [*self.mcp, *other.mcp],
-            [*self.objects, *other.objects],
-            other.thread,
-            [*self.docs, *other.docs],
-        )
+        lists = ("tools", "data", "mcp", "objects", "docs", "files")
+        both = {name: [*getattr(self, name), *getattr(other, name)] for name in lists}
+        return ToolSources(**both, thread=self.thread or other.thread)
+
+
+@dataclass(frozen=True)
+class CodeDescription:
+    """What the harness knows of a suite's code, without having imported it."""
+
+    # Each tool, with where it came from.
+    specs: list[tuple[ToolSpec, str]]
+    hashes: list[tuple[str, str]]
+    warnings: list[str]
+    world: WorldShape | None
+
+    @classmethod
+    def of(cls, loaded: LoadedTools) -> "CodeDescription":
+        specs = [(_spec(tool, origin), origin) for tool, origin in loaded.tools]
+        world = loaded.world.shape() if loaded.world else None
+        return cls(specs, loaded.hashes, loaded.warnings, world)
+
+
+def describe_code(code: ToolCode) -> CodeDescription:
+    with closing(LoadedTools(code)) as loaded:
+        return CodeDescription.of(loaded)
+
+
+def _spec(tool: BaseTool, origin: str) -> ToolSpec:
+    """Raise InputError for a tool that cannot be shown to a model, before a pattern is blamed."""
+    try:
+        describe_tools([spec := ToolSpec.of(tool)])
+    except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+        raise InputError(f"{origin}: the tool {tool.name!r} has an invalid schema") from error
+    return spec
 
 
 class SuiteTools:
-    """`folder` is what the paths in tasks are relative to."""
+    """Users' code is described here and loaded in workers. SQL and documents stay loaded here.
+
+    `folder` is what the paths in tasks are relative to.
+    """
 
     def __init__(self, sources: ToolSources, folder: Path) -> None:
         self.folder = folder
-        self.tools: list[BaseTool] = []
+        self.specs: dict[str, ToolSpec] = {}
         # Each tool's name, and where it came from.
         self.names: dict[str, str] = {}
         # The hash of each file and server that results depend on.
         self.files: dict[str, str] = {}
-        # What the user's tools files read for themselves.
-        own = [path for path in sources.tools if not is_builtin(path)]
-        self.project_files = ProjectFiles(own[0].resolve().parent) if own else None
-        # During a run, the working directory belongs to users' code.
-        self.root = folder.absolute()
-        self._directory: str | None = None
-        self._shared = sources.thread
+        # The tools that are ours and read-only, which all episodes share.
+        self.shared: dict[str, BaseTool] = {}
+        self.code = ToolCode(tuple(_distinct(sources.tools)), tuple(sources.mcp))
+        # The code itself, if it runs in this process.
+        self.loaded: LoadedTools | None = None
+        self._watched: dict[Path, str] = {}
         self._database: Database | None = None
         # The tables of the last task that had both its own data and an `answer_sql`.
         self._query_data: dict[tuple[str, ...], Database] = {}
         self._data = _distinct(sources.data)
-        self._data_paths = [path.absolute() for path in self._data]
-        self._world: World | None = None
-        # Run before each episode, to reconnect or to raise IncompleteError.
-        self._checks: list[Callable[[], None]] = []
         with ExitStack() as opened:
-            opened.callback(restore_directory)
-            opened.callback(self._shared.close)
             opened.callback(self.close_query_data)
-            for path in _distinct(sources.tools):
-                self._add_file(path)
-            self._add(sources.objects, "the argument `tools`")
-            for spec in sources.mcp:
-                self._add_server(spec, opened)
-            if sources.docs:
-                self._add_documents(_distinct(sources.docs))
-            if self._data:
-                for path in self._data:
-                    self.pin(f"data/{path.name}", hash_file(path))
-                database = self._database = Database(self._data)
-                opened.callback(database.close)
-                self._add([database.tool()], "the data files")
-                self._checks.append(database.check)
+            # Before the code, which may change the working directory if it runs here.
+            shared = self._open_shared(sources, opened)
+            began = time.monotonic()
+            described = self._describe(sources, opened)
+            self.import_s, self.world = time.monotonic() - began, described.world
+            self.code = replace(self.code, hashes=tuple(described.hashes))
+            for warning in described.warnings:
+                logging.getLogger(__name__).warning(warning)
+            for name, digest in described.hashes:
+                self.pin(name, digest)
+            for spec, origin in [*described.specs, *shared]:
+                self._claim(spec.name, origin)
+                self.specs[spec.name] = spec
             self.close = opened.pop_all().close
 
-    @property
-    def has_world(self) -> bool:
-        return self._world is not None
+    def _describe(self, sources: ToolSources, opened: ExitStack) -> CodeDescription:
+        if sources.thread:
+            self.loaded = sources.thread.load(partial(LoadedTools, self.code, sources.objects))
+            return CodeDescription.of(opened.enter_context(closing(self.loaded)))
+        if self.code.is_builtin:
+            return describe_code(self.code)
+        return call_in_worker(
+            ", ".join(map(str, self.code.files)) or "--mcp", describe_code, self.code
+        )
+
+    def _open_shared(self, sources: ToolSources, opened: ExitStack) -> list[tuple[ToolSpec, str]]:
+        tools: list[tuple[BaseTool, str]] = []
+        for path in _distinct(sources.files):
+            self.pin(f"files/{path.resolve().name}", self.watch(path))
+        if sources.docs:
+            from patternbench.tools.documents import Documents
+
+            documents = Documents(_distinct(sources.docs))
+            tools += [(tool, "the documents") for tool in documents.tools()]
+            self.pin("documents", documents.hash)
+        if self._data:
+            for path in self._data:
+                self.pin(f"data/{path.name}", hash_file(path))
+            self._database = opened.enter_context(closing(Database(self._data)))
+            self._data = [path.absolute() for path in self._data]
+            tools.append((self._database.tool(), "the data files"))
+        self.shared = {tool.name: tool for tool, _ in tools}
+        return [(_spec(tool, origin), origin) for tool, origin in tools]
+
+    def watch(self, path: Path) -> str:
+        """Have `edited` notice a change to a file or a folder. Return its hash."""
+        if (digest := hash_path(path)) == ABSENT:
+            raise InputError(f"{path}: no such file or folder, or it cannot be read")
+        return self._watched.setdefault(path.absolute(), digest)
+
+    def edited(self) -> str | None:
+        """Name a watched file that is no longer as it was."""
+        return next((p.name for p, was in self._watched.items() if hash_path(p) != was), None)
 
     def pin(self, name: str, digest: str) -> None:
         """Have runs record one more thing that their results depend on."""
@@ -118,8 +169,8 @@ class SuiteTools:
 
     def admit(self, task: Task) -> None:
         """Check that the task can have its tools, and pin its own data."""
-        if self._world:
-            self._world.check(task.setup, task.state is not None)
+        if self.world:
+            self.world.check(task.setup, task.state is not None)
         elif task.setup or task.state is not None:
             raise InputError("setup and state need a class named World in the tools file")
         for name in task.data:
@@ -148,98 +199,22 @@ class SuiteTools:
         while self._query_data:
             self._query_data.popitem()[1].close()
 
-    def new_scope(self) -> Scope:
-        return Scope(files=self.project_files, directory=self._directory)
-
-    def episode_tools(self, task: Task, scope: Scope, limit_s: float) -> EpisodeTools:
-        """Return the tools for one episode of `task`. A World has `limit_s` to be made."""
-        for check in self._checks:
-            check()
-        tools = {tool.name: tool for tool in self.tools}
-        state: Callable[[], dict[str, Any]] = dict
-        threads: dict[str, UserThread] = {}
-        with ExitStack() as opened:
-            if self._world:
-                thread = self._thread_for(self._world, opened)
-                instance = self._make(self._world, task, thread, scope, limit_s)
-                own, state = self._world.tools_of(instance), state_reader(instance, thread, scope)
-                tools, threads = tools | own, dict.fromkeys(own, thread)
-            if task.data:
-                database = Database([*self._data_paths, *map(self._pinned_data, task.data)])
-                opened.callback(database.close)
-                tools[SQL] = database.tool()
-            close = opened.pop_all().close
-        return EpisodeTools(list(tools.values()), state, close, scope, self._shared, threads)
-
-    def _thread_for(self, world: World, opened: ExitStack) -> UserThread:
-        """Return the file's own thread, unless another episode's World has it."""
-        if world.is_async or self._shared.required:
-            return self._shared.get()
-        if self._shared.lease.acquire(blocking=False):
-            opened.callback(self._shared.lease.release)
-            return self._shared.get()
-        thread = UserThread()
-        opened.callback(thread.close)
-        return thread
-
-    def _make(
-        self, world: World, task: Task, thread: UserThread, scope: Scope, limit_s: float
-    ) -> object:
-        making = world.make(task.setup, thread, scope)
-        try:
-            return wait_for(making, limit_s)
-        except OutsideFault:
-            raise
-        except Exception as error:
-            if making.done():
-                raise InputError(describe_crash(error, world.path)) from error
-            making.cancel()
-            message = f"{world.path.name}: making a World took over {limit_s:g} s"
-            raise OutsideFault(message, "setup_hung") from None
+    @contextmanager
+    def shared_for(self, task: Task) -> Iterator[dict[str, BaseTool]]:
+        """Yield the shared tools, with the task's own tables if it has any."""
+        if self._database:
+            self._database.check()
+        if not task.data:
+            yield self.shared
+            return
+        with closing(Database([*self._data, *map(self._pinned_data, task.data)])) as database:
+            yield self.shared | {SQL: database.tool()}
 
     def _pinned_data(self, name: str) -> Path:
-        path = self.root / name
+        path = self.folder / name
         if not path.is_file() or hash_file(path) != self.files[f"data/{name}"]:
             raise ConditionsChanged(f"{name} changed during the run")
         return path
-
-    def _add_file(self, path: Path) -> None:
-        source = import_on(self._shared, path, partial(load_source, path, self.project_files))
-        self._directory = source.directory or self._directory
-        tools, world = load_tools(source), World.of(source)
-        if world and self._world:
-            raise InputError(f"{path}: only one of a suite's tools files may have a World")
-        if not tools and not world:
-            raise InputError(
-                f"{path}: no tools. Define a function with a docstring and type hints."
-            )
-        self._world = self._world or world
-        self._add([*tools, *(world.tools if world else [])], str(path))
-        self.pin(path.name, source.hash)
-
-    def _add_documents(self, folders: list[Path]) -> None:
-        from patternbench.tools.documents import Documents
-
-        documents = Documents(folders)
-        self._add(documents.tools(), "the documents")
-        self.pin("documents", documents.hash)
-
-    def _add_server(self, spec: str, opened: ExitStack) -> None:
-        if find_spec("mcp") is None:
-            raise InputError('--mcp needs the MCP SDK. In a clone, run: pip install ".[mcp]"')
-        from patternbench.tools.mcp import McpServer
-
-        server = McpServer(spec)
-        opened.callback(server.close)
-        self._add(server.tools, f"the MCP server {server.name!r}")
-        self._checks.append(server.revive)
-        # By number, since a command or an address may hold a secret or a home folder.
-        self.pin(f"MCP server {len(self._checks)}", server.hash)
-
-    def _add(self, tools: Iterable[BaseTool], origin: str) -> None:
-        for tool in tools:
-            self._claim(tool.name, origin)
-            self.tools.append(tool)
 
     def _claim(self, name: str, origin: str, again: bool = False) -> None:
         if name in self.names and not (again and self.names[name] == origin):
@@ -256,9 +231,11 @@ def hash_file(path: Path) -> str:
     is_text, digest = path.suffix.lower() in TEXT_DATA, hashlib.sha256()
     with naming(path):
         check_size([path])
-        with path.open("rb") as file:
-            for line in file:
-                digest.update(line.replace(b"\r\n", b"\n") if is_text else line)
+        # SQLite keeps its latest changes in a second file.
+        for part in [path, *filter(has_content, [Path(f"{path}-wal")])]:
+            with part.open("rb") as file:
+                for line in file:
+                    digest.update(line.replace(b"\r\n", b"\n") if is_text else line)
     return digest.hexdigest()[:16]
 
 
@@ -280,10 +257,6 @@ class Suite:
     # What its tasks need in place of the defaults.
     budget: dict[str, float] = field(default_factory=dict)
     num_predict: int | None = None
-
-    @property
-    def tools(self) -> list[BaseTool]:
-        return self.suite_tools.tools
 
     @property
     def defaults(self) -> dict[str, float]:
@@ -309,10 +282,6 @@ class Suite:
             licence=self.licence,
             defaults=self.defaults,
         )
-
-    def episode_tools(self, task: Task) -> EpisodeTools:
-        """Return the tools for one episode of `task`."""
-        return self.suite_tools.episode_tools(task, self.suite_tools.new_scope(), IMPORT_LIMIT_S)
 
     def close(self) -> None:
         """End whatever the tools hold open."""

@@ -1,32 +1,25 @@
 """What a model can call."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from patternbench.errors import OutsideFault
-from patternbench.usercode import Scope
-from patternbench.usercode.threads import SharedThread, UserThread
 
-if TYPE_CHECKING:  # The SQL worker imports this package too, and must start fast.
-    from langchain_core.tools import BaseTool
-
-# In a tool's metadata: it is the harness's own, and ends its calls by itself.
-BOUNDED = "patternbench_bounded"
+# How long the call under way has waited for things that are not its own work.
+waits: ContextVar[list[float]] = ContextVar("waits")
 
 
 class ToolLost(OutsideFault):
     """What is behind a tool has failed, so the episode cannot be scored."""
 
 
-@dataclass(frozen=True)
-class EpisodeTools:
-    """The tools of one episode, and a function that reads the state that they leave."""
-
-    tools: list["BaseTool"]
-    state: Callable[[], dict[str, Any]] = dict
-    close: Callable[[], None] = lambda: None
-    scope: Scope = field(default_factory=Scope)
-    shared: SharedThread = field(default_factory=SharedThread)
-    # By name, the tools that must run on the thread that made their World.
-    threads: Mapping[str, UserThread] = field(default_factory=dict)
+@contextmanager
+def excluding_time() -> Iterator[None]:
+    """In a tool that episodes share, mark a wait that must not count against the caller."""
+    began = time.perf_counter()
+    try:
+        yield
+    finally:
+        waits.get([]).append(time.perf_counter() - began)

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import logging
 import re
 import reprlib
 import sys
@@ -20,11 +19,8 @@ from langchain_core.tools import BaseTool, BaseToolkit, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
-from patternbench.base.source import Source, describe_crash, is_builtin, read_code
+from patternbench.base.source import Source, describe_crash, is_installed, read_code
 from patternbench.errors import InputError
-from patternbench.usercode.files import is_installed
-
-log = logging.getLogger(__name__)
 
 # LangChain fills these in itself, over whatever the model sent.
 RESERVED = {"self", "config", "callbacks", "run_manager", "model_config"}
@@ -46,8 +42,8 @@ class FunctionTool(StructuredTool):
         return super()._to_args_and_kwargs(tool_input, tool_call_id)
 
 
-def load_tools(source: Source) -> list[BaseTool]:
-    """Return the file's own public functions and its LangChain tools, in the file's order."""
+def load_tools(source: Source) -> tuple[list[BaseTool], dict[str, str]]:
+    """Return the file's public functions and LangChain tools, and why other names are left out."""
     public = _public(source)
     ready = [value for _, value in public if isinstance(value, BaseTool)]
     # An alias is no second tool, nor is a function that the file has itself made into a tool.
@@ -69,16 +65,7 @@ def load_tools(source: Source) -> list[BaseTool]:
         if tool.name in tools:
             raise InputError(f"{source.path}: two tools are named {tool.name!r}")
         tools[tool.name] = tool
-    report_left_out(source.path, left_out)
-    return list(tools.values())
-
-
-def report_left_out(path: Path, reasons: dict[str, str]) -> None:
-    if is_builtin(path):
-        return
-    for reason in dict.fromkeys(reasons.values()):
-        names = ", ".join(name for name in reasons if reasons[name] == reason)
-        log.warning(f"{path}: left out of the tools, as {reason}: {names}.")
+    return list(tools.values()), left_out
 
 
 def _why_left_out(source: Source, name: str, value: object) -> str | None:

@@ -49,15 +49,15 @@ for name in ("mcp", "client"):
     logging.getLogger(name).addHandler(logging.NullHandler())
 
 
-def transport_for(spec: str) -> "Command | Address":
+def transport_for(spec: str, folder: Path) -> "Command | Address":
     spec = spec.strip()
-    return Address(spec) if re.match(r"https?://", spec, re.IGNORECASE) else Command(spec)
+    return Address(spec) if re.match(r"https?://", spec, re.IGNORECASE) else Command(spec, folder)
 
 
 class Command:
     faults = 0
 
-    def __init__(self, line: str) -> None:
+    def __init__(self, line: str, folder: Path) -> None:
         windows = sys.platform == "win32"
         try:
             words = shlex.split(line.replace("\\", "\\\\") if windows else line)
@@ -70,8 +70,8 @@ class Command:
         # Later words may be secrets.
         self.label = " ".join([words[0], *(word for word in words[1:] if word.endswith(SCRIPTS))])
         words = [os.path.expanduser(word) for word in words]  # noqa: PTH111
-        self._scripts = [Path(word).absolute() for word in words if word.endswith(SCRIPTS)]
-        self._folder = Path.cwd()
+        self._scripts = [folder / word for word in words if word.endswith(SCRIPTS)]
+        self._folder = folder
         # On Windows, the SDK's job object does the watchdog's work.
         self._words = words if windows else watched(words)
         # What is known of why the last connection failed.
@@ -241,8 +241,8 @@ class McpTool(BaseTool):
 class McpServer:
     """`spec` is a command or a URL. It may hold secrets, so `hash` leaves it out."""
 
-    def __init__(self, spec: str) -> None:
-        self._transport = transport_for(spec)
+    def __init__(self, spec: str, folder: Path) -> None:
+        self._transport = transport_for(spec, folder)
         self._lock = threading.Lock()
         self._suspect = False
         # For messages only.

@@ -1,19 +1,32 @@
-"""A tools file's `World` class: a new instance for each episode, made and used on one thread."""
+"""A tools file's `World` class: a new instance for each episode."""
 
 import inspect
 from collections.abc import Callable
-from concurrent.futures import Future
 from copy import deepcopy
 from types import MethodType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from langchain_core.tools import BaseTool, StructuredTool
 
-from patternbench.base.source import Source
+from patternbench.base.source import Source, describe_crash
 from patternbench.errors import InputError
-from patternbench.tools.functions import as_tool, report_left_out
-from patternbench.usercode import Scope
-from patternbench.usercode.threads import UserThread
+from patternbench.tools.functions import as_tool
+
+
+class WorldShape(NamedTuple):
+    """What tasks are checked against, in a process that has not imported the class."""
+
+    file: str
+    takes: inspect.Signature
+    has_state: bool
+
+    def check(self, setup: dict[str, Any], needs_state: bool) -> None:
+        try:
+            self.takes.bind(**setup)
+        except TypeError as error:
+            raise InputError(f"setup: does not fit World in {self.file}: {error}") from error
+        if needs_state and not self.has_state:
+            raise InputError(f"state: World in {self.file} has no state() method")
 
 
 class World:
@@ -23,7 +36,7 @@ class World:
         self.tools: list[StructuredTool] = []
         # By the name of each tool, the function that an instance is bound to.
         self._methods: dict[str, Callable[..., Any]] = {}
-        left_out = {}
+        self.left_out: dict[str, str] = {}
         for name, member in members.items():
             if name.startswith("_") or name == "state":
                 continue
@@ -32,8 +45,7 @@ class World:
             elif inspect.isfunction(member):
                 self._add(name, member)
             elif callable(member) or isinstance(member, classmethod | BaseTool):
-                left_out[f"World.{name}"] = "it is not a plain method"
-        report_left_out(source.path, left_out)
+                self.left_out[f"World.{name}"] = "it is not a plain method"
 
     def _add(self, name: str, method: Callable[..., Any], description: str = "") -> None:
         # Bound to the class as a placeholder, so that `self` is not among the arguments.
@@ -45,21 +57,22 @@ class World:
         kind = getattr(source.module, "World", None)
         return cls(source, kind) if isinstance(kind, type) else None
 
-    @property
-    def is_async(self) -> bool:
-        return any(tool.coroutine for tool in self.tools)
+    def shape(self) -> WorldShape:
+        bare = [
+            inspect.Parameter(
+                one.name, one.kind, default=one.empty if one.default is one.empty else 0
+            )
+            for one in inspect.signature(self._kind).parameters.values()
+        ]
+        has_state = callable(getattr(self._kind, "state", None))
+        return WorldShape(self.path.name, inspect.Signature(bare), has_state)
 
-    def check(self, setup: dict[str, Any], needs_state: bool) -> None:
+    def make(self, setup: dict[str, Any]) -> object:
         try:
-            inspect.signature(self._kind).bind(**setup)
-        except TypeError as error:
-            raise InputError(f"setup: does not fit World in {self.path.name}: {error}") from error
-        if needs_state and not callable(getattr(self._kind, "state", None)):
-            raise InputError(f"state: World in {self.path.name} has no state() method")
-
-    def make(self, setup: dict[str, Any], thread: UserThread, scope: Scope) -> Future[object]:
-        # A world that changes its arguments must not change the task.
-        return thread.call(lambda: self._kind(**deepcopy(setup)), scope)
+            # A world that changes its arguments must not change the task.
+            return self._kind(**deepcopy(setup))
+        except (Exception, SystemExit) as error:
+            raise InputError(describe_crash(error, self.path)) from error
 
     def tools_of(self, instance: object) -> dict[str, BaseTool]:
         tools: dict[str, BaseTool] = {}
@@ -71,12 +84,3 @@ class World:
             slot = "coroutine" if tool.coroutine else "func"
             tools[tool.name] = tool.model_copy(update={slot: bound})
         return tools
-
-
-def state_reader(
-    instance: object, thread: UserThread, scope: Scope
-) -> Callable[[], dict[str, Any]]:
-    if not (state := getattr(instance, "state", None)):
-        return dict
-    # A tool that hung still has the thread, but an answer that was kept needs its state.
-    return lambda: state() if thread.stuck else thread.call(state, scope).result()

@@ -7,13 +7,13 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, To
 
 from patternbench import Episode
 
-PROMPT = "Use the tools to find the facts. Do not guess."
+PROMPT = "Use the tools to find the facts. Do not guess.\n{instructions}"
 
 
 async def solve(question: str, episode: Episode) -> str:
     model = episode.model.bind_tools(episode.tools)
     messages: list[BaseMessage] = [
-        SystemMessage(f"{PROMPT}\n{episode.instructions}"),
+        SystemMessage(episode.prompt("agent", PROMPT)),
         *episode.history,
         HumanMessage(question),
     ]

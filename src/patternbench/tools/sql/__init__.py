@@ -8,13 +8,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from patternbench.base.process import JobError, KillableProcess, ProcessDied
+from patternbench.base.channel import ProcessDied
+from patternbench.base.pins import hash_path
+from patternbench.base.process import KillableProcess, python_running, spawn
 from patternbench.errors import ConditionsChanged, IncompleteError, InputError, naming
-from patternbench.tools import BOUNDED, ToolLost
+from patternbench.tools import ToolLost, excluding_time
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.limits import QueryError
-from patternbench.usercode import excluding_time
-from patternbench.usercode.files import hash_path
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
@@ -57,7 +57,7 @@ class Database:
             f"Run one {'SQLite' if self._sqlite else 'DuckDB'} SELECT query. "
             f"Tables:\n{self._schema}"
         )
-        return StructuredTool.from_function(sql, description=description, metadata={BOUNDED: True})
+        return StructuredTool.from_function(sql, description=description)
 
     def rows(self, query: str) -> list[list[str]]:
         """Return a query's whole result. Raises QueryError."""
@@ -97,11 +97,11 @@ class Database:
             raise QueryError("The database is closed.")
         self._restart_if_dead()
         try:
-            return self._worker.call(job, [query], limits.SECONDS, self._memory_limit)
-        except JobError as error:
+            return self._worker.call(job, query, seconds=limits.SECONDS, memory=self._memory_limit)
+        except QueryError as error:
             if str(error) == limits.TOO_BIG:
                 self._worker.kill()  # Memory that it kept would count against the next query.
-            raise QueryError(str(error)) from error
+            raise
         except TimeoutError as error:
             raise QueryError(limits.TOO_SLOW) from error
         except MemoryError as error:
@@ -113,7 +113,7 @@ class Database:
         with excluding_time():
             self._worker.kill()
             for path, version in self._versions.items():
-                if hash_path(path, version).hash != version.hash:
+                if hash_path(path) != version:
                     self._edited = f"{path.name} changed during the run"
                     raise ToolLost(self._edited, "changed")
             try:
@@ -123,13 +123,13 @@ class Database:
 
     def _start_worker(self) -> list[str]:
         """Load the tables. Returns notes for the user on how the files were read."""
-        worker = KillableProcess("patternbench.tools.sql.query", quiet=True)
+        worker = KillableProcess(spawn(python_running("patternbench.tools.sql.query"), quiet=True))
         try:
-            self._schema, notes = worker.call("load", [list(map(str, self._files)), self._sqlite])
-        except JobError as error:
+            self._schema, notes = worker.call("load", list(map(str, self._files)), self._sqlite)
+        except Exception as error:
             worker.kill()
-            raise InputError(str(error)) from error
-        except ProcessDied as error:
+            if isinstance(error, InputError | QueryError):
+                raise InputError(str(error)) from error
             raise IncompleteError(
                 "The SQL worker died while loading its tables. Is memory short?"
             ) from error

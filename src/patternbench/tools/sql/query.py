@@ -18,7 +18,6 @@ from typing import Any
 import duckdb
 
 from patternbench.base.process import serve
-from patternbench.errors import InputError
 from patternbench.tools.json_schema import nested_objects
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.columns import quote
@@ -93,7 +92,7 @@ def main() -> None:
     engine = Engine()
     serve(
         {"load": engine.load, "query": engine.query, "rows": engine.rows},
-        reported=(InputError, QueryError),
+        dict.fromkeys(["query", "rows"], limits.SECONDS),
     )
 
 

@@ -1,0 +1,259 @@
+"""`LocalExecutor`: run each episode in a worker on this machine, and grade it here."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+
+from langchain_core.tools import BaseTool
+
+from patternbench.base.pins import name_from
+from patternbench.base.threads import in_thread, on_new_thread
+from patternbench.episode.failures import CHANGED, ServerError, outside_fault
+from patternbench.episode.record import (
+    Ending,
+    as_server_error,
+    build_record,
+    task_labels,
+    with_outside_fault,
+)
+from patternbench.episode.replay import Recording
+from patternbench.episode.schemas import ToolSpec
+from patternbench.episode.state import FinalState
+from patternbench.errors import ConditionsChanged, OutsideFault
+from patternbench.executors import Executor
+from patternbench.executors.models import LoadedModels
+from patternbench.executors.services import Services
+from patternbench.executors.session import EpisodeSpec
+from patternbench.executors.supervisor import InProcess, Worker, preload_for
+from patternbench.graders import task_grader
+from patternbench.graders.actions import CallRules, actions_grader
+from patternbench.graders.base import Grader
+from patternbench.graders.record import grade_record, store_answer_key, would_pass
+from patternbench.job import Job
+from patternbench.records.episode import Arm, Call, EpisodeKey, EpisodeRecord, ModelStep
+from patternbench.records.events import Emit, Imported, Notice
+from patternbench.records.task import Task
+from patternbench.servers import ModelServer, chat
+from patternbench.suite.suite import SQL
+
+# The least time that set-up may take, however short the time-out.
+SETUP_LIMIT_S = 10.0
+# Code that takes longer than this to import is worth `reuse_worker`.
+SLOW_SETUP_S = 3.0
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A session that is ready for one task, with the shared tools for that task."""
+
+    session: Worker | InProcess
+    shared: dict[str, BaseTool]
+    # All of the task's tools, as the model is shown them.
+    specs: list[ToolSpec]
+    # It blocks.
+    close: Callable[[], None]
+
+
+class LocalExecutor(Executor):
+    """With no `server`, it runs remote agents, or replays the episodes in `recording`."""
+
+    def __init__(
+        self,
+        job: Job,
+        server: ModelServer | None = None,
+        recording: Mapping[EpisodeKey, EpisodeRecord] | None = None,
+    ) -> None:
+        self.job, self._recording, self.label = job, recording, server.label if server else ""
+        self._models = LoadedModels(server, job) if server else None
+        # With `reuse_worker`, the workers that are between episodes.
+        self._idle: list[Worker] = []
+        self._reuses, self._warned_of_setup = job.settings.reuse_worker, False
+
+    async def run(self, key: EpisodeKey, emit: Emit) -> EpisodeRecord:
+        models = self._models
+        if (
+            models
+            and await models.load(key.arm, emit)
+            and (change := await models.changed(key.arm))
+        ):
+            raise ConditionsChanged(change)
+        task = self.job.task(key.suite, key.task)
+        try:
+            setup = await self.open(key, task)
+        except (OutsideFault, OSError) as error:
+            if not (fault := outside_fault(error)):
+                raise
+            record = build_record(
+                key, task, self.spec(key, task, []).new_meter(), Ending(None, fault), 0.0
+            )
+            store_answer_key(record, task)
+            return record.model_copy(update=task_labels(task))
+        try:
+            record = await self.answer(setup, self.spec(key, task, setup.specs), task, emit)
+            record = await in_thread(partial(self._graded, record, task, setup))
+            self._report_imports(key, setup, emit)
+        finally:
+            await in_thread(setup.close)
+        record = await self.checked_for_stall(record)
+        if record.outcome != "server_error" and (change := await self._changed(key)):
+            record = with_outside_fault(record, ServerError(change, CHANGED))
+        return record
+
+    def spec(
+        self, key: EpisodeKey, task: Task, specs: list[ToolSpec], first_question: str = ""
+    ) -> EpisodeSpec:
+        job, recorded = self.job, (self._recording or {}).get(key)
+        flags = ["swapping"] if self._models and self._models.swaps(key.arm) else []
+        return EpisodeSpec(
+            key,
+            task.as_asked(),
+            job.settings.seed,
+            job.inputs(key.pattern, key.suite, first_question or task.question),
+            specs,
+            job.budget_for(key.suite),
+            chat.BACK_OFF_S,
+            recorded.host if recorded else self.label or None,
+            recorded.concurrency if recorded else job.settings.concurrency,
+            flags if self._recording is None else ["replayed"],
+            Recording.of(recorded) if recorded else None,
+        )
+
+    async def open(self, key: EpisodeKey, task: Task) -> Setup:
+        """Start a worker, import the code and make a World, all before the clock starts."""
+        opening = on_new_thread(partial(self._open, key, task))
+        try:
+            return await asyncio.shield(asyncio.wrap_future(opening))
+        except asyncio.CancelledError:
+            opening.add_done_callback(lambda f: None if f.exception() else f.result().close())
+            raise
+
+    def _open(self, key: EpisodeKey, task: Task) -> Setup:
+        job = self.job
+        pattern, tools = job.patterns[key.pattern], job.suites[key.suite].suite_tools
+        limit_s = max(job.budget_for(key.suite).timeout, SETUP_LIMIT_S)
+        limit_s += 3 * (pattern.import_s + tools.import_s)
+        with ExitStack() as opened:
+            shared = opened.enter_context(tools.shared_for(task))
+            session: Worker | InProcess
+            if pattern.loaded:
+                overlaps = job.settings.concurrency > 1
+                session = opened.enter_context(closing(InProcess(job.threads, overlaps)))
+            else:
+                session = self._idle_worker() or Worker(preload_for(pattern, tools.code))
+                opened.callback(self._release, session)
+            session.open(pattern, tools, task.setup, limit_s)
+            own_tables = {SQL: ToolSpec.of(shared[SQL])} if task.data else {}
+            specs = list((tools.specs | own_tables).values())
+            return Setup(session, shared, specs, opened.pop_all().close)
+
+    def _idle_worker(self) -> Worker | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def _release(self, worker: Worker) -> None:
+        if self._reuses and worker.is_usable():
+            self._idle.append(worker)
+        else:
+            worker.close()
+
+    async def answer(
+        self,
+        setup: Setup,
+        spec: EpisodeSpec,
+        task: Task,
+        emit: Emit,
+        approver: Callable[[Call], object] | None = None,
+    ) -> EpisodeRecord:
+        """Run one episode in a session, and return its record with no verdict."""
+
+        def is_right(record: EpisodeRecord) -> bool:
+            actions, grader, _ = self._graders(record, setup)
+            return would_pass(record, task, actions, grader)
+
+        backend = self._models.backend(spec.key.arm) if self._models else None
+        services = Services(spec, emit, backend, setup.shared, is_right, approver)
+        record = await setup.session.run(spec, services)
+        if self._models and record.outcome == "server_error":
+            self._models.forget()
+        return record.model_copy(update=task_labels(task))
+
+    def _graded(self, record: EpisodeRecord, task: Task, setup: Setup) -> EpisodeRecord:
+        actions, grader, state = self._graders(record, setup)
+        grade_record(record, task, actions, grader)
+        if state.fault and record.outcome == "grader_error":
+            return with_outside_fault(record, state.fault)
+        return record
+
+    def _graders(self, record: EpisodeRecord, setup: Setup) -> tuple[Grader, Grader, FinalState]:
+        """Put the tools' state into the record, and return what grades its actions and answer."""
+        tools, session = self.job.suites[record.suite].suite_tools, setup.session
+        state, grade_calls = FinalState(record.state), partial(CallRules.grade, tools=[])
+        if isinstance(session, Worker):
+            grade_calls = partial(session.grade_calls, tools)
+            if tools.world and tools.world.has_state and record.state is None:
+                state = session.read_state()
+        record.state = state.value
+        return (
+            actions_grader(grade_calls, state.error),
+            task_grader(tools.folder, tools.files),
+            state,
+        )
+
+    def _report_imports(self, key: EpisodeKey, setup: Setup, emit: Emit) -> None:
+        if not isinstance(worker := setup.session, Worker):
+            return
+        folders = self.job.code_folders
+        owners = [o for o in (f"suite {key.suite}", f"pattern {key.pattern}") if o in folders]
+        hashes: dict[str, dict[str, str]] = {owner: {} for owner in owners}
+        while worker.imports and owners:
+            by_tools, path, digest = worker.imports.pop()
+            owner = owners[0 if by_tools else -1]
+            hashes[owner][name_from(folders[owner], path)] = digest
+        for owner in owners:
+            emit(Imported(owner, hashes[owner]))
+        if worker.setup_s > SLOW_SETUP_S and not (self._reuses or self._warned_of_setup):
+            self._warned_of_setup = True
+            cost = f"each episode takes {worker.setup_s:.0f} s to set up, which is off its clock"
+            emit(Notice(f"{cost}. If your code keeps no state, --reuse-worker imports it once."))
+
+    async def checked_for_stall(self, record: EpisodeRecord) -> EpisodeRecord:
+        """Relabel a time-out as the server's failure, if the server no longer responds at all."""
+        if not record.stalled:
+            return record
+        if self._models:
+            role = [step.role for step in record.steps if isinstance(step, ModelStep)][-1]
+            if await self._models.responds(record.key.arm, role):
+                return record
+            self._models.forget()
+            return as_server_error(record)
+        recorded = (self._recording or {}).get(record.key)
+        return as_server_error(record) if recorded and recorded.failure == "stalled" else record
+
+    async def _changed(self, key: EpisodeKey) -> str | None:
+        """Say what is no longer as the run began with it."""
+        if name := await in_thread(self.job.suites[key.suite].suite_tools.edited):
+            return f"{name} changed during the run"
+        return await self._models.changed(key.arm) if self._models else None
+
+    async def load(self, arm: Arm, emit: Emit) -> None:
+        if self._models:
+            await self._models.load(arm, emit)
+
+    def forget_loaded(self) -> None:
+        if self._models:
+            self._models.forget()
+
+    async def unload(self) -> None:
+        if self._models:
+            await self._models.unload()
+
+    async def aclose(self) -> None:
+        self._reuses = False
+        while worker := self._idle_worker():
+            await in_thread(worker.close)
+        if self._models:
+            await self._models.server.aclose()

@@ -1,0 +1,97 @@
+"""Keep an arm's models loaded on one server, off the clock, and send each role to its model."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from patternbench.base.threads import in_thread
+from patternbench.episode.model import Backend
+from patternbench.job import Job
+from patternbench.records.episode import LAST_CALL_ROLE, Arm, Reply, Request
+from patternbench.records.events import Emit, Loaded, Notice
+from patternbench.records.manifest import ModelCapabilities, ModelInfo
+from patternbench.servers import ModelServer, hardware
+from patternbench.servers.checkup import adapted
+
+
+class LoadedModels:
+    def __init__(self, server: ModelServer, job: Job) -> None:
+        self.server, self._job, self._options = server, job, job.settings.options
+        self._in_memory: dict[str, None] = {}
+        # The models that were loaded last, with their context size.
+        self._loaded: tuple[list[str], int] | None = None
+        # Those that turned out not to fit together.
+        self._swapping: list[list[str]] = []
+        self._loading = asyncio.Lock()
+        self._warned_of: set[str] = set()
+
+    async def load(self, arm: Arm, emit: Emit) -> bool:
+        """Load the arm's models unless they were loaded last, and say whether it had to."""
+        models = self._job.models_for(arm.model, arm.pattern)
+        options = self._job.options_for(arm.pattern)
+        async with self._loading:
+            if self._loaded == (models, options.num_ctx):
+                return False
+            self._in_memory |= dict.fromkeys(models)
+            loaded = await self.server.load(models, options)
+            for model, info in loaded.items():
+                if options.num_ctx == self._options.num_ctx:  # The manifest has the run's size.
+                    emit(Loaded(model, info))
+                if model not in self._warned_of and (warning := self._off_the_gpu(model, info)):
+                    self._warned_of.add(model)
+                    emit(Notice(warning))
+            self._loaded = models, options.num_ctx
+            resident = [bool(info.context_size) for info in loaded.values()]
+            if any(resident) and not all(resident) and models not in self._swapping:
+                self._swapping.append(models)
+                cost = "latency will include loading them in turn"
+                emit(Notice(f"{' and '.join(models)} do not fit in memory together, so {cost}."))
+            return True
+
+    def _off_the_gpu(self, model: str, info: ModelInfo) -> str | None:
+        if info.gpu_share and info.gpu_share < 1:
+            return (
+                f"only {info.gpu_share:.0%} of {model} fits in GPU memory, "
+                "so latency includes work on the CPU."
+            )
+        if info.gpu_share == 0 and not self.server.is_remote and (gpus := hardware.gpus()):
+            return (
+                f"this machine has a GPU ({gpus[0]}), but {model} is running on the CPU. "
+                "Free the GPU's memory, or install the Ollama for this GPU from "
+                "https://ollama.com/download. The server's log says why it was not used."
+            )
+        return None
+
+    def forget(self) -> None:
+        """Make the next `load` ask the server again, since it may have restarted."""
+        self._loaded = None
+
+    async def unload(self) -> None:
+        used, self._in_memory, self._loaded = self._in_memory, {}, None
+        for model in used:
+            await self.server.unload(model)
+
+    def swaps(self, arm: Arm) -> bool:
+        return self._job.models_for(arm.model, arm.pattern) in self._swapping
+
+    async def changed(self, arm: Arm) -> str | None:
+        models = self._job.models_for(arm.model, arm.pattern)
+        return await in_thread(lambda: self.server.changed(models))
+
+    def backend(self, arm: Arm) -> Backend:
+        def send(request: Request, seed: int) -> Awaitable[Reply]:
+            model = self._model_of(arm, request.role)
+            request = adapted(request, self.server.checkups.get(model, ModelCapabilities()))
+            options = self._options.model_copy(update=request.options)
+            return self.server.backend(model, options)(request, seed)
+
+        return send
+
+    async def responds(self, arm: Arm, role: str) -> bool:
+        options = self._job.options_for(arm.pattern)
+        return await self.server.probe(self._model_of(arm, role), options)
+
+    def _model_of(self, arm: Arm, role: str) -> str:
+        pattern = self._job.patterns[arm.pattern]
+        if role == LAST_CALL_ROLE and pattern.answering_role:
+            role = pattern.answering_role
+        return pattern.models.get(role, arm.model)

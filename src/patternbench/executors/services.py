@@ -1,0 +1,123 @@
+"""`Services`: the executor's side of one episode. It has the model, and a copy of the meter."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from langsmith import tracing_context
+
+from patternbench.base.threads import in_thread
+from patternbench.episode.failures import Failure, outside_fault
+from patternbench.episode.meter import Snapshot
+from patternbench.episode.model import Backend
+from patternbench.episode.record import build_record, ending_of
+from patternbench.episode.replies import checked
+from patternbench.episode.tools import failed_call
+from patternbench.executors.session import EpisodeSpec
+from patternbench.records.episode import Call, EpisodeRecord, Reply, Request, Step, ToolError
+from patternbench.records.events import Emit
+from patternbench.tools import waits
+
+POLL_S = 0.1
+# A longer gap between two polls, in which the harness used no CPU, was a pause, as after Ctrl-Z.
+PAUSE_S = 0.6
+# How long after its deadline a worker may take to end the episode by itself.
+GRACE_S = 3.0
+
+
+class Services:
+    def __init__(
+        self,
+        spec: EpisodeSpec,
+        emit: Emit,
+        backend: Backend | None,
+        tools: Mapping[str, BaseTool],
+        oracle: Callable[[EpisodeRecord], bool],
+        approver: Callable[[Call], object] | None,
+    ) -> None:
+        self._spec, self._emit, self._backend, self._tools = spec, emit, backend, tools
+        self._oracle, self._approver = oracle, approver
+        self._meter = spec.new_meter()
+        # By their places, the steps that are under way.
+        self.open_steps: dict[int, Step] = {}
+        self._paused_s, self._idle_s = 0.0, time.perf_counter() - time.process_time()
+        self._deadline = self._now() + spec.budget.timeout
+
+    async def serve(self, name: str, *arguments: object) -> tuple[Any, float]:
+        result = await getattr(self, name)(*arguments)
+        self._now()
+        return result, self._paused_s
+
+    async def call_model(self, request: Request, seed: int) -> Reply:
+        assert self._backend
+        try:
+            with tracing_context(enabled=False):
+                return checked(await self._backend(request, seed))
+        except Exception as error:  # It would reach the pattern, and be scored as its crash.
+            return checked(Reply(error="unavailable", content=f"unreadable reply: {error!r}"))
+
+    async def call_tool(self, call: Call) -> tuple[str, ToolError | None, float]:
+        """Return a shared tool's observation, and how long it worked."""
+        waited: list[float] = []
+
+        def invoke() -> tuple[str, ToolError | None]:
+            waits.set(waited)
+            try:
+                with tracing_context(enabled=False):
+                    return str(self._tools[call.tool].invoke(call.arguments)), None
+            except Exception as error:
+                if outside_fault(error):
+                    raise
+                return failed_call(error, next(s for s in self._spec.tools if s.name == call.tool))
+
+        began = self._now()
+        text, error = await in_thread(invoke)
+        return text, error, max(0.0, self._now() - began - sum(waited))
+
+    async def is_right(self, record: EpisodeRecord) -> bool:
+        return await in_thread(lambda: self._oracle(record))
+
+    async def approve(self, call: Call) -> object:
+        return await in_thread(lambda: self._approver and self._approver(call))
+
+    async def heartbeat(self, time_left: float) -> None:
+        self._deadline = self._now() + time_left
+
+    def note(self, snapshot: Snapshot) -> None:
+        meter, step, number = self._meter, snapshot.step, snapshot.number
+        meter.turn, meter.attempts, meter.state = snapshot.turn, snapshot.attempts, snapshot.state
+        meter.flags, meter.own_setup = snapshot.flags, snapshot.own_setup
+        if step:
+            meter.steps[number : number + 1] = [step]
+            if snapshot.is_open:
+                self.open_steps[number] = step
+            elif self.open_steps.pop(number, None):
+                self._emit(step)
+
+    async def ends_in_time(self, running: asyncio.Future[Any]) -> bool:
+        """Wait for the worker. It has failed to end the episode if it falls silent for too long."""
+        while not running.done() and self._now() < self._deadline + GRACE_S:
+            await asyncio.wait([running], timeout=POLL_S)
+        return running.done()
+
+    def lost_record(self, failure: Failure | None) -> EpisodeRecord:
+        """Build the record from what a lost worker had sent. No `failure` means a time-out."""
+        meter, key, task = self._meter, self._spec.key, self._spec.task
+        latency = meter.budget.timeout - max(0.0, self._deadline - self._now())
+        for step in self.open_steps.values():
+            step.error, step.duration_s = "abandoned", max(0.0, latency - step.start_s)
+        ending = ending_of(None, failure or meter.out_of_time(), meter, task)
+        record = build_record(key, task, meter, ending, max(0.0, latency))
+        record.state = meter.state
+        return record
+
+    def _now(self) -> float:
+        """Return the time, less that of every pause."""
+        wall = time.perf_counter()
+        idle_s = wall - time.process_time()
+        if idle_s - self._idle_s > PAUSE_S:
+            self._paused_s += idle_s - self._idle_s - POLL_S
+        self._idle_s = idle_s
+        return wall - self._paused_s

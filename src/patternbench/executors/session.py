@@ -1,0 +1,129 @@
+"""`Session`: a pattern and its tools, in the process that has imported them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from patternbench.base.threads import CodeThreads
+from patternbench.episode import PatternInputs
+from patternbench.episode.meter import Meter, Snapshot
+from patternbench.episode.model import Backend
+from patternbench.episode.replay import RecordedEpisode, Recording
+from patternbench.episode.run import EpisodeContext, run_episode
+from patternbench.episode.schemas import ToolSpec
+from patternbench.episode.tools import EpisodeTools, Observation
+from patternbench.job.pattern_code import LoadedPattern
+from patternbench.records.episode import EXTERNAL, Call, EpisodeKey, EpisodeRecord
+from patternbench.records.manifest import Budget
+from patternbench.records.task import Task
+from patternbench.tools.loading import LoadedTools
+
+# Calls the method of `Services` that has this name. Returns its result, and the time paused so far.
+Ask = Callable[..., Awaitable[tuple[Any, float]]]
+
+
+@dataclass(frozen=True)
+class EpisodeSpec:
+    """All that a session is told of an episode. It is plain data, with no expected answer."""
+
+    key: EpisodeKey
+    task: Task
+    seed: int
+    inputs: PatternInputs
+    tools: Sequence[ToolSpec]
+    budget: Budget
+    back_off_s: Sequence[float]
+    host: str | None
+    concurrency: int
+    host_flags: Sequence[str]
+    # In a replay, the episode whose replies replace the model's, if it was recorded.
+    recorded: Recording | None = None
+    # In a conversation: its earlier turns, their model calls, and whether someone approves calls.
+    history: Sequence[BaseMessage] = ()
+    earlier_calls: int = 0
+    has_approver: bool = False
+
+    def new_meter(self) -> Meter:
+        replays = "replayed" in self.host_flags
+        meter = RecordedEpisode(self.budget, self.recorded) if replays else Meter(self.budget)
+        meter.host, meter.concurrency = self.host, self.concurrency
+        meter.host_flags, meter.earlier_calls = list(self.host_flags), self.earlier_calls
+        return meter
+
+
+class Session:
+    """Make it on the thread for tools, since it makes a World. Its episodes share that World."""
+
+    def __init__(
+        self,
+        pattern: LoadedPattern,
+        tools: LoadedTools,
+        setup: dict[str, Any],
+        threads: CodeThreads,
+    ) -> None:
+        self._pattern, self._threads = pattern, threads
+        self._tools, self.state = tools.for_episode(setup)
+
+    async def run(
+        self,
+        spec: EpisodeSpec,
+        ask: Ask,
+        tell: Callable[[Snapshot], None],
+        tool_loop: asyncio.AbstractEventLoop | None = None,
+    ) -> EpisodeRecord:
+        meter, (pattern, solve) = spec.new_meter(), self._pattern
+        meter.on_change, executor = tell, _ExecutorLink(ask, meter)
+        tools = EpisodeTools(
+            spec.tools, self._tools, self._threads.tools, executor.call_tool, self.state, tool_loop
+        )
+        backend: Backend | None = partial(executor.ask, "call_model")
+        if isinstance(meter, RecordedEpisode):
+            backend = meter.reply
+        elif spec.key.model == EXTERNAL:
+            backend = None
+        context = EpisodeContext(
+            spec.key,
+            spec.seed,
+            spec.inputs,
+            spec.history,
+            pattern.path,
+            self._threads.pattern,
+            spec.back_off_s,
+            heartbeat=lambda: executor.ask("heartbeat", meter.time_left()),
+            oracle=partial(executor.ask, "is_right") if pattern.upper_bound else None,
+            approver=partial(executor.ask, "approve") if spec.has_approver else None,
+        )
+        return await run_episode(solve, spec.task, tools, backend, meter, context)
+
+
+class _ExecutorLink:
+    """An episode's calls to its executor, with the executor's own delays kept off the clock."""
+
+    def __init__(self, ask: Ask, meter: Meter) -> None:
+        self._ask, self._meter = ask, meter
+        self._paused_s = self._answered_at = 0.0
+
+    async def ask(self, service: str, *arguments: object) -> Any:
+        result, paused_s = await self._ask(service, *arguments)
+        if paused_s > self._paused_s:
+            passed = max(0.0, self._meter.elapsed() - self._answered_at)
+            self._meter.pause_clock(min(paused_s - self._paused_s, passed))
+            self._meter.flags.add("paused")
+            self._paused_s = paused_s
+        self._answered_at = self._meter.elapsed()
+        return result
+
+    async def call_tool(self, call: Call) -> Observation:
+        """Run a shared tool. Its work counts, and its wait for other episodes' calls does not."""
+        meter = self._meter
+        with meter.excluding_time():
+            text, error, worked_s = await self.ask("call_tool", call)
+        left = meter.time_left()
+        meter.pause_clock(-min(worked_s, left))
+        if worked_s >= left:
+            meter.stop(meter.out_of_time())
+        return text, error

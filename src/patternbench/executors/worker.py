@@ -1,0 +1,160 @@
+"""A worker process. It imports users' code, and runs the episode that it is sent."""
+
+import asyncio
+import atexit
+import gc
+import inspect
+import io
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from langchain_core.tools import BaseTool
+
+from patternbench.base.pins import report_imports
+from patternbench.base.process import connect_to_parent
+from patternbench.base.threads import CodeThreads, JobThread, in_thread
+from patternbench.episode.failures import SETUP_FAILED, outside_fault
+from patternbench.episode.state import FinalState, read_state
+from patternbench.errors import ConditionsChanged, InputError, OutsideFault
+from patternbench.executors.session import EpisodeSpec, Session
+from patternbench.graders.actions import CallRules
+from patternbench.graders.base import Verdict
+from patternbench.job.pattern_code import LoadedPattern, PatternCode, import_pattern
+from patternbench.records.episode import EpisodeRecord, Step
+from patternbench.tools.loading import LoadedTools, ToolCode
+
+Loaded = TypeVar("Loaded")
+
+
+# The fork server calls these two for built-in code, so that each worker starts with it loaded.
+@cache
+def loaded_pattern(code: PatternCode) -> LoadedPattern:
+    return import_pattern(code)
+
+
+@cache
+def loaded_tools(code: ToolCode) -> LoadedTools:
+    return LoadedTools(code)
+
+
+class Jobs:
+    """What the harness may ask for. Async jobs run on the metering loop, and others with the tools.
+
+    Tools have the main thread, as they would in a script.
+    """
+
+    def __init__(self) -> None:
+        self._threads = CodeThreads(JobThread(), JobThread().start())
+        self._metering = JobThread().start()
+        # By code, the working directory that its import moved to.
+        self._moved: dict[object, Path] = {}
+        self._opened: set[LoadedTools] = set()
+
+    def serve(self) -> None:
+        self._parent = connect_to_parent(self._start)
+        self._threads.tools.serve()
+
+    def _start(self, name: str, arguments: tuple[Any, ...]) -> Future[Any]:
+        job = partial(getattr(self, name), *arguments)
+        is_async = inspect.iscoroutinefunction(job)
+        return self._metering.run(job) if is_async else self._threads.tools.call(job)
+
+    def enter(self, folder: Path, variables: dict[str, str], import_path: list[str]) -> None:
+        """Take on the harness's surroundings, as they are now."""
+        os.chdir(folder)
+        os.environ.clear()
+        os.environ.update(variables, TMPDIR=tempfile.gettempdir())
+        self._folder, sys.path[:] = folder, import_path
+
+        def report(path: Path, digest: str) -> None:
+            by_tools = threading.current_thread() is threading.main_thread()
+            self._parent.notify("imported", by_tools, path, digest)
+
+        report_imports(report)
+
+    def call(self, function: Callable[..., object], *arguments: object) -> object:
+        return function(*arguments)
+
+    def imported(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if name in sys.modules]
+
+    def open(self, pattern_code: PatternCode, tool_code: ToolCode, setup: dict[str, Any]) -> None:
+        """Import the code, unless an earlier episode did, and make a World."""
+        tools = self._load(tool_code, partial(loaded_tools, tool_code))
+        self._opened.add(tools)
+        load = partial(self._threads.pattern.load, partial(loaded_pattern, pattern_code))
+        pattern = self._load(pattern_code, load)
+        now = {*tools.hashes, *pattern.description.files.items()}
+        if edited := now ^ {*tool_code.hashes, *pattern_code.hashes}:
+            raise ConditionsChanged(f"{min(edited)[0]} changed during the run")
+        os.chdir(self._moved.get(tool_code) or self._moved.get(pattern_code) or self._folder)
+        try:
+            self._session = Session(pattern, tools, setup, self._threads)
+        except InputError as error:
+            if fault := outside_fault(error):
+                raise OutsideFault(str(fault), str(fault.name)) from error
+            raise
+
+    def _load(self, code: object, load: Callable[[], Loaded]) -> Loaded:
+        os.chdir(self._folder)
+        try:
+            loaded = load()
+        except InputError as error:  # It worked when the run began.
+            raise OutsideFault(str(error), SETUP_FAILED) from error
+        if Path.cwd() != self._folder:
+            self._moved[code] = Path.cwd()
+        return loaded
+
+    async def run(self, spec: EpisodeSpec) -> EpisodeRecord:
+        def ask(*call: Any) -> asyncio.Future[Any]:
+            return asyncio.wrap_future(self._parent.call("serve", *call))
+
+        return await self._session.run(spec, ask, partial(self._parent.notify, "snapshot"))
+
+    async def read_state(self) -> FinalState:
+        read, thread = partial(read_state, self._session.state), self._threads.tools
+        # A tool that hung still has the thread, but an answer that was kept needs its state.
+        return await in_thread(lambda: thread.call(read).result() if thread.responds() else read())
+
+    def grade_calls(
+        self, code: ToolCode, others: list[BaseTool], rules: CallRules, steps: Sequence[Step]
+    ) -> Verdict:
+        own = self._load(code, partial(loaded_tools, code)).tools
+        return rules.grade(steps, [*(tool for tool, _ in own), *others])
+
+    async def responds(self) -> bool:
+        return await in_thread(lambda: all(thread.responds() for thread in self._threads))
+
+    async def leave(self) -> None:
+        if await in_thread(self._threads.tools.responds):
+            await asyncio.wrap_future(self._threads.tools.call(self._clean_up))
+
+    def _clean_up(self) -> None:
+        """Do what the end of a script would, so that nothing which users' code wrote is lost."""
+        atexit._run_exitfuncs()
+        for value in gc.get_objects():
+            if issubclass(type(value), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
+                with suppress(OSError, ValueError):
+                    value.flush()
+        for tools in self._opened:
+            tools.close()
+
+
+def warm_up() -> None:
+    pass
+
+
+def main() -> None:
+    Jobs().serve()
+
+
+if __name__ == "__main__":
+    main()

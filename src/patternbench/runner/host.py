@@ -1,0 +1,121 @@
+"""Keep one executor busy, and notice when its server or the user's set-up has failed."""
+
+from collections.abc import Callable
+
+from patternbench.base.threads import together
+from patternbench.episode.failures import (
+    CHANGED,
+    MACHINE,
+    MISCONFIGURED,
+    SETUP_FAILED,
+    SETUP_HUNG,
+    WRONG_THREAD,
+)
+from patternbench.episode.record import as_server_error
+from patternbench.errors import ConditionsChanged, IncompleteError, InputError
+from patternbench.executors import Executor
+from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord
+from patternbench.runner.log import RunLog
+from patternbench.servers import ServerLost
+
+# A server is given up after this many failed episodes in a row.
+MAX_FAILURES = 3
+
+
+class Host:
+    def __init__(self, executor: Executor, log: RunLog, concurrency: int) -> None:
+        self.executor, self._log, self._concurrency = executor, log, concurrency
+        self._health = Health()
+        # The model whose arms are being run.
+        self._model: str | None = None
+        # Episodes under way, and those that the server failed since it last served one.
+        self._running: list[EpisodeKey] = []
+        self._failed: list[EpisodeKey] = []
+        # How many episodes in a row the machine or the user's set-up has failed.
+        self._faults = 0
+        # Why no more episodes may start. Those that are under way may still finish.
+        self._stop: IncompleteError | None = None
+
+    @property
+    def unfinished(self) -> list[EpisodeKey]:
+        return list(dict.fromkeys([*self._failed, *self._running]))
+
+    async def switch_to(self, model: str) -> None:
+        """Unload what the previous model's arms used. Raises ServerLost."""
+        if model != self._model:
+            # First, or the previous model's failed episodes would be scheduled among this one's.
+            self._model, self._health, self._failed = model, Health(), []
+            await self.executor.unload()
+
+    async def run_all(self, take: Callable[[], EpisodeKey | None]) -> None:
+        """Run what `take` returns, `concurrency` at a time, until None. Raises ServerLost."""
+
+        async def work() -> None:
+            while not self._stop and (key := take()):
+                self._running.append(key)
+                try:
+                    record = await self.executor.run(key, self._log.emit)
+                except ConditionsChanged as change:
+                    self._stop = change
+                    return
+                self._log.finished(record)
+                self._running.remove(key)
+                self._check_health(record)
+
+        await together(work() for _ in range(self._concurrency))
+        if self._stop:
+            raise self._stop
+
+    async def check_server(self) -> None:
+        """Raise ServerLost if the last episodes failed because the server is gone."""
+        if self._failed:
+            await self.executor.load(self._failed[-1].arm, self._log.emit)
+
+    def _check_health(self, record: EpisodeRecord) -> None:
+        self._failed = [*self._failed, record.key] if record.outcome == "server_error" else []
+        if record.failure == MISCONFIGURED:
+            raise InputError(f"{record.pattern}: {record.error}")
+        if record.failure == CHANGED:
+            self._stop = ConditionsChanged(record.error)
+        is_local = record.failure in (MACHINE, WRONG_THREAD, SETUP_HUNG, SETUP_FAILED)
+        self._faults = self._faults + 1 if is_local else 0
+        if self._faults >= MAX_FAILURES:
+            self._stop = IncompleteError(
+                f"{MAX_FAILURES} episodes in a row were lost: {record.error}"
+            )
+        self._health.observe(record)
+        if problem := self._health.problem():
+            for relabelled in self._health.timeouts_as_server_errors():
+                self._log.finished(relabelled)
+                self._failed.append(relabelled.key)
+            raise ServerLost(problem)
+
+
+class Health:
+    """Counts the episodes in a row that the server failed, to tell it from a failing pattern."""
+
+    def __init__(self) -> None:
+        self._streak: list[EpisodeRecord] = []
+
+    def observe(self, record: EpisodeRecord) -> None:
+        if record.stalled and (record.model_calls or 0) > 1:
+            # A slow model still answers some calls. One that is hung answers none.
+            self._streak = [record]
+        elif record.stalled or record.failure in ("unavailable", "stalled"):
+            self._streak.append(record)
+        elif record.model_calls or record.model == EXTERNAL:
+            self._streak = []
+
+    def problem(self) -> str | None:
+        if len(self._streak) < MAX_FAILURES:
+            return None
+        last = self._streak[-1]
+        if last.failure == "unavailable":
+            return f"the server failed {MAX_FAILURES} episodes in a row: {last.error!r}"
+        return (
+            f"{MAX_FAILURES} episodes in a row timed out with no reply from the server. "
+            "Restart it, or start a new run with a longer --timeout"
+        )
+
+    def timeouts_as_server_errors(self) -> list[EpisodeRecord]:
+        return [as_server_error(record) for record in self._streak if record.timed_out]
