@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from patternbench import load_pattern
-from patternbench.analysis.arms import BUILT_IN
 from patternbench.job.patterns import builtin_patterns
 
 HEAD = """# The built-in patterns
@@ -33,7 +32,7 @@ def section(name):
 
 
 def page():
-    return "\n".join([HEAD, *map(section, sorted(builtin_patterns(), key=BUILT_IN.index))])
+    return "\n".join([HEAD, *map(section, builtin_patterns())])
 
 
 if __name__ == "__main__":

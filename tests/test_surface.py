@@ -73,7 +73,6 @@ NAMES = {
         "load_runs": "runs",
         "run": "config settings",
     },
-    "patternbench.analysis.arms": {"BUILT_IN": ""},
     "patternbench.analysis.load": {"Runs": "episodes steps records manifests missing"},
     "patternbench.catalog.patterns": {"builtin_patterns": ""},
     "patternbench.episode.examples": {"EXAMPLE": ""},

@@ -108,6 +108,16 @@ def test_a_run_with_no_episodes_yet(tmp_path):
     assert (len(runs.episodes), len(runs.steps), runs.missing) == (0, 0, 2)
 
 
+def test_arms_are_sorted_by_model_and_then_as_they_were_planned(tmp_path):
+    planned = [episode(pattern=p, model=m) for m in "ba" for p in ("rewoo", "mine", "direct")]
+    first = write_run(tmp_path / "first", planned[::-1], manifest_for(planned))
+    second = write_run(tmp_path / "second", [episode(pattern="act", model="a")])
+    assert load_runs(first, second).arms["arm"].tolist() == [
+        *("rewoo · a", "mine · a", "direct · a", "act · a"),
+        *("rewoo · b", "mine · b", "direct · b"),
+    ]
+
+
 def test_an_episode_in_two_runs_counts_once_and_a_verdict_wins(tmp_path):
     a = write_run(tmp_path / "a", [episode("t0"), episode("t1"), lost("t2")])
     b = write_run(tmp_path / "b", [lost("t0"), episode("t1", correct=False)])

@@ -135,10 +135,10 @@ def test_lost_episodes_never_help(study):
     weak = [episode(f"t{n}", correct=n >= 15) for n in range(60)]
     found = study(lucky, weak)
     [pair] = found.comparisons
-    assert (pair.tasks, pair.left_out, pair.difference) == (30, 30, -0.5)
+    assert (pair.a, pair.tasks, pair.left_out, pair.difference) == ("rewoo", 30, 30, 0.5)
     assert pair.p_adjusted < 0.001
     assert not pair.resolved
-    assert (pair.ci_high > 0.25, pair.more_tasks) == (True, None)
+    assert (pair.ci_low < -0.25, pair.more_tasks) == (True, None)
     assert found.recommendation.best.label == "react"
     assert "provisional" in said(found)
 

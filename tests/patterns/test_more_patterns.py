@@ -97,7 +97,7 @@ def test_vote_leaves_out_tasks_that_change_state(bench):
         *(("direct", "orders"), ("direct", "travel"), ("vote", "travel"))
     ]
     assert (bench.result.problem, load_runs(bench.out).missing) == (None, 0)
-    assert [arm.contends for arm in Findings(load_runs(bench.out)).arms] == [True, False]
+    assert [arm.contends for arm in Findings(load_runs(bench.out)).arms] == [False, True]
     assert "whose tools change state" in read_manifest(bench.out).unsupported[0]
 
 
@@ -130,11 +130,11 @@ def test_the_oracle_is_labelled_and_never_recommended(bench):
     bench.run(patterns=["reflexion-oracle", "cheat"], variants=variants)
     bench.run(script("7"), patterns="direct")
     found = Findings(load_runs(bench.out))
-    labels = ["direct", "reflexion-oracle (upper bound)", "cheat (upper bound)"]
+    labels = ["reflexion-oracle (upper bound)", "cheat (upper bound)", "direct"]
     assert [arm.label for arm in found.arms] == labels
     assert (found.recommendation.best.label, list(found.recommendation.left_out)) == (
-        labels[0],
-        labels[1:],
+        labels[2],
+        labels[:2],
     )
 
 

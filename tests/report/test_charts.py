@@ -3,12 +3,14 @@ from itertools import islice
 import numpy as np
 import pytest
 from made_runs import PATTERNS, episode, make_run, write_run
+from matplotlib.colors import to_hex
 from matplotlib.text import Text
 
 from patternbench.analysis import Findings
-from patternbench.analysis.arms import BUILT_IN
 from patternbench.analysis.load import load_runs
+from patternbench.job.patterns import builtin_patterns
 from patternbench.report.charts import draw_charts, style
+from patternbench.report.page import page_data
 
 MODELS = [f"hf:HuggingFaceTB/SmolLM{n}-1.7B-Instruct" for n in range(6)]
 
@@ -66,10 +68,20 @@ def test_arms_on_different_tasks_have_no_frontier(tmp_path):
     assert frontier_of(write_run(tmp_path, episodes, plans=[])) == []
 
 
-def test_each_built_in_pattern_has_a_colour_of_its_own():
-    colours = {style.colour(pattern) for pattern in BUILT_IN}
-    assert len(colours) == len(BUILT_IN)
-    assert colours.isdisjoint(style.OWN_COLOURS)
+def test_there_is_a_colour_for_each_built_in_pattern():
+    assert len(set(style.COLOURS)) == len(style.COLOURS) >= len(builtin_patterns())
+
+
+def test_a_pattern_has_one_colour_in_the_charts_and_the_page(tmp_path):
+    # The first arm has no tokens, and so no point in the scatter chart.
+    unknown = episode(pattern="mine", input_tokens=None, output_tokens=None)
+    run = write_run(tmp_path, [unknown, episode(pattern="rewoo"), episode(pattern="react")])
+    shown = [arm["colour"].lower() for arm in page_data(Findings(load_runs(run)))["arms"]]
+    drawn = charts(run, 2)
+    points, _ = drawn["accuracy-vs-tokens"].get_legend_handles_labels()
+    assert len(set(shown)) == 3
+    assert [to_hex(bar.get_facecolor()) for bar in drawn["accuracy"].patches] == shown
+    assert [to_hex(point.get_color()) for point in points] == shown[1:]
 
 
 def test_each_model_has_a_shape(tmp_path):

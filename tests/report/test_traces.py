@@ -17,7 +17,7 @@ def printed(command, *arguments):
 def test_show_sets_patterns_side_by_side(bench):
     bench.run(patterns=["rewoo", "react"])
     shown = printed(show, bench.out, "t0").stdout
-    assert any(0 < line.find("react") < line.find("rewoo") for line in shown.splitlines())
+    assert any(0 < line.find("rewoo") < line.find("react") for line in shown.splitlines())
     assert shown.count("Answer: 42") == 2
     assert "Do sums." not in shown
     alone = printed(show, bench.out, "40 PLUS", "-p", "react", "--prompts").stdout

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -10,11 +10,6 @@ import pandas as pd
 from patternbench.base.source import fingerprint
 from patternbench.records.episode import EXTERNAL, Arm
 from patternbench.records.manifest import Manifest
-
-BUILT_IN = (
-    *("direct", "react", "plan-execute", "rewoo", "reflexion", "retry", "vote"),
-    *("reflexion-oracle", "router", "sequential", "loop", "supervisor", "handoff", "act"),
-)
 
 
 class PinnedArm(NamedTuple):
@@ -81,9 +76,13 @@ def pin(
     return PinnedArm(arm, pairs, arm.pattern in manifest.upper_bounds)
 
 
-def describe(arms: Iterable[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
-    """Return each arm's label (`arm`), names and `variant`, by model and then by pattern."""
-    ordered = sorted(set(arms), key=_sort_key)
+def describe(arms: Sequence[PinnedArm]) -> dict[PinnedArm, dict[str, str]]:
+    """Return each arm's label (`arm`), names and `variant`.
+
+    They are sorted by model, and then by where their pattern first comes in `arms`.
+    """
+    patterns = [pinned.arm.pattern for pinned in arms]
+    ordered = sorted(set(arms), key=lambda p: (p.arm.model, patterns.index(p.arm.pattern), p))
     varied = [name for name in ("model", "protocol") if _varies(ordered, name)]
     variants = _variants(ordered)
     described = {}
@@ -122,12 +121,6 @@ def shared_names(arms: pd.DataFrame) -> str:
     arms = arms[arms["model"] != EXTERNAL]
     shared = [name for name in ("model", "protocol") if arms[name].nunique() == 1]
     return ", ".join(f"{name} {arms[name].iloc[0]}" for name in shared)
-
-
-def _sort_key(pinned: PinnedArm) -> tuple[str, int, PinnedArm]:
-    pattern = pinned.arm.pattern
-    rank = BUILT_IN.index(pattern) if pattern in BUILT_IN else len(BUILT_IN)
-    return pinned.arm.model, rank, pinned
 
 
 def _varies(arms: list[PinnedArm], name: str) -> bool:

@@ -125,7 +125,7 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     for run, frame in zip(pinned, frames, strict=True):
         for arm, names in _own_models(frame).items():
             run[arm] = run[arm]._replace(own_models=names)
-    described = describe(arm for run in pinned for arm in run.values())
+    described = describe([arm for run in pinned for arm in run.values()])
 
     planned: set[tuple[object, ...]] = set()
     dropped: set[str] = set()
@@ -190,9 +190,10 @@ def _rows(frame: pd.DataFrame, columns: Iterable[str]) -> Iterable[tuple[str, ..
     return zip(*(frame[column].tolist() for column in columns), strict=True)
 
 
-def _arms(manifest: Manifest, episodes: pd.DataFrame) -> set[Arm]:
-    recorded = {Arm(*arm) for arm in set(_rows(episodes, Arm._fields))}
-    return recorded | {arm for plan in manifest.plans for arm in plan.arms}
+def _arms(manifest: Manifest, episodes: pd.DataFrame) -> list[Arm]:
+    """Return the arms as they were planned, and then as they were recorded."""
+    recorded = [Arm(*arm) for arm in sorted(set(_rows(episodes, Arm._fields)))]
+    return list(dict.fromkeys([*(arm for plan in manifest.plans for arm in plan.arms), *recorded]))
 
 
 def _own_models(episodes: pd.DataFrame) -> dict[Arm, str]:

@@ -10,7 +10,7 @@ from patternbench.analysis.statistics import TASK
 from patternbench.records.answers import language
 from patternbench.records.episode import EpisodeRecord
 from patternbench.report import text
-from patternbench.report.charts.style import colour
+from patternbench.report.charts.style import colours
 from patternbench.report.traces import Line, describe_step, ending, grounds
 
 MOST_TRACES = 1500
@@ -32,10 +32,10 @@ def page_data(findings: Findings) -> dict[str, Any]:
             "grounds": _cut(grounds(record)),
             "steps": _steps(record),
         }
-    labels = [arm.label for arm in findings.arms]
+    labels, inks = [arm.label for arm in findings.arms], colours(findings.arms)
     return {
         "arms": [
-            {"label": text.plain(arm.label), "name": text.name(arm), "colour": colour(arm.pattern)}
+            {"label": text.plain(arm.label), "name": text.name(arm), "colour": inks[arm.pattern]}
             for arm in findings.arms
         ],
         "pick": labels.index(ship.label) if ship else 0,

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 
 from patternbench.analysis import Findings
-from patternbench.analysis.arms import BUILT_IN
 from patternbench.analysis.summary import ArmSummary
 from patternbench.base.source import builtin, fingerprint, read_code
 from patternbench.records.answers import DEFAULT_FORMAT
@@ -55,9 +54,9 @@ def _arguments(arm: ArmSummary, manifest: Manifest) -> Iterator[str]:
 def _pattern(name: str, files: dict[str, str]) -> str:
     if "its settings" in files:
         return f"{_quoted(name)},  # a variant, from bench.toml"
-    if name not in BUILT_IN:
-        return f"{_quoted(f'{name}.py')},"
     file = f"{name.replace('-', '_')}.py"
+    if file not in (path.name for path in builtin("patterns").iterdir()):
+        return f"{_quoted(f'{name}.py')},"
     if files.get(file) == fingerprint(read_code(builtin("patterns") / file)):
         return f"{_quoted(name)},"
     return f"{_quoted(name)},  # the run had another {file}: if it is yours, give its path"

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
-from patternbench.report.charts.style import INK, PART_COLOURS, colour, rows, set_title, wrap
+from patternbench.report.charts.style import INK, PART_COLOURS, colours, rows, set_title, wrap
 
 SPREAD = [0.05, 0.25, 0.5, 0.75, 0.95, 1]
 
@@ -58,10 +58,11 @@ def latency_spread(arms: list[ArmSummary], caption: list[str], episodes: pd.Data
     legend = "Box: the middle half, and the median. Whiskers: 5th to 95th percentile. ×: slowest."
     axes = _rows("Latency distribution", "Seconds per episode", arms, [legend, *caption])
     ran = episodes[episodes["outcome"] != "server_error"].groupby("arm")["latency_s"]
+    inks = colours(arms)
     for row, arm in enumerate(arms):
         if arm.label in ran.groups:
             low, q1, median, q3, high, most = ran.get_group(arm.label).quantile(SPREAD)
-            ink = colour(arm.pattern)
+            ink = inks[arm.pattern]
             axes.plot([low, high], [row, row], "|-", color=ink, zorder=1)
             axes.barh(row, q3 - q1, 0.6, q1, color=ink)
             axes.vlines(median, row - 0.38, row + 0.38, color=INK, linewidth=2)
@@ -124,11 +125,12 @@ def _bars(
     figures: list[str],
     pale: Sequence[float | None] = (),
 ) -> None:
+    inks = colours(arms)
     for row, (arm, value) in enumerate(zip(arms, solid, strict=True)):
         if value is not None:
             if pale:
-                axes.barh(row, pale[row] or 0, 0.66, color=to_rgba(colour(arm.pattern), 0.35))
-            axes.barh(row, value, 0.66, color=colour(arm.pattern))
+                axes.barh(row, pale[row] or 0, 0.66, color=to_rgba(inks[arm.pattern], 0.35))
+            axes.barh(row, value, 0.66, color=inks[arm.pattern])
     _figures(axes, ["no data" if v is None else f for v, f in zip(solid, figures, strict=True)])
     axes.set_xlim(0, 1.03 * (max(value or 0 for value in [*solid, *pale]) or 1))
 

@@ -6,6 +6,7 @@ import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -16,24 +17,13 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from rich.cells import cell_len, chop_cells
 
+from patternbench.analysis.summary import ArmSummary
+
 # Okabe and Ito's palette, then Paul Tol's: both were made for colour-blind readers.
-COLOURS = {
-    "direct": "#999999",
-    "react": "#0072B2",
-    "plan-execute": "#E69F00",
-    "rewoo": "#009E73",
-    "reflexion": "#D55E00",
-    "retry": "#CC79A7",
-    "vote": "#56B4E9",
-    "reflexion-oracle": "#882255",
-    "router": "#332288",
-    "sequential": "#DDCC77",
-    "loop": "#117733",
-    "supervisor": "#AA4499",
-    "handoff": "#999933",
-    "act": "#88CCEE",
-}
-OWN_COLOURS = ("#222222", "#44AA99", "#CC6677", "#663333", "#225555", "#6699CC", "#997700")
+COLOURS = (
+    *("#999999", "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#882255"),
+    *("#332288", "#DDCC77", "#117733", "#AA4499", "#999933", "#88CCEE", "#44AA99", "#CC6677"),
+)
 # For the parts of a bar, which must not be mistaken for patterns: Tol's light palette.
 PART_COLOURS = (
     *("#77AADD", "#EE8866", "#EEDD88", "#44BB99"),
@@ -46,9 +36,9 @@ DPI = 160
 PNG_OPTIONS = {"compress_type": zlib.Z_RLE}
 
 
-def colour(pattern: str) -> str:
-    """Return a colour by the name alone, so that a pattern looks the same in every report."""
-    return COLOURS.get(pattern) or OWN_COLOURS[zlib.crc32(pattern.encode()) % len(OWN_COLOURS)]
+def colours(arms: Sequence[ArmSummary]) -> dict[str, str]:
+    """Return each pattern's colour, by its place. Pass all arms, so that all charts agree."""
+    return dict(zip(dict.fromkeys(arm.pattern for arm in arms), cycle(COLOURS)))
 
 
 @contextmanager

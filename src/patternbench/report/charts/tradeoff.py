@@ -14,7 +14,7 @@ from rich.cells import cell_len
 from patternbench.analysis.summary import ArmSummary, frontier
 from patternbench.report import text
 from patternbench.report.charts.grids import grid
-from patternbench.report.charts.style import FAINT, colour, frame, wrap
+from patternbench.report.charts.style import FAINT, colours, frame, wrap
 
 # Past these, points get numbers and a key in place of their names.
 MOST_NAMES, LONGEST_NAME = 16, 40
@@ -43,7 +43,7 @@ def against_tokens(arms: list[ArmSummary], caption: list[str], comparable: bool)
         if arm.tokens_mean is not None and arm.accuracy is not None
     ]
     measure = "Mean tokens per episode, input and output"
-    return _draw("Accuracy against tokens", measure, points, caption, comparable)
+    return _draw("Accuracy against tokens", measure, points, colours(arms), caption, comparable)
 
 
 def against_latency(arms: list[ArmSummary], caption: list[str], comparable: bool) -> Axes:
@@ -53,11 +53,16 @@ def against_latency(arms: list[ArmSummary], caption: list[str], comparable: bool
         if arm.latency_p50_s is not None and arm.accuracy is not None
     ]
     measure = "Median seconds per episode"
-    return _draw("Accuracy against latency", measure, points, caption, comparable)
+    return _draw("Accuracy against latency", measure, points, colours(arms), caption, comparable)
 
 
 def _draw(
-    title: str, measure: str, points: list[Point], caption: list[str], comparable: bool
+    title: str,
+    measure: str,
+    points: list[Point],
+    inks: dict[str, str],
+    caption: list[str],
+    comparable: bool,
 ) -> Axes:
     firm = [(point.cost, point.accuracy) for point in points if point.firm]
     best = [firm[index] for index in frontier(firm)] if comparable and len(firm) > 1 else []
@@ -86,7 +91,7 @@ def _draw(
     keyed = len(names) > MOST_NAMES or any(cell_len(name) > LONGEST_NAME for name in names)
     markers = dict(zip(dict.fromkeys(p.arm.model for p in points), cycle(MARKERS)))
     for number, (arm, cost, accuracy, is_firm) in enumerate(points, 1):
-        ink = colour(arm.pattern)
+        ink = inks[arm.pattern]
         axes.vlines(
             cost, arm.ci_low or 0, arm.ci_high or 0, color=ink, alpha=0.25 if keyed else 0.5
         )
@@ -169,7 +174,7 @@ def under_caps(unit: str, arms: list[ArmSummary], caption: list[str], scores: pd
             marker=LINE_MARKERS[number],
             markersize=9 - 0.6 * number,
             fillstyle="none",
-            color=colour(arm.pattern),
+            color=colours(arms)[arm.pattern],
             label=f" {wrap(name, 40)}",
         )
     axes.set(xscale="log", ylim=(-0.04, 1.04), xlabel=measure, ylabel="Accuracy")
