@@ -265,3 +265,8 @@ def test_public_wtq_tables_load_with_every_row(public, tmp_path):
     with public("wtq") as suite:
         for name in {task.data[0] for task in suite.tasks}:
             check_loads(tmp_path / "wtq" / name)
+
+
+def test_a_bridge_question_is_a_chain(got, tmp_path):
+    [task], _ = import_benchmark("hotpotqa", got, tmp_path / "suite")
+    assert task.tags == ["chain"]

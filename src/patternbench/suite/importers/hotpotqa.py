@@ -14,7 +14,7 @@ from patternbench.suite.importers.download import Draft, Text, read_records
 from patternbench.tools.search import Page
 
 FILES = ("hotpot_dev_distractor*.json", "distractor/validation-*.parquet", "validation-*.parquet")
-SHAPES = {"loop_caller": ["chain"], "comparison": ["fan-out"]}
+SHAPES = {"bridge": ["chain"], "comparison": ["fan-out"]}
 
 
 class HotpotQA(BaseModel):
