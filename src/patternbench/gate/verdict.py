@@ -38,11 +38,6 @@ class ArmChange:
     # None when even a drop to nothing would seldom be significant.
     detectable_drop: float | None
 
-    @property
-    def mended(self) -> list[str]:
-        """The name of `fixed` in earlier releases."""
-        return self.fixed
-
 
 @dataclass(frozen=True)
 class Verdict:

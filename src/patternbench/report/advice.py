@@ -16,7 +16,6 @@ from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
 from patternbench.records.settings import Limits
 from patternbench.report import text
-from patternbench.report.notes import notes as notes
 
 MOST_NAMED = 6
 # A bound above this decides little.

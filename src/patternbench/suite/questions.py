@@ -21,7 +21,6 @@ from patternbench.base.sheets import DELIMITED, WORKBOOKS, decode, read_sheets
 from patternbench.base.sheets.sheet import COMMA, POINT, Notation, Number, Row, Sheet, settle
 from patternbench.base.source import fingerprint
 from patternbench.errors import InputError, check_size, explain
-from patternbench.errors import read_text as read_text
 from patternbench.records.task import Task
 from patternbench.suite.dialects import (
     drop_unrelated,
