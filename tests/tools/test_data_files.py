@@ -13,7 +13,7 @@ import pytest
 from patternbench.base.source import builtin
 from patternbench.errors import InputError
 from patternbench.tools.sql import Database
-from patternbench.tools.sql.query import SETTINGS, run
+from patternbench.tools.sql.query import SETTINGS, fetch, render
 from patternbench.tools.sql.tables import Tables
 
 
@@ -152,7 +152,8 @@ def test_chinese_names(load, database):
     assert load("縣市,銷量\n台北,3\n", "銷售 表.csv", "cp950") == (
         "銷售_表(縣市 TEXT ['台北'], 銷量 INT)"
     )
-    assert run(database, {"銷售 表.csv": "銷售_表"}, "SELECT 銷量 FROM '銷售 表.csv'") == "3"
+    found = fetch(database, {"銷售 表.csv": "銷售_表"}, "SELECT 銷量 FROM '銷售 表.csv'", 10)
+    assert render(*found) == "3"
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -209,7 +210,9 @@ def test_parquet_keeps_its_types(tmp_path, database):
     database.execute("SET GLOBAL TimeZone = 'UTC'")
     database.execute(f"COPY (SELECT {values}) TO '{tmp_path / 't.parquet'}'")
     tables = Tables(database, [tmp_path / "t.parquet"])
-    assert "007 | 1.50 | 2024-02-01 03:00:00" in run(database, tables.names, "FROM t")
+    assert "007 | 1.50 | 2024-02-01 03:00:00" in render(
+        *fetch(database, tables.names, "FROM t", 10)
+    )
 
 
 @pytest.mark.parametrize(

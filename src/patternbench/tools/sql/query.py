@@ -96,11 +96,6 @@ def main() -> None:
     )
 
 
-def run(database: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str) -> str:
-    """Return a query's result as the model sees it."""
-    return render(*fetch(database, tables, query, limits.ROWS + 1))
-
-
 def fetch(
     database: duckdb.DuckDBPyConnection, tables: dict[str, str], query: str, most: int
 ) -> Result:
