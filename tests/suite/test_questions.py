@@ -44,6 +44,22 @@ def test_short_text_in_every_encoding(read, encoding, question, filler):
     assert pairs(tasks)[0] == (question, "007")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "question"),
+    [
+        ("gbk", "哪个分店卖得最多？"),
+        ("cp950", "哪個分店賣得最多？"),
+        ("cp1252", "Café?"),
+        ("utf-8", "Café?"),
+    ],
+)
+def test_one_late_line_decides_the_encoding(read, encoding, question):
+    # chardet alone reads only the start of a long file, and is swayed by its English.
+    english = "".join(f"What is the price of item {n} in the shop?,{n}\n" for n in range(6000))
+    tasks = read(f"question,answer\n{english}{question},7\n", encoding=encoding)
+    assert pairs(tasks)[-1] == (question, "7")
+
+
 def test_choices_are_reported_as_unused_only_if_there_are_any(tmp_path, caplog):
     for choices in [], ["red", "blue"]:
         path = tmp_path / "tasks.jsonl"
