@@ -18,7 +18,7 @@ from patternbench.servers.checkup import general_faults, thought_faults
 from patternbench.servers.hardware import describe_hardware
 from patternbench.servers.ollama.api import OllamaApi
 from patternbench.servers.ollama.launch import find_program, find_server
-from patternbench.servers.ollama.models import available_models, default_models, models_on
+from patternbench.servers.ollama.models import default_models, models_on
 from patternbench.servers.openai import openai_server
 
 # At its peak, importing the starter model holds the download, the upload and two conversions.
@@ -73,8 +73,9 @@ def examine(host: str | None) -> list[Finding]:
 
 
 def ready_models(host: str | None) -> list[str]:
+    """Return the models that are ready to use. Starts and installs nothing."""
     other = openai_server(host)
-    return other.models() if other else available_models(host)
+    return other.models() if other else models_on(find_server(host))
 
 
 def examine_models(settings: Settings, console: Console) -> Iterator[Finding]:

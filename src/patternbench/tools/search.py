@@ -13,7 +13,7 @@ import bm25s  # type: ignore[import-untyped]
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from patternbench.errors import InputError, explain, naming
+from patternbench.errors import InputError, explain, read_text
 
 SHOWN_CHARS = 600
 OTHER_TITLES = 4
@@ -100,15 +100,12 @@ class Index:
 def read_pages(path: Path) -> list[Page]:
     """Read a file with one `{"title": ..., "sentences": [...]}` on each line."""
     pages = []
-    try:
-        with naming(path), path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, 1):
-                try:
-                    pages += [Page.model_validate_json(line)] if line.strip() else []
-                except ValidationError as error:
-                    raise InputError(f"{path}, line {number}: {explain(error)}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8") from error
+    # Not `splitlines`, which also breaks at characters that JSON allows inside a string.
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        try:
+            pages += [Page.model_validate_json(line)] if line.strip() else []
+        except ValidationError as error:
+            raise InputError(f"{path}, line {number}: {explain(error)}") from error
     if not pages:
         raise InputError(f"{path}: no pages")
     return pages

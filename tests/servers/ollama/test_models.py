@@ -8,13 +8,13 @@ import pytest
 from fake_ollama import FakeOllama
 
 from patternbench.errors import IncompleteError, InputError
+from patternbench.runner.doctor import ready_models
 from patternbench.servers import hardware
 from patternbench.servers.ollama.api import OllamaApi
 from patternbench.servers.ollama.launch import model_store
 from patternbench.servers.ollama.models import (
     GPU_MODELS,
     STARTER,
-    available_models,
     default_models,
     ensure_model,
     wire_name,
@@ -84,7 +84,7 @@ def test_the_starter_is_imported_once_with_a_tool_template(fake, console, hub):
         "model.safetensors": b"model.safetensors",
     }
     assert "(2.0 MB)" in console.file.getvalue()
-    assert available_models(fake.url) == ["fake:latest", STARTER]
+    assert ready_models(fake.url) == ["fake:latest", STARTER]
 
 
 def test_other_imports_keep_their_own_template(fake, console, hub):
@@ -99,12 +99,12 @@ def test_a_repository_without_safetensors_is_refused(fake, console, hub):
 
 
 def test_the_private_store_is_listed_without_a_server():
-    assert available_models(None) == []
+    assert ready_models(None) == []
     for name in [wire_name(STARTER), "registry.ollama.ai/library/llama3.2:3b"]:
         manifest = model_store() / "manifests" / name.replace(":", "/")
         manifest.parent.mkdir(parents=True)
         manifest.touch()
-    assert available_models(None) == [STARTER, "llama3.2:3b"]
+    assert ready_models(None) == [STARTER, "llama3.2:3b"]
 
 
 def test_defaults_follow_the_gpu(fake, monkeypatch):

@@ -17,7 +17,7 @@ from patternbench.errors import IncompleteError, InputError, read_text
 from patternbench.servers import hardware
 from patternbench.servers.cache import cache, cache_lock
 from patternbench.servers.ollama.api import Json, OllamaApi, RefusedError
-from patternbench.servers.ollama.launch import find_server, model_store
+from patternbench.servers.ollama.launch import model_store
 
 STARTER = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 GPU_MODELS = ["qwen3.5:2b", "llama3.2:3b"]
@@ -45,11 +45,6 @@ def default_models(server: OllamaApi | None) -> list[str]:
     # Ollama does not report its hardware, but a loaded model shows whether there is a GPU.
     on_gpu = (local and hardware.gpus()) or (server is not None and server.uses_gpu())
     return list(GPU_MODELS) if on_gpu else [STARTER]
-
-
-def available_models(host: str | None) -> list[str]:
-    """Return the models that are ready to use. Starts and installs nothing."""
-    return models_on(find_server(host))
 
 
 def models_on(server: OllamaApi | None) -> list[str]:
