@@ -130,6 +130,7 @@ def test_an_episode_in_two_runs_counts_once_and_a_verdict_wins(tmp_path):
     ("change", "label"),
     [
         ({"options": Options(temperature=0.7)}, "react (temperature 0.7)"),
+        ({"reuse_worker": True}, "react (reuse_worker True)"),
         ({"budget": Budget(tokens=5)}, "react (budget.tokens 5)"),
         ({"models": {"m": ModelInfo(digest="d2")}}, "react (digest d2)"),
         ({"patterns": {"react": {"react.py": "p2"}}}, "react (code "),

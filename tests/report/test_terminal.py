@@ -49,6 +49,12 @@ def test_failures_and_notes(tmp_path):
         assert part in shown
 
 
+@pytest.mark.parametrize("reused", [True, False])
+def test_a_shared_worker_is_noted(tmp_path, reused):
+    shown = printed(write_run(tmp_path, [episode()], reuse_worker=reused))
+    assert ("episodes shared a worker process" in shown) == reused
+
+
 def test_no_episodes_yet(tmp_path):
     assert "No episodes yet" in printed(write_run(tmp_path, [], manifest_for([episode()])))
 

@@ -48,6 +48,7 @@ def pin(
         **manifest.options.model_dump(),
         **{f"budget.{name}": value for name, value in manifest.budget.model_dump().items()},
         "revision": manifest.revision,
+        "reuse_worker": manifest.reuse_worker,
         "answer_format": fingerprint(manifest.answer_format)[:8],
         "digest": model.digest.removeprefix("sha256:") if model else "unknown",
         "code": fingerprint(sorted(manifest.patterns.get(arm.pattern, {}).values())),

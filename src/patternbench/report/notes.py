@@ -194,6 +194,11 @@ def _own_setups(findings: Findings) -> Iterator[str]:
 def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
     if any(manifest.replay_of for manifest in runs.manifests):
         yield "Replayed: the model's replies and times are from a recording."
+    if any(manifest.reuse_worker for manifest in runs.manifests):
+        yield (
+            "With `reuse_worker`, episodes shared a worker process, "
+            "so state could pass between them."
+        )
     if any(arm.variant for arm in arms):
         yield "Settings in brackets differ between runs, and such arms are not pooled."
     if caveat := latency_caveat(runs):
