@@ -1,7 +1,6 @@
-"""The hot paths. An episode's time includes that of an instant fake server in this process."""
+"""The hot paths. An episode's time includes that of its worker, and of an instant fake server."""
 
 import asyncio
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -12,31 +11,27 @@ from rich.console import Console
 
 from patternbench import grade, load_runs
 from patternbench.analysis.statistics import Pairing
-from patternbench.base.threads import EventLoops
-from patternbench.executors.host import HostRunner
+from patternbench.executors.local import LocalExecutor
+from patternbench.job import open_job
 from patternbench.job.connect import connect
-from patternbench.job.plan import open_job
 from patternbench.records.events import Observer
 from patternbench.records.settings import Settings
 from patternbench.records.store import open_run, read_episodes
 
 
 @pytest.mark.parametrize("pattern", Settings().patterns)
-def test_one_episode(benchmark, tmp_path, pattern):
+@pytest.mark.parametrize("reuse", [False, True], ids=["fresh", "reused"])
+def test_one_episode(benchmark, tmp_path, pattern, reuse):
     with FakeOllama(competent) as server, asyncio.Runner() as loop:
         suite = Bench(tmp_path, server).suite
         settings = Settings(
             suites=suite, patterns=pattern, models="fake", hosts=server.url, checkup=False
-        )
-        with (
-            open_job(settings) as job,
-            connect(job, Console(quiet=True)) as connection,
-            closing(EventLoops()) as loops,
-        ):
-            runner = HostRunner(connection.servers[0], job, Observer(), loops)
+        ).model_copy(update={"reuse_worker": reuse})
+        with open_job(settings) as job, connect(job, Console(quiet=True)) as connection:
+            executor = LocalExecutor(job, connection.servers[0])
             [key] = connection.manifest.planned()
-            record = benchmark(lambda: loop.run(runner.run_task(key)))
-            loop.run(runner.aclose())
+            record = benchmark(lambda: loop.run(executor.run(key, Observer().emit)))
+            loop.run(executor.aclose())
     assert record.correct
 
 

@@ -1,62 +1,42 @@
-"""A new server, grader or observer needs only its interface, as docs/architecture.md says."""
+"""A new server or grader needs only its interface, as docs/architecture.md says."""
 
 import asyncio
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from patternbench.base.threads import EventLoops
+from patternbench.base.threads import JobThread
+from patternbench.episode import PatternInputs
 from patternbench.episode.meter import Meter
-from patternbench.episode.run import run_episode
+from patternbench.episode.run import EpisodeContext, run_episode
+from patternbench.episode.tools import EpisodeTools
 from patternbench.graders import GRADERS, Verdict
 from patternbench.records.episode import EpisodeKey, Reply
-from patternbench.records.events import Observer
 from patternbench.records.manifest import Budget, ModelInfo, ServerInfo
 from patternbench.records.store import read_episodes, read_manifest
 from patternbench.records.task import Task
 from patternbench.runner.rescore import rescore
 from patternbench.servers import ModelServer
-from patternbench.tools import EpisodeTools
 
 
 async def says_42(request, seed):
     return Reply(content="42", input_tokens=5, output_tokens=1)
 
 
-class Events(Observer):
-    def __init__(self):
-        self.seen = []
-
-    def started(self, key, upper_bound):
-        self.seen.append("started")
-
-    def step(self, step):
-        self.seen.append(step.kind)
-
-    def finished(self, record):
-        self.seen.append(record.outcome)
-
-
 def test_an_episode_needs_no_settings_suite_or_server():
     async def solve(question, episode):
         return (await episode.model.ainvoke(question)).text
 
-    events, task = Events(), Task(id="t", question="6 times 7?", answer="42")
-    with closing(EventLoops()) as loops:
-        running = run_episode(
-            solve,
-            task,
-            EpisodeTools([]),
-            says_42,
-            key=EpisodeKey("s", "t", "mine", "m", "native", 0),
-            meter=Meter(Budget()),
-            loops=loops,
-            source=Path(__file__),
-            grader=lambda task, record: Verdict(record.answer == task.answer),
-            observer=events,
+    task, meter, seen = Task(id="t", question="6 times 7?"), Meter(Budget()), []
+    meter.on_change = lambda snapshot: seen.append((snapshot.step.kind, snapshot.is_open))
+    key = EpisodeKey("s", "t", "mine", "m", "native", 0)
+    with closing(JobThread().start()) as thread:
+        tools = EpisodeTools([], {}, thread, call_shared=None)
+        context = EpisodeContext(
+            key, 0, PatternInputs(), [], Path(__file__), thread, [], lambda: asyncio.sleep(0)
         )
-        record = asyncio.run(running)
-    assert (record.correct, record.tokens, record.model_calls) == (True, 6, 1)
-    assert events.seen == ["started", "model", "answered"]
+        record = asyncio.run(run_episode(solve, task, tools, says_42, meter, context))
+    assert (record.answer, record.tokens, record.model_calls) == ("42", 6, 1)
+    assert seen == [("model", True), ("model", False)]
 
 
 class InMemory(ModelServer):
@@ -97,9 +77,9 @@ def test_a_new_server(bench, monkeypatch):
     assert read_manifest(bench.out).server.version == "1"
 
 
-def test_a_new_async_grader_sees_the_record_in_a_run_and_in_rescore(bench, monkeypatch):
+def test_a_new_grader_sees_the_record_in_a_run_and_in_rescore(bench, monkeypatch):
     def most_calls(key):
-        async def grader(task, record):
+        def grader(task, record):
             if record.tool_calls <= int(key.argument):
                 return Verdict(True)
             return Verdict(False, f"it made {record.tool_calls} calls", "too_many_calls")

@@ -15,6 +15,7 @@ from patternbench.analysis.load import load_runs
 from patternbench.analysis.summary import summarise
 from patternbench.cli.results import load_findings
 from patternbench.errors import IncompleteError, InputError
+from patternbench.job.pattern_code import PatternCode
 from patternbench.job.patterns import find_pattern
 from patternbench.records.settings import load_settings
 
@@ -230,15 +231,15 @@ def test_bad_addresses_and_cards_get_one_message(bench, start, monkeypatch):
         "http://[::1]:99999",
     ):
         with pytest.raises(InputError, match=r"^write an agent's address like \S+$"):
-            find_pattern(f"a2a:{address}")
+            find_pattern(PatternCode(f"a2a:{address}"))
     with pytest.raises(InputError, match=r"agent-card\.json gave HTTP 404"):
-        find_pattern(f"a2a:{bench.server.url}")
+        find_pattern(PatternCode(f"a2a:{bench.server.url}"))
     agent = start(by_message, binding="GRPC")
     with pytest.raises(InputError, match="offers neither JSONRPC"):
-        find_pattern(f"a2a:{agent.url}")
+        find_pattern(PatternCode(f"a2a:{agent.url}"))
     monkeypatch.setenv(TOKEN, "密碼")
     with pytest.raises(InputError, match="only printable ASCII"):
-        find_pattern(f"a2a:{agent.url}")
+        find_pattern(PatternCode(f"a2a:{agent.url}"))
 
 
 def test_a_missing_extra_gets_one_message(monkeypatch):
@@ -246,7 +247,7 @@ def test_a_missing_extra_gets_one_message(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "a2a", None)
     with pytest.raises(InputError, match=r'pip install "\.\[a2a\]"'):
-        find_pattern("a2a:")
+        find_pattern(PatternCode("a2a:"))
 
 
 def test_counts_that_make_no_sense_are_unknown(bench, start):

@@ -4,7 +4,7 @@ import pytest
 from bench import call
 
 from patternbench.base.source import load_source
-from patternbench.episode.run import as_server_error
+from patternbench.episode.record import as_server_error
 from patternbench.errors import InputError
 from patternbench.graders.actions import difference, forbidden_call
 from patternbench.records.episode import Call, ToolStep
@@ -12,7 +12,7 @@ from patternbench.records.store import read_manifest
 from patternbench.tools.functions import load_tools
 
 WORLD = '''
-import sys, time
+import re, sys, time
 
 class World:
     def __init__(self, fault=""):
@@ -67,7 +67,7 @@ def test_strict_is_stored_beside_correct(bench, answer, verdicts):
 )
 def test_a_ban_matches_as_the_tool_reads(tmp_path, banned, made, broken):
     (tmp_path / "send.py").write_text(SEND)
-    tools = load_tools(load_source(tmp_path / "send.py"))
+    tools, _ = load_tools(load_source(tmp_path / "send.py"))
     steps = [ToolStep(tool="other", arguments=banned), ToolStep(tool="send", arguments=made)]
     assert bool(forbidden_call(steps, [Call(tool="send", arguments=banned)], tools)) is broken
 
@@ -89,10 +89,18 @@ def test_the_final_state_is_graded_and_kept(bench, order, failure):
 
 
 @pytest.mark.parametrize(
-    "fault", ["1 / 0", "sys.exit()", "time.sleep(3600)", "[]", "{1: object()}"]
+    "fault",
+    [
+        "1 / 0",
+        "sys.exit()",
+        "time.sleep(3600)",
+        "[]",
+        "{1: object()}",
+        "re.match('(a+)+$', 'a' * 99 + '!')",
+    ],
 )
 def test_a_broken_state_loses_no_episode(bench, fault, monkeypatch):
-    monkeypatch.setattr("patternbench.graders.record.STATE_LIMIT_S", 0.2)
+    monkeypatch.setattr("patternbench.executors.supervisor.STATE_LIMIT_S", 1)
     (bench.suite / "tools.py").write_text(WORLD)
     bench.tasks(1, setup={"fault": fault}, state={"paid": []})
     record = bench.one("42")

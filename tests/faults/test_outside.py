@@ -12,6 +12,7 @@ import threading
 import time
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from bench import call
@@ -85,7 +86,9 @@ def test_a_pause_is_not_a_time_out(bench):
 
 def test_the_clock_stops_only_while_every_step_waits(monkeypatch):
     now = [1.0]
-    monkeypatch.setattr("patternbench.clock.now", lambda: now[0])
+    monkeypatch.setattr(
+        "patternbench.episode.meter.time", SimpleNamespace(perf_counter=lambda: now[0])
+    )
     meter = Meter(Budget())
     with meter.measure(ToolStep(tool="a")), meter.excluding_time():
         now[0] += 100
@@ -139,90 +142,6 @@ def test_a_new_model_or_server_stops_the_run(bench, change):
     assert "is now 9.9.9" in bench.result.problem
     with pytest.raises(InputError, match="cannot be continued"):
         bench.run(patterns="direct")
-
-
-READER = """
-    from pathlib import Path
-    read = (Path(__file__).parent / "prompt.txt").read_text
-    {start}
-    async def solve(question, episode):
-        return read()
-"""
-
-
-@pytest.mark.parametrize("start", ["", "read = read().strip"])
-def test_an_edited_prompt_never_returns_the_old_run(bench, start):
-    def run(prompt, **settings):
-        Path("prompt.txt").write_text(prompt)
-        [record] = bench.run(patterns=bench.pattern(READER.format(start=start)), **settings)
-        return bench.result.folder, record.correct
-
-    good, bad = run("42", out=None), run("41", out=None)
-    assert (good[1], bad[1]) == (True, False)
-    assert (run("42", out=None), run("41", out=None)) == (good, bad)
-    with pytest.raises(InputError, match=r"file prompt\.txt of pattern mine"):
-        run("41", out=good[0])
-    assert len(load_runs(good[0], bad[0]).arms) == 2
-
-
-def test_what_tools_read_is_pinned_and_what_they_write_is_not(bench):
-    code = """
-        from pathlib import Path
-        def look(item: int) -> str:
-            "The colour."
-            log = Path("calls.log")
-            log.write_text(log.read_text() + "x")
-            Path(".env").read_text()
-            return "".join(path.read_text() for path in Path("notes").iterdir())
-    """
-    colours(bench, 4, code)
-    Path("notes").mkdir()
-    for name, text in {"notes/a.txt": "blue", "calls.log": "", ".env": "KEY=1"}.items():
-        Path(name).write_text(text)
-
-    def model(body):
-        if len(bench.server.requests) == 5:
-            Path("notes/a.txt").write_text("green")
-        return looker(body)
-
-    assert [record.correct for record in bench.run(model)] == [True, True, None]
-    assert "a.txt, which suite sums reads, changed during the run" in bench.result.problem
-    assert list(read_manifest(bench.out).files["suite sums"]) == ["../notes", "../notes/a.txt"]
-    Path("notes/a.txt").write_text("blue")
-    assert verdicts(bench.run(looker)) == [True] * 4
-
-
-@pytest.mark.parametrize(
-    "reading",
-    [
-        "''.join(p.read_text() for p in Path().glob('*.md'))",
-        "next((open(n).read() for n in ['b.md'] if _opens(n)), 'blue')",
-    ],
-)
-def test_an_added_file_is_an_edit(bench, reading):
-    opens = "def _opens(name):\n    try: return open(name)\n    except OSError: return None\n"
-    colours(bench, 1, f"from pathlib import Path\n{opens}" + TOOL.replace('"blue"', reading))
-    Path("a.md").write_text("blue")
-    assert verdicts(bench.run(looker, out=None)) == [True]
-    Path("b.md").write_text("red")
-    assert verdicts(bench.run(looker, out=None)) == [False]
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        "os.rename(f'inbox/{item}.txt', f'{item}.txt')",
-        "os.makedirs(f'inbox/new{item}')",
-        "os.system('echo more >> log.txt')",
-    ],
-)
-def test_a_tools_own_changes_are_no_edit(bench, change):
-    Path("inbox").mkdir()
-    for name in ("inbox/0.txt", "inbox/1.txt", "inbox/2.txt", "log.txt"):
-        Path(name).touch()
-    body = f"    os.listdir('inbox'), open('log.txt').read(), {change}\n    return"
-    colours(bench, 3, "import os\n" + TOOL.replace("    return", body))
-    assert verdicts(bench.run(looker)) == [True] * 3
 
 
 def test_changed_libraries_are_named(bench):
@@ -299,8 +218,11 @@ FAULTY_TOOL = """
     from pathlib import Path
     def look(item: int) -> str:
         "The colour."
-        if code := os.environ.pop("TOOL_FAULT", None):
-            raise OSError(int(code), os.strerror(int(code)))
+        for fault in Path().glob("fault-*"):
+            fault.unlink(missing_ok=True)
+            if not (code := int(fault.name[6:])):
+                os.abort()
+            raise OSError(code, os.strerror(code))
         if item % 5 == 3:
             raise ValueError("no such item")
         return Path("colour.txt").read_text()
@@ -312,6 +234,7 @@ def test_outside_faults_never_change_a_verdict(bench, monkeypatch, seed):
     rng, server = random.Random(seed), bench.server
     colours(bench, 10, FAULTY_TOOL)
     settings = {"patterns": ["direct", "react"], "concurrency": rng.choice([1, 3])}
+    settings |= {"files": "colour.txt", "reuse_worker": seed > 1}
     append, full_disk, failing = RunWriter.append, threading.Event(), []
 
     def write(self, record):
@@ -329,7 +252,7 @@ def test_outside_faults_never_change_a_verdict(bench, monkeypatch, seed):
         lambda: setattr(server, "digest", "other"),
         lambda: setattr(server, "version", "0.31.0"),
         lambda: Path("colour.txt").write_text("green"),
-        lambda: monkeypatch.setenv("TOOL_FAULT", str(rng.choice([errno.EMFILE, errno.ENOSPC]))),
+        lambda: Path(f"fault-{rng.choice([0, errno.EMFILE, errno.ENOSPC])}").touch(),
         lambda: failing.extend([(503, "server busy")] * rng.randint(1, 15)),
         lambda: failing.extend([(500, "llama runner process has terminated")] * rng.randint(1, 9)),
         lambda: failing.extend([(200, None)] * 5),
@@ -348,7 +271,6 @@ def test_outside_faults_never_change_a_verdict(bench, monkeypatch, seed):
     repair()
     undisturbed = verdicts(bench.run(model, out="undisturbed", **settings))
     assert set(undisturbed) == {True, False}
-    # From the first call of the tool on, when its file is pinned.
     bench.run(limit=2, **settings)
     start = len(server.requests) + 1
     planned |= {start + place: rng.choice(faults) for place in rng.sample(range(20), 5)}

@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 from patternbench import load_runs, run
+from patternbench.errors import IncompleteError
 from patternbench.gate import gate
 from patternbench.gate.baseline import read_baseline
 from patternbench.records.settings import load_settings
 from patternbench.records.store import read_episodes, read_manifest
+from patternbench.runner.rescore import rescore
 from patternbench.suite import find_suite
 
 VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
@@ -55,7 +57,7 @@ def test_a_suite_opens_whole_and_keeps_its_hashes(sample):
     with closing(find_suite(str(sample / "suite"))) as suite:
         assert [task.answer for task in suite.tasks] == ["2.00", "120"]
         assert holds(suite.tasks[0].model_dump(), lines(sample / "suite/tasks.jsonl")[0])
-        assert [tool.name for tool in suite.tools] == ["quote", "sql"]
+        assert list(suite.suite_tools.specs) == ["quote", "sql"]
         # A hash that moved would cut a user's suite off from their runs and baselines.
         assert suite.info().model_dump() == json.loads((sample / "suite.json").read_bytes())
 
@@ -86,27 +88,19 @@ def test_a_baseline_opens_whole_and_passes_its_own_run(sample):
     assert (verdict.passed, verdict.changes, len(verdict.arms)) == (True, [], 2)
 
 
-def test_a_recording_replays_with_the_requests_and_the_parsers_of_its_release(
-    sample, tmp_path, monkeypatch, capsys
-):
-    """Its model thinks, names a tool in capitals and answers with a call, on a nested schema."""
-    monkeypatch.chdir(tmp_path)
-    recording = sample / "hotel-run"
-    replayed = run(replay=recording, suites=sample / "hotel", out="replay")
-    assert "use `patternbench record` again" in " ".join(capsys.readouterr().err.split())
-
-    def essentials(folder):
-        return [
-            (r.key, r.answer, r.tokens, [step.content for step in r.steps])
-            for r in read_episodes(folder)
-        ]
-
-    assert essentials(replayed) == essentials(recording)
-
-
-def test_a_real_models_recording_of_the_built_in_patterns_passes_its_baseline(sample, tmp_path):
+def test_a_recording_whose_requests_have_changed_asks_to_be_recorded_again(sample, tmp_path):
     folder = sample / "regress"
-    config = folder / "bench.toml"
-    replayed = run(config=config, replay=folder / "run", out=tmp_path / "replay")
-    verdict = gate(replayed, folder / "baseline.json", config=config)
-    assert (verdict.passed, len(verdict.arms)) == (True, 4)
+    with pytest.raises(IncompleteError, match="run `patternbench record` again"):
+        run(config=folder / "bench.toml", replay=folder / "run", out=tmp_path / "replay")
+
+
+def test_a_real_models_run_passes_its_baseline_before_and_after_a_rescore(sample, tmp_path):
+    folder = sample / "regress"
+    for stored in (folder / "run", rescore(folder / "run", out=tmp_path / "rescored").folder):
+        verdict = gate(stored, folder / "baseline.json", config=folder / "bench.toml")
+        assert (verdict.passed, len(verdict.arms)) == (True, 4)
+
+
+def test_a_run_keeps_its_verdicts_in_a_rescore_with_its_own_suite(sample, tmp_path):
+    again = rescore(sample / "hotel-run", [str(sample / "hotel")], out=tmp_path / "rescored")
+    assert (again.episodes, again.flips) == (len(lines(sample / "hotel-run/episodes.jsonl")), [])

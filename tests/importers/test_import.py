@@ -10,6 +10,7 @@ from bench import call, script
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from loaded import tools_of
 
 from patternbench.cli.setup import importing
 from patternbench.errors import InputError
@@ -72,7 +73,7 @@ def check_loads(path):
 
 
 def replay(suite, task):
-    tools = {tool.name: tool for tool in suite.tools}
+    tools = tools_of(suite)
     return [tools[step.tool].invoke(step.arguments) for step in task.reference]
 
 
@@ -254,7 +255,7 @@ def test_public_hotpotqa_references_show_every_supporting_fact(public):
         for task, row in zip(suite.tasks, json.loads(source.read_bytes()), strict=True):
             seen, pages = "".join(replay(suite, task)), dict(row["context"])
             assert all(pages[title][n].strip() in seen for title, n in row["supporting_facts"])
-            first = suite.tools[0].invoke({"query": task.question})
+            first = tools_of(suite)["search"].invoke({"query": task.question})
             titles = [step.arguments.get("query") for step in task.reference]
             found += any(first.startswith(f"{title}: ") for title in titles)
         print(f"\nHotpotQA: the question finds a supporting page in {found} of {len(suite.tasks)}")

@@ -14,7 +14,8 @@ from patternbench import load_runs
 from patternbench.analysis import Findings
 from patternbench.episode.meter import Meter
 from patternbench.errors import IncompleteError, InputError
-from patternbench.job.patterns import builtin_patterns, find_pattern
+from patternbench.job.pattern_code import PatternCode, builtin_patterns
+from patternbench.job.patterns import find_pattern
 from patternbench.records.store import read_manifest
 
 ACCEPT = {"reason": "Fine.", "correct": True}
@@ -59,7 +60,7 @@ def test_each_pattern_under_each_protocol(team, pattern, steps, protocol):
     record = team.one(patterns=pattern, protocols=protocol)
     assert (record.correct, roles(record)) == (True, steps)
     assert record.input_tokens == 100 * len(team.server.requests)
-    assert set(steps.split()) - {"tool"} <= set(find_pattern(pattern).roles)
+    assert set(steps.split()) - {"tool"} <= set(find_pattern(PatternCode(pattern)).templates)
 
 
 def test_all_is_every_pattern_but_two_under_one_budget(bench):

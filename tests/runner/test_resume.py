@@ -200,13 +200,10 @@ def test_another_programs_manifest_is_not_overwritten(bench):
     assert (bench.out / "manifest.json").read_text() == '{"mine": 1}'
 
 
-def test_a_run_of_an_earlier_revision_is_continued_with_its_own_requests(bench):
+def test_a_run_of_an_earlier_revision_is_not_continued(bench):
     bench.run()
     stored = json.loads((bench.out / "manifest.json").read_bytes())
     del stored["revision"]
     (bench.out / "manifest.json").write_text(json.dumps(stored))
-    bench.tasks(2)
-    _, added = bench.run(script(call("add", a=40, b=2), "add(40, 2)"), checkup=True)
-    assert "tool_name" not in bench.server.requests[-1]["messages"][-1]
-    assert (added.answer, bench.server.checkups) == ("add(40, 2)", [])
-    assert "begun by an earlier release" in bench.console.export_text()
+    with pytest.raises(InputError, match=r"revision of requests was 1 .* give a new --out"):
+        bench.run()

@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from patternbench.job.plan import sample
+from patternbench.job import sample
 from patternbench.records.task import Task
 
 

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from patternbench.errors import InputError
+from patternbench.job.pattern_code import PatternCode
 from patternbench.job.patterns import find_pattern
 from patternbench.records.settings import Settings, load_settings
 from patternbench.suite import builtin_suites
@@ -99,4 +100,9 @@ def test_files_of_one_name_are_all_hashed(bench):
         load_pattern("react.py")
         solve = load_pattern("reflexion").solve
     """)
-    assert set(find_pattern(mine).files) == {"react.py", "./react.py", "reflexion.py", "mine.py"}
+    assert set(find_pattern(PatternCode(mine)).files) == {
+        "react.py",
+        "./react.py",
+        "reflexion.py",
+        "mine.py",
+    }

@@ -15,7 +15,8 @@ from patternbench.analysis import Findings
 from patternbench.cli import cli
 from patternbench.errors import IncompleteError, InputError
 from patternbench.gate import gate
-from patternbench.job.patterns import builtin_patterns, find_pattern
+from patternbench.job.pattern_code import PatternCode, builtin_patterns
+from patternbench.job.patterns import find_pattern
 from patternbench.report.notes import notes
 from patternbench.tools.documents import Documents
 
@@ -59,7 +60,7 @@ def test_every_roles_printed_prompt_changes_nothing_and_an_edit_arrives(bench, n
             return reply('{"reason": "No.", "correct": false}')
         return competent(body)
 
-    roles = find_pattern(name).roles
+    roles = find_pattern(PatternCode(name)).templates
     bench.run(model, patterns=name)
     plain = [body["messages"] for body in bench.server.requests]
     for ending in ("", "Extra {line}."):

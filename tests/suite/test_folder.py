@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
+from loaded import episode_tools
 
 from patternbench.errors import InputError
 from patternbench.records.task import Task
@@ -48,7 +49,7 @@ def load(tmp_path):
 def test_a_folder_gives_tasks_tools_and_examples(load):
     suite = load()
     [task], [example] = suite.tasks, suite.examples
-    [tool] = suite.episode_tools(task).tools
+    [tool] = episode_tools(suite, task)[0].values()
     assert (suite.name, task.question) == ("mine", "二的兩倍？")
     assert tool.invoke(example.calls[0].arguments) == 8
 
@@ -81,7 +82,7 @@ def test_an_unknown_name_lists_the_choices(spec):
 
 def test_data_gives_the_sql_tool(load):
     suite = load(WITH_DATA)
-    _, sql = suite.episode_tools(suite.tasks[0]).tools
+    _, sql = episode_tools(suite, suite.tasks[0])[0].values()
     [argument] = sql.args
     assert "71" in sql.invoke({argument: "SELECT mark FROM marks"})
 
@@ -205,6 +206,6 @@ def test_the_suite_in_the_manual_works(load):
     files = {"suite.toml": code["toml"], "tasks.jsonl": code["json"], "tools.py": code["python"]}
     suite = load(files)
     [step], task = suite.examples[0].calls, suite.tasks[0]
-    tool = next(tool for tool in suite.episode_tools(task).tools if tool.name == step.tool)
+    tool = next(tool for tool in episode_tools(suite, task)[0].values() if tool.name == step.tool)
     assert str(tool.invoke(step.arguments)) == step.result
     assert str(tool.invoke({"item": "nut"})) == task.answer

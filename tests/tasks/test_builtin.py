@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 import pytest
+from loaded import tools_of
 
 from patternbench.base.source import builtin, load_source
 from patternbench.graders import grade
@@ -42,7 +43,7 @@ def is_right(reply, task):
 
 def breaks_a_ban(suite, task, calls):
     steps = [ToolStep(tool=call.tool, arguments=call.arguments) for call in calls]
-    return forbidden_call(steps, task.forbidden, suite.tools) is not None
+    return forbidden_call(steps, task.forbidden, tools_of(suite).values()) is not None
 
 
 def test_the_generator_reproduces_the_committed_files(suite, tmp_path):

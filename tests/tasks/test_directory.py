@@ -2,6 +2,7 @@ import re
 from collections import Counter
 
 import pytest
+from loaded import tools_of
 
 from patternbench.base.source import builtin, load_source
 from patternbench.graders import grade
@@ -10,7 +11,7 @@ from patternbench.suite import find_suite
 directory = load_source(builtin("tasks") / "directory" / "tools.py").module
 SUITE = find_suite("directory")
 TASKS = SUITE.tasks + find_suite("directory:dev").tasks
-TOOLS = {tool.name: tool for tool in SUITE.tools}
+TOOLS = tools_of(SUITE)
 
 
 def observe(call):

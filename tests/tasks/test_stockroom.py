@@ -9,6 +9,7 @@ from typing import get_args
 import pytest
 from bench import call as native_call
 from fake_ollama import reply
+from loaded import tools_of
 
 from patternbench.graders import grade
 from patternbench.records.manifest import Options
@@ -56,7 +57,7 @@ def test_no_single_call_and_no_guess_gives_an_answer(run_calls):
     calls_on = {"K": "get_item", "S": "get_supplier", "R": "get_order", "L": "read_log"}
     fields = {
         tool.name: get_args(tool.args_schema.model_fields["field"].annotation)
-        for tool in MAIN.tools
+        for tool in tools_of(MAIN).values()
         if "field" in tool.args
     }
     for task in TASKS:
@@ -141,7 +142,7 @@ class PerfectModel:
 def run_perfectly(bench, task, pattern, **settings):
     """Run one task in a copy of the suite's folder."""
     for name in "suite.toml", "tools.py":
-        (bench.suite / name).write_bytes((MAIN.suite_tools.root / name).read_bytes())
+        (bench.suite / name).write_bytes((MAIN.suite_tools.folder / name).read_bytes())
     (bench.suite / "tasks.jsonl").write_text(task.model_dump_json(), encoding="utf-8")
     model = PerfectModel(task)
     [record] = bench.run(model, patterns=pattern, out=bench.out / task.id, **settings)

@@ -15,7 +15,7 @@ def load(tmp_path):
     def load(code):
         path = tmp_path / "my_tools.py"
         path.write_text(dedent(code), encoding="utf-8")
-        return load_tools(load_source(path))
+        return load_tools(load_source(path))[0]
 
     return load
 

@@ -71,7 +71,7 @@ def test_http_and_its_failures(bench):
     with serving("http", "mcp") as url:
         check_calls(bench, url)
         with pytest.raises(InputError, match=r"HTTP 401\. To send a token"):
-            McpServer(url.partition("#")[0])
+            McpServer(url.partition("#")[0], Path())
 
         def outage(body):
             Path("outage").touch()
@@ -83,8 +83,10 @@ def test_http_and_its_failures(bench):
 
         bench.tasks(3)
         records = bench.run(script(call("misbehave", how="die")), mcp=url)
-        assert [record.outcome for record in records] == ["server_error"] * 2
-        assert "is down" in bench.result.problem
+        assert [record.outcome for record in records] == ["server_error"] * 3
+        assert [record.failure for record in records] == ["tool_lost", *["setup_failed"] * 2]
+        assert "could not connect" in records[-1].error
+        assert "were lost" in bench.result.problem
 
 
 def test_a_death_is_not_scored_and_is_retried(bench):
@@ -95,8 +97,7 @@ def test_a_death_is_not_scored_and_is_retried(bench):
     assert [record.correct for record in bench.run(mcp=STDIO)] == [True, True]
 
 
-def test_a_hang_costs_one_episode_and_leaves_no_process(bench, monkeypatch):
-    monkeypatch.setattr("patternbench.tools.mcp.PROBE_S", 0.2)
+def test_a_hang_costs_one_episode_and_leaves_no_process(bench):
     bench.tasks(2)
     hung, after = bench.run(first(call("misbehave", how="hang")), mcp=STDIO, timeout=2)
     assert hung.outcome == "timeout"
@@ -105,11 +106,40 @@ def test_a_hang_costs_one_episode_and_leaves_no_process(bench, monkeypatch):
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
+COUNTER = """
+from mcp.server.mcpserver import MCPServer
+server, calls = MCPServer("counter"), []
+@server.tool()
+def count() -> int:
+    "Count."
+    calls.append(1)
+    return len(calls)
+server.run()
+"""
+
+
+@pytest.mark.parametrize(("reuse", "counts"), [(False, ["1", "1"]), (True, ["1", "2"])])
+def test_each_episode_has_a_new_server_unless_workers_are_reused(bench, reuse, counts):
+    Path("counter.py").write_text(COUNTER)
+    bench.tasks(2)
+    chat = script(call("count"), "42", call("count"), "42")
+    records = bench.run(chat, mcp=shlex.join([sys.executable, "counter.py"]), reuse_worker=reuse)
+    assert [record.steps[1].content for record in records] == counts
+
+
+def test_a_server_that_outlives_an_episode_is_started_again_once_it_has_died(bench):
+    bench.tasks(2)
+    records = bench.run(first(call("misbehave", how="die")), mcp=STDIO, reuse_worker=True)
+    assert [record.correct for record in records] == [None, True]
+
+
 def test_the_hash_follows_the_script_and_not_its_place(tmp_path):
     def hashed(name, extra):
         with Path(shutil.copy(SHOP, tmp_path / name)).open("a") as file:
             file.write(extra)
-        with closing(McpServer(shlex.join([sys.executable, str(tmp_path / name)]))) as server:
+        with closing(
+            McpServer(shlex.join([sys.executable, str(tmp_path / name)]), Path())
+        ) as server:
             return server.hash
 
     assert hashed("a.py", "") == hashed("b.py", "") != hashed("a.py", "# edited\n")
@@ -127,11 +157,11 @@ def test_the_hash_follows_the_script_and_not_its_place(tmp_path):
 )
 def test_a_server_that_cannot_start_is_explained(spec, message):
     with pytest.raises(InputError, match=message) as caught:
-        McpServer(spec)
+        McpServer(spec, Path())
     assert "s3cret" not in str(caught.value)
 
 
 def test_a_silent_server_is_given_up(monkeypatch):
     monkeypatch.setattr("patternbench.tools.mcp.START_S", 0.2)
     with pytest.raises(InputError, match="no answer within"):
-        McpServer(shlex.join([sys.executable, "-c", "import sys; sys.stdin.read()"]))
+        McpServer(shlex.join([sys.executable, "-c", "import sys; sys.stdin.read()"]), Path())

@@ -11,7 +11,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,15 +20,21 @@ from langchain_core.tools import BaseTool
 
 from patternbench.base.pins import report_imports
 from patternbench.base.process import connect_to_parent
-from patternbench.base.threads import CodeThreads, JobThread, in_thread
+from patternbench.base.threads import CodeThreads, JobThread, in_thread, run_to_end
+from patternbench.episode import Episode, PatternInputs
 from patternbench.episode.failures import SETUP_FAILED, outside_fault
+from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.state import FinalState, read_state
 from patternbench.errors import ConditionsChanged, InputError, OutsideFault
 from patternbench.executors.session import EpisodeSpec, Session
 from patternbench.graders.actions import CallRules
 from patternbench.graders.base import Verdict
 from patternbench.job.pattern_code import LoadedPattern, PatternCode, import_pattern
-from patternbench.records.episode import EpisodeRecord, Step
+from patternbench.records.episode import EpisodeKey, EpisodeRecord, Step
+from patternbench.records.manifest import Budget
+from patternbench.records.task import Task
+from patternbench.tools.calculator import calculator
+from patternbench.tools.functions import as_tools
 from patternbench.tools.loading import LoadedTools, ToolCode
 
 Loaded = TypeVar("Loaded")
@@ -149,7 +155,26 @@ class Jobs:
 
 
 def warm_up() -> None:
-    pass
+    """In the fork server: start an episode with no model, so that no worker's is the first."""
+    description, react = import_pattern(PatternCode("react"))
+
+    async def solve(question: str, episode: Episode) -> object:
+        await episode.call_tool("calculator", {"expression": question})
+        return await react(question, episode)
+
+    async def ask(*call: object) -> tuple[None, float]:
+        return None, 0
+
+    [tool], key = as_tools(calculator), EpisodeKey("", "", "", "", "native", 0)
+    task, tools = Task(id="", question="1"), [ToolSpec.of(tool)]
+    spec = EpisodeSpec(key, task, 0, PatternInputs(), tools, Budget(), (), None, 1, ["replayed"])
+    others = threading.enumerate()
+    with closing(CodeThreads.start()) as threads:
+        loaded = LoadedTools(ToolCode(), [tool])
+        session = Session(LoadedPattern(description, solve), loaded, {}, threads)
+        run_to_end(session.run(spec, ask, lambda snapshot: None))
+    for thread in set(threading.enumerate()).difference(others):
+        thread.join()  # A fork would copy any lock that it holds.
 
 
 def main() -> None:

@@ -17,10 +17,7 @@ from patternbench.episode import PatternInputs
 from patternbench.errors import InputError, check_size
 from patternbench.job.patterns import Pattern, pattern_specs, resolve
 from patternbench.records.answers import final_answer, format_for
-from patternbench.records.manifest import (
-    Budget,
-    Options
-)
+from patternbench.records.manifest import Budget, Options
 from patternbench.records.settings import Settings
 from patternbench.records.task import Task
 from patternbench.suite import builtin_suites, find_suite

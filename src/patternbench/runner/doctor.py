@@ -9,8 +9,8 @@ from rich.console import Console
 
 from patternbench.base.hosts import display_host
 from patternbench.errors import IncompleteError
-from patternbench.job.connect import open_server, prepare
 from patternbench.job import Job
+from patternbench.job.connect import open_server, prepare
 from patternbench.job.plan import best_protocol
 from patternbench.records.settings import Settings
 from patternbench.servers.cache import cache

@@ -132,7 +132,7 @@ def test_a_passing_error_is_retried_and_is_no_model_call(bench, error):
 
 
 def test_back_off_does_not_use_up_the_deadline(bench, monkeypatch):
-    monkeypatch.setattr("patternbench.episode.model.BACK_OFF_S", (3,))
+    monkeypatch.setattr("patternbench.servers.chat.BACK_OFF_S", (3,))
     assert bench.one((503, "server busy"), "42", timeout=2.5).outcome == "answered"
 
 

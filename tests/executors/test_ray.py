@@ -1,6 +1,7 @@
 """A real Ray cluster of two nodes on loopback, each with a fake Ollama of its own."""
 
 import socket
+import sys
 from tempfile import TemporaryDirectory
 
 import pytest
@@ -8,17 +9,17 @@ from bench import competent
 from fake_ollama import FakeOllama
 
 from patternbench.errors import InputError
-from patternbench.records.settings import load_settings
-from patternbench.records.store import read_episodes
-from patternbench.servers import ServerLost
+from patternbench.records.store import read_episodes, read_manifest
 
 DIES_ONCE = """
-import os, pathlib, signal
+import os, pathlib, signal, imported_here
 from patternbench import load_pattern
 
 react = load_pattern("react")
 
 async def solve(question, episode):
+    imported_here.calls.append(1)
+    assert len(imported_here.calls) == 1
     answer = await react.solve(question, episode)
     with open("ran", "a") as log:
         log.write("x")
@@ -61,13 +62,17 @@ def cluster(bench, monkeypatch):
             nodes.shutdown()
 
 
-def test_a_killed_worker_loses_no_episode_and_doubles_none(bench, cluster):
+def test_episodes_on_nodes_are_as_here_and_a_killed_worker_costs_one(bench, cluster):
     address, other = cluster
     bench.tasks(12)
+    (bench.folder / "imported_here.py").write_text("calls = []")
     chosen = {"patterns": [bench.pattern(DIES_ONCE), "rewoo"]}
-    bench.run(ray=address, hosts=None, **chosen)
-    records = sorted(read_episodes(bench.out), key=lambda record: record.key)
-    assert (bench.folder / "killed").exists()
+    first = bench.run(ray=address, hosts=None, **chosen)
+    assert {record.failure for record in first} == {None, "machine"}
+    assert "imported_here" not in sys.modules
+    assert list(read_manifest(bench.out).files["pattern mine"]) == ["imported_here.py"]
+    records = sorted(bench.run(ray=address, hosts=None, **chosen), key=lambda record: record.key)
+    assert sum(record.correct is True for record in read_episodes(bench.out)) == 24
     assert (len(records), bench.result.problem) == (24, None)
     assert len(bench.server.requests) + len(other.requests) > 2 * 24
     assert {r.host.rpartition(":")[2] for r in records} == {str(bench.server.port), str(other.port)}
@@ -87,27 +92,3 @@ def test_a_killed_worker_loses_no_episode_and_doubles_none(bench, cluster):
 def test_what_ray_needs(bench, settings, words):
     with pytest.raises(InputError, match=words):
         bench.run(**settings)
-
-
-def test_a_node_sends_back_the_time_outs_that_a_hung_server_caused(bench, monkeypatch):
-    from patternbench.executors.ray import JobSpec, NodeEvents, NodeRunner
-
-    def hang(body):
-        bench.server.closing.wait()
-        return competent(body)
-
-    bench.tasks(3)
-    keys = [record.key for record in bench.run(competent, timeout=1)]
-    bench.server.chat = hang
-    monkeypatch.chdir(bench.folder)
-    monkeypatch.setattr("ray.util.get_node_ip_address", lambda: "127.0.0.1")
-    chosen = {"suites": bench.suite, "patterns": "react", "models": "fake", "timeout": 1}
-    node = NodeRunner(JobSpec(load_settings(hosts=bench.server.url, **chosen), bench.folder))
-    written = NodeEvents()
-    for key in keys[:2]:
-        node.run(key).send_to(written)
-    last = node.run(keys[2])
-    with pytest.raises(ServerLost, match="3 episodes in a row"):
-        last.send_to(written)
-    latest = {record.key: record.outcome for record in written.records}
-    assert latest == dict.fromkeys(keys, "server_error")

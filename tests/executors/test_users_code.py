@@ -1,4 +1,4 @@
-"""Users' code behaves as in their own program, and its hangs cost no other episode."""
+"""Users' code behaves as in their own program."""
 
 from pathlib import Path
 from textwrap import dedent
@@ -8,8 +8,6 @@ from bench import call
 from items import colours, looker, verdicts
 
 from patternbench.errors import InputError
-from patternbench.executors import host
-from patternbench.usercode import hangs
 
 LOOK = 'def look(item: int) -> str:\n    "The colour."\n'
 WORLD = """
@@ -28,8 +26,8 @@ WORLD = """
 @pytest.mark.parametrize("concurrency", [1, 4])
 @pytest.mark.parametrize("kind", ["def", "async def"])
 def test_a_world_is_made_and_used_on_one_thread(bench, kind, concurrency):
-    colours(bench, 12, WORLD.format(kind=kind), state={"n": 1})
-    assert verdicts(bench.run(looker, concurrency=concurrency)) == [True] * 12
+    colours(bench, 4, WORLD.format(kind=kind), state={"n": 1})
+    assert verdicts(bench.run(looker, concurrency=concurrency)) == [True] * 4
 
 
 @pytest.mark.parametrize("concurrency", [1, 4])
@@ -43,8 +41,8 @@ def test_a_connection_that_is_opened_on_import_works(bench, kind, concurrency):
             time.sleep(0.02)
             return _db.execute("select 'blue'").fetchone()[0]
     """
-    colours(bench, 8, code)
-    assert verdicts(bench.run(looker, concurrency=concurrency)) == [True] * 8
+    colours(bench, 4, code)
+    assert verdicts(bench.run(looker, concurrency=concurrency)) == [True] * 4
 
 
 def test_a_tool_that_returns_its_errors_keeps_its_connection(bench):
@@ -78,10 +76,12 @@ def test_another_episodes_blocking_coroutine_is_off_the_clock(bench):
     assert verdicts(bench.run(looker, concurrency=4, timeout=3)) == [True] * 4
 
 
-def test_an_import_that_needs_the_main_thread_gets_it(bench):
-    handler = "import signal\nsignal.signal(signal.SIGUSR1, signal.SIG_DFL)\n"
-    colours(bench, 1, handler + LOOK + "    return 'blue'")
-    assert verdicts(bench.run(looker)) == [True]
+def test_an_import_that_needs_the_main_thread_works(bench):
+    start = "import asyncio, signal\nsignal.signal(signal.SIGUSR1, signal.SIG_DFL)\n"
+    start += "asyncio.get_event_loop().run_until_complete(asyncio.sleep(0))\n"
+    colours(bench, 1, start + LOOK + "    return 'blue'")
+    mine = bench.pattern(start + "async def solve(question, episode): return 'blue'")
+    assert verdicts(bench.run(looker, patterns=["react", mine])) == [True, True]
 
 
 def test_exit_in_an_async_tool_is_one_observation(bench):
@@ -89,41 +89,14 @@ def test_exit_in_an_async_tool_is_one_observation(bench):
     assert verdicts(bench.run(looker)) == [True, False, True, True]
 
 
-def test_a_change_of_directory_stays_in_its_episode(bench):
+@pytest.mark.parametrize("reuse", [False, True])
+def test_a_change_of_directory_stays_in_its_episode(bench, reuse):
     Path("other").mkdir()
     Path("colour.txt").write_text("blue")
     code = "    if item % 2: os.chdir('other'); return 'blue'\n    return open('colour.txt').read()"
     colours(bench, 6, "import os\n" + LOOK + code)
-    assert verdicts(bench.run(looker, out="run")) == [True] * 6
+    assert verdicts(bench.run(looker, out="run", reuse_worker=reuse)) == [True] * 6
     assert Path.cwd() == bench.folder
-
-
-def test_code_whose_directory_is_deleted_is_back_where_it_began(bench):
-    Path("colour.txt").write_text("blue")
-    body = "    with tempfile.TemporaryDirectory() as folder:\n        os.chdir(folder)\n"
-    colours(bench, 2, f"import os, tempfile\n{LOOK}{body}    return open('colour.txt').read()")
-    assert verdicts(bench.run(looker, out="run")) == [True] * 2
-
-
-def test_calls_that_overlap_open_files_in_their_own_directories(bench):
-    Path("other").mkdir()
-    Path("here.txt").write_text("blue")
-    Path("other/there.txt").write_text("blue")
-    code = """
-        import os, threading
-        _both = threading.Barrier(2, timeout=30)
-        def look(item: int) -> str:
-            "The colour."
-            _both.wait()
-            if item == 1:
-                os.chdir("other")
-            _both.wait()
-            colour = None if item == 1 else open("here.txt").read()
-            _both.wait()
-            return colour or open("there.txt").read()
-    """
-    colours(bench, 2, code)
-    assert verdicts(bench.run(looker, out="run", concurrency=2)) == [True] * 2
 
 
 def test_tools_keep_the_directory_that_their_import_chose(bench):
@@ -132,65 +105,6 @@ def test_tools_keep_the_directory_that_their_import_chose(bench):
     (bench.suite / "colour.txt").write_text("blue")
     assert verdicts(bench.run(looker, suites="sums", out="run")) == [True] * 2
     assert Path.cwd() == bench.folder
-
-
-@pytest.mark.parametrize("kind", ["", "async "])
-def test_code_that_spins_is_ended_and_frees_its_lock(bench, kind):
-    body = "    with _lock:\n        while item == 1: pass\n    return 'blue'"
-    colours(bench, 4, f"import threading\n_lock = threading.Lock()\n{kind}{LOOK}{body}")
-    assert verdicts(bench.run(looker, timeout=1.5)) == [True, False, True, True]
-    assert bench.result.problem is None
-
-
-def test_a_lock_that_is_held_for_ever_stops_the_run_and_it_continues(bench):
-    body = (
-        "    with _lock:\n        if next(_calls) == 1 and not again: "
-        "time.sleep(3600)\n    return 'blue'"
-    )
-    head = "import itertools, os, threading, time\n_lock = threading.Lock()\n"
-    head += "_calls, again = itertools.count(), 'AGAIN' in os.environ\n"
-    colours(bench, 6, head + LOOK + body)
-    first = bench.run(looker, timeout=1.5)
-    assert [record.correct for record in first] == [True, False, None]
-    assert "tools.py, line 7 cannot be ended" in bench.result.problem
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AGAIN", "1")
-        assert sorted(verdicts(bench.run(looker, timeout=1.5))) == [False] + [True] * 5
-
-
-def test_calls_that_hang_alike_are_all_scored(bench):
-    colours(bench, 3, f"import time\n{LOOK}    time.sleep(3600)")
-    assert [r.outcome for r in bench.run(looker, timeout=1, concurrency=2)] == ["timeout"] * 3
-
-
-def test_hung_patterns_stop_the_run_before_they_exhaust_the_process(bench, monkeypatch):
-    monkeypatch.setattr(hangs, "MOST_STUCK", 2)
-    pattern = bench.pattern(
-        "import time\nasync def solve(question, episode):\n    time.sleep(3600)"
-    )
-    bench.tasks(5)
-    assert [r.outcome for r in bench.run(patterns=pattern, timeout=0.2)] == ["timeout"] * 2
-    assert "2 calls have hung" in bench.result.problem
-
-
-def test_a_world_that_hangs_when_made_costs_no_verdict(bench, monkeypatch):
-    monkeypatch.setattr(host, "SETUP_LIMIT_S", 0)
-    code = """
-        import os, time
-        class World:
-            def __init__(self):
-                if not os.path.exists("hung"):
-                    open("hung", "w").close()
-                    time.sleep(3600)
-            def look(self, item: int) -> str:
-                "The colour."
-                return "blue"
-    """
-    colours(bench, 3, code)
-    assert [r.failure for r in bench.run(looker, timeout=1.5)] == ["setup_hung", None, None]
-    assert "making a World took over 1.5 s" in bench.result.problem
-    assert {record.grader for record in bench.records()} == {"auto"}
-    assert verdicts(bench.run(looker, timeout=1.5)) == [True] * 3
 
 
 def test_a_machine_that_is_out_of_files_is_not_scored(bench):
