@@ -21,7 +21,7 @@ COPIED = [
 ARM = (
     "-s --suite -p --pattern -m --model --host --protocol --tools --data --mcp --seed "
     "--temperature --timeout --config --think --num-ctx --checkup --no-checkup --docs "
-    "--instructions --needs-approval"
+    "--instructions --needs-approval --reuse-worker --no-reuse-worker"
 )
 LIMITS = "--min-accuracy --max-latency --max-tokens"
 FLAGS = {
@@ -55,6 +55,7 @@ NAMES = {
         "Episode.is_right": "self answer",
         "Episode.model_as": "self role temperature thoughts",
         "Episode.next_attempt": "self",
+        "Episode.prompt": "self role default",
         "Episode.propose": "self answer accepted",
         "Episode.report_usage": "self usage",
         "Episode.structured": "self shape prompt role grammar",

@@ -247,12 +247,11 @@ def test_a_graph_without_messages_gets_the_conversation(bench):
     assert "40 plus 2" in bench.server.requests[-1]["messages"][0]["content"]
 
 
-def test_a_thread_of_no_known_episode_stops_the_run(bench):
+def test_a_plain_threads_calls_are_its_own_episodes_when_episodes_overlap(bench):
     bench.tasks(2)
-    with pytest.raises(InputError, match="--concurrency 1"):
-        bench.run(
-            script("42"), patterns=f"{module(MODELS['ollama'], OTHERS)}:threaded", concurrency=2
-        )
+    threaded = f"{module(MODELS['ollama'], OTHERS)}:threaded"
+    records = bench.run(script("42"), patterns=threaded, concurrency=2)
+    assert [(record.correct, record.model_calls) for record in records] == [(True, 1)] * 2
 
 
 def test_a_model_that_cannot_be_redirected_labels_its_arm(bench):

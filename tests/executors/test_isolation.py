@@ -86,7 +86,8 @@ def test_the_harness_imports_no_users_code_even_through_what_it_is_sent(bench):
     code = """
         from own_types import Odd, Text
         async def solve(question, episode):
-            await episode.call_tool("echo", {"text": Text("a"), "loud": Odd, "more": (n for n in "")})
+            arguments = {"text": Text("a"), "loud": Odd, "more": (n for n in "")}
+            await episode.call_tool("echo", arguments)
             episode.propose(Text("42"))
             raise Odd("no")
     """

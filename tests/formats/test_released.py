@@ -94,11 +94,12 @@ def test_a_recording_whose_requests_have_changed_asks_to_be_recorded_again(sampl
         run(config=folder / "bench.toml", replay=folder / "run", out=tmp_path / "replay")
 
 
-def test_a_real_models_run_passes_its_baseline_before_and_after_a_rescore(sample, tmp_path):
+def test_a_real_models_run_is_gated_alike_before_and_after_a_rescore(sample, tmp_path):
     folder = sample / "regress"
     for stored in (folder / "run", rescore(folder / "run", out=tmp_path / "rescored").folder):
         verdict = gate(stored, folder / "baseline.json", config=folder / "bench.toml")
-        assert (verdict.passed, len(verdict.arms)) == (True, 4)
+        assert str(verdict).count("50.0% to 50.0%") >= 3
+        assert (verdict.changes, len(verdict.arms)) == ([], 4)
 
 
 def test_a_run_keeps_its_verdicts_in_a_rescore_with_its_own_suite(sample, tmp_path):

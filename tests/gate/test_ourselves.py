@@ -14,14 +14,12 @@ ROOT = Path(__file__).parents[2]
 REGRESS = ROOT / "tests" / "regress"
 
 
-def test_breaking_label_substitution_turns_the_gate_red(tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "patterns", tmp_path / "patterns")
-    rewoo = tmp_path / "patterns" / "rewoo.py"
+def test_breaking_label_substitution_turns_the_gate_red(tmp_path):
+    rewoo = Path(shutil.copy(ROOT / "patterns" / "rewoo.py", tmp_path))
     rewoo.write_text(rewoo.read_text().replace("evidence[label[0]]", "label[0]"))
-    monkeypatch.setattr("patternbench.job.patterns.builtin", lambda name: tmp_path / name)
     config, out = REGRESS / "bench.toml", tmp_path / "run"
     with pytest.raises(IncompleteError, match=r"(?s)In rewoo .*\n\+.*#E1"):
-        patternbench.run(config=config, replay=REGRESS / "run", out=out)
+        patternbench.run(config=config, replay=REGRESS / "run", out=out, patterns=rewoo)
     verdict = gate(out, REGRESS / "baseline.json", config=config)
     assert not verdict.passed
     assert "pattern rewoo: rewoo.py changed" in verdict.changes

@@ -1,8 +1,8 @@
 """Controls, workflows, several agents, and variants."""
 
-import asyncio
 import json
 import runpy
+import time
 from itertools import takewhile
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from fake_ollama import reply
 
 from patternbench import load_runs
 from patternbench.analysis import Findings
-from patternbench.episode.meter import Meter
 from patternbench.errors import IncompleteError, InputError
 from patternbench.job.pattern_code import PatternCode, builtin_patterns
 from patternbench.job.patterns import find_pattern
@@ -110,19 +109,9 @@ def test_the_oracle_gives_a_verdict_and_never_the_answer(bench):
 
 
 def test_the_oracle_is_not_charged_for_grading(bench, monkeypatch):
-    meters, stopped = [], []
-    start = Meter.start
-    monkeypatch.setattr(Meter, "start", lambda meter: meters.append(meter) or start(meter))
-
-    async def would_pass(*_):
-        before = meters[-1].elapsed()
-        await asyncio.sleep(0.01)
-        stopped.append(meters[-1].elapsed() == before)
-        return True
-
-    monkeypatch.setattr("patternbench.episode.run.would_pass", would_pass)
-    bench.one("42", patterns="reflexion-oracle")
-    assert stopped == [True]
+    monkeypatch.setattr("patternbench.executors.local.would_pass", lambda *_: not time.sleep(2))
+    record = bench.one("42", patterns="reflexion-oracle", timeout=1.5)
+    assert (record.correct, record.timed_out) == (True, False)
 
 
 def test_the_oracle_is_labelled_and_never_recommended(bench):

@@ -22,7 +22,13 @@ from patternbench.runner.choose import Goal
 def choose(bench, *flags, models=("fake", "weak"), command="choose"):
     bench.server.models["weak:latest"] = ["completion", "tools"]
     words = [command, "-s", bench.suite, "-p", "direct", "--host", bench.server.url, "--no-checkup"]
-    words += ["--out", bench.out, *(f"--model={model}" for model in models), *flags]
+    words += [
+        "--out",
+        bench.out,
+        "--reuse-worker",
+        *(f"--model={model}" for model in models),
+        *flags,
+    ]
     done = CliRunner().invoke(
         cli, list(map(str, words)), catch_exceptions=False, standalone_mode=False
     )

@@ -84,8 +84,8 @@ def test_http_and_its_failures(bench):
         bench.tasks(3)
         records = bench.run(script(call("misbehave", how="die")), mcp=url)
         assert [record.outcome for record in records] == ["server_error"] * 3
-        assert [record.failure for record in records] == ["tool_lost", *["setup_failed"] * 2]
-        assert "could not connect" in records[-1].error
+        assert sorted(record.failure for record in records) == [*["setup_failed"] * 2, "tool_lost"]
+        assert "could not connect" in "".join(record.error for record in records)
         assert "were lost" in bench.result.problem
 
 

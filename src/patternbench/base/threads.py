@@ -97,7 +97,8 @@ class JobThread:
         self.loop.set_default_executor(_NewThreads())
 
     def start(self) -> Self:
-        threading.Thread(target=self.serve, daemon=True).start()
+        self.thread = threading.Thread(target=self.serve, daemon=True)
+        self.thread.start()
         return self
 
     def serve(self) -> None:

@@ -91,8 +91,8 @@ def open_question_job(settings: Settings, in_process: bool = False) -> Iterator[
         threads = opened.enter_context(closing(CodeThreads.start())) if in_process else None
         extra = replace(tool_sources(settings), thread=threads and threads.tools)
         patterns = load_patterns(settings, threads and threads.pattern)
-        has_tools = settings.suites or extra or all(pattern.own for pattern in patterns.values())
-        if len(settings.suites) > 1 or not has_tools:
+        all_own = all(pattern.own for pattern in patterns.values())
+        if len(settings.suites) > 1 or not (settings.suites or extra.give_tools or all_own):
             raise InputError(
                 "name one suite with -s, or give tools with --tools, --data, --docs or --mcp"
             )

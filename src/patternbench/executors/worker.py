@@ -168,13 +168,12 @@ def warm_up() -> None:
     [tool], key = as_tools(calculator), EpisodeKey("", "", "", "", "native", 0)
     task, tools = Task(id="", question="1"), [ToolSpec.of(tool)]
     spec = EpisodeSpec(key, task, 0, PatternInputs(), tools, Budget(), (), None, 1, ["replayed"])
-    others = threading.enumerate()
     with closing(CodeThreads.start()) as threads:
         loaded = LoadedTools(ToolCode(), [tool])
         session = Session(LoadedPattern(description, solve), loaded, {}, threads)
         run_to_end(session.run(spec, ask, lambda snapshot: None))
-    for thread in set(threading.enumerate()).difference(others):
-        thread.join()  # A fork would copy any lock that it holds.
+    for ending in threads:
+        ending.thread.join()  # A fork would copy any lock that it holds.
 
 
 def main() -> None:

@@ -126,7 +126,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
         specs = settings.suites or builtin_suites()
         extra = tool_sources(settings)
         grading = grading_of(settings, any(pattern.own for pattern in patterns.values()))
-        if extra and not settings.suites:
+        if extra.give_tools and not settings.suites:
             raise InputError("tools and data need questions to serve: name their file with -s")
         suites = []
         for spec in specs:

@@ -43,7 +43,8 @@ class ToolSources:
     # If the code is to run in this process and not in workers, the thread for it.
     thread: JobThread | None = None
 
-    def __bool__(self) -> bool:
+    @property
+    def give_tools(self) -> bool:
         return bool(self.tools or self.data or self.mcp or self.objects or self.docs)
 
     def __add__(self, other: "ToolSources") -> "ToolSources":
