@@ -281,3 +281,31 @@ def test_ctrl_c_in_the_middle_of_a_task_is_clean_and_loses_the_episode(bench):
         finally:
             process.kill()
     assert (record.outcome, record.correct) == ("server_error", None)
+
+
+GLOBAL_COUNTER = """
+import os
+_calls = []
+def tick(crash: bool = False) -> int:
+    "Count one more."
+    _calls.append(os._exit(1) if crash else 1)
+    return len(_calls)
+"""
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_contexts_share_globals_only_if_asked_and_a_crash_ends_only_its_own(bench, serve, reuse):
+    def ticking(body):
+        last = body["messages"][-1]
+        crash = last["content"] == "crash"
+        return reply(last["content"]) if last["role"] == "tool" else call("tick", crash=crash)
+
+    def counts(contexts):
+        return "".join(ask(server, "tick", name).artifacts[0].parts[0].text for name in contexts)
+
+    (bench.suite / "tools.py").write_text(GLOBAL_COUNTER)
+    bench.server.chat, server = ticking, serve(reuse_worker=reuse)
+    assert counts("aab") == ("123" if reuse else "121")
+    if not reuse:
+        assert ask(server, "crash", "a").metadata["patternbench"]["failure"] == "tool_lost"
+        assert counts("ab") == "12"

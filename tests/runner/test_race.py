@@ -82,7 +82,7 @@ def test_rounds_mix_the_suites():
 def test_a_race_across_models_is_marked_and_can_be_finished(bench):
     bench.tasks(50)
     bench.server.models["weak:latest"] = ["completion", "tools"]
-    chosen = {"models": ["weak", "fake"], "patterns": "direct"}
+    chosen = {"models": ["weak", "fake"], "patterns": "direct", "reuse_worker": True}
 
     def chat(body):
         return reply("7", eval_count=1) if body["model"] == "weak" else competent(body)

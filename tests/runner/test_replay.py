@@ -34,8 +34,8 @@ def assert_reproduced(bench, recorded, **settings):
 def test_every_pattern_and_protocol_is_reproduced(bench):
     bench.tasks(3, follow_ups=["And again?"])
     chosen = {"patterns": Settings().patterns, "protocols": ["native", "json", "text"]}
-    recorded = bench.run(**chosen, limit=2, seed=7, temperature=0.3, repeats=2)
-    assert_reproduced(bench, recorded)
+    recorded = bench.run(**chosen, limit=2, seed=7, temperature=0.3, repeats=2, reuse_worker=True)
+    assert_reproduced(bench, recorded, reuse_worker=True)
     assert bench.result.problem is None
     assert read_manifest(bench.result.folder).replay_of == "run"
 

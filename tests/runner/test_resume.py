@@ -168,7 +168,7 @@ def test_the_manifest_holds_no_secret_or_path(bench):
 
 def test_arms_take_turns_to_go_first(bench):
     bench.tasks(30)
-    records = bench.run(patterns=["direct", "react", "rewoo"])
+    records = bench.run(patterns=["direct", "react", "rewoo"], reuse_worker=True)
     assert [record.pattern for record in records[::30]] == ["direct", "react", "rewoo"]
 
 

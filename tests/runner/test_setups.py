@@ -83,6 +83,39 @@ def test_a_prompt_keeps_the_instructions_and_must_have_the_tools(bench):
         bench.run(patterns="mine", variants=variants)
 
 
+OWN_PROMPTS = {
+    "asked for": ("{who}: {'a': 1}", "episode.prompt('agent', PROMPT, who='Ann')", "Ann {x}"),
+    "formatted": ("Be {{'a': 1}}", "PROMPT.format(instructions=episode.instructions)", "{who} {x}"),
+}
+
+
+@pytest.mark.parametrize("kind", OWN_PROMPTS)
+def test_a_variant_replaces_the_prompt_of_a_users_pattern(bench, kind):
+    default, sent, expected = OWN_PROMPTS[kind]
+    code = f"""
+        PROMPT = {default + " {instructions}"!r}
+        async def solve(question, episode):
+            return (await episode.model.ainvoke([("system", {sent}), question])).text
+    """
+    Path("p.md").write_text("{who} {x}")
+    variants = {"other": {"pattern": bench.pattern(code), "prompts": {"agent": "p.md"}}}
+    bench.run(patterns=["mine.py", "other"], variants=variants)
+    assert "{'a': 1} Do sums." in bench.prompt(0)
+    assert bench.prompt(1).startswith(f"{expected}\nDo sums.")
+
+
+def test_a_variants_prompt_that_has_no_place_stops_the_run(bench):
+    code = """
+        PROMPT = "You are {who}."
+        async def solve(question, episode):
+            return (await episode.model.ainvoke([("system", PROMPT.format(who="Ann"))])).text
+    """
+    Path("p.md").write_text("Be {who}.")
+    variants = {"other": {"pattern": bench.pattern(code), "prompts": {"agent": "p.md"}}}
+    with pytest.raises(InputError, match=r"Get it from `episode\.prompt`"):
+        bench.run(patterns="other", variants=variants)
+
+
 def test_examples_can_be_left_out_and_a_policy_added(bench):
     (bench.suite / "suite.toml").write_text('[[examples]]\nquestion = "One and one?"\nanswer = "2"')
     Path("policy.txt").write_bytes("不可退款。\r\n".encode("utf-16"))
