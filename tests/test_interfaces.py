@@ -4,7 +4,7 @@ import asyncio
 from contextlib import closing, nullcontext
 from pathlib import Path
 
-from patternbench.base.threads import JobThread
+from patternbench.base.threads import CallThread
 from patternbench.episode import PatternInputs
 from patternbench.episode.meter import Meter
 from patternbench.episode.run import EpisodeContext, run_episode
@@ -29,7 +29,7 @@ def test_an_episode_needs_no_settings_suite_or_server():
     task, meter, seen = Task(id="t", question="6 times 7?"), Meter(Budget()), []
     meter.on_change = lambda snapshot: seen.append((snapshot.step.kind, snapshot.is_open))
     key = EpisodeKey("s", "t", "mine", "m", "native", 0)
-    with closing(JobThread().start()) as thread:
+    with closing(CallThread().start()) as thread:
         tools = EpisodeTools([], {}, thread, call_shared=None)
         context = EpisodeContext(
             key, 0, PatternInputs(), [], Path(__file__), thread, [], lambda: asyncio.sleep(0)

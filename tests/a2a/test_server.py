@@ -294,7 +294,9 @@ def tick(crash: bool = False) -> int:
 
 
 @pytest.mark.parametrize("reuse", [False, True])
-def test_contexts_share_globals_only_if_asked_and_a_crash_ends_only_its_own(bench, serve, reuse):
+def test_contexts_share_globals_only_if_asked_and_a_crash_ends_only_its_own(
+    bench, serve, monkeypatch, reuse
+):
     def ticking(body):
         last = body["messages"][-1]
         crash = last["content"] == "crash"
@@ -309,3 +311,5 @@ def test_contexts_share_globals_only_if_asked_and_a_crash_ends_only_its_own(benc
     if not reuse:
         assert ask(server, "crash", "a").metadata["patternbench"]["failure"] == "tool_lost"
         assert counts("ab") == "12"
+        monkeypatch.setattr("patternbench.deploy.a2a_service.MAX_IDLE_WORKERS", 1)
+        assert counts("cba") == "131"

@@ -100,7 +100,7 @@ def test_the_final_state_is_graded_and_kept(bench, order, failure):
     ],
 )
 def test_a_broken_state_loses_no_episode(bench, fault, monkeypatch):
-    monkeypatch.setattr("patternbench.executors.supervisor.STATE_LIMIT_S", 1)
+    monkeypatch.setattr("patternbench.executors.handles.STATE_LIMIT_S", 1)
     (bench.suite / "tools.py").write_text(WORLD)
     bench.tasks(1, setup={"fault": fault}, state={"paid": []})
     record = bench.one("42")

@@ -1,8 +1,10 @@
 """No episode can touch another, whatever its code does, and nothing of it is left behind."""
 
+import gzip
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -42,7 +44,7 @@ TRACES = {
     "a sibling module": "helper.seen.append(1) or len(helper.seen) > 1",
     "a library": "vars(re).setdefault('seen', item) != item",
     "a variable": "os.environ.setdefault('SEEN', str(item)) != str(item)",
-    "a temporary file": "bool(os.listdir(tempfile.gettempdir())) | (not tempfile.mkdtemp())",
+    "a temporary file": "len(os.listdir(os.path.dirname(tempfile.mkdtemp()))) > 1",
 }
 
 
@@ -55,6 +57,32 @@ def test_an_episode_sees_no_trace_of_an_earlier_one(bench, trace):
     shared = bench.run(looker, reuse_worker=True, out="shared")
     assert [record.correct for record in shared] == [True, False]
     assert read_manifest(Path("shared")).reuse_worker
+
+
+def test_a_cache_in_the_systems_temporary_folder_is_found(bench):
+    colours(bench, 1, f"import tempfile\n{LOOK}    return tempfile.gettempdir()")
+    assert bench.run(looker)[0].steps[1].content == tempfile.gettempdir()
+
+
+def test_tools_see_what_the_pattern_set_up_on_import(bench):
+    colours(bench, 1, f"import os\n_colour = os.getenv('COLOUR')\n{LOOK}    return _colour")
+    code = """
+        import os, patternbench
+        os.environ["COLOUR"] = "blue"
+        solve = patternbench.load_pattern("react").solve
+    """
+    assert verdicts(bench.run(looker, patterns=bench.pattern(code))) == [True]
+
+
+def test_a_worker_is_not_reused_after_a_time_out(bench):
+    code = """
+        import asyncio, os, time
+        async def solve(question, episode):
+            open("pids", "a").write(f"{os.getpid()} ")
+            await asyncio.to_thread(time.sleep, 3600)
+    """
+    bench.run(patterns=bench.pattern(code), timeout=0.5, repeats=2, reuse_worker=True)
+    assert len(set(Path("pids").read_text().split())) == 2
 
 
 def test_random_numbers_differ_between_workers(bench):
@@ -230,6 +258,14 @@ def test_what_code_leaves_open_is_written_as_at_the_end_of_a_script(bench, capsy
     bench.run(looker)
     assert Path("log").read_text() == "end call end "
     assert "藍" in capsys.readouterr().err
+
+
+def test_a_compressed_file_and_a_pools_work_are_finished(bench):
+    head = "import gzip, time, concurrent.futures as f\n"
+    head += "_log, _pool = gzip.open('log.gz', 'at'), f.ThreadPoolExecutor()\n"
+    colours(bench, 2, f"{head}{LOOK}    _pool.submit(lambda: time.sleep(0.3) or _log.write('x'))")
+    bench.run(looker)
+    assert gzip.decompress(Path("log.gz").read_bytes()) == b"xx"
 
 
 # A child, and a daemon in a session of its own whose parent has gone.

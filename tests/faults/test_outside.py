@@ -1,5 +1,6 @@
 """Faults of the machine, the server and the project's files never end as a wrong answer."""
 
+import asyncio
 import errno
 import json
 import os
@@ -23,6 +24,7 @@ from patternbench import load_runs
 from patternbench.analysis import Findings
 from patternbench.episode.meter import Meter
 from patternbench.errors import IncompleteError, InputError
+from patternbench.executors.session import _ServicesLink
 from patternbench.gate import write_baseline
 from patternbench.records.episode import ToolStep
 from patternbench.records.manifest import Budget
@@ -82,6 +84,19 @@ def test_a_pause_is_not_a_time_out(bench):
         assert process.wait() == 0
     [record] = read_episodes(Path("out"))
     assert (record.correct, record.flags) == (True, ["paused"])
+
+
+def test_a_tools_work_during_a_pause_of_the_harness_stays_on_the_clock():
+    async def ask(*call):
+        meter.pause_clock(-100)
+        return None, next(paused)
+
+    meter, paused = Meter(Budget()), count(100, 100)
+    link = _ServicesLink(ask, meter)
+    asyncio.run(link.heartbeat())
+    assert round(meter.elapsed(), -2) == 100
+    asyncio.run(link.ask("call_model"))
+    assert (round(meter.elapsed(), -2), meter.flags) == (100, {"paused"})
 
 
 def test_the_clock_stops_only_while_every_step_waits(monkeypatch):

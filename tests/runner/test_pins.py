@@ -114,6 +114,34 @@ def test_an_edit_stops_a_run_and_keeps_it_from_being_continued(bench, monkeypatc
     assert verdicts(bench.run(out=begun, **settings)) == [True] * 3
 
 
+def test_arms_that_share_a_module_all_have_the_same_one(bench):
+    def edit(body):
+        Path("shade.py").write_text("COLOUR = 'pink'")
+        return reply("done")
+
+    Path("shade.py").write_text("COLOUR = 'blue'")
+    code = "shade = __import__('shade')\nasync def solve(question, episode):\n"
+    code += "    await episode.model.ainvoke(question)\n    return shade.COLOUR"
+    records = bench.run(edit, patterns=[bench.pattern(code, name) for name in "ab"])
+    assert [record.answer for record in records] == ["blue"]
+    assert "shade.py, which pattern a imports, changed" in bench.result.problem
+
+
+def test_a_module_that_a_tool_writes_and_imports_is_no_edit(bench):
+    writes = "open('sums/shade.py', 'w').write(f'COLOUR = \"blue\" # {item}')\n    "
+    colours(bench, 3, LOOK + writes + BY_NAME)
+    assert (verdicts(bench.run(looker)), bench.result.problem) == ([True] * 3, None)
+
+
+def test_reading_a_database_in_a_listed_folder_is_no_edit(bench):
+    Path("data").mkdir()
+    with closing(sqlite3.connect("data/shop.db")) as app:
+        app.executescript("PRAGMA journal_mode=WAL; create table items as select 'blue' colour")
+    start = "import sqlite3\n_db = sqlite3.connect('data/shop.db')\n"
+    colours(bench, 2, f"{start}{LOOK}return _db.execute('select * from items').fetchone()[0]")
+    assert verdicts(bench.run(looker, files="data", reuse_worker=True)) == [True] * 2
+
+
 def test_a_module_is_pinned_even_if_it_crashes_its_worker(bench):
     colours(bench, 1, LOOK + BY_NAME)
     (bench.suite / "shade.py").write_text("import os\nos.abort()")

@@ -143,6 +143,11 @@ def test_the_hash_follows_the_script_and_not_its_place(tmp_path):
             return server.hash
 
     assert hashed("a.py", "") == hashed("b.py", "") != hashed("a.py", "# edited\n")
+    hashes = set()
+    for rate in "12":
+        (tmp_path / "rates.py").write_text(f"RATE = {rate}")
+        hashes.add(hashed("a.py", "import rates\n"))
+    assert len(hashes) == 2
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
+from typing import Any
 
 import psutil
 
@@ -65,7 +66,7 @@ class ForkServer:
             for stream, pipe in enumerate(pipes):
                 os.dup2(pipe, stream)
                 os.close(pipe)
-            tempfile.tempdir = folder
+            _make_temporary_files_in(folder)
             if numpy_random := sys.modules.get("numpy.random"):
                 numpy_random.seed()  # Python's own generator does this by itself.
             self._run_worker()
@@ -91,6 +92,17 @@ class ForkServer:
         except ChildProcessError:
             return set()  # The usual case, which needs no search of all processes.
         return {child.pid for child in psutil.Process().children()} - self._folders.keys()
+
+
+def _make_temporary_files_in(folder: str) -> None:
+    """Leave `gettempdir` as it is, since libraries keep their caches there."""
+    settle = tempfile._sanitize_params  # type: ignore[attr-defined]
+
+    def settle_here(prefix: Any, suffix: Any, place: Any) -> Any:
+        own = os.fsencode(folder) if isinstance(prefix or suffix, bytes) else folder
+        return settle(prefix, suffix, own if place is None else place)
+
+    tempfile._sanitize_params = settle_here  # type: ignore[attr-defined]
 
 
 if __name__ == "__main__":

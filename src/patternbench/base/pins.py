@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-import tempfile
+import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
 from functools import lru_cache
@@ -13,14 +13,16 @@ from types import CodeType
 from patternbench.base.source import fingerprint, is_installed, read_code
 
 ABSENT = "absent"
+# Hidden files, bytecode, and what SQLite makes beside a database even to read it.
+BY_PRODUCT = re.compile(r"(^|/)(\.|__pycache__/)|-(wal|shm|journal)$")
 TEXT_BYTES = 16 * 2**20
 
 
 def hash_path(path: Path) -> str:
-    """Hash a file's content, or that of a folder's files which are not hidden."""
+    """Hash a file's content, or that of the files under a folder."""
     if path.is_dir():
         names = (file.relative_to(path) for file in path.rglob("*") if file.is_file())
-        shown = (n for n in names if not any(p.startswith((".", "__pycache__")) for p in n.parts))
+        shown = (name for name in names if not BY_PRODUCT.search(name.as_posix()))
         return fingerprint({name.as_posix(): hash_path(path / name) for name in shown})
     try:
         # SQLite keeps its latest changes in a second file.
@@ -56,11 +58,11 @@ def name_from(folder: Path, path: Path) -> str:
 
 def report_imports(report: Callable[[Path, str], None]) -> None:
     """Report the path and the hash of each module of the project, before its code runs."""
-    get_code, scratch = SourceFileLoader.get_code, Path(tempfile.gettempdir()).resolve()
+    get_code = SourceFileLoader.get_code
 
     def get_reported_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         path = Path(loader.path).resolve()
-        if is_installed(path) or path.is_relative_to(scratch):
+        if is_installed(path):
             return get_code(loader, name)
         report(path, fingerprint(code := read_code(path)))
         # From the very bytes that were hashed, so that a stale `.pyc` can never run instead.

@@ -20,7 +20,7 @@ from typing import IO, Any, NamedTuple
 import psutil
 
 from patternbench.base.channel import Channel, Handler
-from patternbench.base.threads import JobThread
+from patternbench.base.threads import CallThread
 
 POLL_S = 0.01
 
@@ -137,7 +137,7 @@ def connect_to_parent(handle: Handler) -> Channel:
 
 def serve(jobs: Mapping[str, Callable[..., object]], most_s: Mapping[str, float]) -> None:
     """In the child: run jobs one at a time. `most_s` has the limits that the harness gives them."""
-    thread, nowhere = JobThread(), os.open(os.devnull, os.O_WRONLY)
+    thread, nowhere = CallThread(), os.open(os.devnull, os.O_WRONLY)
 
     def run(job: str, arguments: tuple[Any, ...]) -> object:
         if job in most_s:

@@ -1,4 +1,4 @@
-"""The harness's event loop, the threads that users' code runs on, and calls between them."""
+"""Event loops, the threads that users' code runs on, and calls between them."""
 
 import asyncio
 import signal
@@ -84,7 +84,7 @@ def _as_exception(error: BaseException) -> Exception:
     return RuntimeError(repr(error)).with_traceback(error.__traceback__)
 
 
-class JobThread:
+class CallThread:
     """Runs functions one at a time and, between them, coroutines on an event loop that lasts.
 
     So a connection or an async client that users' code keeps works as it does in a plain script.
@@ -154,12 +154,12 @@ class JobThread:
 class CodeThreads(NamedTuple):
     """The two threads of users' code. Its imports, a World and all calls each stay on one."""
 
-    tools: JobThread
-    pattern: JobThread
+    tools: CallThread
+    pattern: CallThread
 
     @classmethod
     def start(cls) -> Self:
-        return cls(JobThread().start(), JobThread().start())
+        return cls(CallThread().start(), CallThread().start())
 
     def close(self) -> None:
         for thread in self:
@@ -176,7 +176,7 @@ class _NewThreads(ThreadPoolExecutor):
 
 
 class LoopCaller:
-    """Carries calls from a pattern's threads to the harness's loop, where all metering is."""
+    """Carries calls from a pattern's threads to the event loop that meters its episode."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 import psutil
 
 from patternbench.base.channel import Handler, ProcessDied
-from patternbench.base.process import Child, KillableProcess, spawn
+from patternbench.base.process import Child, KillableProcess, python_running, spawn
 from patternbench.base.source import import_path
 from patternbench.base.watchdog import stop_children, watched
 from patternbench.errors import IncompleteError, InputError
@@ -29,7 +29,10 @@ WORKER = "patternbench.executors.worker"
 FORKS = sys.platform == "linux"
 IMPORT_LIMIT_S, EXIT_LIMIT_S = 600, 5
 # Slow to import, and safe to fork. Once users' code needs one, later workers start with it.
-LIBRARIES = ("langchain.agents", "langchain_ollama", "langchain_openai", "mcp", "pandas")
+LIBRARIES = (
+    *("langchain.agents", "langchain_ollama", "langchain_openai", "numpy", "pandas"),
+    *("patternbench.agents.command", "patternbench.agents.runnable", "patternbench.tools.mcp"),
+)
 
 Result = TypeVar("Result")
 Preload = Sequence[Callable[[], object]]
@@ -51,7 +54,7 @@ def start_worker(
 
     `preload` loads the harness's own code, once for all workers where they are forked.
     """
-    libraries = [partial(import_module, name) for name in sorted(_libraries)]
+    libraries = [partial(import_module, name) for name in sorted(_libraries.copy())]
     with _lock:
         if not _starter(os.getpid()).alive:
             _starter.cache_clear()
@@ -67,7 +70,7 @@ def start_worker(
 def end_worker(worker: KillableProcess) -> None:
     """Let users' code close what it holds, as at the end of a script, and then kill it."""
     with suppress(Exception):
-        worker.call("leave", seconds=EXIT_LIMIT_S)
+        _libraries.update(worker.call("leave", LIBRARIES, seconds=EXIT_LIMIT_S))
     worker.kill()
 
 
@@ -83,7 +86,6 @@ def call_in_worker(subject: str, function: Callable[..., Result], *arguments: ob
     worker = start_worker()
     try:
         result: Result = worker.call("call", function, *arguments, seconds=IMPORT_LIMIT_S)
-        _libraries.update(worker.call("imported", LIBRARIES, seconds=EXIT_LIMIT_S))
     except TimeoutError:
         raise InputError(f"{subject}: importing it took over {IMPORT_LIMIT_S:g} s") from None
     except ProcessDied:
@@ -174,7 +176,7 @@ class _Spawner:
         return child
 
     def _spawn(self) -> Child:
-        child = spawn(watched([sys.executable, "-P", "-m", WORKER]))
+        child = spawn(watched(python_running(WORKER)))
 
         def end() -> int:
             stop_children(child.pid)

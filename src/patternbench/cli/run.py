@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.command()
 @options.run
 def run(with_report: bool, dry_run: bool, **flags: Any) -> None:
-    """Run patterns over suites on Ollama models. The same command continues an unfinished run."""
+    """Run patterns over suites on local models. The same command continues an unfinished run."""
     from patternbench.records.settings import load_settings
 
     _run(load_settings(**flags), with_report, dry_run)

@@ -31,6 +31,7 @@ from patternbench.records.events import Observer
 # Limits on what callers can make the server hold. First, messages besides those being answered.
 MAX_WAITING = 32
 MAX_CONTEXTS = 100
+MAX_IDLE_WORKERS = 8
 # The earlier turns of a context that its pattern is given.
 MAX_TURNS = 20
 MAX_FINISHED_TASKS = 1000
@@ -52,6 +53,7 @@ class Service:
     def __init__(self, connection: Connection) -> None:
         self.job, [self.arm] = connection.job, connection.manifest.plans[0].arms
         self.executor = LocalExecutor(self.job, connection.servers[0])
+        self._has_world = any(suite.suite_tools.world for suite in self.job.suites.values())
         self._concurrency = self.job.settings.concurrency
         self._slots, self._admitted = asyncio.Semaphore(self._concurrency), 0
         # The one that was used longest ago comes first.
@@ -86,6 +88,10 @@ class Service:
             surplus = idle[: max(0, len(self._contexts) - MAX_CONTEXTS)]
             for forgotten in [self._contexts.pop(other) for other in surplus]:
                 await forgotten.conversation.aclose()
+            # A World's state has to last. For other contexts, the history is enough.
+            for other in [] if self._has_world else idle[len(surplus) : -MAX_IDLE_WORKERS]:
+                if (kept := self._contexts.get(other)) and not kept.users:
+                    await kept.conversation.aclose()
             async with context.lock:
                 if await context.conversation.is_lost():
                     await context.conversation.aclose()

@@ -20,7 +20,7 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableConfig, get_config_list
 from pydantic import BaseModel, ValidationError
 
-from patternbench.base.threads import CodeThreads, JobThread, run_to_end
+from patternbench.base.threads import CallThread, CodeThreads, run_to_end
 from patternbench.deploy.conversation import BLANK, Conversation, check_deployable
 from patternbench.episode.approvals import Approver
 from patternbench.errors import IncompleteError, InputError, OutsideFault, explain
@@ -129,7 +129,7 @@ def _settings(
     return settings.model_copy(update=one_arm | {"tags": [], "limit": None, "shard": None})
 
 
-def _suite(tools: Iterable[Any], thread: JobThread) -> Suite:
+def _suite(tools: Iterable[Any], thread: CallThread) -> Suite:
     """Return the suite that `tools` names, or an empty one, with all the other tools added."""
     suites, sources = [], ToolSources(thread=thread)
     for item in [tools] if isinstance(tools, str | Path) else _listed("tools", tools):
@@ -184,7 +184,7 @@ class Agent(Runnable[Question, str]):
         [self._arm] = connection.manifest.plans[0].arms
         self.name = self._arm.pattern
         # One loop for all calls, since the server's connections belong to the loop that made them.
-        self._thread = JobThread().start()
+        self._thread = CallThread().start()
         self._executor = LocalExecutor(job, connection.servers[0])
         # An episode's clock must not run while it waits in the server's queue.
         self._slots = asyncio.Semaphore(job.settings.concurrency)
@@ -312,7 +312,7 @@ def _run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, Result]) 
     return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, loop)
 
 
-def _stop(thread: JobThread, executor: LocalExecutor, calls: set[Future[str]]) -> None:
+def _stop(thread: CallThread, executor: LocalExecutor, calls: set[Future[str]]) -> None:
     for call in list(calls):
         call.cancel()
     _run_on(thread.loop, executor.aclose()).add_done_callback(lambda _: thread.close())

@@ -10,8 +10,8 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from patternbench.base.threads import CodeThreads, in_thread
 from patternbench.episode.approvals import Approver
 from patternbench.errors import InputError
-from patternbench.executors.local import LocalExecutor, Setup
-from patternbench.executors.supervisor import InProcess
+from patternbench.executors.handles import InProcessHandle
+from patternbench.executors.local import LocalExecutor, OpenSession
 from patternbench.job import Job, check_approvals, load_patterns, tool_sources, with_policy
 from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord
 from patternbench.records.events import Observer
@@ -37,7 +37,7 @@ class Conversation:
         self._executor, self._arm, self._approver = executor, arm, approver
         [self._suite] = executor.job.suites.values()
         self.history, self.turns = list(history), 0
-        self._setup: Setup | None = None
+        self._session: OpenSession | None = None
         # The seed of a model call derives from the task, and from the call's place.
         self._task_id, self._model_calls = BLANK.id, 0
 
@@ -48,26 +48,24 @@ class Conversation:
 
         In this process, async tools run on `tool_loop` if that is given.
         """
-        executor, first = (
-            self._executor,
-            str(self.history[0].text) if self.history else task.question,
-        )
+        executor = self._executor
+        first = str(self.history[0].text) if self.history else task.question
         if not self.turns:  # One of the suite's own questions gets the seeds that it has in a run.
             same = (one.id for one in self._suite.tasks if one.question == first)
             self._task_id = next(same, BLANK.id) if task.id == BLANK.id else task.id
         key = EpisodeKey(self._suite.name, self._task_id, *self._arm, 0)
         await executor.load(self._arm, observer.emit)
-        setup = self._setup = self._setup or await executor.open(key, task)
-        if tool_loop and isinstance(setup.session, InProcess):
-            setup.session.tool_loop = tool_loop
+        session = self._session = self._session or await executor.open(key, task)
+        if tool_loop and isinstance(session.handle, InProcessHandle):
+            session.handle.tool_loop = tool_loop
         spec = replace(
-            executor.spec(key, task, setup.specs, first),
+            executor.spec(key, task, session.specs, first),
             history=self.history,
             earlier_calls=self._model_calls,
             has_approver=bool(self._approver),
         )
         observer.started(key, executor.job.patterns[key.pattern].upper_bound)
-        record = await executor.answer(setup, spec, task, observer.emit, self._approver)
+        record = await executor.answer(session, spec, task, observer.emit, self._approver)
         if record.answer is not None:
             self.history = [*self.history, HumanMessage(task.question), AIMessage(record.answer)]
             self.turns += 1
@@ -76,12 +74,12 @@ class Conversation:
 
     async def is_lost(self) -> bool:
         """Say whether its code has crashed or hung, and taken the tools' state with it."""
-        return self._setup is not None and not await in_thread(self._setup.session.is_usable)
+        return self._session is not None and not await in_thread(self._session.handle.is_usable)
 
     async def aclose(self) -> None:
-        if setup := self._setup:
-            self._setup = None
-            await in_thread(setup.close)
+        if session := self._session:
+            self._session = None
+            await in_thread(session.close)
 
 
 @contextmanager
@@ -122,4 +120,4 @@ def check_deployable(job: Job) -> None:
     try:
         suite.suite_tools.admit(BLANK)
     except InputError as error:
-        raise InputError(f"{suite.name}: a served World is given no setup: {error}") from error
+        raise InputError(f"{suite.name}: a served World is given no session: {error}") from error

@@ -74,7 +74,7 @@ Parsed = TypeVar("Parsed")
 
 
 class ModelCaller:
-    """Makes an episode's model calls on the harness's loop. With no `backend`, it makes none."""
+    """Makes an episode's model calls on the metering loop. With no `backend`, it makes none."""
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from langgraph.errors import GraphRecursionError
 from langsmith import tracing_context
 
 from patternbench.base.source import describe_crash
-from patternbench.base.threads import JobThread, LoopCaller, in_thread
+from patternbench.base.threads import CallThread, LoopCaller, in_thread
 from patternbench.episode import Episode, PatternInputs
 from patternbench.episode.approvals import Approvals
 from patternbench.episode.examples import copied_from
@@ -52,7 +52,7 @@ class EpisodeContext:
     history: Sequence[BaseMessage]
     # The pattern's file, whose line a crash is reported at, and the thread that it runs on.
     source: Path
-    thread: JobThread
+    thread: CallThread
     # The waits before each new try of a request that the server has failed.
     back_off_s: Sequence[float]
     # Shows the executor that the episode is alive, and takes its pauses off the clock.

@@ -17,7 +17,7 @@ from langgraph.types import Command
 from langsmith import tracing_context
 from pydantic import Field, InstanceOf, ValidationError
 
-from patternbench.base.threads import JobThread, LoopCaller, run_on
+from patternbench.base.threads import CallThread, LoopCaller, run_on
 from patternbench.episode.approvals import (
     DECLINED,
     Approvals,
@@ -43,7 +43,7 @@ class EpisodeTools:
     specs: Sequence[ToolSpec]
     # By name, those that are in this process, and the thread that they run on.
     local: Mapping[str, BaseTool]
-    thread: JobThread
+    thread: CallThread
     # Runs one of the others, which all episodes share.
     call_shared: Callable[[Call], Awaitable[Observation]]
     state: Callable[[], object] | None = None

@@ -8,7 +8,6 @@ from functools import partial
 
 from langchain_core.tools import BaseTool
 
-from patternbench.base.pins import name_from
 from patternbench.base.threads import in_thread, on_new_thread
 from patternbench.episode.failures import CHANGED, ServerError, outside_fault
 from patternbench.episode.record import (
@@ -23,10 +22,10 @@ from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.state import FinalState
 from patternbench.errors import ConditionsChanged, OutsideFault
 from patternbench.executors import Executor
+from patternbench.executors.handles import InProcessHandle, WorkerHandle, preload_for
 from patternbench.executors.models import LoadedModels
 from patternbench.executors.services import Services
 from patternbench.executors.session import EpisodeSpec
-from patternbench.executors.supervisor import InProcess, Worker, preload_for
 from patternbench.graders import task_grader
 from patternbench.graders.actions import CallRules, actions_grader
 from patternbench.graders.base import Grader
@@ -45,10 +44,10 @@ SLOW_SETUP_S = 3.0
 
 
 @dataclass(frozen=True)
-class Setup:
+class OpenSession:
     """A session that is ready for one task, with the shared tools for that task."""
 
-    session: Worker | InProcess
+    handle: WorkerHandle | InProcessHandle
     shared: dict[str, BaseTool]
     # All of the task's tools, as the model is shown them.
     specs: list[ToolSpec]
@@ -68,34 +67,29 @@ class LocalExecutor(Executor):
         self.job, self._recording, self.label = job, recording, server.label if server else ""
         self._models = LoadedModels(server, job) if server else None
         # With `reuse_worker`, the workers that are between episodes.
-        self._idle: list[Worker] = []
+        self._idle: list[WorkerHandle] = []
         self._reuses, self._warned_of_setup = job.settings.reuse_worker, False
 
     async def run(self, key: EpisodeKey, emit: Emit) -> EpisodeRecord:
-        models = self._models
-        if (
-            models
-            and await models.load(key.arm, emit)
-            and (change := await models.changed(key.arm))
-        ):
+        loaded = self._models and await self._models.load(key.arm, emit)
+        if loaded and (change := await self._changed(key)):
             raise ConditionsChanged(change)
         task = self.job.task(key.suite, key.task)
         try:
-            setup = await self.open(key, task)
+            session = await self.open(key, task)
         except (OutsideFault, OSError) as error:
             if not (fault := outside_fault(error)):
                 raise
-            record = build_record(
-                key, task, self.spec(key, task, []).new_meter(), Ending(None, fault), 0.0
-            )
+            meter = self.spec(key, task, []).new_meter()
+            record = build_record(key, task, meter, Ending(None, fault), 0.0)
             store_answer_key(record, task)
             return record.model_copy(update=task_labels(task))
         try:
-            record = await self.answer(setup, self.spec(key, task, setup.specs), task, emit)
-            record = await in_thread(partial(self._graded, record, task, setup))
-            self._report_imports(key, setup, emit)
+            record = await self.answer(session, self.spec(key, task, session.specs), task, emit)
+            record = await in_thread(partial(self._graded, record, task, session))
+            self._report_imports(key, session, emit)
         finally:
-            await in_thread(setup.close)
+            await in_thread(session.close)
         record = await self.checked_for_stall(record)
         if record.outcome != "server_error" and (change := await self._changed(key)):
             record = with_outside_fault(record, ServerError(change, CHANGED))
@@ -120,7 +114,7 @@ class LocalExecutor(Executor):
             Recording.of(recorded) if recorded else None,
         )
 
-    async def open(self, key: EpisodeKey, task: Task) -> Setup:
+    async def open(self, key: EpisodeKey, task: Task) -> OpenSession:
         """Start a worker, import the code and make a World, all before the clock starts."""
         opening = on_new_thread(partial(self._open, key, task))
         try:
@@ -129,40 +123,40 @@ class LocalExecutor(Executor):
             opening.add_done_callback(lambda f: None if f.exception() else f.result().close())
             raise
 
-    def _open(self, key: EpisodeKey, task: Task) -> Setup:
+    def _open(self, key: EpisodeKey, task: Task) -> OpenSession:
         job = self.job
         pattern, tools = job.patterns[key.pattern], job.suites[key.suite].suite_tools
         limit_s = max(job.budget_for(key.suite).timeout, SETUP_LIMIT_S)
         limit_s += 3 * (pattern.import_s + tools.import_s)
         with ExitStack() as opened:
             shared = opened.enter_context(tools.shared_for(task))
-            session: Worker | InProcess
+            handle: WorkerHandle | InProcessHandle
             if pattern.loaded:
                 overlaps = job.settings.concurrency > 1
-                session = opened.enter_context(closing(InProcess(job.threads, overlaps)))
+                handle = opened.enter_context(closing(InProcessHandle(job.threads, overlaps)))
             else:
-                session = self._idle_worker() or Worker(preload_for(pattern, tools.code))
-                opened.callback(self._release, session)
-            session.open(pattern, tools, task.setup, limit_s)
+                handle = self._idle_worker() or WorkerHandle(preload_for(pattern, tools.code))
+                opened.callback(self._release, handle)
+            handle.open(pattern, tools, task.setup, limit_s)
             own_tables = {SQL: ToolSpec.of(shared[SQL])} if task.data else {}
             specs = list((tools.specs | own_tables).values())
-            return Setup(session, shared, specs, opened.pop_all().close)
+            return OpenSession(handle, shared, specs, opened.pop_all().close)
 
-    def _idle_worker(self) -> Worker | None:
+    def _idle_worker(self) -> WorkerHandle | None:
         try:
             return self._idle.pop()
         except IndexError:
             return None
 
-    def _release(self, worker: Worker) -> None:
-        if self._reuses and worker.is_usable():
+    def _release(self, worker: WorkerHandle) -> None:
+        if self._reuses and worker.ended_in_time and worker.is_usable():
             self._idle.append(worker)
         else:
             worker.close()
 
     async def answer(
         self,
-        setup: Setup,
+        session: OpenSession,
         spec: EpisodeSpec,
         task: Task,
         emit: Emit,
@@ -171,50 +165,45 @@ class LocalExecutor(Executor):
         """Run one episode in a session, and return its record with no verdict."""
 
         def is_right(record: EpisodeRecord) -> bool:
-            actions, grader, _ = self._graders(record, setup)
+            actions, grader, _ = self._read_state_for_graders(record, session)
             return would_pass(record, task, actions, grader)
 
         backend = self._models.backend(spec.key.arm) if self._models else None
-        services = Services(spec, emit, backend, setup.shared, is_right, approver)
-        record = await setup.session.run(spec, services)
+        services = Services(spec, emit, backend, session.shared, is_right, approver)
+        record = await session.handle.run(spec, services)
         if self._models and record.outcome == "server_error":
             self._models.forget()
         return record.model_copy(update=task_labels(task))
 
-    def _graded(self, record: EpisodeRecord, task: Task, setup: Setup) -> EpisodeRecord:
-        actions, grader, state = self._graders(record, setup)
+    def _graded(self, record: EpisodeRecord, task: Task, session: OpenSession) -> EpisodeRecord:
+        actions, grader, state = self._read_state_for_graders(record, session)
         grade_record(record, task, actions, grader)
         if state.fault and record.outcome == "grader_error":
             return with_outside_fault(record, state.fault)
         return record
 
-    def _graders(self, record: EpisodeRecord, setup: Setup) -> tuple[Grader, Grader, FinalState]:
+    def _read_state_for_graders(
+        self, record: EpisodeRecord, session: OpenSession
+    ) -> tuple[Grader, Grader, FinalState]:
         """Put the tools' state into the record, and return what grades its actions and answer."""
-        tools, session = self.job.suites[record.suite].suite_tools, setup.session
+        tools, worker = self.job.suites[record.suite].suite_tools, session.handle
         state, grade_calls = FinalState(record.state), partial(CallRules.grade, tools=[])
-        if isinstance(session, Worker):
-            grade_calls = partial(session.grade_calls, tools)
+        if isinstance(worker, WorkerHandle):
+            grade_calls = partial(worker.grade_calls, tools)
             if tools.world and tools.world.has_state and record.state is None:
-                state = session.read_state()
+                state = worker.read_state()
         record.state = state.value
-        return (
-            actions_grader(grade_calls, state.error),
-            task_grader(tools.folder, tools.files),
-            state,
-        )
+        actions = actions_grader(grade_calls, state.error)
+        return actions, task_grader(tools.folder, tools.files), state
 
-    def _report_imports(self, key: EpisodeKey, setup: Setup, emit: Emit) -> None:
-        if not isinstance(worker := setup.session, Worker):
+    def _report_imports(self, key: EpisodeKey, session: OpenSession, emit: Emit) -> None:
+        if not isinstance(worker := session.handle, WorkerHandle):
             return
         folders = self.job.code_folders
         owners = [o for o in (f"suite {key.suite}", f"pattern {key.pattern}") if o in folders]
-        hashes: dict[str, dict[str, str]] = {owner: {} for owner in owners}
         while worker.imports and owners:
-            by_tools, path, digest = worker.imports.pop()
-            owner = owners[0 if by_tools else -1]
-            hashes[owner][name_from(folders[owner], path)] = digest
-        for owner in owners:
-            emit(Imported(owner, hashes[owner]))
+            by_tools, module = worker.imports.pop()
+            emit(Imported(owners[0 if by_tools else -1], *module))
         if worker.setup_s > SLOW_SETUP_S and not (self._reuses or self._warned_of_setup):
             self._warned_of_setup = True
             cost = f"each episode takes {worker.setup_s:.0f} s to set up, which is off its clock"

@@ -13,7 +13,7 @@ from patternbench.episode import PatternInputs
 from patternbench.episode.meter import Meter, Snapshot
 from patternbench.episode.model import Backend
 from patternbench.episode.replay import RecordedEpisode, Recording
-from patternbench.episode.run import EpisodeContext, run_episode
+from patternbench.episode.run import HEARTBEAT_S, EpisodeContext, run_episode
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.tools import EpisodeTools, Observation
 from patternbench.job.pattern_code import LoadedPattern
@@ -76,11 +76,11 @@ class Session:
         tool_loop: asyncio.AbstractEventLoop | None = None,
     ) -> EpisodeRecord:
         meter, (pattern, solve) = spec.new_meter(), self._pattern
-        meter.on_change, executor = tell, _ExecutorLink(ask, meter)
+        meter.on_change, link = tell, _ServicesLink(ask, meter)
         tools = EpisodeTools(
-            spec.tools, self._tools, self._threads.tools, executor.call_tool, self.state, tool_loop
+            spec.tools, self._tools, self._threads.tools, link.call_tool, self.state, tool_loop
         )
-        backend: Backend | None = partial(executor.ask, "call_model")
+        backend: Backend | None = partial(link.ask, "call_model")
         if isinstance(meter, RecordedEpisode):
             backend = meter.reply
         elif spec.key.model == EXTERNAL:
@@ -93,28 +93,43 @@ class Session:
             pattern.path,
             self._threads.pattern,
             spec.back_off_s,
-            heartbeat=lambda: executor.ask("heartbeat", meter.time_left()),
-            oracle=partial(executor.ask, "is_right") if pattern.upper_bound else None,
-            approver=partial(executor.ask, "approve") if spec.has_approver else None,
+            heartbeat=link.heartbeat,
+            oracle=partial(link.ask, "is_right") if pattern.upper_bound else None,
+            approver=partial(link.ask, "approve") if spec.has_approver else None,
         )
         return await run_episode(solve, spec.task, tools, backend, meter, context)
 
 
-class _ExecutorLink:
-    """An episode's calls to its executor, with the executor's own delays kept off the clock."""
+class _ServicesLink:
+    """An episode's calls to `Services`, with the harness's own delays kept off the clock."""
 
     def __init__(self, ask: Ask, meter: Meter) -> None:
         self._ask, self._meter = ask, meter
         self._paused_s = self._answered_at = 0.0
+        # When each call that the episode is waiting for was made.
+        self._waiting: list[float] = []
 
     async def ask(self, service: str, *arguments: object) -> Any:
-        result, paused_s = await self._ask(service, *arguments)
+        self._waiting.append(began := self._meter.elapsed())
+        try:
+            return await self._send(0.0, service, *arguments)
+        finally:
+            self._waiting.remove(began)
+
+    async def heartbeat(self) -> None:
+        # A late one shows that this process was paused too.
+        late_s = self._meter.elapsed() - self._answered_at - HEARTBEAT_S
+        await self._send(late_s, "heartbeat", self._meter.time_left())
+
+    async def _send(self, late_s: float, *call: object) -> Any:
+        """Of a pause of the harness, take off the clock only what held this episode up."""
+        (result, paused_s), meter = await self._ask(*call), self._meter
         if paused_s > self._paused_s:
-            passed = max(0.0, self._meter.elapsed() - self._answered_at)
-            self._meter.pause_clock(min(paused_s - self._paused_s, passed))
-            self._meter.flags.add("paused")
+            held_s = max(0.0, late_s, *(meter.elapsed() - began for began in self._waiting))
+            meter.pause_clock(min(paused_s - self._paused_s, held_s))
+            meter.flags.add("paused")
             self._paused_s = paused_s
-        self._answered_at = self._meter.elapsed()
+        self._answered_at = meter.elapsed()
         return result
 
     async def call_tool(self, call: Call) -> Observation:

@@ -7,8 +7,8 @@ import inspect
 import io
 import os
 import sys
-import tempfile
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
@@ -20,7 +20,8 @@ from langchain_core.tools import BaseTool
 
 from patternbench.base.pins import report_imports
 from patternbench.base.process import connect_to_parent
-from patternbench.base.threads import CodeThreads, JobThread, in_thread, run_to_end
+from patternbench.base.source import is_installed
+from patternbench.base.threads import CallThread, CodeThreads, in_thread, run_to_end
 from patternbench.episode import Episode, PatternInputs
 from patternbench.episode.failures import SETUP_FAILED, outside_fault
 from patternbench.episode.schemas import ToolSpec
@@ -37,6 +38,8 @@ from patternbench.tools.calculator import calculator
 from patternbench.tools.functions import as_tools
 from patternbench.tools.loading import LoadedTools, ToolCode
 
+THREAD_END_S = 1.0
+
 Loaded = TypeVar("Loaded")
 
 
@@ -51,17 +54,18 @@ def loaded_tools(code: ToolCode) -> LoadedTools:
     return LoadedTools(code)
 
 
-class Jobs:
-    """What the harness may ask for. Async jobs run on the metering loop, and others with the tools.
+class WorkerCalls:
+    """What the harness may ask for. Async calls run on the metering loop, others with the tools.
 
     Tools have the main thread, as they would in a script.
     """
 
     def __init__(self) -> None:
-        self._threads = CodeThreads(JobThread(), JobThread().start())
-        self._metering = JobThread().start()
+        self._threads = CodeThreads(CallThread(), CallThread().start())
+        self._metering = CallThread().start()
         # By code, the working directory that its import moved to.
         self._moved: dict[object, Path] = {}
+        self._opened_at, self._inherited = time.time(), set(sys.modules)
         self._opened: set[LoadedTools] = set()
 
     def serve(self) -> None:
@@ -77,27 +81,26 @@ class Jobs:
         """Take on the harness's surroundings, as they are now."""
         os.chdir(folder)
         os.environ.clear()
-        os.environ.update(variables, TMPDIR=tempfile.gettempdir())
+        os.environ.update(variables)
         self._folder, sys.path[:] = folder, import_path
 
         def report(path: Path, digest: str) -> None:
             by_tools = threading.current_thread() is threading.main_thread()
-            self._parent.notify("imported", by_tools, path, digest)
+            is_new = self._opened_at <= path.stat().st_mtime <= time.time()
+            self._parent.notify("note_import", by_tools, (path, digest, is_new))
 
         report_imports(report)
 
     def call(self, function: Callable[..., object], *arguments: object) -> object:
         return function(*arguments)
 
-    def imported(self, names: Sequence[str]) -> list[str]:
-        return [name for name in names if name in sys.modules]
-
     def open(self, pattern_code: PatternCode, tool_code: ToolCode, setup: dict[str, Any]) -> None:
         """Import the code, unless an earlier episode did, and make a World."""
-        tools = self._load(tool_code, partial(loaded_tools, tool_code))
-        self._opened.add(tools)
+        self._opened_at = time.time()
         load = partial(self._threads.pattern.load, partial(loaded_pattern, pattern_code))
         pattern = self._load(pattern_code, load)
+        tools = self._load(tool_code, partial(loaded_tools, tool_code))
+        self._opened.add(tools)
         now = {*tools.hashes, *pattern.description.files.items()}
         if edited := now ^ {*tool_code.hashes, *pattern_code.hashes}:
             raise ConditionsChanged(f"{min(edited)[0]} changed during the run")
@@ -121,9 +124,9 @@ class Jobs:
 
     async def run(self, spec: EpisodeSpec) -> EpisodeRecord:
         def ask(*call: Any) -> asyncio.Future[Any]:
-            return asyncio.wrap_future(self._parent.call("serve", *call))
+            return asyncio.wrap_future(self._parent.call(*call))
 
-        return await self._session.run(spec, ask, partial(self._parent.notify, "snapshot"))
+        return await self._session.run(spec, ask, partial(self._parent.notify, "note"))
 
     async def read_state(self) -> FinalState:
         read, thread = partial(read_state, self._session.state), self._threads.tools
@@ -139,19 +142,33 @@ class Jobs:
     async def responds(self) -> bool:
         return await in_thread(lambda: all(thread.responds() for thread in self._threads))
 
-    async def leave(self) -> None:
+    async def leave(self, libraries: Sequence[str]) -> list[str]:
+        """Clean up, unless a tool has hung. Return those of the libraries that were needed."""
         if await in_thread(self._threads.tools.responds):
             await asyncio.wrap_future(self._threads.tools.call(self._clean_up))
+        return [name for name in libraries if name in sys.modules]
 
     def _clean_up(self) -> None:
         """Do what the end of a script would, so that nothing which users' code wrote is lost."""
+        for finish_pool in reversed(threading._threading_atexits):  # type: ignore[attr-defined]
+            finish_pool()
+        for thread in threading.enumerate():
+            if not thread.daemon and thread is not threading.main_thread():
+                thread.join(THREAD_END_S)
         atexit._run_exitfuncs()
+        for tools in self._opened:
+            tools.close()
+        # Files close, and are flushed, as their last references go.
+        vars(self).pop("_session", None)
+        for name in sys.modules.keys() - self._inherited:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            if file and not is_installed(Path(file).resolve()):
+                vars(sys.modules[name]).clear()
         for value in gc.get_objects():
             if issubclass(type(value), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
                 with suppress(OSError, ValueError):
                     value.flush()
-        for tools in self._opened:
-            tools.close()
+        gc.collect()
 
 
 def warm_up() -> None:
@@ -177,8 +194,4 @@ def warm_up() -> None:
 
 
 def main() -> None:
-    Jobs().serve()
-
-
-if __name__ == "__main__":
-    main()
+    WorkerCalls().serve()

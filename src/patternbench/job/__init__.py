@@ -12,7 +12,7 @@ from typing import TypeVar
 from patternbench.base.pins import hash_path
 from patternbench.base.sheets import decode
 from patternbench.base.source import fingerprint
-from patternbench.base.threads import CodeThreads, JobThread
+from patternbench.base.threads import CallThread, CodeThreads
 from patternbench.episode import PatternInputs
 from patternbench.errors import InputError, check_size
 from patternbench.job.patterns import Pattern, pattern_specs, resolve
@@ -125,7 +125,8 @@ def open_job(settings: Settings) -> Iterator[Job]:
         patterns = load_patterns(settings)
         specs = settings.suites or builtin_suites()
         extra = tool_sources(settings)
-        grading = grading_of(settings, any(pattern.own for pattern in patterns.values()))
+        own_tools = any(pattern.own for pattern in patterns.values())
+        grading = Grading(settings.grader, settings.no_answers, bool(settings.judge), own_tools)
         if extra.give_tools and not settings.suites:
             raise InputError("tools and data need questions to serve: name their file with -s")
         suites = []
@@ -146,10 +147,6 @@ def tool_sources(settings: Settings) -> ToolSources:
     )
 
 
-def grading_of(settings: Settings, own_tools: bool) -> Grading:
-    return Grading(settings.grader, settings.no_answers, bool(settings.judge), own_tools)
-
-
 def with_policy(suite: Suite, settings: Settings) -> Suite:
     """Add the file of instructions, if there is one, to the suite's own."""
     if not (path := settings.instructions):
@@ -167,7 +164,7 @@ def check_approvals(settings: Settings, suites: Sequence[Suite]) -> None:
         raise InputError(f"needs_approval: no tool is named {unknown[0]!r}. The tools: {tools}")
 
 
-def load_patterns(settings: Settings, thread: JobThread | None = None) -> dict[str, Pattern]:
+def load_patterns(settings: Settings, thread: CallThread | None = None) -> dict[str, Pattern]:
     specs = pattern_specs(settings)
     return _by_name([resolve(spec, settings, thread) for spec in specs], specs)
 

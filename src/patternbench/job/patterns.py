@@ -9,7 +9,7 @@ from typing import Any
 
 from patternbench.base.sheets import decode
 from patternbench.base.source import fingerprint
-from patternbench.base.threads import JobThread
+from patternbench.base.threads import CallThread
 from patternbench.base.workers import call_in_worker
 from patternbench.episode.prompts import RolePrompt
 from patternbench.errors import InputError, check_size
@@ -57,7 +57,7 @@ class Pattern(PatternDescription):
         return None
 
 
-def find_pattern(code: PatternCode, thread: JobThread | None = None) -> Pattern:
+def find_pattern(code: PatternCode, thread: CallThread | None = None) -> Pattern:
     """Describe a pattern. With a `thread`, it is imported there, to run in this process."""
     began, loaded = time.monotonic(), None
     if code.spec.startswith("a2a:"):  # Its client is all ours.
@@ -89,7 +89,7 @@ def pattern_specs(settings: Settings) -> list[str]:
     )
 
 
-def resolve(spec: str, settings: Settings, thread: JobThread | None = None) -> Pattern:
+def resolve(spec: str, settings: Settings, thread: CallThread | None = None) -> Pattern:
     if not (variant := settings.variants.get(spec)):
         return find_pattern(PatternCode(spec), thread)
     try:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import rich.progress
@@ -24,10 +25,13 @@ class Loaded(NamedTuple):
 
 
 class Imported(NamedTuple):
-    """The hashes of the project's modules that an `owner`, such as `pattern mine`, has imported."""
+    """An `owner`, such as `pattern mine`, has imported one of the project's modules."""
 
     owner: str
-    hashes: dict[str, str]
+    path: Path
+    hash: str
+    # Whether it was written during the episode, as by a tool that runs a model's code.
+    is_new: bool
 
 
 class Notice(NamedTuple):

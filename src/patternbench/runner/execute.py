@@ -173,7 +173,7 @@ def _run_missing(
                 await judge_answers(scheduler, Observer())
 
     with open_run(folder) as writer:
-        log = RunLog(writer, manifest, console)
+        log = RunLog(writer, manifest, job, console)
         total, done = sum(1 for _ in plan.episodes()), log.done(plan.episodes())
         size = f"at most {total}" if plan.race else total
         console.print(f"Run {folder}: {size} episodes, {done} of them done before.", markup=False)

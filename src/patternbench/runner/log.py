@@ -6,9 +6,11 @@ from pathlib import Path
 
 from rich.console import Console
 
+from patternbench.base.pins import name_from
 from patternbench.episode.failures import UNRECORDED
 from patternbench.errors import ConditionsChanged, InputError
 from patternbench.graders.judge import UNREADABLE
+from patternbench.job import Job
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.records.events import Event, Imported, Loaded, Observer
 from patternbench.records.manifest import Drop, JudgeInfo, Manifest, Plan, changes
@@ -19,7 +21,8 @@ from patternbench.records.tool_failures import ToolFailures
 class RunLog(Observer):
     """Stores each finished episode, and then passes it to `observers`."""
 
-    def __init__(self, writer: RunWriter, manifest: Manifest, console: Console) -> None:
+    def __init__(self, writer: RunWriter, manifest: Manifest, job: Job, console: Console) -> None:
+        self._folders = job.code_folders
         self._writer, self._console, self.folder = writer, console, writer.path
         self._tool_failures, self._broken_tools = ToolFailures(), set[tuple[str, str]]()
         self.observers: list[Observer] = []
@@ -93,18 +96,23 @@ class RunLog(Observer):
             self.manifest = continued(self.manifest, seen, self.folder)
             self._writer.write_manifest(self.manifest)
         elif isinstance(event, Imported):
-            self._pin(*event)
+            self._pin(event)
         else:
             super().emit(event)
 
-    def _pin(self, owner: str, hashes: dict[str, str]) -> None:
-        pinned = self.manifest.files.get(owner, {})
-        for name, digest in hashes.items():
-            if pinned.get(name, digest) != digest:
+    def _pin(self, module: Imported) -> None:
+        # Arms that share a module must all have had the same one.
+        for owner, folder in self._folders.items():
+            name = name_from(folder, module.path)
+            if self.manifest.files.get(owner, {}).get(name, module.hash) != module.hash:
                 raise ConditionsChanged(f"{name}, which {owner} imports, changed during the run")
-        if hashes.keys() - pinned.keys():
-            files = self.manifest.files | {owner: dict(sorted((pinned | hashes).items()))}
-            self.manifest.files = dict(sorted(files.items()))
+        name = name_from(self._folders[module.owner], module.path)
+        pinned = self.manifest.files.get(module.owner, {})
+        if name not in pinned and not module.is_new:
+            pinned = dict(sorted((pinned | {name: module.hash}).items()))
+            self.manifest.files = dict(
+                sorted((self.manifest.files | {module.owner: pinned}).items())
+            )
             self._writer.write_manifest(self.manifest)
 
     def record_finished(self) -> None:

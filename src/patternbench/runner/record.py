@@ -130,7 +130,7 @@ class Recorder:
                     f"Asking everything again: {'; '.join(differences)}.", markup=False
                 )
                 return
-            log = RunLog(writer, manifest, self._console)
+            log = RunLog(writer, manifest, job, self._console)
             planned = manifest.planned()
             keys = [
                 key

@@ -51,7 +51,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             manifest.checkups, manifest.warnings = recording.checkups, recording.warnings
             manifest.judge, manifest.thoughts_shown = recording.judge, recording.thoughts_shown
             manifest.recording = recording.recording or recording_hash(records.values())
-            log = RunLog(writer, manifest, console)
+            log = RunLog(writer, manifest, job, console)
             console.print(
                 f"Replaying {source} into {folder}, with no model. This checks code; "
                 "a changed prompt needs a live run.",

@@ -16,7 +16,7 @@ from patternbench.base.source import fingerprint
 from patternbench.base.threads import run_to_end
 from patternbench.episode.record import setup_hash, task_labels
 from patternbench.errors import IncompleteError, InputError
-from patternbench.executors.supervisor import Worker
+from patternbench.executors.handles import WorkerHandle
 from patternbench.graders import check_grader, task_grader
 from patternbench.graders.actions import CallRules, actions_grader, recorded_actions
 from patternbench.graders.base import Verdict
@@ -80,7 +80,7 @@ def rescore(
         )
         found = _find_suites(manifest, suites, extra or ToolSources(), grading, stack)
         # Only calls with arguments need one.
-        worker = cache(lambda: stack.enter_context(closing(Worker())))
+        worker = cache(lambda: stack.enter_context(closing(WorkerHandle())))
 
         def grade_calls(tools: SuiteTools, rules: CallRules, steps: Sequence[Step]) -> Verdict:
             return worker().grade_calls(tools, rules, steps)

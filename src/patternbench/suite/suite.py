@@ -13,7 +13,7 @@ from langchain_core.tools import BaseTool
 
 from patternbench.base.pins import ABSENT, has_content, hash_path
 from patternbench.base.source import fingerprint
-from patternbench.base.threads import JobThread
+from patternbench.base.threads import CallThread
 from patternbench.base.workers import call_in_worker
 from patternbench.episode.schemas import ToolSpec, describe_tools
 from patternbench.errors import ConditionsChanged, InputError, naming
@@ -41,7 +41,7 @@ class ToolSources:
     # What the code reads for itself, and the results therefore depend on.
     files: Sequence[Path] = ()
     # If the code is to run in this process and not in workers, the thread for it.
-    thread: JobThread | None = None
+    thread: CallThread | None = None
 
     @property
     def give_tools(self) -> bool:

@@ -27,7 +27,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from patternbench.base.hosts import is_loopback, token_from
-from patternbench.base.source import fingerprint
+from patternbench.base.source import find_siblings, fingerprint, read_code
 from patternbench.base.watchdog import watched
 from patternbench.errors import IncompleteError, InputError
 from patternbench.tools import ToolLost
@@ -78,8 +78,11 @@ class Command:
         self.clue = ""
 
     def scripts(self) -> list[str]:
-        """Return the hash of each script that the command names."""
-        texts = (path.read_bytes() for path in self._scripts if path.is_file())
+        """Return the hash of each script that the command names, and of the modules beside it."""
+        scripts = [path for path in self._scripts if path.is_file()]
+        texts = [path.read_bytes() for path in scripts]
+        for path in (script for script in scripts if script.suffix == ".py"):
+            texts += [code for _, code in sorted(find_siblings(path, read_code(path)).items())]
         return [fingerprint(text.replace(b"\r\n", b"\n")) for text in texts]
 
     @asynccontextmanager

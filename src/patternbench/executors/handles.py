@@ -1,17 +1,16 @@
-"""The executor's hold on a session: in a `Worker` that it can kill, or `InProcess`."""
+"""The executor's hold on a session: in a `WorkerHandle` that it can kill, or `InProcessHandle`."""
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from patternbench.base.channel import ProcessDied
-from patternbench.base.threads import CodeThreads, in_thread
+from patternbench.base.threads import CodeThreads, in_thread, run_on
 from patternbench.base.workers import (
     IMPORT_LIMIT_S,
     Preload,
@@ -41,13 +40,15 @@ from patternbench.suite.suite import SuiteTools
 from patternbench.tools.loading import LoadedTools, ToolCode
 
 
-class Worker:
+class WorkerHandle:
     """A worker process. All but `run` block. Only with `reuse_worker` is it opened twice."""
 
     def __init__(self, preload: Preload = ()) -> None:
         self._process = start_worker(self._handle, preload)
-        # The project's modules that it has imported: whether tools did, the path and the hash.
-        self.imports: list[tuple[bool, Path, str]] = []
+        # The project's modules that it has imported, each with whether its tools did so.
+        self.imports: list[tuple[bool, tuple[Path, str, bool]]] = []
+        # If its last episode did not, code of that episode may still be running.
+        self.ended_in_time = True
 
     def open(
         self, pattern: Pattern, tools: SuiteTools, setup: dict[str, Any], limit_s: float
@@ -59,37 +60,37 @@ class Worker:
         except TimeoutError:
             raise _setup_hung(limit_s) from None
         except ProcessDied:
-            message = f"importing the code or making a World ended the worker: {self._ending()}"
+            message = f"its set-up ended the worker: {how_it_ended(self._process)}"
             raise OutsideFault(message, SETUP_FAILED) from None
 
     async def run(self, spec: EpisodeSpec, services: Services) -> EpisodeRecord:
         self._services, self._loop = services, asyncio.get_running_loop()
+        self.ended_in_time = False
         running = asyncio.wrap_future(self._process.channel.call("run", spec))
         try:
             if await services.ends_in_time(running):
                 record: EpisodeRecord = running.result()
+                self.ended_in_time = not record.timed_out
                 return record
             await in_thread(self._process.kill)
             return services.lost_record(None)
         except ProcessDied:
-            return services.lost_record(self._crash(await in_thread(self._ending)))
+            return services.lost_record(
+                self._crash(await in_thread(partial(how_it_ended, self._process)))
+            )
         finally:
             running.cancel()
 
-    def _handle(self, job: str, arguments: tuple[Any, ...]) -> Future[Any]:
+    def _handle(self, name: str, arguments: tuple[Any, ...]) -> Future[Any]:
+        """Take a message from the worker."""
         with suppress(RuntimeError):  # The run is over, and its loop is closed.
-            if job == "serve":
-                return asyncio.run_coroutine_threadsafe(
-                    self._services.serve(*arguments), self._loop
-                )
-            if job == "snapshot":
+            if name == "note_import":
+                self.imports.append(arguments)
+            elif name == "note":
                 self._loop.call_soon_threadsafe(self._services.note, *arguments)
             else:
-                self.imports.append(arguments)
+                return run_on(self._loop, partial(self._services.serve, name, *arguments))
         return Future()
-
-    def _ending(self) -> str:
-        return how_it_ended(self._process)
 
     def _crash(self, ending: str) -> Failure:
         """Say whose failure it is that the worker died."""
@@ -136,17 +137,11 @@ class Worker:
 
 def preload_for(pattern: Pattern, tools: ToolCode) -> Preload:
     """Return what a worker can start with, since it is ours and no user's."""
-    ours: dict[Callable[[], object], bool] = {
-        partial(loaded_pattern, pattern.code): pattern.code.is_builtin,
-        partial(loaded_tools, tools): tools.is_builtin,
-        partial(import_module, "patternbench.tools.mcp"): bool(tools.mcp),
-        partial(import_module, "patternbench.agents.runnable"): pattern.own,
-        partial(import_module, "patternbench.agents.command"): pattern.own,
-    }
-    return [load for load, applies in ours.items() if applies]
+    own_pattern = [partial(loaded_pattern, pattern.code)] if pattern.code.is_builtin else []
+    return [*own_pattern, *([partial(loaded_tools, tools)] if tools.is_builtin else [])]
 
 
-class InProcess:
+class InProcessHandle:
     """A session in this process: for `agent()`, and for the client of a remote agent.
 
     It has the threads that imported the code, unless episodes overlap or code has hung on those.
