@@ -117,7 +117,7 @@ def test_an_arm_that_is_set_aside_counts_in_the_bound_until_a_run_completes_it(b
     said = choose(bench, "--tolerance", 0, "--min-accuracy", 0.5, models=models)
     assert "Ruled out as the most accurate: direct · weak" in said
     assert "Stopped early, and compared on the tasks that they ran: direct · weak" in said
-    bench.run(models="weak", patterns="direct", out="whole", checkup=False)
+    bench.run(models="weak", patterns="direct", out="whole", reuse_worker=True)
     assert not load_runs("run", "whole").arms["dropped"].any()
 
 

@@ -20,7 +20,7 @@ from patternbench.episode.record import (
 from patternbench.episode.replay import Recording
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.state import FinalState
-from patternbench.errors import ConditionsChanged, OutsideFault
+from patternbench.errors import OutsideFault
 from patternbench.executors import Executor
 from patternbench.executors.handles import InProcessHandle, WorkerHandle, preload_for
 from patternbench.executors.models import LoadedModels
@@ -71,9 +71,8 @@ class LocalExecutor(Executor):
         self._reuses, self._warned_of_setup = job.settings.reuse_worker, False
 
     async def run(self, key: EpisodeKey, emit: Emit) -> EpisodeRecord:
-        loaded = self._models and await self._models.load(key.arm, emit)
-        if loaded and (change := await self._changed(key)):
-            raise ConditionsChanged(change)
+        if self._models:
+            await self._models.load(key.arm, emit, pinned=True)
         task = self.job.task(key.suite, key.task)
         try:
             session = await self.open(key, task)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 
 from patternbench.base.threads import in_thread
 from patternbench.episode.model import Backend
+from patternbench.errors import ConditionsChanged
 from patternbench.job import Job
 from patternbench.records.episode import LAST_CALL_ROLE, Arm, Reply, Request
 from patternbench.records.events import Emit, Loaded, Notice
@@ -24,15 +25,17 @@ class LoadedModels:
         self._loading = asyncio.Lock()
         self._warned_of: set[str] = set()
 
-    async def load(self, arm: Arm, emit: Emit) -> bool:
-        """Load the arm's models unless they were loaded last, and say whether it had to."""
+    async def load(self, arm: Arm, emit: Emit, pinned: bool = False) -> None:
+        """Load the arm's models unless they were loaded last. If `pinned`, refuse other ones."""
         models = self._job.models_for(arm.model, arm.pattern)
         options = self._job.options_for(arm.pattern)
         async with self._loading:
             if self._loaded == (models, options.num_ctx):
-                return False
+                return
             self._in_memory |= dict.fromkeys(models)
             loaded = await self.server.load(models, options)
+            if pinned and (change := await self.changed(arm)):
+                raise ConditionsChanged(change)
             for model, info in loaded.items():
                 if options.num_ctx == self._options.num_ctx:  # The manifest has the run's size.
                     emit(Loaded(model, info))
@@ -45,7 +48,6 @@ class LoadedModels:
                 self._swapping.append(models)
                 cost = "latency will include loading them in turn"
                 emit(Notice(f"{' and '.join(models)} do not fit in memory together, so {cost}."))
-            return True
 
     def _off_the_gpu(self, model: str, info: ModelInfo) -> str | None:
         if info.gpu_share and info.gpu_share < 1:
