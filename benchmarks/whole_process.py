@@ -13,7 +13,7 @@ peers: CPU per episode is the user and system time of 601 episodes, less that of
     table included. Peak memory is the largest process's, at 601 episodes. Medians of three rounds,
     in which contenders take turns.
 help: wall time against `python -c "import langgraph.graph"`. Medians of three.
-memory: `direct` on 4,000 and on 400 tasks, with 5 repeats, closing table included.
+memory: `direct` on 4,000 and on 400 tasks, with 5 repeats and one worker, closing table included.
 scaling: 40 episodes on servers with 4 slots whose calls take 0.1 s, from the first call to the
     last reply.
 """
@@ -135,7 +135,7 @@ def help_():
 
 
 def memory():
-    direct = ours("-p", "direct", "--repeats", "5")
+    direct = ours("-p", "direct", "--repeats", "5", "--reuse-worker")
     large, small = (
         run_contender(direct, tasks, calls_per_task=5).peak_mib for tasks in (4000, 400)
     )

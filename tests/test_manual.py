@@ -22,7 +22,7 @@ from patternbench.records.settings import load_settings
 from patternbench.suite import find_suite
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])}
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 MODELS = {name: ["completion", "tools"] for name in ("qwen3.5:2b", "qwen3.5:9b", "llama3.2:3b")}
 SMALL = 'models = ["qwen3.5:2b"]\npatterns = ["react"]\nsuites = ["directory"]\nlimit = 8\n'
