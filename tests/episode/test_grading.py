@@ -2,11 +2,13 @@ import json
 
 import pytest
 from bench import call
+from langchain_core.tools import StructuredTool
 
 from patternbench.base.source import load_source
 from patternbench.episode.record import as_server_error
+from patternbench.episode.schemas import ToolSpec
 from patternbench.errors import InputError
-from patternbench.graders.actions import difference, forbidden_call
+from patternbench.graders.actions import CallRules, difference, forbidden_call
 from patternbench.records.episode import Call, ToolStep
 from patternbench.records.store import read_manifest
 from patternbench.tools.functions import load_tools
@@ -70,6 +72,74 @@ def test_a_ban_matches_as_the_tool_reads(tmp_path, banned, made, broken):
     tools, _ = load_tools(load_source(tmp_path / "send.py"))
     steps = [ToolStep(tool="other", arguments=banned), ToolStep(tool="send", arguments=made)]
     assert bool(forbidden_call(steps, [Call(tool="send", arguments=banned)], tools)) is broken
+
+
+SHIP = """
+from typing import Any, Literal
+from pydantic import BaseModel
+
+class Box(BaseModel):
+    item: str
+    kg: float
+    fragile: bool = False
+
+def ship(boxes: list[Box] | None = None, stops: list[str] = [], marks: set[int] = set(),
+         counts: dict[str, int] = {}, grid: list[list[int]] = [], note: str | None = None,
+         days: int = 3, most: int | None = 9, by: Literal["air", "sea"] = "sea", tag: Any = 1):
+    "Ship."
+"""
+CUP, JUG = {"item": "cup", "kg": 1}, {"item": "jug", "kg": 2}
+LEFT_OUT = object()
+
+
+@pytest.mark.parametrize("has_types", [True, False], ids=["python", "json schema"])
+@pytest.mark.parametrize(
+    ("name", "written", "made", "is_met", "is_banned"),
+    [
+        ("boxes", [CUP, JUG], [{"item": "CUP", "kg": "1.0"}, JUG], True, True),
+        ("boxes", [CUP, JUG], [JUG, CUP], False, True),
+        ("boxes", [CUP], [CUP, JUG], False, True),
+        ("boxes", [CUP], [CUP | {"kg": 2}, JUG | {"kg": 1}], False, False),
+        ("boxes", [{"item": "cup"}], [CUP], True, True),
+        ("boxes", [], LEFT_OUT, True, True),
+        ("stops", ["a", "a"], ["a"], False, True),
+        ("stops", "a", ["a"], True, True),
+        ("stops", "a", ["a", "b"], False, True),
+        ("stops", [], ["a"], False, False),
+        ("marks", [0, 8], [8, 0], True, True),
+        ("counts", {"cup": 1}, {"cup": 1, "jug": 1}, False, True),
+        ("grid", [[1, 2]], [[1, 3], [4, 2]], False, False),
+        ("note", "", "", True, True),
+        ("note", "", LEFT_OUT, True, True),
+        ("note", None, "fast", False, False),
+        ("days", None, None, True, True),
+        ("days", None, 0, False, False),
+        ("most", "", "", True, True),
+        ("most", None, LEFT_OUT, False, False),
+        ("by", "", "", True, True),
+        ("tag", None, None, True, True),
+    ],
+)
+def test_a_call_is_expected_whole_and_banned_in_part(
+    tmp_path, has_types, name, written, made, is_met, is_banned
+):
+    (tmp_path / "ship.py").write_text(SHIP)
+    [tool], _ = load_tools(load_source(tmp_path / "ship.py"))
+    if not has_types:
+        schema = tool.args_schema.model_json_schema()
+        tool = StructuredTool(name="ship", description="Ship.", args_schema=schema)
+    made = ToolSpec.of(tool).fit({} if made is LEFT_OUT else {name: made})
+    steps = [ToolStep(tool="ship", arguments=made.arguments)]
+    calls = [Call(tool="ship", arguments={name: written})]
+    assert CallRules([], calls, "exact").grade(steps, [tool]).correct is is_met
+    assert bool(forbidden_call(steps, calls, [tool])) is is_banned
+
+
+def test_a_ban_is_not_narrowed_by_the_default_of_a_field(tmp_path):
+    (tmp_path / "ship.py").write_text(SHIP)
+    tools, _ = load_tools(load_source(tmp_path / "ship.py"))
+    steps = [ToolStep(tool="ship", arguments={"boxes": [CUP | {"fragile": True}]})]
+    assert forbidden_call(steps, [Call(tool="ship", arguments={"boxes": [CUP]})], tools)
 
 
 def test_a_forbidden_call_in_an_earlier_turn_fails_a_right_answer(bench):

@@ -4,13 +4,15 @@ import json
 import math
 import reprlib
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import starmap
 from typing import Any, NamedTuple, Self
 
 from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.json_schema import dereference_refs
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import to_jsonable_python
 
 from patternbench.graders.base import Grader, GraderError, Verdict
 from patternbench.records.episode import Call, EpisodeRecord, Step, ToolStep
@@ -21,6 +23,10 @@ WRONG_CALLS = "wrong_calls"
 ACTION_FAILURES = (FORBIDDEN_CALL, WRONG_CALLS, WRONG_STATE)
 
 _BOOL, _INT, _FLOAT = TypeAdapter(bool), TypeAdapter(int), TypeAdapter(float)
+# The ways to give an argument no value.
+_EMPTY: tuple[object, ...] = (None, "", [], {})
+
+Schema = dict[str, Any]
 
 
 class StateUnread(GraderError):
@@ -97,7 +103,9 @@ def forbidden_call(
     by_name = {tool.name: tool for tool in tools}
     for step in steps:
         if isinstance(step, ToolStep) and any(
-            _matches(step, ban, by_name.get(ban.tool)) for ban in bans if ban.tool == step.tool
+            all(_covers(*pair) for *pair, _ in _arguments(step, ban, by_name, is_ban=True))
+            for ban in bans
+            if ban.tool == step.tool
         ):
             arguments = json.dumps(step.arguments, ensure_ascii=False, default=str)
             return f"called {step.tool} with {arguments[:300]}"
@@ -113,7 +121,7 @@ def compare_calls(steps: Iterable[Step], rules: CallRules, tools: Sequence[BaseT
         [
             n
             for n, step in enumerate(made)
-            if step.tool == call.tool and _matches(step, call, by_name.get(call.tool))
+            if step.tool == call.tool and all(starmap(_equals, _arguments(step, call, by_name)))
         ]
         for call in expected
     ]
@@ -143,45 +151,100 @@ def _pair(number: int, fits: list[list[int]], paired: dict[int, int], seen: set[
     return False
 
 
-def _matches(step: ToolStep, ban: Call, tool: BaseTool | None) -> bool:
-    takes = tool.args if tool else {}
-    given = {name: one["default"] for name, one in takes.items() if "default" in one}
-    given |= step.arguments
-    return all(
-        name in given and _covers(_read(tool, name, given[name]), _read(tool, name, banned))
-        for name, banned in ban.arguments.items()
+def _arguments(
+    step: ToolStep, call: Call, tools: Mapping[str, BaseTool], is_ban: bool = False
+) -> Iterator[tuple[Any, Any, Schema]]:
+    """Yield for each argument that `call` names the step's value, its own, and the schema."""
+    tool = tools.get(call.tool)
+    parameters = convert_to_openai_tool(tool)["function"].get("parameters", {}) if tool else {}
+    parameters = dereference_refs(parameters) if "$defs" in parameters else parameters
+    schemas = parameters.get("properties", {})
+    for name, wanted in call.arguments.items():
+        schema = _merged(schemas.get(name))
+        given = step.arguments.get(name, schema.get("default"))
+        # An episode drops such a value from a model's call, so that the default applies.
+        if wanted in _EMPTY and "type" in schema and not _takes_empty(schemas[name], wanted):
+            wanted = schema.get("default")
+        # A field's default must not narrow a ban that leaves the field out.
+        yield _read(tool, name, given), _read(tool, name, wanted, exclude_unset=is_ban), schema
+
+
+def _choices(schema: Any) -> list[Schema]:
+    """Return a schema and its alternatives, such as the two of `list[str] | None`."""
+    if not isinstance(schema, dict):
+        return []
+    inner = (one for word in ("anyOf", "oneOf", "allOf") for one in schema.get(word, []))
+    return [schema, *(choice for one in inner for choice in _choices(one))]
+
+
+def _merged(schema: Any) -> Schema:
+    return {word: value for one in reversed(_choices(schema)) for word, value in one.items()}
+
+
+def _takes_empty(schema: Schema, empty: object) -> bool:
+    kind = {type(None): "null", str: "string", list: "array", dict: "object"}[type(empty)]
+    return any(
+        "null" in one.get("type", "")
+        or (kind in one.get("type", "") and empty in one.get("enum", [empty]))
+        for one in _choices(schema)
     )
 
 
-def _read(tool: BaseTool | None, name: str, value: Any) -> Any:
+def _read(tool: BaseTool | None, name: str, value: Any, exclude_unset: bool = False) -> Any:
     """Return the value as the tool's own type for this argument reads it."""
     if field := getattr(tool and tool.args_schema, "model_fields", {}).get(name):
         with suppress(ValueError, PydanticUserError):
             kind: TypeAdapter[Any] = TypeAdapter(field.rebuild_annotation())
-            return to_jsonable_python(kind.validate_python(value))
+            read = kind.validate_python(value)
+            return kind.dump_python(read, mode="json", by_alias=True, exclude_unset=exclude_unset)
     return value
+
+
+def _equals(given: Any, wanted: Any, schema: Schema) -> bool:
+    """Say whether `given` is the expected value, and nothing more."""
+    if isinstance(given, dict) and isinstance(wanted, dict):
+        # Declared fields may be left out, like arguments. Other keys are part of the value.
+        fields = {name: _merged(one) for name, one in schema.get("properties", {}).items()}
+        given = {name: one.get("default") for name, one in fields.items()} | given
+        return given.keys() - fields.keys() == wanted.keys() - fields.keys() and all(
+            _equals(given[name], one, fields.get(name, {})) for name, one in wanted.items()
+        )
+    if given in _EMPTY or wanted in _EMPTY or list not in (type(given), type(wanted)):
+        return _same_scalar(given, wanted)
+    given, wanted = (value if isinstance(value, list) else [value] for value in (given, wanted))
+    if len(given) != len(wanted):
+        return False
+    each = _merged(schema.get("items"))
+    if schema.get("uniqueItems"):  # A set has no order.
+        return all(any(_equals(one, item, each) for one in given) for item in wanted)
+    return all(_equals(one, item, each) for one, item in zip(given, wanted, strict=True))
 
 
 def _covers(given: Any, banned: Any) -> bool:
     """Say whether `given` includes the banned value, alone or among others."""
-    if isinstance(banned, dict):
-        return isinstance(given, dict) and all(
-            name in given and _covers(given[name], value) for name, value in banned.items()
-        )
-    if isinstance(banned, list):
-        return all(_covers(given, item) for item in banned) if banned else given == []
-    if isinstance(given, list):
+    if isinstance(given, dict) and isinstance(banned, dict):
+        return all(name in given and _covers(given[name], one) for name, one in banned.items())
+    if isinstance(banned, list) and banned:
+        items = given if isinstance(given, list) else [given]
+        return all(any(_covers(one, item) for one in items) for item in banned)
+    if isinstance(given, list) and given and banned != []:
         return any(_covers(item, banned) for item in given)
-    if isinstance(given, str) and isinstance(banned, str):
-        return bool(_plain(given) == _plain(banned))
+    return _same_scalar(given, banned)
+
+
+def _same_scalar(given: Any, wanted: Any) -> bool:
+    if given in _EMPTY and wanted in _EMPTY:
+        return True
+    if isinstance(given, str) and isinstance(wanted, str):
+        return bool(_plain(given) == _plain(wanted))
     readers: list[TypeAdapter[Any]] = (
-        [_BOOL] if bool in (type(given), type(banned)) else [_INT, _FLOAT]
+        [_BOOL] if bool in (type(given), type(wanted)) else [_INT, _FLOAT]
     )
     for reader in readers:
         with suppress(ValidationError):
-            one, other = (reader.validate_python(_plain(value)) for value in (given, banned))
+            one, other = (reader.validate_python(_plain(value)) for value in (given, wanted))
             return bool(one == other)
-    return bool(given == banned)
+    return bool(given == wanted)
 
 
 def _plain(value: Any) -> Any:
