@@ -1,4 +1,5 @@
 import pytest
+from bench import call
 
 from patternbench import grade
 from patternbench.errors import InputError
@@ -24,6 +25,9 @@ def spin():
 
 def short(answer):
     return True
+
+def grounded(answer, expected, steps):
+    return answer in [step["result"] for step in steps if step["tool"] == "add"]
 """
 
 
@@ -32,6 +36,19 @@ def file(tmp_path_factory):
     path = tmp_path_factory.mktemp("graders") / "My 評分.py"
     path.write_text(CODE)
     return path
+
+
+def test_each_attempt_is_graded_on_the_steps_that_it_had(bench, file):
+    bench.tasks(1, grader=f"{file}:grounded")
+    record = bench.one(
+        "42", "I guessed.", call("add", a=40, b=2), "42", patterns="reflexion-oracle"
+    )
+    assert [record.correct, *(one.correct for one in record.attempts)] == [True, False, True]
+
+
+def test_unknown_steps_are_not_taken_for_none(file):
+    with pytest.raises(GraderError, match="the tool calls are not known"):
+        grade("42", "42", f"{file}:grounded")
 
 
 def test_verdicts(file):

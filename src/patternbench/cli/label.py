@@ -10,6 +10,7 @@ from patternbench.cli.results import print_changes
 from patternbench.report.text import block, counted
 
 if TYPE_CHECKING:
+    from patternbench.records.episode import EpisodeRecord
     from patternbench.runner.labels import Unlabelled
 
 KEYS = {
@@ -69,6 +70,7 @@ def _ask(run: Path, answers: list["Unlabelled"]) -> None:
 
 def _show(answer: "Unlabelled", position: str) -> None:
     from patternbench.records.answers import graded_text
+    from patternbench.records.labels import calls_matter
 
     record = answer.record
     fields = [
@@ -76,9 +78,23 @@ def _show(answer: "Unlabelled", position: str) -> None:
         ("Expected", record.expected),
         *(("Or", other) for other in record.also_accepted),
         ("Rubric", record.rubric),
+        ("Calls", _calls(record) if calls_matter(record) else ""),
         ("Answer", graded_text(record).strip() or "(empty)"),
     ]
     click.secho(f"\n{position}, given in {counted(answer.episodes, 'episode')}", bold=True)
     for name, text in fields:
         if text:
             click.echo(f"{name + ':':10}" + block(text).replace("\n", "\n" + " " * 10))
+
+
+def _calls(record: "EpisodeRecord") -> str:
+    from patternbench.records.episode import Call
+    from patternbench.records.labels import tool_calls
+
+    if (steps := tool_calls(record)) is None:
+        return "(not known)"
+    lines = (
+        f"{Call(tool=step['tool'], arguments=step['arguments'])}\n→ {step['result']}"
+        for step in steps
+    )
+    return "\n".join(lines) or "(none)"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from patternbench.errors import InputError
 from patternbench.graders import rules
@@ -23,6 +24,7 @@ from patternbench.graders.custom import (
 from patternbench.graders.rows import rows_rule
 from patternbench.records.answers import final_answer
 from patternbench.records.episode import JUDGE, UNGRADED, EpisodeRecord, split_thinking
+from patternbench.records.labels import tool_calls
 from patternbench.records.task import Task
 
 __all__ = ["Grader", "GraderError", "Verdict", "check_grader", "grade", "is_bare", "task_grader"]
@@ -111,11 +113,10 @@ def task_grader(folder: Path, pinned: Mapping[str, str]) -> Grader:
         if not grader_files(task.grader, folder).items() <= pinned.items():
             raise GraderError("the grader's file was changed during the run")
         asked = "\n".join([task.question, *task.follow_ups])
+        rivals, steps = tuple(task.distractors), tool_calls(record)
         verdicts = []
         for expected in [task.answer, *task.also_accepted]:
-            verdict = _build(task.grader, expected, tuple(task.distractors), asked, folder)(
-                task, record
-            )
+            verdict = _build(task.grader, expected, rivals, asked, folder, steps)(task, record)
             if verdict.correct is None or (verdict.correct and not verdict.lenient):
                 return verdict
             verdicts.append(verdict)
@@ -147,7 +148,12 @@ def _words(text: str) -> list[str]:
 
 
 def _build(
-    grader: str, expected: str, distractors: tuple[str, ...], question: str, folder: Path
+    grader: str,
+    expected: str,
+    distractors: tuple[str, ...],
+    question: str,
+    folder: Path,
+    steps: list[dict[str, Any]] | None = None,
 ) -> Grader:
     name, argument = _parse(grader)
     build = partial(_from_rule, function_rule) if parse_function(grader) else GRADERS.get(name)
@@ -155,7 +161,7 @@ def _build(
         raise InputError(
             f"unknown grader {grader!r}; choose from {', '.join(GRADERS)}, or FILE.py:FUNC"
         )
-    return build(AnswerKey(name, argument, expected, distractors, question, folder))
+    return build(AnswerKey(name, argument, expected, distractors, question, folder, steps))
 
 
 def _parse(grader: str) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from patternbench.errors import InputError
 from patternbench.records.episode import EpisodeRecord
@@ -48,6 +48,8 @@ class AnswerKey:
     question: str
     # What the path of a grader's file is relative to.
     folder: Path
+    # The episode's tool calls, for a user's function. None if they are not known.
+    steps: list[dict[str, Any]] | None = None
 
     def refuse_argument(self) -> None:
         if self.argument:

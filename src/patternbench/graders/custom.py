@@ -68,7 +68,8 @@ def function_rule(key: AnswerKey) -> Rule:
     def rule(answer: str) -> bool:
         # After a hang the worker is new, and loading must not count against the call's limit.
         _in_worker("load", function, LOAD_LIMIT_S, "loading its file")
-        arguments = [*function, answer, key.expected, key.question]
+        extras = {"question": key.question, "steps": key.steps}
+        arguments = [*function, answer, key.expected, extras]
         return _in_worker("call", arguments, FUNCTION_LIMIT_S, f"{path.name}: {key.argument}()")
 
     return rule
@@ -135,7 +136,7 @@ def _worker() -> KillableProcess:
     return worker
 
 
-def _in_worker(job: str, arguments: Sequence[str], limit_s: float, subject: str) -> bool:
+def _in_worker(job: str, arguments: Sequence[object], limit_s: float, subject: str) -> bool:
     """Run one of `main`'s jobs. `subject` names it in an error."""
     with _lock:
         try:
@@ -160,10 +161,15 @@ def main() -> None:
     serve(jobs, {"search": REGEX_LIMIT_S, "load": LOAD_LIMIT_S, "call": FUNCTION_LIMIT_S})
 
 
-def _call(file: str, pinned: str, name: str, answer: str, expected: str, question: str) -> bool:
+def _call(
+    file: str, pinned: str, name: str, answer: str, expected: str, extras: dict[str, Any]
+) -> bool:
     function, path = _load(file, pinned, name), Path(file)
+    taken = {extra: extras[extra] for extra in _extras(function)}
+    if taken.get("steps", []) is None:
+        raise InputError(f"{path.name}: {name}() takes steps, and the tool calls are not known")
     try:
-        result = function(answer, expected, **_extras(function, question))
+        result = function(answer, expected, **taken)
         if inspect.iscoroutine(result):
             result = _loop().run_until_complete(result)
     except BaseException as error:
@@ -184,14 +190,14 @@ def _load(file: str, pinned: str, name: str) -> Callable[..., Any]:
     if not callable(function):
         raise InputError(f"{source.path.name} has no function {name!r}")
     try:
-        inspect.signature(function).bind("", "", **_extras(function, ""))
+        inspect.signature(function).bind("", "", **dict.fromkeys(_extras(function)))
     except TypeError as error:
         raise InputError(f"{name}() must take (answer, expected): {error}") from error
     return function
 
 
-def _extras(function: Callable[..., Any], question: str) -> dict[str, str]:
-    return {"question": question} if "question" in inspect.signature(function).parameters else {}
+def _extras(function: Callable[..., Any]) -> set[str]:
+    return inspect.signature(function).parameters.keys() & {"question", "steps"}
 
 
 @cache

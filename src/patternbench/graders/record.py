@@ -6,7 +6,7 @@ from functools import cache
 from patternbench.graders.actions import STATE_UNREAD, StateUnread
 from patternbench.graders.base import Grader, GraderError, Verdict
 from patternbench.graders.custom import recorded_name
-from patternbench.records.episode import UNGRADED, EpisodeRecord
+from patternbench.records.episode import UNGRADED, EpisodeRecord, ToolStep
 from patternbench.records.task import Task
 
 
@@ -23,10 +23,12 @@ def grade_record(record: EpisodeRecord, task: Task, actions: Grader, grader: Gra
     record.judgement = record.label = None
     for attempt in record.attempts:
         attempt.correct = None
+    calls = [step for step in record.steps if isinstance(step, ToolStep)]
 
     @cache
-    def verdict_on(answer: str) -> Verdict:
-        return grader(task, record.model_copy(update={"answer": answer}))
+    def verdict_on(answer: str, calls_made: int) -> Verdict:
+        shown = {"answer": answer, "steps": calls[:calls_made]}
+        return grader(task, record.model_copy(update=shown))
 
     if record.answer is None:
         # Without an expected answer, failures alone would make an accuracy of 0%.
@@ -35,7 +37,7 @@ def grade_record(record: EpisodeRecord, task: Task, actions: Grader, grader: Gra
     else:
         try:
             verdict = actions(task, record)
-            verdict = verdict_on(record.answer) if verdict.correct else verdict
+            verdict = verdict_on(record.answer, len(calls)) if verdict.correct else verdict
         except Exception as error:
             record.outcome, record.correct, record.strict = "grader_error", None, None
             record.failure = STATE_UNREAD if isinstance(error, StateUnread) else None
@@ -51,7 +53,9 @@ def grade_record(record: EpisodeRecord, task: Task, actions: Grader, grader: Gra
         with suppress(Exception):
             for attempt in record.attempts:
                 if attempt.turn == 1 + len(task.follow_ups):
-                    attempt.correct = verdict_on(attempt.answer).correct
+                    end = attempt.turn, attempt.attempt
+                    calls_made = sum((call.turn, call.attempt) <= end for call in calls)
+                    attempt.correct = verdict_on(attempt.answer, calls_made).correct
 
 
 def would_pass(record: EpisodeRecord, task: Task, actions: Grader, grader: Grader) -> bool:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from patternbench.graders.actions import ACTION_FAILURES, rests_on_answer
 from patternbench.records.answers import graded_text
-from patternbench.records.episode import UNGRADED, EpisodeRecord, Label
+from patternbench.records.episode import UNGRADED, EpisodeRecord, Label, ToolStep
 from patternbench.records.labels import answer_key, label_of, read_labels
 from patternbench.records.store import latest_episodes
 
 
 class Unlabelled(NamedTuple):
-    # One of the episodes that gave this answer, without its steps.
+    # One of the episodes that gave this answer, with only its tool steps.
     record: EpisodeRecord
     episodes: int
 
@@ -30,7 +30,8 @@ def unlabelled_answers(run: Path) -> list[Unlabelled]:
             and record.grader != "calls"
             and label_of(record, labels) is None
         ):
-            same[answer_key(record)].append(record.model_copy(update={"steps": []}))
+            steps = [step for step in record.steps if isinstance(step, ToolStep)]
+            same[answer_key(record)].append(record.model_copy(update={"steps": steps}))
 
     def rank(key: str) -> tuple[object, ...]:
         record = same[key][0]
@@ -51,20 +52,23 @@ class Labels:
     """A run's labels, to apply to its `records`."""
 
     def __init__(self, run: Path, records: Iterable[EpisodeRecord]) -> None:
-        self._labels = read_labels(run)
+        self.lines = read_labels(run)
+        # The labelled answers that no label has been applied to.
+        self.unused = {(line.suite, line.task, line.answer) for line in self.lines.values()}
         self._tasks = set()
-        self._all_labelled = bool(self._labels)
-        for record in filter(rests_on_answer, records if self._labels else []):
-            if label_of(record, self._labels) is not None:
+        self._all_labelled = bool(self.lines)
+        for record in filter(rests_on_answer, records if self.lines else []):
+            if label_of(record, self.lines):
                 self._tasks.add((record.suite, record.task))
             else:
                 self._all_labelled = False
 
     def apply(self, record: EpisodeRecord) -> None:
-        if rests_on_answer(record) and (correct := label_of(record, self._labels)) is not None:
+        if self.lines and rests_on_answer(record) and (line := label_of(record, self.lines)):
+            self.unused.discard((line.suite, line.task, line.answer))
             said = record.label.grader_said if record.label else record.correct
-            record.label = Label(correct=correct, grader_said=said)
-            record.set_later_verdict(correct, strict=correct and bool(record.strict))
+            record.label = Label(correct=line.correct, grader_said=said)
+            record.set_later_verdict(line.correct, strict=line.correct and bool(record.strict))
         failed = record.failure in ACTION_FAILURES or (
             record.answer is None and record.outcome != "server_error"
         )

@@ -1,6 +1,5 @@
 """Grade a stored run again, with no model but a judge, into a new run."""
 
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -24,7 +23,7 @@ from patternbench.graders.custom import PART, grader_files, recorded_name
 from patternbench.graders.record import grade_record
 from patternbench.records.episode import JUDGE, EpisodeKey, EpisodeRecord, Judgement, Step
 from patternbench.records.events import progress_console
-from patternbench.records.labels import LABELS, read_labels
+from patternbench.records.labels import read_labels, write_labels
 from patternbench.records.manifest import Manifest, Rescoring, SuiteInfo
 from patternbench.records.settings import Settings
 from patternbench.records.store import (
@@ -120,7 +119,7 @@ def rescore(
         def grade(record: EpisodeRecord) -> None:
             keys[record.suite].grade(record)
 
-        _write(run, result.folder, amended, grade)
+        _write(run, result, amended, grade)
         with open_run(result.folder) as writer:
             judging = Judging(judge, console, known)
             try:
@@ -142,24 +141,30 @@ def relabel(run: Path, out: Path) -> Rescored:
     def keep(record: EpisodeRecord) -> None:
         """Leave the grader's verdict as it is."""
 
-    manifest = read_manifest(run)
-    _write(run, out, _amended(manifest, manifest.suites, run, None), keep)
-    return _compared(run, Rescored(out))
+    manifest, result = read_manifest(run), Rescored(out)
+    _write(run, result, _amended(manifest, manifest.suites, run, None), keep)
+    return _compared(run, result)
 
 
 def _write(
-    run: Path, out: Path, manifest: Manifest, grade: Callable[[EpisodeRecord], None]
+    run: Path, result: Rescored, manifest: Manifest, grade: Callable[[EpisodeRecord], None]
 ) -> None:
     labels = Labels(run, latest_episodes(run))
 
-    with _atomic_writer(out) as writer:
+    with _atomic_writer(result.folder) as writer:
         for record in latest_episodes(run):
             grade(record)
             labels.apply(record)
             writer.append(record)
         writer.write_manifest(manifest)
-        if (run / LABELS).exists():
-            shutil.copyfile(run / LABELS, writer.path / LABELS)
+        if labels.lines:
+            write_labels(writer.path, labels.lines)
+    if labels.unused:
+        suite, task, _ = min(labels.unused)
+        result.warnings.append(
+            f"{len(labels.unused)} labels were not used, such as one on {suite}/{task}. A label "
+            "holds only for the expected answer, the rubric and the calls that were shown with it."
+        )
 
 
 def _compared(run: Path, result: Rescored) -> Rescored:
