@@ -28,13 +28,13 @@ from patternbench.records.episode import (
     EpisodeRecord,
     Judgement,
     Reply,
+    Request,
 )
 from patternbench.records.events import Progress
 from patternbench.records.manifest import JudgeInfo, Manifest, Options
 from patternbench.records.settings import Settings
 from patternbench.records.store import latest_episodes, read_episodes
-from patternbench.servers import ModelServer, ServerLost
-from patternbench.servers.chat import with_retries
+from patternbench.servers import ModelServer, chat
 
 CALL_TIMEOUT_S = 600
 
@@ -44,23 +44,47 @@ class Judge:
 
     def __init__(self, server: ModelServer, model: str, num_ctx: int, concurrency: int) -> None:
         self._server, self.concurrency = server, concurrency
+        # How many answers needed more than one request.
+        self.asked_again = 0
         self._options = Options(num_ctx=num_ctx, num_predict=thinking_token_limit(num_ctx))
         self.info = JudgeInfo(model=model, digest=server.fetch(model).digest, prompt=PROMPT)
         server.tune([[model]], self._options, concurrency)
         # Such a server may sort a schema's keys, which would put the verdict before its reason.
         self._shape = in_key_order(SHAPE) if server.identify().wraps_llama_server else SHAPE
 
-    async def ask(self, record: EpisodeRecord) -> Reply:
-        """Return the judge's reply. Raises ServerLost or ConditionsChanged."""
+    async def ask(self, record: EpisodeRecord) -> Judgement | str:
+        """Return the judgement, or why there is none. Raises ServerLost or ConditionsChanged."""
+        model, unreadable = self.info.model, False
+        for number, delay in enumerate([*chat.BACK_OFF_S, 0]):
+            self.asked_again += number == 1
+            reply = await self._send(request_for(record, unreadable), seed=number)
+            if not reply.error and (verdict := read_verdict(reply.content)):
+                correct, reason = verdict
+                return Judgement(
+                    model=model, case=case_hash(record), correct=correct, reason=reason
+                )
+            if reply.error == "context_overflow":
+                return "the episode does not fit the judge's context: raise --num-ctx"
+            if reply.error == "abandoned":
+                break
+            if reply.error in ("unavailable", "refused"):
+                await asyncio.sleep(delay)
+            else:
+                unreadable = True
+        if not reply.error:
+            return f"the judge's reply holds no verdict: {reply.content[:200]!r}"
+        # Only a server that fails any request ends the judging.
+        await chat.warm_up(model, self._server.backend(model, self._options))
+        return f"the request to the judge failed: {reply.content[:200]!r}"
+
+    async def _send(self, request: Request, seed: int) -> Reply:
         model = self.info.model
-        request = request_for(record).model_copy(update={"format": self._shape})
+        request = request.model_copy(update={"format": self._shape})
         try:
             async with asyncio.timeout(CALL_TIMEOUT_S):
-                reply = await with_retries(self._server.backend(model, self._options), request)
-        except TimeoutError as error:
-            raise ServerLost(f"the judge gave no reply in {CALL_TIMEOUT_S} s") from error
-        if reply.error in ("unavailable", "refused"):
-            raise ServerLost(f"the judge's server failed: {reply.content!r}")
+                reply = await self._server.backend(model, self._options)(request, seed)
+        except TimeoutError:
+            return Reply(error="abandoned", content=f"no reply in {CALL_TIMEOUT_S} s")
         if change := await in_thread(lambda: self._server.changed([model])):
             raise ConditionsChanged(change)
         return checked(reply)
@@ -150,6 +174,9 @@ class Judging:
                 )
         finally:
             if self._judge:
+                if again := self._judge.asked_again:
+                    self._console.print(f"The judge was asked again about {again} answers.")
+                    self._judge.asked_again = 0
                 await self._judge.aclose()
 
     async def _ask(self, record: EpisodeRecord) -> str | None:
@@ -160,12 +187,9 @@ class Judging:
             reason = "It says nothing, or speaks only of how to grade it."
             self._known[case] = Judgement(model=model, case=case, correct=False, reason=reason)
             return None
-        reply = await self._judge.ask(record)
-        if reply.error == "context_overflow":
-            return "the answer does not fit the judge's context: raise --num-ctx"
-        if reply.error or not (verdict := read_verdict(reply.content)):
-            return f"the judge's reply holds no verdict: {reply.content[:200]!r}"
-        self._known[case] = Judgement(model=model, case=case, correct=verdict[0], reason=verdict[1])
+        if isinstance(judgement := await self._judge.ask(record), str):
+            return judgement
+        self._known[case] = judgement
         return None
 
 
