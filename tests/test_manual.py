@@ -61,6 +61,8 @@ def desk(tmp_path, monkeypatch):
     files = {
         "bench.toml": SMALL,
         "questions.csv": "question,answer\nWhat is 40 plus 2?,42\n",
+        "q.csv": "question,answer,split\nWhat is 40 plus 2?,42,dev\n",
+        "traces.jsonl": '{"input": "What is 40 plus 2?", "output": "41"}\n',
         "agent.py": "print(42)",
         "myapp/graph.py": "from langchain_ollama import ChatOllama\ngraph = ChatOllama(model='m')",
         "sales.csv": "branch,total\nTaipei,42\n",

@@ -23,7 +23,7 @@ from patternbench.records.manifest import Budget
 from patternbench.records.task import Example, Task
 from patternbench.suite.questions import read_tasks
 from patternbench.suite.suite import Suite, SuiteTools, ToolSources, hash_file
-from patternbench.suite.truth import Grading, warn_of_unmatchable, with_truth
+from patternbench.suite.truth import Grading, answered_by, warn_of_unmatchable, with_truth
 
 DEFAULT_GRADING = Grading()
 
@@ -35,7 +35,7 @@ def builtin_suites() -> list[str]:
 def find_suite(
     spec: str, extra: ToolSources | None = None, grading: Grading = DEFAULT_GRADING
 ) -> Suite:
-    """Load `FILE`, `NAME`, `FOLDER`, or the development split of the last two: `NAME:dev`.
+    """Load `FILE`, `NAME` or `FOLDER`, or a split of one: `FILE:SPLIT`, `NAME:dev`.
 
     A built-in name wins over a folder of that name, which `./NAME` selects.
     """
@@ -47,8 +47,11 @@ def find_suite(
         path = builtin("tasks") / target
     elif path.name == "suite.toml":
         path = path.parent
-    if os.path.isfile(path) and not dev:  # noqa: PTH113
-        return load_questions(path, extra, grading)
+    if os.path.isfile(path):  # noqa: PTH113
+        return load_questions(path, extra, grading, "dev" if dev else None)
+    file, _, split = str(path).rpartition(":")
+    if split and os.path.isfile(file):  # noqa: PTH113
+        return load_questions(Path(file), extra, grading, split)
     if not target or not os.path.isdir(path):  # noqa: PTH112
         raise InputError(
             f"No suite {spec!r}. Give a file of questions, a folder that holds a suite.toml, "
@@ -90,8 +93,9 @@ def load_folder(
     )
 
 
-def load_questions(path: Path, sources: ToolSources, grading: Grading = DEFAULT_GRADING) -> Suite:
-    return _assemble(path.stem, Header(), path, sources, path.parent, grading)
+def load_questions(path: Path, sources: ToolSources, grading: Grading, split: str | None) -> Suite:
+    name = f"{path.stem}:{split}" if split else path.stem
+    return _assemble(name, Header(), path, sources, path.parent, grading, split)
 
 
 def tools_alone(sources: ToolSources) -> Suite:
@@ -99,7 +103,13 @@ def tools_alone(sources: ToolSources) -> Suite:
 
 
 def _assemble(
-    name: str, header: Header, tasks: Path, sources: ToolSources, folder: Path, grading: Grading
+    name: str,
+    header: Header,
+    tasks: Path,
+    sources: ToolSources,
+    folder: Path,
+    grading: Grading,
+    split: str | None = None,
 ) -> Suite:
     if sources.thread:  # Code that runs in this process may change the working directory.
         tasks, folder = tasks.absolute(), folder.absolute()
@@ -114,7 +124,9 @@ def _assemble(
             description=header.description.strip(),
             instructions=header.instructions.strip(),
             examples=header.examples,
-            tasks=read_tasks(tasks, partial(_prepare, suite_tools, grading), grading.no_answers),
+            tasks=read_tasks(
+                tasks, partial(_prepare, suite_tools, grading), grading.no_answers, split
+            ),
             suite_tools=suite_tools,
             credit=header.credit.strip(),
             licence=header.licence.strip(),
@@ -135,8 +147,23 @@ def _assemble(
                 check_example(example, suite_tools)
             except InputError as error:
                 raise InputError(f"{folder / 'suite.toml'}, example {number}: {error}") from error
+        check_unanswered(suite)
         on_failure.pop_all()
     return suite
+
+
+def check_unanswered(suite: Suite) -> None:
+    """Refuse tasks whose answers the model would be shown."""
+    answered = [
+        f"{', '.join(map(repr, ids))} by example {number} ({example.question[:40]!r})"
+        for number, example in enumerate(suite.examples, 1)
+        if (ids := answered_by(example, suite.tasks))
+    ]
+    if answered:
+        raise InputError(
+            f"{suite.name}: the worked examples in its suite.toml already answer these tasks: "
+            f"{'; '.join(answered)}. Remove the tasks, or change the examples."
+        )
 
 
 def _read_header(path: Path) -> Header:

@@ -20,6 +20,15 @@ MATCHES = {
     "unordered": "only",
     "strict": "exact",
 }
+ROLES = {"human": "user", "developer": "system", "ai": "assistant", "function": "tool"}
+CALL_KEYS = {
+    "name": "tool",
+    "args": "arguments",
+    "input_parameters": "arguments",
+    "inputParameters": "arguments",
+}
+# What DeepEval and LangChain store with a call, apart from the call itself.
+CALL_NOTES = ("description", "reasoning", "output", "type", "id")
 # promptfoo's assertions that no grader here stands for.
 OTHER_ASSERTIONS = (
     r"(?:not-[\w-]+|is-[\w-]+|contains-[\w-]+|icontains-all|javascript|python|fn|eval|file|similar"
@@ -30,9 +39,10 @@ OTHER_ASSERTIONS = (
 
 
 def flatten(item: Fields, present: Collection[str]) -> Fields:
-    """Lift what LangSmith and promptfoo nest, for the fields that are not `present` at the top."""
+    """Lift what other tools nest, for the fields that are not `present` at the top."""
     flat = dict(item)
-    for key, field in (("inputs", "question"), ("outputs", "answer"), ("vars", "question")):
+    nests = {"inputs": "question", "input": "question", "outputs": "answer", "vars": "question"}
+    for key, field in nests.items():
         if field not in present and isinstance(inner := item.get(key), dict):
             del flat[key]
             flat = ({field: next(iter(inner.values()))} if len(inner) == 1 else inner) | flat
@@ -40,7 +50,9 @@ def flatten(item: Fields, present: Collection[str]) -> Fields:
 
 
 def drop_unrelated(rows: Sequence[Fields]) -> Iterator[str]:
-    """Remove what only has the name of `choices` or `calls` beside an answer, and say why."""
+    """Remove logged replies, and what only has the name of `choices` or `calls`, and say why."""
+    if logged := sum(map(_drop_replies, rows)):
+        yield f"the logged replies in {logged:,} rows"
     offered = [row for row in rows if "choices" in row and "answer" in row]
     if 2 * sum(map(_answers_a_choice, offered)) < len(offered):
         dropped = [row.pop("choices") for row in offered]
@@ -51,6 +63,75 @@ def drop_unrelated(rows: Sequence[Fields]) -> Iterator[str]:
         del row["calls"]
     if notes:
         yield f"`calls` in {len(notes):,} rows, where it is no JSON list"
+
+
+def _drop_replies(row: Fields) -> bool:
+    """Keep what was asked of a row's messages. Say whether anything else was there."""
+    if not (messages := _messages(row.get("question"))):
+        return False
+    asked = [at for at, message in enumerate(messages) if not _is_reply(message)]
+    # An expected answer may rest on the replies before the last question, so they stay, and
+    # the row is refused.
+    kept = range(max(asked, default=-1) + 1) if row.get("answer") else asked
+    row["question"] = [messages[at] for at in kept]
+    return len(kept) < len(messages)
+
+
+def _messages(question: object) -> list[Fields]:
+    """Return the messages of a question, as a cell or a chat request holds them, if it has any."""
+    if isinstance(question, str) and question.startswith(("[", "{")):
+        question = read_literal(question)
+    if isinstance(question, dict):
+        question = question.get("messages")
+    return question if isinstance(question, list) and all(map(is_message, question)) else []
+
+
+def is_message(value: object) -> bool:
+    return _role(value) in ("system", "user", "assistant", "tool")
+
+
+def _role(message: object) -> str:
+    role = str(message.get("role") or message.get("type")) if isinstance(message, dict) else ""
+    return ROLES.get(role, role)
+
+
+def _is_reply(message: Fields) -> bool:
+    return _role(message) in ("assistant", "tool")
+
+
+def read_indices(rows: Sequence[Fields]) -> int | None:
+    """Turn answers that number their choices into letters, if only one way of counting fits all.
+
+    Return the number of the first choice.
+    """
+    offered = [row for row in rows if row.get("choices") and row.get("answer")]
+    given = [(str(row["answer"]), _choices(row["choices"])) for row in offered]
+    numbered = [
+        (int(answer), choices)
+        for answer, choices in given
+        if re.fullmatch("1?[0-9]|2[0-6]", answer) and isinstance(choices, list)
+    ]
+    # Choices may be numbers themselves.
+    as_text = sum(str(number) in choices for number, choices in numbered)
+    if len(numbered) < len(offered) or 2 * as_text > len(offered):
+        return None
+    fitting = [
+        first
+        for first in (0, 1)
+        if all(0 <= number - first < len(choices[:26]) for number, choices in numbered)
+    ]
+    if len(fitting) != 1:
+        return None
+    for row, (number, choices) in zip(offered, numbered, strict=True):
+        row["answer"] = name_choice(number - fitting[0], choices)
+    return fitting[0]
+
+
+def name_choice(index: int, choices: Sequence[object]) -> str:
+    """Return a choice's letter, with its text if the letter alone is also a choice."""
+    letter = ascii_uppercase[index]
+    is_choice = letter in (str(text).strip().upper() for text in choices)
+    return f"{letter}. {choices[index]}" if is_choice else letter
 
 
 def _answers_a_choice(row: Fields) -> bool:
@@ -95,9 +176,7 @@ def normalise(fields: Fields) -> Fields:
 def _from_messages(messages: list[Any]) -> Fields:
     texts: dict[str, list[str]] = {"system": [], "user": []}
     for message in messages:
-        role = (message.get("role") or message.get("type")) if isinstance(message, dict) else None
-        role = {"human": "user", "developer": "system"}.get(str(role), str(role))
-        if role not in texts:
+        if (role := _role(message)) not in texts:
             raise InputError(
                 "question: give one text, or only system and user messages. An arm writes its own "
                 "replies; put worked examples in a suite's suite.toml."
@@ -149,13 +228,15 @@ def _calls(given: object) -> object:
         raise InputError(
             'calls: write JSON, such as [{"tool": "refund", "arguments": {"order": "A1"}}]'
         )
-    names = {"name": "tool", "args": "arguments"}
-    return [
-        {names.get(key, key): value for key, value in call.items()}
-        if isinstance(call, dict)
-        else {"tool": call}
-        for call in calls
-    ]
+    return [_call(call) if isinstance(call, dict) else {"tool": call} for call in calls]
+
+
+def _call(given: Fields) -> Fields:
+    return {
+        CALL_KEYS.get(key, key): value
+        for key, value in given.items()
+        if key not in CALL_NOTES and value is not None
+    }
 
 
 def read_literal(text: str) -> object:

@@ -5,7 +5,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from difflib import get_close_matches
@@ -26,7 +26,10 @@ from patternbench.suite.dialects import (
     drop_unrelated,
     flatten,
     from_assertion,
+    is_message,
+    name_choice,
     normalise,
+    read_indices,
     read_literal,
 )
 from patternbench.suite.truth import NO_ANSWERS
@@ -35,12 +38,17 @@ log = logging.getLogger(__name__)
 
 MAX_TASKS = 100_000
 JSON = (".json", ".jsonl", ".ndjson")
+# Where in its file a task is, and its fields.
+Entry = tuple[str, dict[str, Any]]
 
 
 def read_tasks(
-    path: Path, check: Callable[[Task], Task | None], no_answers: bool = False
+    path: Path,
+    check: Callable[[Task], Task | None],
+    no_answers: bool = False,
+    split: str | None = None,
 ) -> list[Task]:
-    """Return every task of the file, or raise an InputError that names the first bad row.
+    """Return the tasks of a file or of one split, or raise InputError for the first bad row.
 
     `check` may return a task to keep in place of the one that it is given.
     """
@@ -54,22 +62,43 @@ def read_tasks(
         raise InputError(f"{path}: more than the limit of {MAX_TASKS:,} tasks")
     if not entries:
         raise InputError(f"{path}: no tasks")
-    for what in drop_unrelated([fields for _, fields in entries]):
+    rows = [fields for _, fields in entries]
+    for what in drop_unrelated(rows):
         log.warning(f"{path}: not used: {what}.")
-    tasks = []
+    if (first := read_indices(rows)) is not None:
+        log.warning(f"{path}: each answer is read as the number of a choice, counted from {first}.")
+    tasks: dict[str, Task] = {}
     places: dict[str, str] = {}
-    for place, fields in entries:
+    repeats = []
+    for place, fields in _in_split(path, entries, split):
         try:
             task = _task(fields, no_answers)
             task = check(task) or task
-            if task.id in places:
-                what = f"the id {task.id!r}" if "id" in fields else "the same question"
-                raise InputError(f"{what} is already used on {places[task.id]}")
+            if earlier := tasks.get(task.id):
+                if task.model_copy(update={"tags": earlier.tags}) != earlier:
+                    what = f"the id {task.id!r}" if "id" in fields else "the same question"
+                    raise InputError(f"{what} is already used on {places[task.id]}")
+                repeats.append(place)
+                task = task.model_copy(update={"tags": [*dict.fromkeys(earlier.tags + task.tags)]})
         except InputError as error:
             raise InputError(f"{path}, {place}: {error}") from error
-        places[task.id] = place
-        tasks.append(task)
-    return tasks
+        places.setdefault(task.id, place)
+        tasks[task.id] = task
+    if repeats:
+        log.warning(
+            f"{path}: not used: {len(repeats):,} repeats of earlier tasks, such as {repeats[0]}."
+        )
+    return list(tasks.values())
+
+
+def _in_split(path: Path, entries: list[Entry], split: str | None) -> list[Entry]:
+    names = [plain(str(fields.pop("split", ""))) for _, fields in entries]
+    if split is None:
+        return entries
+    if plain(split) not in names:
+        known = ", ".join(sorted(set(names) - {""})[:10]) or "none"
+        raise InputError(f"{path}: no task has {split!r} in a column `split`. Its splits: {known}.")
+    return [entry for entry, name in zip(entries, names, strict=True) if name == plain(split)]
 
 
 def _task(fields: dict[str, Any], no_answers: bool) -> Task:
@@ -90,9 +119,6 @@ def _task(fields: dict[str, Any], no_answers: bool) -> Task:
         raise InputError(f"not readable: {error}") from error
 
 
-# Where in its file a task is, and its fields.
-Entry = tuple[str, dict[str, Any]]
-
 # In each field, a name on an earlier line wins over one on a later line.
 ALIASES = {
     "question": (
@@ -109,7 +135,7 @@ ALIASES = {
         "answers finalanswer outputsanswer outputanswer expected expectedoutput "
         "expectedresult gold 答案 解答 預期結果 预期结果",
         "target ideal a 回答",
-        "reference output 輸出 输出",
+        "reference",
     ),
     "id": ("id", "taskid questionid qid 編號 编号 題號 题号", "序號 序号"),
     "grader": ("grader", "scorer grading 評分器 评分器 評分方式 评分方式"),
@@ -121,9 +147,10 @@ ALIASES = {
     "rubric": ("rubric", "criteria 評分標準 评分标准"),
     "answer_sql": ("answersql", "goldsql expectedsql"),
     "choices": ("choices", "options 選項 选项"),
-    "calls": ("calls", "expectedcalls expectedtoolcalls"),
+    "calls": ("calls", "expectedcalls expectedtoolcalls", "expectedtools referencetoolcalls"),
     "match": ("match",),
     "approval": ("approval", "approve"),
+    "split": ("split",),
 }
 RANKS = {
     alias: (field, rank)
@@ -134,6 +161,8 @@ RANKS = {
 LISTS = ("tags", "distractors", "follow_ups", "also_accepted", "choices")
 # A file that has one of these needs no answers.
 TRUTHS = {"answer", "also_accepted", "rubric", "answer_sql", "calls"}
+# LangSmith's `outputs` are the truth in a dataset, but beside these they are what an agent said.
+TRACE_KEYS = {"traceid", "runtype"}
 # The keys that a near miss is taken to mean. Short ones resemble too many words.
 SPELT = [name for name in Task.model_fields if name not in ("calls", "match", "approval")]
 ASSERTION = re.compile(r"__expected\d*")
@@ -146,6 +175,10 @@ def plain(name: str) -> str:
     return re.sub(r"(?<=.)\(.*\)|[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def is_trace(names: Iterable[str]) -> bool:
+    return not TRACE_KEYS.isdisjoint(map(plain, names))
+
+
 @lru_cache(maxsize=256)
 def match_fields(names: tuple[str, ...]) -> dict[str, int]:
     """Return, for each field, the index of the name that holds it."""
@@ -154,6 +187,8 @@ def match_fields(names: tuple[str, ...]) -> dict[str, int]:
         *(at for at, name in enumerate(names) if ASSERTION.fullmatch(name)),
     }
     keys = [(at, plain(name)) for at, name in enumerate(names) if at not in taken]
+    if is_trace(names):
+        keys = [(at, key) for at, key in keys if not key.startswith("output")]
     ranked = sorted((*RANKS[key], at) for at, key in keys if key in RANKS)
     best: dict[str, tuple[int, int]] = {}
     for field, rank, at in ranked:
@@ -202,12 +237,12 @@ def _other_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
     if "also_accepted" in fields and "answer" not in fields:
         accepted = fields.pop("also_accepted")
         fields["answer"] = (
-            split("also_accepted", accepted, "") if isinstance(accepted, str) else accepted
+            split_list("also_accepted", accepted, "") if isinstance(accepted, str) else accepted
         )
     return {*options, *assertions, *queries}
 
 
-def split(field: str, text: str, answer: str) -> Sequence[object]:
+def split_list(field: str, text: str, answer: str) -> Sequence[object]:
     """Split a list that was written in one cell."""
     if text.startswith("["):
         with suppress(ValueError, RecursionError):
@@ -252,9 +287,12 @@ def read_json(path: Path) -> Iterator[Entry]:
 
 
 def _database_beside(path: Path, name: str) -> dict[str, Any]:
-    """Return a task's `data`, if its database is where Spider's download has it."""
-    file = f"database/{name}/{name}.sqlite"
-    return {"data": [file]} if re.fullmatch(r"\w+", name) and (path.parent / file).is_file() else {}
+    """Return a task's `data`, if its database is where Spider's or BIRD's download has it."""
+    for folder in ("database", "dev_databases", "train_databases"):
+        file = f"{folder}/{name}/{name}.sqlite"
+        if re.fullmatch(r"\w+", name) and (path.parent / file).is_file():
+            return {"data": [file]}
+    return {}
 
 
 def _items(path: Path) -> Iterator[tuple[str, object]]:
@@ -283,7 +321,9 @@ def _items(path: Path) -> Iterator[tuple[str, object]]:
 
 def _listed(document: object) -> list[object] | None:
     if isinstance(document, dict) and "question" not in document:
-        if match_fields(tuple(document)).keys() & TRUTHS:
+        fields = match_fields(tuple(document))
+        asked = list(document.values())[fields["question"]] if "question" in fields else []
+        if fields.keys() & TRUTHS or (isinstance(asked, list) and any(map(is_message, asked))):
             return None  # It is one task, and its list is of messages.
         lists = [v for v in document.values() if v and type(v) is list and type(v[0]) is dict]
         return lists[0] if len(lists) == 1 else None
@@ -291,6 +331,9 @@ def _listed(document: object) -> list[object] | None:
 
 
 def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
+    if is_trace(item) and "outputs" in item:
+        ignored.add("outputs")
+        del item["outputs"]
     item = flatten(item, match_fields(tuple(k for k in item if not isinstance(item[k], dict))))
     names = tuple(item)
     keys = {field: names[at] for field, at in match_fields(names).items()}
@@ -302,6 +345,10 @@ def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
     for key in item.keys() - keys.values() - _other_columns(item, fields):
         if key == "db_id" and isinstance(item[key], str) and "answer_sql" in fields:
             fields["db_id"] = item[key]
+        elif key == "evidence" and "db_id" in item and "answer_sql" in fields:
+            # BIRD's questions cannot be answered without the definitions in it.
+            if item[key] and isinstance(asked := fields.get("question"), str):
+                fields["question"] = f"{asked}\nHint: {item[key]}"
         elif key == "reference" and isinstance(item[key], str):
             ignored.add(key)  # A citation, and not a list of calls.
         elif key in Task.model_fields:
@@ -312,7 +359,7 @@ def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
             ignored.add(key)
     for field in LISTS:
         if isinstance(text := fields.get(field), str):
-            fields[field] = split(field, text, str(fields.get("answer")))
+            fields[field] = split_list(field, text, str(fields.get("answer")))
     # Exports write an empty cell as null or "".
     return {
         field: value
@@ -346,6 +393,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 FORMULA_ERROR = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL|SPILL)!|NAME\?)")
+MMLU_HEADER = Row(0, ["question", "A", "B", "C", "D", "answer"])
 
 
 def read_rows(path: Path, no_answers: bool = False) -> Iterator[Entry]:
@@ -370,6 +418,8 @@ def read_rows(path: Path, no_answers: bool = False) -> Iterator[Entry]:
 
 
 def _header(sheet: Sheet, bare: bool = False) -> Row | None:
+    if _is_mmlu(sheet.top):
+        return MMLU_HEADER
     for row in sheet.top:
         keys = set(map(plain, row.cells)) - ({"a"} if option_columns(tuple(row.cells)) else set())
         named = {RANKS[key][0] for key in keys if key in RANKS}
@@ -378,6 +428,14 @@ def _header(sheet: Sheet, bare: bool = False) -> Row | None:
         if "question" in named and (has_truth or bare):
             return row
     return None
+
+
+def _is_mmlu(rows: list[Row]) -> bool:
+    """Say whether every row is a question, four choices and a letter, with no id before them."""
+    return any(len(row.cells[0].split()) > 2 for row in rows) and all(
+        len(row.cells) == len(MMLU_HEADER.cells) and re.fullmatch("[A-D]", row.cells[-1])
+        for row in rows
+    )
 
 
 def _entries(sheet: Sheet, header: Row, prefix: str) -> Iterator[Entry]:
@@ -402,6 +460,8 @@ def _entries(sheet: Sheet, header: Row, prefix: str) -> Iterator[Entry]:
         for field, text in fields.items():
             if isinstance(text, str) and FORMULA_ERROR.fullmatch(text):
                 raise InputError(f"{sheet.place}, row {number}: {field}: holds the error {text}")
+        if header is MMLU_HEADER and re.fullmatch("[A-D]", letter := fields.get("answer", "")):
+            fields["answer"] = name_choice("ABCD".index(letter), cells[1:-1])
         rows[number] = fields
         if len(rows) > MAX_TASKS:
             break  # One too many is enough for the file to be refused.
@@ -411,7 +471,7 @@ def _entries(sheet: Sheet, header: Row, prefix: str) -> Iterator[Entry]:
     for number, fields in rows.items():
         for field in fields.keys() & LISTS:
             if isinstance(fields[field], str):
-                fields[field] = split(field, fields[field], str(fields.get("answer", "")))
+                fields[field] = split_list(field, fields[field], str(fields.get("answer", "")))
         yield f"{prefix}row {number}", fields
 
 

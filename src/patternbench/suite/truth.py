@@ -13,14 +13,17 @@ from patternbench.errors import InputError
 from patternbench.graders import grade
 from patternbench.graders.rows import NO_ROWS
 from patternbench.records.episode import JUDGE, UNGRADED
-from patternbench.records.task import Task
+from patternbench.records.task import Example, Task
 from patternbench.tools.sql import limits
 
 log = logging.getLogger(__name__)
 
 # An expected answer with more words than this in a row is prose, which no rule can match.
 PROSE_WORDS = 12
-NO_ANSWERS = "To run questions that have no answers, give --no-answers."
+NO_ANSWERS = (
+    "To run questions that have no answers, give --no-answers. An `output` may be a logged "
+    "reply: if it is the truth, rename it `answer`."
+)
 _ASKS_ALL = re.compile(
     r"(?i)\b(?:list|name (?:all|both|the (?:\d+|two|three|four|five)))\b|列出|哪些"
 )
@@ -106,9 +109,8 @@ def _from_choices(task: Task) -> dict[str, Any]:
 
 def _letter(answer: str, texts: dict[str, str]) -> str:
     given = " ".join(unicodedata.normalize("NFKC", answer).split())
-    by_letter = [
-        k for k in texts if re.fullmatch(rf"\(?{k}[.)]?(?: ?{re.escape(texts[k])})?", given, re.I)
-    ]
+    escaped = {k: re.escape(unicodedata.normalize("NFKC", text)) for k, text in texts.items()}
+    by_letter = [k for k in texts if re.fullmatch(rf"\(?{k}[.)]?(?: ?{escaped[k]})?", given, re.I)]
     by_text = [
         k for k in texts if texts[k].casefold() in (given.casefold(), answer.strip().casefold())
     ]
@@ -121,6 +123,31 @@ def _letter(answer: str, texts: dict[str, str]) -> str:
         )
     hint = "A number could count from 0 or from 1, so write" if given.isdecimal() else "Write"
     raise InputError(f"answer: {answer!r} is none of the choices. {hint} its letter or its text.")
+
+
+def answered_by(example: Example, tasks: Sequence[Task]) -> list[str]:
+    """Return the ids of the tasks that a model could pass by copying a worked example."""
+    question, answer = _fold(example.question), _fold(example.answer)
+    found = []
+    for task in tasks:
+        last = [task.question, *task.follow_ups][-1]
+        answers = [task.answer, *task.also_accepted]
+        if task.choices:
+            answers += [part for text in answers for part in text.split(". ", 1)]
+        if question == _fold(last):
+            # The same words ask something else of other data, or after other turns.
+            is_same = not (task.setup or task.data or task.follow_ups)
+        elif task.choices and question == _fold(last.rsplit("\n", len(task.choices))[0]):
+            is_same = False
+        else:
+            continue
+        if is_same or any(f" {_fold(text)} " in f" {answer} " for text in answers if text):
+            found.append(task.id)
+    return found
+
+
+def _fold(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(" .?!。")
 
 
 def warn_of_unmatchable(path: Path, tasks: Sequence[Task]) -> None:
