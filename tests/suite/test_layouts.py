@@ -3,13 +3,15 @@
 import csv
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
 
 from patternbench.errors import InputError
+from patternbench.job import open_job
 from patternbench.records.episode import UNGRADED, Call
+from patternbench.records.settings import Settings
 from patternbench.suite import find_suite
 from patternbench.suite.truth import Grading
 
@@ -57,8 +59,14 @@ def test_a_logged_reply_is_neither_asked_nor_expected(name, row):
     [task] = tasks(write(name, [row]), no_answers=True)
     assert (task.question, task.grader) == ("Open?", UNGRADED)
     assert "Never" not in task.model_dump_json()
-    with pytest.raises(InputError, match=r"--no-answers.*rename it"):
-        tasks(name)
+
+
+@pytest.mark.parametrize("name", ["q.jsonl", "q.csv"])
+def test_an_output_is_the_truth_unless_its_row_is_a_trace(name):
+    row = {"input": "Open?", "output": "Yes"}
+    assert [task.answer for task in tasks(write(name, [row]))] == ["Yes"]
+    with pytest.raises(InputError, match="--no-answers"):
+        tasks(write(name, [row | {"sessionId": "s"}]))
 
 
 def test_langsmiths_outputs_are_the_truth_only_in_a_dataset():
@@ -164,8 +172,7 @@ def test_a_number_names_a_choice_where_the_file_leaves_no_doubt():
 def test_a_task_that_an_example_answers_is_refused(task, refused):
     Path("suite.toml").write_text('[[examples]]\nquestion = "What is 2+2?"\nanswer = "It is 4."')
     write("tasks.jsonl", [task | {"id": "a"}, task | {"id": "b"}])
-    if refused:
-        with pytest.raises(InputError, match="'a', 'b' by example 1"):
-            tasks(".")
-    else:
-        assert len(tasks(".")) == 2
+    assert len(tasks(".")) == 2  # It can still be served and rescored.
+    refusal = pytest.raises(InputError, match="'a', 'b' by example 1")
+    with refusal if refused else nullcontext(), open_job(Settings(suites=".", patterns="direct")):
+        pass

@@ -20,7 +20,7 @@ from patternbench.records.answers import final_answer, format_for
 from patternbench.records.manifest import Budget, Options
 from patternbench.records.settings import Settings
 from patternbench.records.task import Task
-from patternbench.suite import builtin_suites, find_suite
+from patternbench.suite import builtin_suites, check_unanswered, find_suite
 from patternbench.suite.suite import Suite, ToolSources
 from patternbench.suite.truth import Grading
 
@@ -133,6 +133,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
         for spec in specs:
             suites.append(find_suite(spec, extra, grading))
             stack.callback(suites[-1].close)
+            check_unanswered(suites[-1])
         check_approvals(settings, suites)
         suites = [with_policy(suite, settings) for suite in suites]
         job = Job(settings, _by_name(suites, specs), patterns)

@@ -147,7 +147,6 @@ def _assemble(
                 check_example(example, suite_tools)
             except InputError as error:
                 raise InputError(f"{folder / 'suite.toml'}, example {number}: {error}") from error
-        check_unanswered(suite)
         on_failure.pop_all()
     return suite
 

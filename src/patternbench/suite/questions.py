@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date
 from difflib import get_close_matches
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import islice, takewhile
 from pathlib import Path
 from string import ascii_lowercase
@@ -53,11 +53,11 @@ def read_tasks(
     `check` may return a task to keep in place of the one that it is given.
     """
     check_size(path)
-    readers: dict[str, Callable[[Path], Iterator[Entry]]] = dict.fromkeys(JSON, read_json)
-    readers |= dict.fromkeys(DELIMITED + WORKBOOKS, partial(read_rows, no_answers=no_answers))
+    readers: dict[str, Callable[[Path, bool], Iterator[Entry]]] = dict.fromkeys(JSON, read_json)
+    readers |= dict.fromkeys(DELIMITED + WORKBOOKS, read_rows)
     if not (reader := readers.get(path.suffix.lower())):
         raise InputError(f"{path}: save questions as .csv, .tsv, .xlsx, .json or .jsonl")
-    entries = list(islice(reader(path), MAX_TASKS + 1))
+    entries = list(islice(reader(path, no_answers), MAX_TASKS + 1))
     if len(entries) > MAX_TASKS:
         raise InputError(f"{path}: more than the limit of {MAX_TASKS:,} tasks")
     if not entries:
@@ -135,7 +135,7 @@ ALIASES = {
         "answers finalanswer outputsanswer outputanswer expected expectedoutput "
         "expectedresult gold 答案 解答 預期結果 预期结果",
         "target ideal a 回答",
-        "reference",
+        "reference output 輸出 输出",
     ),
     "id": ("id", "taskid questionid qid 編號 编号 題號 题号", "序號 序号"),
     "grader": ("grader", "scorer grading 評分器 评分器 評分方式 评分方式"),
@@ -162,7 +162,9 @@ LISTS = ("tags", "distractors", "follow_ups", "also_accepted", "choices")
 # A file that has one of these needs no answers.
 TRUTHS = {"answer", "also_accepted", "rubric", "answer_sql", "calls"}
 # LangSmith's `outputs` are the truth in a dataset, but beside these they are what an agent said.
-TRACE_KEYS = {"traceid", "runtype"}
+TRACE_KEYS = {"traceid", "runtype", "sessionid"}
+# So are these, in a file that is said to have no answers.
+OUTPUT_KEYS = ("output", "輸出", "输出")
 # The keys that a near miss is taken to mean. Short ones resemble too many words.
 SPELT = [name for name in Task.model_fields if name not in ("calls", "match", "approval")]
 ASSERTION = re.compile(r"__expected\d*")
@@ -180,7 +182,7 @@ def is_trace(names: Iterable[str]) -> bool:
 
 
 @lru_cache(maxsize=256)
-def match_fields(names: tuple[str, ...]) -> dict[str, int]:
+def match_fields(names: tuple[str, ...], no_answers: bool = False) -> dict[str, int]:
     """Return, for each field, the index of the name that holds it."""
     taken = {
         *option_columns(names),
@@ -188,7 +190,9 @@ def match_fields(names: tuple[str, ...]) -> dict[str, int]:
     }
     keys = [(at, plain(name)) for at, name in enumerate(names) if at not in taken]
     if is_trace(names):
-        keys = [(at, key) for at, key in keys if not key.startswith("output")]
+        keys = [(at, key) for at, key in keys if not key.startswith(OUTPUT_KEYS)]
+    elif no_answers:
+        keys = [(at, key) for at, key in keys if key not in OUTPUT_KEYS]
     ranked = sorted((*RANKS[key], at) for at, key in keys if key in RANKS)
     best: dict[str, tuple[int, int]] = {}
     for field, rank, at in ranked:
@@ -270,13 +274,13 @@ class Numeral(float):
         self.text = text
 
 
-def read_json(path: Path) -> Iterator[Entry]:
+def read_json(path: Path, no_answers: bool) -> Iterator[Entry]:
     ignored: set[str] = set()
     for place, item in _items(path):
         try:
             if not isinstance(item, dict):
                 raise InputError('expected one task, such as {"question": "...", "answer": "..."}')
-            fields = _fields(item, ignored)
+            fields = _fields(item, ignored, no_answers)
             if name := fields.pop("db_id", None):
                 fields |= _database_beside(path, name)
         except InputError as error:
@@ -330,13 +334,13 @@ def _listed(document: object) -> list[object] | None:
     return document if isinstance(document, list) else None
 
 
-def _fields(item: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
+def _fields(item: dict[str, Any], ignored: set[str], no_answers: bool) -> dict[str, Any]:
     if is_trace(item) and "outputs" in item:
         ignored.add("outputs")
         del item["outputs"]
     item = flatten(item, match_fields(tuple(k for k in item if not isinstance(item[k], dict))))
     names = tuple(item)
-    keys = {field: names[at] for field, at in match_fields(names).items()}
+    keys = {field: names[at] for field, at in match_fields(names, no_answers).items()}
     fields = {
         field: item[key] if field == "approval" else _as_text(item[key])
         for field, key in keys.items()
@@ -412,7 +416,7 @@ def read_rows(path: Path, no_answers: bool = False) -> Iterator[Entry]:
     for sheet, header in headed:
         if header:
             prefix = f"sheet {sheet.name!r}, " if len(sheets) > 1 else ""
-            yield from _entries(sheet, header, prefix)
+            yield from _entries(sheet, header, prefix, no_answers)
         else:
             log.warning(f"{sheet.place}: not used, as it has no question and answer columns.")
 
@@ -438,9 +442,9 @@ def _is_mmlu(rows: list[Row]) -> bool:
     )
 
 
-def _entries(sheet: Sheet, header: Row, prefix: str) -> Iterator[Entry]:
+def _entries(sheet: Sheet, header: Row, prefix: str, no_answers: bool) -> Iterator[Entry]:
     try:
-        columns = match_fields(tuple(header.cells))
+        columns = match_fields(tuple(header.cells), no_answers)
     except InputError as error:
         raise InputError(f"{sheet.place}, row {header.number}: {error}") from error
     unused = dict.fromkeys(

@@ -20,10 +20,7 @@ log = logging.getLogger(__name__)
 
 # An expected answer with more words than this in a row is prose, which no rule can match.
 PROSE_WORDS = 12
-NO_ANSWERS = (
-    "To run questions that have no answers, give --no-answers. An `output` may be a logged "
-    "reply: if it is the truth, rename it `answer`."
-)
+NO_ANSWERS = "To run questions that have no answers, give --no-answers."
 _ASKS_ALL = re.compile(
     r"(?i)\b(?:list|name (?:all|both|the (?:\d+|two|three|four|five)))\b|列出|哪些"
 )
