@@ -33,8 +33,8 @@ regress: setup  ## Replay a recorded run of the starter model, and gate it. Need
 	$(BIN)/patternbench run --config $(REGRESS)/bench.toml --replay $(REGRESS)/run --out runs/regress
 	$(BIN)/patternbench gate runs/regress --config $(REGRESS)/bench.toml --baseline $(REGRESS)/baseline.json
 
-regress-record: setup  ## Record that run afresh, after a change to a prompt, a tool or a task.
-	$(BIN)/patternbench record $(REGRESS)/run --config $(REGRESS)/bench.toml --baseline $(REGRESS)/baseline.json
+regress-record: setup  ## Record that run afresh, after a change to a prompt, a tool or a task. Takes ARGS=--accept.
+	$(BIN)/patternbench record $(REGRESS)/run --config $(REGRESS)/bench.toml --baseline $(REGRESS)/baseline.json $(ARGS)
 
 lint: setup-dev
 	$(BIN)/ruff check .

@@ -32,7 +32,7 @@ FLAGS = {
     "import": "--out",
     "init": "--ci",
     "prompt": "",
-    "record": f"{ARM} --baseline --limit --tag --repeats --concurrency --judge",
+    "record": f"{ARM} --baseline --accept --limit --tag --repeats --concurrency --judge",
     "list": "--host",
     "recommend": f"--json {LIMITS} --config",
     "report": f"--out {LIMITS} --config",

@@ -99,7 +99,7 @@ def test_tools_and_graders_run_for_real_every_time(bench):
     ("file", "old", "new", "words"),
     [
         ("suite.toml", "Do sums.", "Do maths.", "-Do sums.\n+Do maths."),
-        ("tools.py", "Add two", "Sum two", "the tools, reply format or temperature differ"),
+        ("tools.py", "Add two", "Sum two", "Changed since the recording: suite sums: "),
         ("tasks.jsonl", '"t0"', '"t9"', "sums/t9, this episode was not recorded"),
     ],
 )
@@ -108,6 +108,18 @@ def test_what_was_not_recorded_is_shown(bench, file, old, new, words):
     (bench.suite / file).write_text((bench.suite / file).read_text().replace(old, new))
     replay(bench)
     assert words in bench.result.problem
+
+
+def test_a_clock_may_move_and_nothing_else(bench):
+    tools = bench.suite / "tools.py"
+    stamped = """f"{a + b} at {__import__('datetime').datetime.now()}, due 2020-01-05" """
+    tools.write_text(tools.read_text().replace("a + b", stamped))
+    bench.run()
+    [record] = replay(bench)
+    assert (record.correct, record.flags) == (True, ["clock_moved", "replayed"])
+    tools.write_text(tools.read_text().replace("01-05", "01-06"))
+    assert replay(bench)[0].correct is None
+    assert "due 2020-01-06" in bench.result.problem
 
 
 def test_a_replay_that_cannot_start_leaves_no_older_one(bench):

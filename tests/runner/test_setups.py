@@ -1,5 +1,6 @@
 """Variants' options and prompts, instructions, documents, the dry run, `record` and `init --ci`."""
 
+import json
 import runpy
 import shutil
 from pathlib import Path
@@ -8,7 +9,8 @@ import pytest
 from bench import call, competent, script
 from click.testing import CliRunner
 from fake_ollama import reply
-from items import colours, looker
+from fake_openai import FakeOpenAI
+from items import TOOL, colours, item_of, looker
 
 from patternbench import load_runs
 from patternbench.analysis import Findings
@@ -17,6 +19,8 @@ from patternbench.errors import IncompleteError, InputError
 from patternbench.gate import gate
 from patternbench.job.pattern_code import PatternCode, builtin_patterns
 from patternbench.job.patterns import find_pattern
+from patternbench.records.recording import recording_hash
+from patternbench.records.store import read_episodes
 from patternbench.report.notes import notes
 from patternbench.tools.documents import Documents
 
@@ -234,7 +238,7 @@ def test_a_new_model_is_asked_everything_and_an_interruption_loses_nothing(proje
         command("record", "ci/recording")
     assert stored() == before
     server.chat, server.requests = script("red"), []
-    assert "Failed: a regression" in command("record", "ci/recording")
+    assert "Failed: a regression" in command("record", "ci/recording", "--accept")
     assert len(server.requests) == 4
 
 
@@ -246,6 +250,85 @@ def test_a_baseline_knows_its_recording(project):
     assert gate("again", "ci/baseline.json").passed
     assert "another recording" in str(verdict := gate("again", "old.json"))
     assert verdict.exit_code == 3
+
+
+def refused():
+    before, result = stored(), CliRunner().invoke(cli, ["record", "ci/recording"])
+    assert (result.exit_code, stored()) == (1, before), result.output
+    return result.output
+
+
+@pytest.mark.parametrize("tasks", [6, 3])
+def test_a_fall_is_recorded_only_once_it_is_accepted(project, tasks):
+    colours(project, tasks, TOOL.replace("blue", "red"))
+    assert "the gate does not pass" in refused()
+    project.server.requests.clear()
+    command("record", "ci/recording", "--accept")
+    assert (project.server.requests, b"1/1" in stored()["baseline"]) == ([], False)
+
+
+def test_refused_results_are_measured_again(project):
+    project.server.digest, project.server.chat = "new", script("red")
+    refused()
+    project.server.chat = looker
+    assert "0 kept, 6 asked" in command("record", "ci/recording")
+
+
+def test_one_task_that_breaks_on_the_same_replies_is_refused(project):
+    log = Path("ci/recording/episodes.jsonl")
+    said = '"content":"{}","thinking"'.format
+    log.write_text(log.read_text().replace(said("blue"), said("red"), 1))
+    digest = recording_hash(read_episodes(log.parent))
+    for file in (log.with_name("manifest.json"), Path("ci/baseline.json")):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"recording": digest}))
+    assert "on the same replies, these tasks broke: sums/t0" in refused()
+
+
+def test_another_runs_baseline_is_not_replaced_unasked(project):
+    shutil.rmtree("ci/recording")
+    assert "the baseline of another run" in refused()
+
+
+def test_only_a_recording_is_written_over(project):
+    command("run", "--out", "live", "--limit", "1")
+    command("baseline", "live", "--out", "live/baseline.json")
+    command("run", "--out", "ci/recording", "--limit", "1", "-p", "direct")
+    Path("mine").mkdir()
+    Path("mine/episodes.jsonl").write_text("my own notes")
+    for folder in ("live", "ci/recording", "mine"):
+        with pytest.raises(InputError, match="did not write"):
+            command("record", folder)
+    for flags in ([], ["--replay", "live"]):
+        with pytest.raises(InputError, match="but no manifest"):
+            command("run", "--out", "mine", *flags)
+    assert Path("mine/episodes.jsonl").read_text() == "my own notes"
+
+
+def test_an_earlier_releases_recording_is_refreshed(project):
+    manifest = Path("ci/recording/manifest.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"recording": None}))
+    assert "6 kept" in command("record", "ci/recording")
+
+
+def test_a_clock_changes_no_byte_of_a_recording(project):
+    stamp = """f"blue{' ' * 40}{__import__('time').time()}" """
+    colours(project, 6, TOOL.replace('"blue"', stamp))
+    command("record", "ci/recording")
+    before = stored()
+    assert "6 kept" in command("record", "ci/recording")
+    assert stored() == before
+
+
+@pytest.mark.parametrize(("size", "asked"), [(2048, 0), (4096, 1), (None, 1), (1024, 2)])
+def test_replies_are_kept_only_where_the_context_cannot_matter(bench, size, asked):
+    colours(bench, 2)
+    too_long = 400, {"error": {"message": "This model's maximum context length is 2048 tokens."}}
+    with FakeOpenAI(lambda body: too_long if item_of(body) else reply("blue")) as server:
+        flags = ["-s", "sums", "-p", "direct", "-m", "fake", "--host", server.url, "--no-checkup"]
+        server.listed[0]["max_model_len"] = 2048
+        command("record", "ci/recording", *flags)
+        server.listed[0]["max_model_len"] = size
+        assert f"{asked} asked" in command("record", "ci/recording", *flags)
 
 
 def test_init_writes_ci_that_passes(project):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from urllib.parse import urlsplit
 
 from patternbench.agents.endpoint import MODEL, Endpoint
 from patternbench.base.pins import hash_path
+from patternbench.base.redaction import mask_command
 from patternbench.base.source import find_siblings, fingerprint, read_code
 from patternbench.base.watchdog import watched
 from patternbench.episode import Episode
@@ -42,9 +44,9 @@ class CommandAgent:
         if missing := [w for w in self._words[1:2] if w.endswith(".py") and not os.path.isfile(w)]:  # noqa: PTH113
             raise InputError(f"cmd: {missing[0]}: No such file or directory")
         self._folder = Path.cwd()
-        # A run is shared, so it holds no absolute path.
+        # A run is shared, so it holds no absolute path and no key.
         shown = [Path(word).name if Path(word).is_absolute() else word for word in self._words]
-        self.name = f"cmd:{shlex.join(shown)}"
+        self.name = f"cmd:{mask_command(shown)}"
 
     def files(self) -> dict[str, str]:
         """Hash each file that the command names, and the modules that a script imports."""
@@ -95,8 +97,10 @@ class CommandAgent:
 
 
 def _tail(file: IO[bytes], most: int) -> str:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - most))
-    return file.read().decode(errors="replace").strip()
+    is_cut = file.seek(max(0, file.seek(0, os.SEEK_END) - most))
+    text = file.read().decode(errors="replace")
+    # The word that was cut may be the end of a key, which could not be recognised.
+    return (re.sub(r"^[!-~]{,200}", "", text) if is_cut else text).strip()
 
 
 def _environment(address: str) -> dict[str, str]:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from patternbench.base.redaction import remember_keys
 from patternbench.errors import InputError
 
 PORT = 11434
@@ -19,6 +20,7 @@ _SCHEME_PORTS = {"http": 80, "https": 443}
 def normalise_host(text: str) -> str:
     """Return a base URL with a scheme and a port: 11434 for `box`, but 80 for `http://box`."""
     address = text.strip().strip("\"'").strip()
+    remember_keys(address if "://" in address else f"http://{address}")
     base, _, variable = address.partition(TOKEN_ENV)
     try:
         if base == address:

@@ -14,7 +14,7 @@ import click
 from patternbench.cli import options
 from patternbench.cli.results import default_out, load_findings, present
 from patternbench.errors import IncompleteError, InputError
-from patternbench.report.text import plain
+from patternbench.report.text import listed, plain
 
 if TYPE_CHECKING:
     from patternbench.records.settings import Settings
@@ -114,26 +114,44 @@ def _run(settings: "Settings", with_report: bool, dry_run: bool, **hooks: Any) -
     metavar="FILE",
     help="[default: baseline.json in DIR, or beside it if DIR is named recording]",
 )
-def record(folder: Path, baseline: Path | None, **flags: Any) -> None:
+@click.option("--accept", is_flag=True, help="Replace the baseline even if the gate would fail.")
+def record(folder: Path, baseline: Path | None, accept: bool, **flags: Any) -> None:
     """Make or refresh a recording and its baseline. Only changed episodes call the model."""
     from patternbench.gate import gate, write_baseline
     from patternbench.gate.baseline import read_baseline
+    from patternbench.gate.verdict import MOST_NAMED
     from patternbench.records.events import progress_console
     from patternbench.records.settings import load_settings
+    from patternbench.records.store import EPISODES, MANIFEST
     from patternbench.runner.record import Recorder
 
     baseline = (
         baseline or (folder.parent if folder.name == "recording" else folder) / "baseline.json"
     )
-    if baseline.exists():
-        read_baseline(baseline)  # Another kind of file is never replaced.
-    recorder = Recorder(folder, load_settings(**flags), progress_console())
-    summary = recorder.run()
-    write_baseline(recorder.ready, recorder.draft / "baseline.json")
-    if baseline.exists():
-        verdict = gate(recorder.ready, baseline, config=flags["config"])
-        click.echo(f"Against the old baseline, the gate says: {verdict}\n")
-    recorder.publish(recorder.draft / "baseline.json", baseline)
+    if baseline.name in (EPISODES, MANIFEST):
+        raise InputError(f"{baseline}: that is the name of a run's own file. Choose another.")
+    old = read_baseline(baseline) if baseline.exists() else None
+    paired = old.recording if old else None
+    recorder = Recorder(folder, load_settings(**flags), progress_console(), paired, accept)
+    summary, new = recorder.run(), recorder.draft / "baseline.json"
+    write_baseline(recorder.ready, new)
+    # A first recording can still break a rule.
+    verdict = gate(recorder.ready, baseline if old else new, config=flags["config"])
+    if old or verdict.may_be_worse:
+        click.echo(f"The gate says: {verdict}\n")
+    broke = sorted(recorder.broke & {task for arm in verdict.arms for task in arm.broke})
+    refusal = None
+    if verdict.may_be_worse:
+        refusal = "the gate does not pass the new results"
+    elif broke:
+        refusal = f"on the same replies, these tasks broke: {listed(broke, MOST_NAMED)}"
+    elif old and paired != recorder.old_hash:
+        refusal = f"{baseline} is the baseline of another run"
+    if refusal and not accept:
+        advice = "Nothing was replaced. To keep the new results, give the same command --accept."
+        click.echo(plain(f"Not recorded: {refusal}. {advice}"), err=True)
+        raise click.exceptions.Exit(1)
+    recorder.publish(new, baseline)
     click.echo(plain(f"Recorded {summary} Commit {folder} and {baseline}."))
 
 

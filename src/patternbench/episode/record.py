@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from patternbench.base.source import fingerprint
+from patternbench.episode.clock_readings import until_now
 from patternbench.episode.failures import (
     BudgetExceeded,
     ContextOverflow,
@@ -56,6 +57,8 @@ def build_record(
     if reported:
         turns = [meter.reported.get(turn, Usage()) for turn in range(1, meter.turn + 1)]
         usage = {name: total(getattr(turn, name) for turn in turns) for name in usage}
+    period = until_now(latency)
+    has_clock = any(period.is_read_in(str(message)) for call in calls for message in call.prompt)
     return EpisodeRecord(
         **key._asdict(),
         question=task.question,
@@ -69,6 +72,7 @@ def build_record(
         correct=None,
         host=meter.host,
         concurrency=meter.concurrency,
+        ended_at=period.end.isoformat() if has_clock else None,
         latency_s=latency,
         waiting_s=sum(call.waiting_s for call in calls),
         **usage,

@@ -3,9 +3,12 @@
 import asyncio
 import difflib
 from collections.abc import Iterable
+from datetime import datetime
 from itertools import islice
 from typing import NamedTuple, Self
 
+from patternbench.base.redaction import hide_keys, known_keys, restore_keys
+from patternbench.episode.clock_readings import Period, same_but_for_clock, until_now
 from patternbench.episode.failures import UNRECORDED, ServerError
 from patternbench.episode.meter import Meter
 from patternbench.records.episode import (
@@ -20,6 +23,8 @@ from patternbench.records.episode import (
 from patternbench.records.manifest import Budget
 
 DIFF_LINES, DIFF_WIDTH = 20, 400
+# The flag of an episode whose prompts had another time than they were recorded with.
+CLOCK_MOVED = "clock_moved"
 
 
 class Recording(NamedTuple):
@@ -29,11 +34,16 @@ class Recording(NamedTuple):
     timed_out: bool
     latency_s: float
     flags: list[str]
+    # When it ran, if its prompts say.
+    period: Period | None
 
     @classmethod
     def of(cls, record: EpisodeRecord) -> Self:
         timed_out = record.timed_out or record.failure == "stalled"
-        return cls(record.steps, timed_out, record.latency_s, record.flags)
+        steps = record.model_validate(restore_keys(record.model_dump())).steps
+        end = record.ended_at
+        period = Period(datetime.fromisoformat(end), record.latency_s) if end else None
+        return cls(steps, timed_out, record.latency_s, record.flags, period)
 
 
 class RecordedEpisode(Meter):
@@ -51,8 +61,7 @@ class RecordedEpisode(Meter):
         self._ended_in_tool = bool(steps) and steps[-1].kind == "tool" and bool(steps[-1].error)
 
     async def reply(self, request: Request, seed: int) -> Reply:
-        asked = request.hash()
-        place = next((n for n, (s, _) in enumerate(self._unused) if s.request == asked), None)
+        place = self._find(request)
         if place is None:
             self.stop(ServerError(self._what_differs(request), UNRECORDED))
         step, _ = self._unused.pop(place)
@@ -90,6 +99,21 @@ class RecordedEpisode(Meter):
             self._time_out()
         super().admit(step)
 
+    def _find(self, request: Request) -> int | None:
+        """Return the place of this request among the unused calls, whatever time it shows."""
+        hashes = [step.request for step, _ in self._unused]
+        if (asked := request.hash()) in hashes:
+            return hashes.index(asked)
+        if not (self._recorded and (then := self._recorded.period)):
+            return None
+        text, now = _text(request.messages), until_now(self.elapsed())
+        for place, (step, prompt) in enumerate(self._unused):
+            rest_is_same = request.model_copy(update={"messages": prompt}).hash() == step.request
+            if rest_is_same and same_but_for_clock(_text(prompt), then, text, now):
+                self.flags.add(CLOCK_MOVED)
+                return place
+        return None
+
     def _has_more_time(self) -> bool:
         return self._recorded is not None and self.budget.timeout > self._recorded.latency_s
 
@@ -108,12 +132,16 @@ class RecordedEpisode(Meter):
         lines = difflib.unified_diff(_lines(prompt), _lines(request.messages), lineterm="", n=1)
         shown = [line[:DIFF_WIDTH] for line in islice(lines, 3, 3 + DIFF_LINES)]
         if not shown:
-            shown = ["The prompt is the same, but the tools, reply format or temperature differ."]
+            shown = ["The prompt is the same, but the tools, reply format, options or keys differ."]
         return "\n".join([f"{call} differs from the recording (- recorded, + now):", *shown])
+
+
+def _text(messages: Iterable[Message]) -> str:
+    return "\n".join(f"{message}\n{message.thinking}".removesuffix("\n") for message in messages)
 
 
 def _lines(messages: Iterable[Message]) -> list[str]:
     """Split the messages into short lines, so that a change far along a line is still seen."""
-    lines = "\n".join(map(str, messages)).split("\n")
+    lines = hide_keys(_text(messages), known_keys()).split("\n")
     width = DIFF_WIDTH - 1
     return [line[at : at + width] for line in lines for at in range(0, len(line) or 1, width)]

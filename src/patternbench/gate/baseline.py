@@ -100,7 +100,7 @@ def make_baseline(runs: Runs) -> Baseline:
 
 def replayed_recording(runs: Runs) -> str | None:
     """Return the hash of the recording that these runs replay, if they all say."""
-    hashes = {manifest.recording for manifest in runs.manifests}
+    hashes = {manifest.recording if manifest.replay_of else None for manifest in runs.manifests}
     return None if None in hashes else combined(filter(None, hashes))
 
 

@@ -61,6 +61,15 @@ class Verdict:
         return self.exit_code == 0
 
     @property
+    def may_be_worse(self) -> bool:
+        """Whether a check failed, even on part of the baseline, or left a fall undecided."""
+        fell = {arm.label for arm in self.arms if arm.after < arm.before}
+        return any(
+            check.status == "failed" or (check.status == "open" and check.subject in fell)
+            for check in self.checks
+        )
+
+    @property
     def headline(self) -> str:
         if self.passed and not self.replayed and not any(a.detectable_drop for a in self.arms):
             return "Passed, but these tasks would seldom show a drop in accuracy"

@@ -4,9 +4,18 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, field_serializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    field_serializer,
+)
 
 from patternbench.base.source import fingerprint
 
@@ -48,6 +57,12 @@ ToolError = Literal["unknown_tool", "bad_arguments", "tool_error", "declined", "
 def _unless_set(default: Any) -> Any:
     """Declare a field that is stored only where it applies."""
     return Field(default, exclude_if=lambda value: value == default)
+
+
+def _zoned_time(text: str) -> str:
+    if not datetime.fromisoformat(text).tzinfo:
+        raise ValueError("the time has no zone")
+    return text
 
 
 class Arm(NamedTuple):
@@ -332,6 +347,8 @@ class EpisodeRecord(BaseModel):
     # The server, and how many episodes it was given at once.
     host: str | None = None
     concurrency: int = 1
+    # When it ended, if a prompt had the date or the time. A replay allows for that.
+    ended_at: Annotated[str, AfterValidator(_zoned_time)] | None = _unless_set(None)
     latency_s: float
     # The part of the latency that calls spent in the server's queue and on the network.
     waiting_s: float = 0.0

@@ -21,7 +21,7 @@ _TIMES = {
 
 def without_times(record: EpisodeRecord) -> dict[str, Any]:
     nested = {"steps": {"__all__": _TIMES}, "attempts": {"__all__": {"elapsed_s"}}}
-    left_out: dict[str, Any] = dict.fromkeys(_PLACE, True) | nested
+    left_out: dict[str, Any] = dict.fromkeys([*_PLACE, "ended_at"], True) | nested
     return record.model_dump(exclude=left_out)
 
 

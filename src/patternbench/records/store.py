@@ -5,18 +5,20 @@ import os
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import jsonlines
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
+from patternbench.base.redaction import find_keys, hide_keys, known_keys, looks_like_key, mask_keys
 from patternbench.errors import IncompleteError, InputError, explain
-from patternbench.records.episode import SCHEMA, EpisodeRecord
+from patternbench.records.episode import SCHEMA, EpisodeKey, EpisodeRecord, ToolStep
 from patternbench.records.manifest import Manifest
 
 MANIFEST = "manifest.json"
 EPISODES = "episodes.jsonl"
+LOCK = ".lock"
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -86,6 +88,7 @@ class RunWriter:
 
     def write_manifest(self, manifest: Manifest) -> None:
         draft = self.path / f"{MANIFEST}.tmp"
+        manifest = manifest.model_copy(update={"warnings": list(map(mask_keys, manifest.warnings))})
         with _disk_errors(self.path):
             with draft.open("wb") as file:
                 file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
@@ -99,8 +102,25 @@ class RunWriter:
 
     def append(self, record: EpisodeRecord) -> None:
         with _disk_errors(self.path), (self.path / EPISODES).open("ab") as file:
-            jsonlines.Writer(file, dumps=_encode, flush=True).write(record.model_dump())
+            jsonlines.Writer(file, dumps=_encode, flush=True).write(_without_keys(record))
             os.fsync(file.fileno())
+
+
+def _without_keys(record: EpisodeRecord) -> dict[str, Any]:
+    """Return a record's fields, with no key that is known or that one of its errors quotes."""
+    errors = [record.error or "", *(step.content for step in record.steps if step.error)]
+    calls = [str(step.arguments) for step in record.steps if isinstance(step, ToolStep)]
+    # What the task gave or the model passed on is data, which a replay needs.
+    data = "\n".join([record.question, *record.follow_ups, record.expected, *calls])
+    quoted = {
+        value: name
+        for value, name in find_keys("\n".join(errors)).items()
+        if looks_like_key(value) and value not in data
+    }
+    fields: dict[str, Any] = hide_keys(record.model_dump(), quoted | known_keys())
+    if record.error:
+        fields["error"] = mask_keys(hide_keys(fields["error"], known_keys(plain_words=True)))
+    return fields | {name: getattr(record, name) for name in EpisodeKey._fields}
 
 
 def _encode(fields: object) -> bytes:
@@ -112,10 +132,14 @@ def _encode(fields: object) -> bytes:
 @contextmanager
 def open_run(run: Path) -> Iterator[RunWriter]:
     """Lock a run, new or old, for writing. The system frees the lock if the process dies."""
+    if (run / MANIFEST).exists():
+        read_manifest(run)  # Another kind of file is never replaced.
+    elif (run / EPISODES).is_file() and (run / EPISODES).stat().st_size:
+        raise InputError(f"{run}: has an {EPISODES} but no {MANIFEST}. Choose another folder.")
     with ExitStack() as stack:
         try:
             run.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(run.absolute() / ".lock", blocking=False))
+            stack.enter_context(FileLock(run.absolute() / LOCK, blocking=False))
         except Timeout as error:
             raise InputError(f"{run}: another process is writing this run") from error
         except OSError as error:

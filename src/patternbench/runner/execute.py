@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from patternbench.base.redaction import mask_keys, remember_keys
 from patternbench.base.source import fingerprint
 from patternbench.base.threads import run_to_end
 from patternbench.base.workers import prepare_workers
@@ -31,7 +32,7 @@ from patternbench.records.store import (
     read_manifest,
 )
 from patternbench.runner.judging import Judge, Judging, awaits_judge, open_judge
-from patternbench.runner.log import RunLog, shortfall
+from patternbench.runner.log import RunLog, mask_variant_settings, shortfall
 from patternbench.runner.race import Race, mixed, rounds
 from patternbench.runner.replay import replay
 from patternbench.runner.scheduler import Scheduler
@@ -58,6 +59,9 @@ def execute(
     `choose` makes what decides which of them are run at all.
     """
     prepare_workers()
+    variants = [f"{one.pattern} {one.settings}" for one in settings.variants.values()]
+    for given in (*settings.hosts, *settings.mcp, *settings.patterns, *variants):
+        remember_keys(given)
     if settings.replay:
         return Result(*replay(settings.replay, settings, console))
     if settings.repeats > 1 and not settings.options.temperature:
@@ -67,6 +71,7 @@ def execute(
         _open_judge(job, console) as judge,
         _open_executors(job, console) as (job, manifest, executors),
     ):
+        mask_variant_settings(manifest)
         if judge:
             manifest.judge = judge.info
             if warning := judge.warning(manifest):
@@ -187,7 +192,7 @@ def _run_missing(
                 "run, or start a new one."
             )
         except (IncompleteError, OSError) as error:
-            return f"{str(error).rstrip('.')}. The same command continues the run."
+            return f"{mask_keys(str(error)).rstrip('.')}. The same command continues the run."
         if not _owes_work(folder, bool(judge)) and (not chooser or chooser.settled):
             log.record_finished()
     return shortfall(folder, chooser.ran if chooser else set(log.manifest.expected(plan)))

@@ -7,6 +7,7 @@ from pathlib import Path
 from rich.console import Console
 
 from patternbench.base.pins import name_from
+from patternbench.base.redaction import mask_keys
 from patternbench.episode.failures import UNRECORDED
 from patternbench.errors import ConditionsChanged, InputError
 from patternbench.graders.judge import UNREADABLE
@@ -14,7 +15,7 @@ from patternbench.job import Job
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.records.events import Event, Imported, Loaded, Observer
 from patternbench.records.manifest import Drop, JudgeInfo, Manifest, Plan, changes
-from patternbench.records.store import MANIFEST, RunWriter, read_episodes, read_manifest
+from patternbench.records.store import RunWriter, read_episodes, read_manifest
 from patternbench.records.tool_failures import ToolFailures
 
 
@@ -40,8 +41,6 @@ class RunLog(Observer):
             stored = read_manifest(writer.path)
             self._name_libraries(stored, manifest)
             manifest = continued(stored, manifest, writer.path)
-        elif (writer.path / MANIFEST).exists():
-            read_manifest(writer.path)  # An empty run starts afresh, but a foreign file is refused.
         self.manifest = manifest
         manifest.finished = False
         writer.write_manifest(manifest)
@@ -153,10 +152,18 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
     merged.plans = [p for p in merged.plans if not (p.race and _in_full(p) in new.plans)]
     merged.plans += [plan for plan in new.plans if plan not in old.plans]
     merged.unsupported += [line for line in new.unsupported if line not in old.unsupported]
-    merged.warnings += [line for line in new.warnings if line not in old.warnings]
+    merged.warnings = list(dict.fromkeys(map(mask_keys, [*old.warnings, *new.warnings])))
     merged.checkups |= new.checkups
     merged.no_answers |= new.no_answers
     return merged
+
+
+def mask_variant_settings(manifest: Manifest) -> None:
+    """Mask any key among a variant's settings, which a manifest holds as text."""
+    manifest.patterns = {
+        name: {part: mask_keys(pinned) for part, pinned in parts.items()}
+        for name, parts in manifest.patterns.items()
+    }
 
 
 def _in_full(plan: Plan) -> Plan:

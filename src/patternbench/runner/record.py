@@ -8,15 +8,17 @@ from pathlib import Path
 from rich.console import Console
 
 from patternbench.base.threads import run_to_end
+from patternbench.episode.replay import CLOCK_MOVED
 from patternbench.errors import IncompleteError, InputError, naming
 from patternbench.executors.local import LocalExecutor
 from patternbench.job import Job
-from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord
+from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord, ModelStep
 from patternbench.records.manifest import Manifest, changes
-from patternbench.records.recording import without_times
+from patternbench.records.recording import recording_hash, without_times
 from patternbench.records.settings import Settings
 from patternbench.records.store import (
     EPISODES,
+    LOCK,
     MANIFEST,
     RunWriter,
     latest_episodes,
@@ -27,7 +29,7 @@ from patternbench.runner.execute import execute
 from patternbench.runner.judging import Judging, stored_judgements
 from patternbench.runner.log import RunLog
 
-# A change in these shows in the requests, or does not alter the replies.
+# A change in these shows in the requests, or is weighed for each episode, or alters no reply.
 SEEN_IN_REPLAY = (
     "pattern",
     "suite ",
@@ -47,7 +49,10 @@ SEEN_IN_REPLAY = (
 class Recorder:
     """The new recording is built in `draft`, an ordinary run, so that it can be continued."""
 
-    def __init__(self, folder: Path, settings: Settings, console: Console) -> None:
+    def __init__(
+        self, folder: Path, settings: Settings, console: Console, paired: str | None, accept: bool
+    ) -> None:
+        """`paired` is the hash of the recording that the old baseline was made from."""
         for name in ("replay", "race"):
             if getattr(settings, name):
                 raise InputError(f"record does not combine with {name}")
@@ -56,10 +61,15 @@ class Recorder:
         self.ready = self.draft / "ready"
         self._settings = settings.model_copy(update={"out": self.draft})
         self._old = read_manifest(folder) if (folder / MANIFEST).exists() else None
-        if self._old and self._old.replay_of:
-            raise InputError(f"{folder}: holds a replay, and not a recording")
         self._records = {r.key: r for r in latest_episodes(folder)} if self._old else {}
-        self._reused: set[EpisodeKey] = set()
+        self.old_hash, self._accept = recording_hash(self._records.values()), accept
+        is_taken = self._old or (folder / EPISODES).exists()
+        if is_taken and not (self._old and self._is_recording(self._old, paired)):
+            raise InputError(
+                f"{folder}: holds episodes that `record` did not write. Choose another folder."
+            )
+        # The tasks, as SUITE/ID, that were right and are now wrong on the very same replies.
+        self.broke: set[str] = set()
 
     def run(self) -> str:
         """Write the new recording to `ready`, and say what it took. Raises IncompleteError."""
@@ -67,6 +77,12 @@ class Recorder:
             raise IncompleteError(f"{problem} The old recording is unchanged.")
         manifest = read_manifest(self.draft)
         new = {record.key: record for record in latest_episodes(self.draft)}
+        reused = [record for record in new.values() if "replayed" in record.flags]
+        self.broke = {
+            f"{record.suite}/{record.task}"
+            for record in reused
+            if self._records[record.key].correct and not record.correct
+        }
         # In the old order and with the old times, so that a diff shows only what changed.
         records = [self._kept(new[key]) for key in self._records | new if key in new]
         if old := self._old:
@@ -80,6 +96,7 @@ class Recorder:
                     manifest.models[name] = old.models[name]
             if all(record is self._records.get(record.key) for record in records):
                 manifest.hardware, manifest.remote_hosts = old.hardware, old.remote_hosts
+        manifest.recording = recording_hash(records)
         shutil.rmtree(self.ready, ignore_errors=True)
         self.ready.mkdir()
         writer = RunWriter(self.ready)
@@ -87,7 +104,7 @@ class Recorder:
         for record in records:
             writer.append(record)
         return (
-            f"{len(new):,} episodes: {len(self._reused):,} kept, {len(new) - len(self._reused):,} "
+            f"{len(new):,} episodes: {len(reused):,} kept, {len(new) - len(reused):,} "
             f"asked of the model, {len(self._records.keys() - new.keys()):,} dropped."
         )
 
@@ -110,9 +127,23 @@ class Recorder:
             pool.submit(replace_all).result()
         shutil.rmtree(self.draft)
 
+    def _is_recording(self, old: Manifest, paired: str | None) -> bool:
+        """Say whether `record` wrote the old run, and nothing has been added to it."""
+        if old.replay_of or old.rescored:
+            return False
+        if old.recording:
+            return old.recording == self.old_hash
+        # An earlier release left the hash only in the baseline. It is `run` that leaves a lock.
+        return paired == self.old_hash and not (self._folder / LOCK).exists()
+
     def _kept(self, record: EpisodeRecord) -> EpisodeRecord:
         old = self._records.get(record.key)
-        return old if old and without_times(old) == without_times(record) else record
+        flags = [flag for flag in record.flags if flag not in ("replayed", CLOCK_MOVED)]
+        new = record.model_copy(update={"flags": flags})
+        if not old:
+            return new
+        alike = new.model_copy(update={"steps": old.steps}) if CLOCK_MOVED in record.flags else new
+        return old if without_times(old) == without_times(alike) else new
 
     def _reuse(self, job: Job, manifest: Manifest) -> None:
         """Put into the draft each episode that still replays."""
@@ -121,7 +152,9 @@ class Recorder:
         with open_run(self.draft) as writer:
             if (self.draft / MANIFEST).exists():
                 begun = read_manifest(self.draft)
-                if begun.plans != manifest.plans or changes(begun, manifest):
+                # A finished draft was refused, and stands only for someone who accepts it.
+                was_refused = begun.finished and not self._accept
+                if was_refused or begun.plans != manifest.plans or changes(begun, manifest):
                     writer.clear()
             if not (old := self._old):
                 return
@@ -134,8 +167,8 @@ class Recorder:
             planned = manifest.planned()
             keys = [
                 key
-                for key in self._records
-                if key in planned and _same_models(key, job, old, manifest)
+                for key, record in self._records.items()
+                if key in planned and _replies_hold(record, job, old, manifest)
             ]
             run_to_end(self._replay(keys, job, log))
             same_judge = old.judge == manifest.judge
@@ -149,11 +182,8 @@ class Recorder:
             for key in keys:
                 if not log.done([key]):
                     record = await executor.run(key, log.emit)
-                    if record.outcome == "server_error":
-                        continue
-                    record.flags.remove("replayed")
-                    log.regraded(record)
-                self._reused.add(key)
+                    if record.outcome != "server_error":
+                        log.regraded(record)
 
 
 def _server_side(old: Manifest, new: Manifest) -> list[str]:
@@ -161,8 +191,19 @@ def _server_side(old: Manifest, new: Manifest) -> list[str]:
     return [phrase for phrase in changes(old, new) if not phrase.startswith(SEEN_IN_REPLAY)]
 
 
-def _same_models(key: EpisodeKey, job: Job, old: Manifest, new: Manifest) -> bool:
-    return old.roles.get(key.pattern) == new.roles.get(key.pattern) and all(
-        name in old.models and old.models[name].digest == new.models[name].digest
-        for name in job.models_for(key.model, key.pattern)
+def _replies_hold(record: EpisodeRecord, job: Job, old: Manifest, new: Manifest) -> bool:
+    """Say whether the episode's models would still reply as they did."""
+    met_limit = any(
+        step.error == "context_overflow" or step.done_reason == "length"
+        for step in record.steps
+        if isinstance(step, ModelStep)
     )
+    for name in job.models_for(record.model, record.pattern):
+        if name not in old.models or old.models[name].digest != new.models[name].digest:
+            return False
+        was, now = old.models[name].context_size, new.models[name].context_size
+        # Ollama's context is an option. Another server's may have grown, even if it does not say.
+        may_differ = now != was if now else new.server.kind != "ollama"
+        if (met_limit and may_differ) or (was and now and now < was):
+            return False
+    return old.roles.get(record.pattern) == new.roles.get(record.pattern)

@@ -17,13 +17,15 @@ from patternbench.job.pattern_code import OBJECT, builtin_patterns
 from patternbench.job.plan import make_manifest
 from patternbench.records.episode import EXTERNAL, Arm, EpisodeKey, EpisodeRecord
 from patternbench.records.events import Progress
-from patternbench.records.manifest import Manifest, Plan
+from patternbench.records.manifest import Manifest, Plan, changes
 from patternbench.records.recording import recording_hash
 from patternbench.records.settings import SELECTION, Settings
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
 from patternbench.runner.judging import Judging, open_judge, stored_judgements
-from patternbench.runner.log import RunLog, shortfall
+from patternbench.runner.log import RunLog, mask_variant_settings, shortfall
 from patternbench.suite import builtin_suites
+
+MOST_CHANGES = 10
 
 
 def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str | None]:
@@ -45,12 +47,14 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             plans = _plans(job, given, recording, source)
             records = {record.key: record for record in read_episodes(source)}
             manifest = make_manifest(job, recording.server, recording.models, plans, [])
+            mask_variant_settings(manifest)
             manifest.replay_of = source.resolve().name
             # The model's time was spent on those machines, not on this one.
             manifest.hardware, manifest.remote_hosts = recording.hardware, recording.remote_hosts
             manifest.checkups, manifest.warnings = recording.checkups, recording.warnings
             manifest.judge, manifest.thoughts_shown = recording.judge, recording.thoughts_shown
-            manifest.recording = recording.recording or recording_hash(records.values())
+            replayed = recording.recording if recording.replay_of else None
+            manifest.recording = replayed or recording_hash(records.values())
             log = RunLog(writer, manifest, job, console)
             console.print(
                 f"Replaying {source} into {folder}, with no model. This checks code; "
@@ -61,7 +65,10 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
                 log.observers.append(progress)
                 run_to_end(_run_planned(records, job, log))
             _judge(log, records.values(), recording, given, console)
-    return folder, shortfall(folder, manifest.planned(), replayed=True)
+    problem = shortfall(folder, manifest.planned(), replayed=True)
+    if problem and (changed := changes(recording, manifest)):
+        problem += f"\nChanged since the recording: {'; '.join(changed[:MOST_CHANGES])}."
+    return folder, problem
 
 
 def _judge(

@@ -1,0 +1,85 @@
+"""No key reaches a stored file, and hiding one changes no result."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from items import colours, looker
+
+from patternbench.base import redaction
+from patternbench.base.redaction import known_keys, mask_command, mask_keys
+
+KEY = "made0up1for2this3test"
+
+
+@pytest.fixture(autouse=True)
+def no_given_keys(monkeypatch):
+    monkeypatch.setattr(redaction, "_given", {})
+
+
+def leaks(*folders):
+    files = [file for folder in folders for file in Path(folder).iterdir()]
+    return [file.name for file in files if KEY[-8:] in file.read_text()]
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("--api-key none --password 'two words'", "--api-key *** --password ***"),
+        (f"--key={KEY} SHOP_TOKEN={KEY}", "--key=*** SHOP_TOKEN=***"),
+        (f"-H 'Authorization: Bearer {KEY}'", "-H 'Authorization: Bearer ***'"),
+        (f"sk-{KEY} db://me:pw@box", "*** 'db://me:***@box'"),
+        (f"'http://box/?key={KEY}&n=1'", "'http://box/?key=***&n=1'"),
+        ("--sort-key name --max-tokens 40 --key-file k1234567.pem --stop-token END", None),
+    ],
+)
+def test_a_command_is_named_without_its_keys(given, shown):
+    assert mask_command(shlex.split(given)) == (shown or given)
+
+
+def test_commands_that_differ_in_a_random_word_stay_apart():
+    first, second = (mask_command(["agent", f"{KEY}{end}"]) for end in ("1234", "5678"))
+    assert first != second
+    assert KEY not in first
+
+
+def test_ordinary_words_are_no_keys(monkeypatch):
+    plain = {"DB_PASSWORD": "postgres", "SORT_KEY": "customer_last_name", "SSH_KEY": "/k/id_25519"}
+    for name, value in plain.items():
+        monkeypatch.setenv(name, value)
+    assert not known_keys().keys() & plain.values()
+    assert mask_keys("unexpected token: else") == "unexpected token: else"
+
+
+@pytest.mark.parametrize("source", ["argument", "variable", ".env", "unknown"])
+def test_a_crash_that_quotes_a_key(bench, monkeypatch, source):
+    said = f"Bearer {KEY}" if source == "unknown" else KEY
+    # The stored end of the output begins inside the first copy.
+    filler = " " * (490 - len(said))
+    Path("agent.py").write_text(f"raise SystemExit('{KEY}{filler}{said}')")
+    if source == "variable":
+        monkeypatch.setenv("SHOP_KEY", KEY)
+    if source == ".env":
+        Path(".env").write_text(f'export SHOP_URL="db://me:{KEY}@box"\n')
+    flags = f"--token {KEY}" if source == "argument" else ""
+    [record] = bench.run(patterns=f"cmd:{sys.executable} agent.py {flags}")
+    assert (record.outcome, leaks(bench.out)) == ("pattern_error", [])
+
+
+def test_a_key_in_a_result_and_a_reply_is_hidden_and_replayed(bench, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", KEY)
+    tool = 'import os\ndef look(item: int) -> str:\n    "."\n    return os.environ["SHOP_KEY"]\n'
+    colours(bench, 1, tool, answer=KEY)
+    [live] = bench.run(looker)
+    [again] = bench.run(replay=bench.out, out="again")
+    assert (live.correct, again.correct, again.answer) == (True, True, "[hidden SHOP_KEY]")
+    assert leaks(bench.out, "again") == []
+
+
+def test_a_variants_key_is_not_pinned_and_its_run_continues(bench):
+    mine = bench.pattern("async def solve(question, episode, api_key=''):\n    return api_key")
+    variants = {"keyed": {"pattern": mine, "settings": {"api_key": KEY}}}
+    for _ in range(2):
+        bench.run(patterns="keyed", variants=variants)
+    assert (bench.result.problem, leaks(bench.out)) == (None, [])
