@@ -35,6 +35,7 @@ KEY_FORMS = [
 ]
 RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w-]*[A-Za-z\d]{24}[\w=-]*")
 TOKEN_VARIABLE = re.compile(r"#token-env=(\w+)")
+DOTENV = Path(".env")
 DOTENV_LINE = re.compile(r"(?m)^(?:export )?(\w+) *= *[\"']?([^\s\"']+)")
 
 # Keys that this process was given in a command or an address, each with a name for it.
@@ -86,7 +87,8 @@ def known_keys(plain_words: bool = False) -> dict[str, str]:
     """Return the keys that were given, or are in the environment or `.env`, with their names."""
     variables = list(os.environ.items())
     with suppress(OSError):
-        variables += DOTENV_LINE.findall(Path(".env").read_text("utf-8-sig", errors="replace"))
+        if DOTENV.is_file():  # A password manager's pipe of that name would block.
+            variables += DOTENV_LINE.findall(DOTENV.read_text("utf-8-sig", errors="replace"))
     keys = dict(_given)
     for name, value in variables:
         if login := URL_PASSWORD.search(value):

@@ -96,13 +96,13 @@ class Recorder:
                     manifest.models[name] = old.models[name]
             if all(record is self._records.get(record.key) for record in records):
                 manifest.hardware, manifest.remote_hosts = old.hardware, old.remote_hosts
-        manifest.recording = recording_hash(records)
         shutil.rmtree(self.ready, ignore_errors=True)
         self.ready.mkdir()
         writer = RunWriter(self.ready)
-        writer.write_manifest(manifest)
         for record in records:
             writer.append(record)
+        manifest.recording = recording_hash(latest_episodes(self.ready))
+        writer.write_manifest(manifest)
         return (
             f"{len(new):,} episodes: {len(reused):,} kept, {len(new) - len(reused):,} "
             f"asked of the model, {len(self._records.keys() - new.keys()):,} dropped."
