@@ -6,9 +6,11 @@ from textwrap import dedent
 
 import pytest
 from bench import call, script
+from made_runs import episode
 
 from patternbench.base.source import load_source
 from patternbench.errors import InputError
+from patternbench.records.episode import ToolStep
 from patternbench.records.tool_failures import broken_tools
 
 
@@ -125,6 +127,17 @@ def test_a_tool_that_always_fails_is_named(bench):
     assert "it broke" in warning
     record.steps[1].error = None
     assert list(broken_tools([record])) == []
+
+
+def test_a_tool_that_refuses_the_same_few_values_is_not_named():
+    def refusals(values):
+        for task, value in enumerate(values):
+            failed = {"content": f"Error: There is no scan {value}.", "error": "tool_error"}
+            yield episode(f"t{task}", steps=[ToolStep(tool="t", arguments={"id": value}, **failed)])
+
+    assert broken_tools(refusals("121212")) == []
+    [warning] = broken_tools(refusals("12345"))
+    assert "broken" not in warning
 
 
 def test_a_file_without_tools_is_refused(bench):

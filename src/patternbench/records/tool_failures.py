@@ -1,4 +1,4 @@
-"""Notice a tool that fails whatever it is asked, since accuracy then measures the tool."""
+"""Notice a tool that never works. Records cannot show whether it or the model is at fault."""
 
 import json
 import re
@@ -30,8 +30,9 @@ class ToolFailures:
             elif step.error in ("tool_error", "abandoned"):
                 self._failures[record.suite, step.tool] += 1
                 way = record.suite, step.tool, _without_arguments(step)
-                # A model that repeats one bad call shows nothing of the tool.
-                self._alike[way].add(str([record.key, step.arguments]))
+                # A model that repeats one bad call or value shows nothing of the tool.
+                refused = sorted(_quoted_values(step))
+                self._alike[way].add(str(refused or (record.key, step.arguments)))
                 if len(self._alike[way]) >= MIN_FAILURES:
                     self._last[record.suite, step.tool] = step
 
@@ -44,18 +45,27 @@ class ToolFailures:
                 arguments = json.dumps(step.arguments, ensure_ascii=False)[:QUOTED_CHARS]
                 result = repr(step.content[:QUOTED_CHARS]) if step.content else "no result in time"
                 found[suite, tool] = (
-                    f"the tool {tool} failed on all {count} of its calls in {suite}, so the "
-                    "accuracy may measure a broken tool. The last call, "
-                    f"{arguments}, gave {result}."
+                    f"the tool {tool} failed on all {count} of its calls in {suite}. The last, "
+                    f"{arguments}, gave {result}. If those values are right, fix the tool."
                 )
         return found
+
+
+def _whole(value: object) -> str:
+    return rf"(?<!\w){re.escape(str(value)[:QUOTED_CHARS])}(?!\w)"
+
+
+def _quoted_values(step: ToolStep) -> list[str]:
+    """Return the arguments that the error repeats."""
+    values = map(str, step.arguments.values())
+    return [value for value in values if value and re.search(_whole(value), step.content)]
 
 
 def _without_arguments(step: ToolStep) -> str:
     """Return the start of an error, without what varies from call to call."""
     text = step.content[:QUOTED_CHARS]
     for value in step.arguments.values():
-        text = re.sub(rf"(?<!\w){re.escape(str(value)[:QUOTED_CHARS])}(?!\w)", "", text)
+        text = re.sub(_whole(value), "", text)
     return " ".join(re.findall(r"\b[^\W\d]+\b", text)[:KIND_WORDS])
 
 

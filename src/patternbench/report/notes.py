@@ -285,4 +285,4 @@ def timeout_notes(runs: Runs) -> Iterator[str]:
 
 
 def tool_notes(warnings: Iterable[str]) -> list[str]:
-    return [f"Broken tool: {warning}" for warning in warnings]
+    return [f"Failed calls: {warning}" for warning in warnings]
