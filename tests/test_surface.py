@@ -23,7 +23,7 @@ ARM = (
     "--temperature --timeout --config --think --num-ctx --checkup --no-checkup --docs "
     "--instructions --needs-approval --reuse-worker --no-reuse-worker"
 )
-LIMITS = "--min-accuracy --max-latency --max-tokens"
+LIMITS = "--min-accuracy --max-latency --p95-latency --max-tokens"
 FLAGS = {
     "ask": ARM,
     "baseline": "--out",

@@ -12,6 +12,7 @@ from patternbench.analysis.load import load_runs
 from patternbench.analysis.pick import confidence, highest
 from patternbench.analysis.statistics import ALPHA, Pairing
 from patternbench.cli.results import recommend
+from patternbench.records.episode import Message, ModelStep
 from patternbench.records.manifest import Options
 from patternbench.records.settings import Limits, Price, Prices
 from patternbench.report.advice import advise
@@ -236,8 +237,57 @@ def test_only_a_control_that_is_still_open_is_called_unbeaten(study):
     assert "shown to beat direct · big, which has no tools" in said(found)
 
 
-@pytest.mark.parametrize(("model", "prices"), [("m", None), ("big", None), ("big", {"input": 1})])
-def test_tokens_of_different_models_get_a_caveat(study, model, prices):
-    priced = prices and Prices(output=1, **prices)
-    found = study(arm("react", 40), arm("rewoo", 39, model=model), prices=priced)
-    assert ("tokens alike" in said(found)) == (model == "big" and not prices)
+@pytest.mark.parametrize(
+    ("model", "prices", "cost", "picked"),
+    [
+        ("m", None, "tokens", "rewoo"),
+        ("big", None, "model time", "react"),
+        ("big", Prices(input=1), "money", "rewoo"),
+    ],
+)
+def test_across_models_the_cost_is_model_time(study, model, prices, cost, picked):
+    queued = arm("react", 40, latency_s=9, waiting_s=4, steps=[ModelStep(role="a", duration_s=5)])
+    slow = arm("rewoo", 40, model=model, input_tokens=90, steps=[ModelStep(role="a", duration_s=2)])
+    found = study(queued, slow, prices=prices)
+    assert (found.recommendation.cost, found.recommendation.ship.pattern) == (cost, picked)
+    assert sorted(one.model_s_mean for one in found.arms) == [1, 2]
+    assert f"halving the {cost}" in said(found)
+
+
+@pytest.mark.parametrize(("kept", "prompt"), [(1, 100), (0, 8192)])
+def test_a_call_without_counts_costs_at_most_its_prompt_and_a_whole_reply(study, kept, prompt):
+    asked, again = ([Message(role="user", content=text)] for text in ("Go.", "Again."))
+    steps = [
+        ModelStep(role="a", prompt=asked),
+        ModelStep(role="a", prompt_kept=kept, prompt=again, input_tokens=100, output_tokens=10),
+    ]
+    lean = arm("rewoo", 60)
+    lean[0] = episode(pattern="rewoo", input_tokens=None, output_tokens=None, steps=steps)
+    found = study(arm("react", 60, input_tokens=500), lean, prices=Prices(input=0, output=1))
+    most = 110 + (prompt + 768) / 60
+    assert found.arms[1].tokens_at_most == pytest.approx(most)
+    assert found.arms[1].money_at_most == pytest.approx((10 + 768 / 60) / 1e6)
+    for cap, picked in ((None, "rewoo"), (most + 1, "rewoo"), (most - 1, None)):
+        ship = Findings(found.runs, Limits(max_tokens=cap)).recommendation.ship
+        assert (ship and ship.label) == picked
+
+
+def test_two_versions_of_a_tool_are_compared_on_the_same_tasks(tmp_path):
+    runs = []
+    for name, right in (("old", 20), ("new", 50)):
+        manifest = manifest_for(episodes := arm("react", right))
+        manifest.suites["s"].parts["tools.py"] = name
+        runs.append(write_run(tmp_path / name, episodes, manifest))
+    for order in (runs, runs[::-1]):
+        found = Findings(load_runs(order))
+        assert (found.recommendation.verdict, found.comparisons[0].tasks) == ("clear", 60)
+        assert f"It was measured in {runs[1].as_posix()}." in said(found)
+
+
+def test_a_slow_tail_breaks_only_the_limit_on_p95(study):
+    tail = [episode(f"t{n}", latency_s=30 if n < 6 else 1) for n in range(60)]
+    found = study(tail, arm("rewoo", 30), max_latency=5)
+    assert found.recommendation.ship.label == "react"
+    strict = Findings(found.runs, Limits(p95_latency=5))
+    assert strict.recommendation.ship.label == "rewoo"
+    assert "95th percentile of latency is 30.00 s" in said(strict)

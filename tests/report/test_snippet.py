@@ -2,6 +2,7 @@ import ast
 
 import pytest
 from click.testing import CliRunner
+from fake_ollama import reply
 from made_runs import episode, write_run
 
 from patternbench import load_runs
@@ -24,6 +25,19 @@ def test_the_recommendation_ends_with_lines_that_repeat_the_episode(bench, monke
     monkeypatch.setenv("OLLAMA_HOST", bench.server.url)
     exec(code.replace("Your question", "What is 40 plus 2?"), {"my_tools": [bench.suite]})
     assert bench.server.requests == measured
+
+
+def test_a_repeated_think_makes_arms_and_the_lines_keep_its_value(bench):
+    bench.server.models["fake:latest"] = ["completion", "tools", "thinking"]
+    bench.server.chat = lambda body: reply("42" if body["think"] else "7")
+    words = bench.command("-p", "direct", "--think", "off", "--think", "on", "--no-checkup")[3:]
+    printed = CliRunner().invoke(cli, [*words, "--out", str(bench.out)]).stdout
+    right = load_runs(bench.out).episodes.set_index("pattern")["correct"].to_dict()
+    assert right == {"direct-think-off": False, "direct-think-on": True}
+    assert '    "direct",\n' in printed
+    assert '"think": True' in printed
+    refused = CliRunner().invoke(cli, ["doctor", "--think", "off", "--think", "on"])
+    assert "takes only one" in refused.output
 
 
 def test_a_file_that_has_a_built_in_name_is_pointed_out(tmp_path):

@@ -13,10 +13,12 @@ from fake_ollama import reply
 
 from patternbench import load_runs
 from patternbench.analysis import Findings
+from patternbench.analysis.allocation import BLOCK, Allocation, Result
 from patternbench.cli import cli
 from patternbench.errors import IncompleteError, InputError
+from patternbench.records.settings import Limits
 from patternbench.records.store import latest_episodes
-from patternbench.runner.choose import Goal
+from patternbench.runner.choose import Chooser, Goal
 
 
 def choose(bench, *flags, models=("fake", "weak"), command="choose"):
@@ -124,8 +126,65 @@ def test_an_arm_that_is_set_aside_counts_in_the_bound_until_a_run_completes_it(b
 def test_an_arm_outside_the_limits_gets_no_more_time(bench):
     bench.tasks(40)
     bench.server.chat = lambda body: reply("42", eval_count=5000 if body["model"] == "weak" else 5)
-    assert "Ship direct · fake" in choose(bench, "--max-tokens", 1000)
+    said = choose(bench, "--max-tokens", 1000)
+    assert "Ship direct · fake" in said
+    assert "Outside your limits: direct · weak" in said
     assert sum(body["model"] == "weak" for body in bench.server.requests) <= 10
+
+
+def test_an_arm_that_hangs_goes_last(bench, monkeypatch):
+    bench.tasks(3)
+    hangs = bench.pattern(
+        "import asyncio\nasync def solve(question, episode): await asyncio.sleep(3600)", "hangs"
+    )
+    works = bench.pattern("async def solve(question, episode): return '42'", "works")
+    allowance = Chooser._allowance
+    monkeypatch.setattr(
+        Chooser,
+        "_allowance",
+        lambda self, arm: allowance(self, arm) / (360 if arm.pattern == "hangs" else 1),
+    )
+    monkeypatch.setattr(Goal, "left", property(lambda _: 99 * (len(ended(bench)) < 6)))
+    bench.server.chat = competent
+    said = choose(bench, "-p", hangs, "-p", works, models=["fake"])
+    assert "hangs · fake · native is using up the time" in said
+    assert "No result for: hangs" in said
+    assert sorted(record.pattern for record in ended(bench)) == ["direct"] * 3 + ["works"] * 3
+
+
+def ended(bench):
+    return list(latest_episodes(bench.out))
+
+
+def allocate(limits, *arms, last=()):
+    """Run arms, each a function from a task to its score, seconds and tokens, until settled."""
+    allocation, order = Allocation(len(arms), range(200), 0.05, 0.02, limits), []
+    while going := allocation.next(standing := allocation.standing(), last):
+        start = allocation.depths[going].min()
+        for arm in [arm for arm in going if allocation.depths[arm] == start]:
+            order.append(arm)
+            for task in range(start, start + BLOCK):
+                right, seconds, tokens = arms[arm](task)
+                allocation.add(arm, task, Result(right, right, seconds, tokens, tokens))
+    return standing, allocation.depths.tolist(), order
+
+
+def test_one_costly_episode_does_not_put_an_arm_outside_the_limits():
+    arms = (lambda task: (1, 1, 100 if task else 9000)), (lambda task: (task % 3 == 0, 1, 100))
+    standing, _, _ = allocate(Limits(max_tokens=300), *arms)
+    assert (standing.leader, standing.within_limits) == (0, True)
+
+
+@pytest.mark.parametrize("limit", ["max_latency", "p95_latency"])
+def test_an_arm_that_is_plainly_too_slow_is_left(limit):
+    arms = (lambda task: (1, 9, 100)), (lambda task: (task % 2, 1, 100))
+    standing, depths, order = allocate(Limits(**{limit: 2}), *arms, last=[0])
+    assert (standing.leader, depths[0], order[-1]) == (1, BLOCK, 0)
+
+
+def test_a_leader_goes_on_until_it_is_plainly_within_the_limits():
+    arms = (lambda task: (1, 9 if task % 10 == 9 and task > 30 else 1, 9)), (lambda _: (0.3, 1, 9))
+    assert allocate(Limits(p95_latency=2), *arms)[0].leader == 1
 
 
 @pytest.mark.parametrize("flags", [["--time", "20"], ["--time", "0m"], ["--shard", "1/2"]])

@@ -4,7 +4,7 @@ All arms meet the tasks in one order. An arm's depth is how far it has got in th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,8 +27,8 @@ class Result(NamedTuple):
     seconds: float
     tokens: float
     cost: float
-    # Whether its tokens, and its cost, are known in full.
-    counted: bool = True
+    # The most that calls without counts add to its tokens, and whether its cost has a bound.
+    uncounted: float = 0
     costed: bool = True
 
 
@@ -40,6 +40,8 @@ class Standing(NamedTuple):
     # The rivals that could beat the leader's score by more than the tolerance, in the order to try.
     open: list[int]
     within_limits: bool
+    # Whether more tasks could still put the leader on the other side of a limit on cost.
+    near_limits: bool
 
 
 class Allocation:
@@ -51,10 +53,13 @@ class Allocation:
         self._clusters = np.asarray(clusters)
         self._tolerance, self._weight, self._limits = tolerance, weight, limits
         self._results = np.full((len(Result._fields), arms, len(clusters) + 1), np.nan)
+        self._latencies: dict[tuple[int, int], Sequence[float]] = {}
         self.tasks = len(clusters)
 
-    def add(self, arm: int, task: int, result: Result) -> None:
+    def add(self, arm: int, task: int, result: Result, latencies: Sequence[float] = ()) -> None:
+        """`latencies` has each repeat's, since their mean would hide the slowest."""
         self._results[:, arm, task] = result
+        self._latencies[arm, task] = latencies or [result.seconds]
 
     @property
     def depths(self) -> NDArray[np.intp]:
@@ -72,8 +77,11 @@ class Allocation:
         tried = [int(arm) for arm in np.flatnonzero(depths)]
         if not tried:
             return None
-        arms = [arm for arm in tried if not self._breaches(arm, depths[arm], False)] or tried
-        able = [arm for arm in arms if not self._breaches(arm, depths[arm], True)] or arms
+        # An arm that is over a limit stays a rival until that is beyond doubt.
+        arms = [arm for arm in tried if not self.too_costly(arm, lean=-1)]
+        affordable = [arm for arm in arms if not self.too_costly(arm)]
+        able = [arm for arm in affordable if self._accurate_enough(arm)]
+        within, able = bool(able), able or affordable or arms or tried
         # The second greatest, so that an arm does not lead just by having been run first.
         level = int(sorted(depths[able])[-2:][0])
         ranked = [arm for arm in able if depths[arm] >= level]
@@ -87,11 +95,12 @@ class Allocation:
             shared = min(depths[leader], depths[rival])
             gaps = self._results[0, leader, :shared] - self._results[1, rival, :shared]
             pair = Pairing(gaps, self._clusters[:shared])
-            behind = max(behind, -pair.interval(sure_at)[0])
+            if rival in affordable:
+                behind = max(behind, -pair.interval(sure_at)[0])
             own, its = self._log_costs(self._means([leader, rival], shared))
             lead, error = pair.estimate()
             z = (lead + self._weight * (its - own) + self._tolerance) / error
-            if z < special.stdtrit(pair.effective_groups, (1 + sure_at) / 2):
+            if not affordable or z < special.stdtrit(pair.effective_groups, (1 + sure_at) / 2):
                 # The chance that it is the better, for each second that finding out would take.
                 pace = max(self.seconds(rival), 1e-9)
                 doubts[rival] = math.log(pace) - special.log_ndtr(-z)
@@ -99,29 +108,66 @@ class Allocation:
                 [so_far] = self._means([rival], depths[rival])
                 doubts[rival] += math.inf if so_far.best - so_far.worst > 0.5 else 0
         in_turn = sorted(doubts, key=doubts.__getitem__)
-        within = not self._breaches(leader, depths[leader], True)
-        return Standing(leader, level, behind, in_turn, within)
+        near = leader in arms and self.too_costly(leader, lean=1)
+        return Standing(leader, level, behind, in_turn, within, near)
 
-    def next(self, standing: Standing | None) -> list[int]:
-        """Return the arms that go on from the least of their depths, or none if it is settled."""
+    def next(self, standing: Standing | None, last: Container[int] = ()) -> list[int]:
+        """Return the arms that go on from the least of their depths, or none if it is settled.
+
+        Those in `last` go on only when no other has anything to settle.
+        """
         depths = self.depths
-        if standing is None or depths.min() < min(BLOCK, self.tasks):
-            return [int(arm) for arm in np.flatnonzero(depths == depths.min())]
-        pairs = ([standing.leader, rival] for rival in standing.open)
-        return next((pair for pair in pairs if depths[pair].min() < self.tasks), [])
+        every = list(range(len(depths)))
+        for arms in ([arm for arm in every if arm not in last], every):
+            if arms and (least := depths[arms].min()) < min(BLOCK, self.tasks):
+                return [arm for arm in arms if depths[arm] == least]
+            if standing:
+                steps = [[standing.leader, rival] for rival in standing.open if rival in arms]
+                steps += [[standing.leader]] if standing.near_limits else []
+                if steps := [step for step in steps if depths[step].min() < self.tasks]:
+                    return steps[0]
+        return []
 
     def _means(self, arms: list[int], depth: int) -> list[Result]:
         means = self._results[:, arms, :depth].mean(axis=2).T.tolist()
-        return [Result(*row)._replace(counted=row[-2] == 1, costed=row[-1] == 1) for row in means]
+        return [Result(*row)._replace(costed=row[-1] == 1) for row in means]
 
     def _log_costs(self, means: list[Result]) -> NDArray[np.float64]:
         return doublings([one.cost for one in means], [one.costed for one in means])
 
-    def _breaches(self, arm: int, depth: int, with_accuracy: bool) -> bool:
-        """Apply the limits. Accuracy so far is rough, so an arm under the floor stays a rival."""
-        if self._limits == Limits():
+    def _accurate_enough(self, arm: int) -> bool:
+        [means] = self._means([arm], self.depths[arm])
+        return not self._limits.breach(means.worst, 0, 0, 0, 0)
+
+    def too_costly(self, arm: int, lean: int = 0) -> bool:
+        """Say whether the arm is over a limit on latency or tokens, on the tasks that it has run.
+
+        With a `lean` of -1 or 1, take the least or the most that its figures could come to.
+        """
+        depth = int(self.depths[arm])
+        if self._limits == Limits() or not depth:
             return False
-        [means] = self._means([arm], depth)
-        latency = float(np.median(self._results[Result._fields.index("seconds"), arm, :depth]))
-        accuracy = means.worst if with_accuracy else 1
-        return bool(self._limits.breach(accuracy, latency, means.tokens, not means.counted))
+        lean = 0 if depth == self.tasks else lean
+        if lean and depth < BLOCK:  # The first episodes meet a cold cache.
+            return lean > 0 and bool(self._limits.breach(1, *[math.inf] * 4))
+        latencies = [seconds for task in range(depth) for seconds in self._latencies[arm, task]]
+        median, p95 = (_quantile(latencies, share, depth, lean) for share in (0.5, 0.95))
+        [means], margin = self._means([arm], depth), 0.0
+        if lean:
+            spread = self._results[Result._fields.index("tokens"), arm, :depth].std(ddof=1)
+            margin = special.stdtrit(depth - 1, 1 - SEQUENTIAL_ALPHA) * spread / math.sqrt(depth)
+        tokens = means.tokens + lean * margin
+        # What has a bound may be thinned out by more tasks.
+        uncounted = 0 if lean < 0 and means.uncounted < math.inf else means.uncounted
+        return bool(self._limits.breach(1, median, p95, tokens, tokens + uncounted))
+
+
+def _quantile(values: Sequence[float], share: float, tasks: int, lean: int) -> float:
+    """Return a quantile, or with a `lean` its lower or upper bound by the sign test."""
+    if not lean:
+        return float(np.quantile(values, share))
+    tail = SEQUENTIAL_ALPHA if lean < 0 else 1 - SEQUENTIAL_ALPHA
+    # The fewest, or the most, tasks that could lie under the true quantile.
+    under = int(np.searchsorted(special.bdtr(np.arange(tasks), tasks, share), tail))
+    place = under * len(values) // tasks + (lean > 0)
+    return [0, *sorted(values), math.inf][place]

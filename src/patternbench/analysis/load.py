@@ -20,6 +20,7 @@ import duckdb
 import pandas as pd
 
 from patternbench.analysis.arms import describe, edited_files, pin, reworked_suites, short_models
+from patternbench.analysis.costs import most_tokens
 from patternbench.analysis.statistics import TASK
 from patternbench.base.source import fingerprint
 from patternbench.errors import InputError, naming
@@ -37,7 +38,7 @@ from patternbench.records.manifest import Manifest, absent_shards
 from patternbench.records.store import EPISODES, read_entries, read_episodes, read_manifest
 
 # Under another seed a model draws another sample, so that is one more repeat.
-IDENTITY = ["arm", "suite", "task", "task_hash", "seed", "repeat"]
+IDENTITY = ["arm", "suite", "task", "task_version", "seed", "repeat"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,15 +136,22 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
         dropped |= {labels[drop.arm] for drop in manifest.dropped}
         roles |= {label: manifest.roles.get(arm.pattern, {}) for arm, label in labels.items()}
         hashes = _task_hashes(manifest)
+        versions: dict[tuple[str, ...], str] = {
+            (name, task): version
+            for name, suite in manifest.suites.items()
+            for task, version in suite.tasks.items()
+        }
         frame = frames[number].drop_duplicates(list(EpisodeKey._fields), keep="last")
         frames[number] = frame.assign(
+            **_token_bounds(paths[number], manifest, frame),
             arm=[labels[Arm(*arm)] for arm in _rows(frame, Arm._fields)],
             task_hash=[hashes.get(task, "") for task in _rows(frame, ["suite", "task"])],
+            task_version=[versions.get(task, "") for task in _rows(frame, ["suite", "task"])],
             seed=manifest.seed,
             run=str(paths[number]),
-        ).astype({"arm": "str", "task_hash": "str", "run": "str"})
+        ).astype({"arm": "str", "task_hash": "str", "task_version": "str", "run": "str"})
         planned |= {
-            (labels[Arm(*arm)], suite, task, hashes.get((suite, task), ""), manifest.seed, repeat)
+            (labels[Arm(*arm)], suite, task, versions.get((suite, task), ""), manifest.seed, repeat)
             for suite, task, *arm, repeat in manifest.planned()
         }
         if any(plan.chosen for plan in manifest.plans):
@@ -162,6 +170,18 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     arms["partial"] = arms["pattern"].isin(barred)
     arms["role_models"] = pd.Series([roles[label] for label in arms["arm"]], dtype=object)
     return Runs(paths, manifests, arms, episodes, sum(map(len, frames)) - len(episodes))
+
+
+def _token_bounds(run: Path, manifest: Manifest, episodes: pd.DataFrame) -> dict[str, pd.Series]:
+    """Return the most tokens that each episode used. Only those with a gap are read whole."""
+    most = episodes[[f"{name}_known" for name in TOKENS]].astype(float)
+    undercounted = episodes["flags"].map(lambda flags: "undercounted" in flags).astype(bool)
+    gaps = episodes[list(TOKENS)].isna().any(axis="columns") | undercounted
+    entries = episodes.loc[gaps & (episodes["outcome"] != "server_error"), "entry"]
+    if rows := dict(zip(entries.tolist(), entries.index.tolist(), strict=True)):
+        bounds = {rows[n]: most_tokens(record, manifest) for n, record in read_entries(run, rows)}
+        most.loc[list(bounds)] = list(bounds.values())
+    return {f"{name}_at_most": most[f"{name}_known"] for name in TOKENS}
 
 
 def _still_short(episodes: pd.DataFrame, dropped: set[str]) -> set[str]:
@@ -208,7 +228,7 @@ def _own_models(episodes: pd.DataFrame) -> dict[Arm, str]:
 
 
 def _task_hashes(manifest: Manifest) -> dict[tuple[str, ...], str]:
-    """Hash each task with its suite, since other tools, data or instructions make another task."""
+    """Hash each task with its suite's tools, data and instructions."""
     return {
         (name, task): fingerprint([suite.parts, own])
         for name, suite in manifest.suites.items()
@@ -286,6 +306,10 @@ def scan_episodes(run: Path) -> pd.DataFrame:
             f"CASE WHEN {name} IS NULL THEN coalesce(list_sum({in_steps}), 0)::BIGINT "
             f"ELSE {name} END AS {name}_known"
         )
+    # As `costs.model_seconds` has it.
+    steps = """from_json(json -> 'steps', '[{"kind": "VARCHAR", "duration_s": "DOUBLE"}]')"""
+    in_calls = f"list_sum([step.duration_s FOR step IN {steps} IF step.kind = 'model'])"
+    values.append(f"{in_calls} - waiting_s AS model_s")
     rows = _query(
         run,
         f"""SELECT entry, {", ".join(values)}, json IS NOT NULL AS parsed,
@@ -310,6 +334,7 @@ def scan_episodes(run: Path) -> pd.DataFrame:
     rows = rows.astype(dict.fromkeys(["model_calls", "tool_calls", *TOKENS], "Int64"))
     rows.loc[unmetered, ["model_calls", *TOKENS]] = None
     rows.loc[unmetered & (rows["tool_calls"] == 0).fillna(False), "tool_calls"] = None
+    rows["model_s"] = rows["model_s"].astype(float).clip(lower=0).fillna(rows["latency_s"])
     types = {name: kind.pandas for name, kind in FIELDS.items()}
     return rows.drop(columns=["parsed", "sound"]).astype(types)
 

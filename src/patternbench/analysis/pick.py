@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from patternbench.analysis.comparisons import Scores
+from patternbench.analysis.costs import CostUnit
 from patternbench.analysis.summary import ArmSummary
 
 # The level for data that `choose` has looked at as they came. By simulation, it then holds at 5%.
@@ -67,15 +68,15 @@ def pick(
     ranked: Sequence[ArmSummary],
     others: Sequence[str],
     scores: Scores,
-    priced: bool,
+    unit: CostUnit,
     weight: float,
     alpha: float,
 ) -> Ship:
     """Pick among the `ranked` arms. The `others` ran fewer tasks, and count only as rivals."""
     accuracy = np.array([arm.accuracy or 0 for arm in ranked])
-    costs = [(arm.money_mean if priced else arm.tokens_mean) or 0 for arm in ranked]
-    whole = [not (a.money_lower_bound if priced else a.tokens_lower_bound) for a in ranked]
-    logs = doublings(costs, whole)
+    least_costs, most_costs = np.transpose([arm.cost(unit) for arm in ranked])
+    whole = np.isfinite(most_costs)
+    logs = doublings(np.where(whole, most_costs, least_costs), whole)
     at = highest(accuracy, logs, whole, weight)
     arm, labels = ranked[at], [*(arm.label for arm in ranked), *others]
     level = confidence(alpha, len(labels))

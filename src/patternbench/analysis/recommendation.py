@@ -1,15 +1,18 @@
 """Which arm to ship, and how sure that is. Arms are ranked on the tasks that they share."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import pandas as pd
 
 from patternbench.analysis.comparisons import Comparison, Scores
+from patternbench.analysis.costs import CostUnit, cost_unit
 from patternbench.analysis.load import Runs
 from patternbench.analysis.pick import SEQUENTIAL_ALPHA, Ship, pick
 from patternbench.analysis.statistics import ALPHA, TASK
 from patternbench.analysis.summary import ArmSummary, summarise
+from patternbench.records.episode import OWN_MODEL
 from patternbench.records.settings import COST_WEIGHT, Limits, Prices
 
 CONTROL = "direct"
@@ -20,7 +23,10 @@ SET_ASIDE = "`choose` ran it on fewer tasks"
 Verdict = Literal["clear", "not_enough_evidence", "only_choice", "no_arm_meets_limits", "no_data"]
 Standing = Literal["as_good", "unresolved", "beaten"]
 
-COSTS = ["latency_s", "input_tokens_known", "output_tokens_known"]
+COSTS = [
+    *("latency_s", "model_s", "input_tokens_known", "output_tokens_known"),
+    *("input_tokens_at_most", "output_tokens_at_most"),
+]
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class Rival:
 
     arm: ArmSummary
     could_be_worse_by: float
-    # Its cost as a share of the best arm's; None when its own is not known in full.
+    # The most that its cost can be, as a share of the best arm's; None if that is unknown.
     cost_ratio: float | None
     more_tasks: int | None
 
@@ -43,7 +49,7 @@ class Recommendation:
     # The arms that are not shown to be less accurate, and those of them that cost less.
     unresolved: list[Rival] = field(default_factory=list)
     cheaper: list[Rival] = field(default_factory=list)
-    cost: Literal["tokens", "money"] = "tokens"
+    cost: CostUnit = "tokens"
     # How the no-tools control compares with the agents.
     direct: Standing | None = None
     # The largest, among the best arm's unresolved comparisons, or else among all of them.
@@ -105,6 +111,10 @@ def recommend(
     whole = whole or (summarise_at_worst(runs, prices) if apart or stopped else [])
     on_cost = limits.model_copy(update={"min_accuracy": None}) if within else limits
     rivals = [a for a in whole if a.label in apart + stopped and not _breach(a, on_cost)]
+    # An arm that `choose` left for being over a limit is no rival, and is named as such.
+    over = _outside([arm for arm in whole if chosen and arm.label in stopped], on_cost)
+    left_out = {label: why for label, why in left_out.items() if label not in over}
+    found = replace(found, outside_limits=outside | over, left_out=left_out)
     unranked = [
         arm
         for arm in rivals
@@ -112,12 +122,12 @@ def recommend(
     ]
     if within:
         costed = [arm for arm in whole if arm.graded] if chosen else within
-        priced = all(arm.money_mean is not None for arm in costed)
-        found = _choose(found, within, unranked, evidence, priced)
+        unit = _unit(runs, costed)
+        found = _choose(found, within, unranked, evidence, unit)
         if not any(arm.accuracy for arm in within):
             return found
         alpha, others = SEQUENTIAL_ALPHA if chosen else ALPHA, [arm.label for arm in rivals]
-        ship = pick(within, others, Scores(runs.episodes), priced, cost_weight, alpha)
+        ship = pick(within, others, Scores(runs.episodes), unit, cost_weight, alpha)
         return replace(found, ship=ship)
     candidates = [Rival(arm, 1, None, None) for arm in unranked]
     return (
@@ -125,6 +135,13 @@ def recommend(
         if candidates
         else found
     )
+
+
+def _unit(runs: Runs, arms: list[ArmSummary]) -> CostUnit:
+    models = [model for arm in arms for model in (arm.model, *arm.role_models.values())]
+    flags = runs.episodes.loc[runs.episodes["arm"].isin([arm.label for arm in arms]), "flags"]
+    models += [flag for own in flags for flag in own if flag.startswith(OWN_MODEL)]
+    return cost_unit(all(arm.money_mean is not None for arm in arms), models)
 
 
 def _left_out(runs: Runs, if_stopped: str) -> dict[str, str]:
@@ -146,19 +163,18 @@ def _choose(
     arms: list[ArmSummary],
     unranked: list[ArmSummary],
     evidence: Evidence,
-    priced: bool,
+    unit: CostUnit,
 ) -> Recommendation:
-    def cost(arm: ArmSummary) -> tuple[bool, float]:
-        if priced:
-            return arm.money_lower_bound, arm.money_mean or 0
-        return arm.tokens_lower_bound, arm.tokens_mean or 0
+    def cost(arm: ArmSummary) -> tuple[float, float]:
+        least, most = arm.cost(unit)
+        return most, least
 
-    def rank(arm: ArmSummary) -> tuple[bool, float, tuple[bool, float]]:
+    def rank(arm: ArmSummary) -> tuple[bool, float, tuple[float, float]]:
         return any(evidence.beats(other, arm) for other in arms), -_accuracy(arm), cost(arm)
 
     def rival(arm: ArmSummary) -> Rival:
-        (unknown, own), (_, its) = cost(arm), cost(best)
-        ratio = own / its if its and not unknown and arm in arms else None
+        (_, own), (its, _) = arm.cost(unit), best.cost(unit)
+        ratio = own / its if its and own < math.inf and arm in arms else None
         if not evidence.compared(best, arm):
             return Rival(arm, 1, ratio, None)
         pair = evidence.between(best, arm)
@@ -175,7 +191,7 @@ def _choose(
         best=best,
         unresolved=unresolved,
         cheaper=sorted(cheaper, key=lambda other: cost(other.arm)),
-        cost="money" if priced else "tokens",
+        cost=unit,
         detectable_gap=None if None in gaps else max(filter(None, gaps), default=None),
     )
 
@@ -197,8 +213,8 @@ def _accuracy(arm: ArmSummary) -> float:
 
 
 def _breach(arm: ArmSummary, limits: Limits) -> str | None:
-    costs = arm.latency_p50_s or 0, arm.tokens_mean or 0
-    return limits.breach(_accuracy(arm), *costs, arm.tokens_lower_bound)
+    latencies = arm.latency_p50_s or 0, arm.latency_p95_s or 0
+    return limits.breach(_accuracy(arm), *latencies, *arm.cost("tokens"))
 
 
 def shared_tasks(runs: Runs, labels: list[str]) -> Runs:

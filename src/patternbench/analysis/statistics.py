@@ -13,8 +13,8 @@ import scipy  # It imports `stats` and `optimize`, which take a second, only whe
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-# The columns that name a task.
-TASK = ["suite", "task", "task_hash"]
+# The columns that name a task. Other tools or data make another arm, on the same task.
+TASK = ["suite", "task", "task_version"]
 
 ALPHA = 0.05
 # Scores are fractions, and this is a whole multiple of every count of repeats up to 16.

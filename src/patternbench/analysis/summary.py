@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import comb
+from math import comb, inf
 from statistics import fmean
 
 import pandas as pd
 
+from patternbench.analysis.costs import CostUnit
 from patternbench.analysis.load import Runs, ungraded
 from patternbench.analysis.statistics import TASK, interval, task_scores
 from patternbench.records.settings import Price, Prices
@@ -52,6 +53,8 @@ class ArmSummary:
     # From here on, figures are per episode, without those lost to a server error.
     latency_p50_s: float | None
     latency_p95_s: float | None
+    # Seconds in model calls, less the queue. Where no call was seen, the whole latency.
+    model_s_mean: float | None
     model_calls_mean: float | None
     tool_calls_mean: float | None
     # The reference's calls, and those beyond them, over the tasks that have a reference.
@@ -68,6 +71,9 @@ class ArmSummary:
     money_mean: float | None
     money_per_correct: float | None
     money_lower_bound: bool
+    # The means with each unknown count at its greatest. None if nothing bounds one.
+    tokens_at_most: float | None
+    money_at_most: float | None
     # Episodes by outcome.
     outcomes: dict[str, int]
     # The label as people are shown it. It is not exported.
@@ -91,6 +97,15 @@ class ArmSummary:
     @property
     def tokens_lower_bound(self) -> bool:
         return self.input_tokens_lower_bound or self.output_tokens_lower_bound
+
+    def cost(self, unit: CostUnit) -> tuple[float, float]:
+        """Return the least and the most that its mean cost can be."""
+        least, most = {
+            "tokens": (self.tokens_mean, self.tokens_at_most),
+            "model time": (self.model_s_mean, self.model_s_mean),
+            "money": (self.money_mean, self.money_at_most),
+        }[unit]
+        return least or 0, inf if most is None else most
 
 
 def summarise(runs: Runs, prices: Prices | None = None) -> list[ArmSummary]:
@@ -119,6 +134,8 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
     money_bound = (input_bound and bool(price.input)) or (output_bound and bool(price.output))
     if ran.empty or (money_bound and not money):
         money = None
+    most_in, most_out = (_mean(ran[f"{side}_tokens_at_most"]) or 0 for side in ("input", "output"))
+    most_money = price.charge(most_in, most_out, _mean(ran["latency_s"]) or 0)
     right = _mean(ran["correct"])
     counts = list(zip(tasks["right"].tolist(), tasks["n"].tolist(), strict=True))
     tries = range(1, min((n for _, n in counts), default=0) + 1)
@@ -151,6 +168,7 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         pass_hat_k={k: fmean(comb(c, k) / comb(n, k) for c, n in counts) for k in tries},
         latency_p50_s=_quantile(ran["latency_s"], 0.5),
         latency_p95_s=_quantile(ran["latency_s"], 0.95),
+        model_s_mean=_mean(ran["model_s"]),
         model_calls_mean=None if ran["model_calls"].hasnans else _mean(ran["model_calls"]),
         tool_calls_mean=None if ran["tool_calls"].hasnans else _mean(ran["tool_calls"]),
         reference_calls_mean=_mean(ran["reference_calls"]),
@@ -164,6 +182,8 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         money_mean=money,
         money_per_correct=per_correct(money),
         money_lower_bound=money_bound,
+        tokens_at_most=None if ran.empty or most_in + most_out == inf else most_in + most_out,
+        money_at_most=None if ran.empty or most_money == inf else most_money,
         outcomes={str(name): int(n) for name, n in episodes["outcome"].value_counts().items()},
     )
 

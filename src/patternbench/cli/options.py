@@ -22,6 +22,13 @@ def _several(*names: str, **details: Any) -> Callable[[Command], Command]:
     return click.option(*names, multiple=True, **details)
 
 
+def _think_levels(context: click.Context, option: click.Parameter, words: tuple[str, ...]) -> Any:
+    levels = tuple({"on": True, "off": False}.get(word, word) for word in dict.fromkeys(words))
+    if len(levels) > 1 and context.command.name in ("doctor", "serve"):
+        raise click.BadParameter(f"{context.command.name} takes only one")
+    return levels[0] if len(levels) == 1 else levels
+
+
 runs = click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=Path)
 config = click.option("--config", metavar="FILE", help="Settings.  [default: bench.toml]")
 tool_sources = _all_of(
@@ -31,11 +38,11 @@ tool_sources = _all_of(
     _several("--docs", metavar="DIR", help="Documents to search and read."),
 )
 model_options = _all_of(
-    click.option(
+    _several(
         "--think",
         type=click.Choice(["on", "off", "low", "medium", "high"], case_sensitive=False),
-        callback=lambda context, option, value: {"on": True, "off": False}.get(value, value),
-        help="Whether the model thinks before it replies, or how much.",
+        callback=_think_levels,
+        help="Whether the model thinks before it replies, or how much. Repeat it to compare.",
     ),
     click.option("--num-ctx", type=int, metavar="N", help="The context size, in tokens."),
 )
@@ -86,6 +93,7 @@ judging = _all_of(
 limits = _all_of(
     click.option("--min-accuracy", type=float, metavar="A", help="A share, from 0 to 1."),
     click.option("--max-latency", type=float, metavar="S", help="Median seconds per episode."),
+    click.option("--p95-latency", type=float, metavar="S", help="Seconds for 95% of episodes."),
     click.option("--max-tokens", type=float, metavar="N", help="Mean tokens per episode."),
     click.option(
         "--cost-weight",

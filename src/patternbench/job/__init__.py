@@ -15,7 +15,7 @@ from patternbench.base.source import fingerprint
 from patternbench.base.threads import CallThread, CodeThreads
 from patternbench.episode import PatternInputs
 from patternbench.errors import InputError, check_size
-from patternbench.job.patterns import Pattern, pattern_specs, resolve
+from patternbench.job.patterns import Pattern, at_think_levels, pattern_specs, resolve
 from patternbench.records.answers import final_answer, format_for
 from patternbench.records.manifest import Budget, Options
 from patternbench.records.settings import Settings
@@ -166,8 +166,12 @@ def check_approvals(settings: Settings, suites: Sequence[Suite]) -> None:
 
 
 def load_patterns(settings: Settings, thread: CallThread | None = None) -> dict[str, Pattern]:
-    specs = pattern_specs(settings)
-    return _by_name([resolve(spec, settings, thread) for spec in specs], specs)
+    found = [
+        (pattern, spec)
+        for spec in pattern_specs(settings)
+        for pattern in at_think_levels(resolve(spec, settings, thread), settings.think_levels)
+    ]
+    return _by_name([pattern for pattern, _ in found], [spec for _, spec in found])
 
 
 def _by_name(items: list[Named], specs: Sequence[str]) -> dict[str, Named]:

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ from patternbench.job.pattern_code import (
     import_pattern,
 )
 from patternbench.records.episode import JUDGE, UNGRADED
+from patternbench.records.manifest import THINK_LEVEL
 from patternbench.records.settings import Settings, Variant
 from patternbench.records.task import Task
 from patternbench.suite.suite import Suite
@@ -97,6 +99,22 @@ def resolve(spec: str, settings: Settings, thread: CallThread | None = None) -> 
         return _make_variant(spec, variant, base)
     except InputError as error:
         raise InputError(f"variants.{spec}: {error}") from error
+
+
+def at_think_levels(pattern: Pattern, levels: Sequence[bool | str]) -> list[Pattern]:
+    """Return the pattern at each level, unless it decides for itself whether to think."""
+    if not levels or pattern.remote or "think" in pattern.options:
+        return [pattern]
+    words: dict[bool | str, str] = {True: "on", False: "off"}
+    return [
+        replace(
+            pattern,
+            name=f"{pattern.name}-think-{words.get(level, level)}",
+            files=pattern.files | {THINK_LEVEL: json.dumps(level)},
+            options=pattern.options | {"think": level},
+        )
+        for level in levels
+    ]
 
 
 def _make_variant(name: str, variant: Variant, base: Pattern) -> Pattern:

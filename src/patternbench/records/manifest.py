@@ -12,6 +12,8 @@ from patternbench.records.episode import SCHEMA, Arm, EpisodeKey
 SortedSet = Annotated[set[str], PlainSerializer(sorted)]
 # From this version, Ollama's runner is llama-server.
 WRAPS_LLAMA_SERVER = (0, 30)
+# Among a pattern's hashes, the JSON of its value of a repeated `--think`.
+THINK_LEVEL = "its think"
 
 
 class Options(BaseModel):

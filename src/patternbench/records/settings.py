@@ -30,7 +30,7 @@ COST_WEIGHT = 0.02
 SHORTCUTS = {
     **dict.fromkeys(["temperature", "think", "num_ctx"], "options"),
     "timeout": "budget",
-    **dict.fromkeys(["min_accuracy", "max_latency", "max_tokens"], "limits"),
+    **dict.fromkeys(["min_accuracy", "max_latency", "p95_latency", "max_tokens"], "limits"),
 }
 
 
@@ -79,18 +79,23 @@ class Limits(Table):
     # Median seconds, and mean tokens, per episode.
     max_latency: float | None = Field(None, gt=0)
     max_tokens: float | None = Field(None, gt=0)
+    # The seconds within which 95% of episodes must end.
+    p95_latency: float | None = Field(None, gt=0)
 
     def breach(
-        self, accuracy: float, latency: float, tokens: float, lower_bound: bool
+        self, accuracy: float, median: float, p95: float, tokens: float, most_tokens: float
     ) -> str | None:
         """Return why an arm with these figures is outside the limits, or None."""
         if self.min_accuracy is not None and round(accuracy, 9) < self.min_accuracy:
             return f"its accuracy is {accuracy:.1%}"
-        if self.max_latency is not None and latency > self.max_latency:
-            return f"its median latency is {latency:,.2f} s"
+        if self.max_latency is not None and median > self.max_latency:
+            return f"its median latency is {median:,.2f} s"
+        if self.p95_latency is not None and p95 > self.p95_latency:
+            return f"its 95th percentile of latency is {p95:,.2f} s"
         if self.max_tokens is not None and tokens > self.max_tokens:
-            return f"it uses {'at least ' if lower_bound else ''}{tokens:,.0f} tokens an episode"
-        if self.max_tokens is not None and lower_bound:
+            at_least = "at least " if most_tokens > tokens else ""
+            return f"it uses {at_least}{tokens:,.0f} tokens an episode"
+        if self.max_tokens is not None and most_tokens > self.max_tokens:
             return "its tokens are not all known"
         return None
 
@@ -107,7 +112,8 @@ class Price(Table):
             (self.output, outputs / 1e6),
             (self.gpu_hour, seconds / 3600),
         ]
-        charges = [price * amount for price, amount in used if price is not None]
+        # What is free costs nothing, even in an amount that has no bound.
+        charges = [price and price * amount for price, amount in used if price is not None]
         return sum(charges) if charges else None
 
 
@@ -233,6 +239,12 @@ class Settings(Table):
     gate: Rules = Rules()
 
     _file: FileKeys = PrivateAttr(FileKeys())
+    _think_levels: tuple[bool | str, ...] = PrivateAttr(())
+
+    @property
+    def think_levels(self) -> tuple[bool | str, ...]:
+        """The values of a repeated `--think`. Each pattern is an arm at each of them."""
+        return self._think_levels
 
     @property
     def has_file(self) -> bool:
@@ -277,6 +289,7 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
     has_file = bool(config) or path.exists()
     fields = _read(path) if has_file else {}
     keys = _recorded_keys(fields)
+    levels = overrides.pop("think") if isinstance(overrides.get("think"), tuple) else ()
     for name, value in overrides.items():
         if value is None or value == ():
             continue
@@ -287,6 +300,7 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
         fields[name] = fields[name] | value if merge else value
     settings = _validate(fields, "")
     settings._file = FileKeys(frozenset(keys) if has_file else None)
+    settings._think_levels = levels
     return settings
 
 

@@ -1,9 +1,12 @@
 """The recommendation, in sentences."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from patternbench.analysis import Findings
+from patternbench.analysis.costs import CostUnit
 from patternbench.analysis.pick import Ship
 from patternbench.analysis.recommendation import (
     CONTROL,
@@ -16,6 +19,7 @@ from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
 from patternbench.records.settings import Limits
 from patternbench.report import text
+from patternbench.report.notes import latency_caveat
 
 MOST_NAMED = 6
 # A bound above this decides little.
@@ -32,7 +36,7 @@ def advise(findings: Findings) -> list[str]:
         *_caveats(found),
     ]
     if findings.breakdown.broken_tools:
-        sentences.append("A tool failed on every call, so this may rank the arms on a broken tool.")
+        sentences.append("A tool failed on every call, by its own fault or the model's.")
     if absent := findings.runs.absent_shards:
         sentences.append(f"This rests on part of a run: {absent}.")
     return list(map(findings.runs.shorten, sentences))
@@ -81,12 +85,8 @@ def _choice(findings: Findings) -> Iterator[str]:
     within = " within your limits" if limits else ""
     if found.ship:
         yield from _pick(found, found.ship, within, findings.prices.currency)
-        bounded = f"{found.cost}_lower_bound"
-        if found.ship.open + found.ship.ruled_out and any(
-            getattr(a, bounded) for a in findings.arms
-        ):
-            yield "An arm whose cost is not known in full counts as the costliest."
-        yield from _tokens_across_models(findings, found.ship)
+        yield from _source(findings, found.ship)
+        yield from _cost_caveats(findings, found.ship)
         yield from _direct(findings, found.ship)
     elif found.verdict == "no_data":
         yield "Not enough evidence: no episode has a verdict yet."
@@ -143,13 +143,13 @@ def _performance(arm: ArmSummary, currency: str) -> str:
     )
 
 
-def _more_accurate(best: ArmSummary, picked: ArmSummary, cost: str) -> str:
-    its, own = (arm.money_mean if cost == "money" else arm.tokens_mean for arm in (best, picked))
-    bounded = best.money_lower_bound if cost == "money" else best.tokens_lower_bound
+def _more_accurate(best: ArmSummary, picked: ArmSummary, unit: CostUnit) -> str:
+    (its, its_most), (own_least, own) = best.cost(unit), picked.cost(unit)
+    exact = (its, own) == (its_most, own_least)
     scored = f"{best.label} scored more, {text.share(best.accuracy)}"
-    if its and own and its > own:
-        return f"{scored}, on {'at least ' if bounded else ''}{its / own:,.1f} times the {cost}."
-    return f"{scored}, but its cost is {'not known in full' if bounded else 'higher'}."
+    if its > own > 0:
+        return f"{scored}, on {'' if exact else 'at least '}{its / own:,.1f} times the {unit}."
+    return f"{scored}, but its cost is {'higher' if exact else 'not known in full'}."
 
 
 def _weight(ship: Ship, cost: str) -> str:
@@ -162,10 +162,25 @@ def _weight(ship: Ship, cost: str) -> str:
     )
 
 
-def _tokens_across_models(findings: Findings, ship: Ship) -> Iterator[str]:
-    models = {arm.model for arm in findings.arms if arm.label in (ship.label, *ship.open)}
-    if findings.recommendation.cost == "tokens" and len(models) > 1:
-        yield "It counts every model's tokens alike. To weigh a larger model's more, set prices."
+def _source(findings: Findings, ship: Ship) -> Iterator[str]:
+    """Name the pick's runs, since a hash in its label does not say which version it is."""
+    if ship.arm.variant:
+        episodes = findings.runs.episodes
+        runs = episodes.loc[episodes["arm"] == ship.label, "run"].unique()
+        yield f"It was measured in {text.listed([Path(run).as_posix() for run in runs], 6)}."
+
+
+def _cost_caveats(findings: Findings, ship: Ship) -> Iterator[str]:
+    unit, rivals = findings.recommendation.cost, {*ship.open, *ship.ruled_out} - {ship.label}
+    if not rivals:
+        return
+    costs = [arm.cost(unit) for arm in findings.arms if arm.label in (ship.label, *rivals)]
+    if any(least < most < math.inf for least, most in costs):
+        yield "A call with no token counts is charged the most that it could have used."
+    if any(most == math.inf for _, most in costs):
+        yield "An arm whose cost has no known bound counts as the costliest."
+    if unit == "model time" and (caveat := latency_caveat(findings.runs)):
+        yield caveat
 
 
 def _direct(findings: Findings, ship: Ship) -> Iterator[str]:
@@ -211,6 +226,8 @@ def _limits(limits: Limits) -> str:
         phrases.append(f"accuracy of at least {100 * limits.min_accuracy:g}%")
     if limits.max_latency is not None:
         phrases.append(f"median latency of at most {limits.max_latency:g} s")
+    if limits.p95_latency is not None:
+        phrases.append(f"95% of episodes within {limits.p95_latency:g} s")
     if limits.max_tokens is not None:
         phrases.append(f"at most {limits.max_tokens:,.10g} tokens an episode")
     return text.listed(phrases)

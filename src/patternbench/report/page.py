@@ -52,7 +52,7 @@ def _tasks(firsts: pd.DataFrame) -> list[dict[str, Any]]:
         {
             # What names it in an address.
             "key": text.plain(f"{row['suite']}/{row['task']}")
-            + (f"@{row['task_hash'][:8]}" if is_edited else ""),
+            + (f"@{row['task_version'][:8]}" if is_edited else ""),
             "suite": _cut(row["suite"]),
             "questions": [_cut(row["question"], CHARS_PER_LISTED_QUESTION)],
             "expected": _cut(row["expected"]),

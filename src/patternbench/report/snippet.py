@@ -8,7 +8,7 @@ from patternbench.analysis.summary import ArmSummary
 from patternbench.base.source import builtin, fingerprint, read_code
 from patternbench.records.answers import DEFAULT_FORMAT
 from patternbench.records.episode import EXTERNAL
-from patternbench.records.manifest import Manifest
+from patternbench.records.manifest import THINK_LEVEL, Manifest
 from patternbench.report.text import plain
 
 
@@ -34,14 +34,18 @@ def snippet(findings: Findings) -> list[str]:
 
 
 def _arguments(arm: ArmSummary, manifest: Manifest) -> Iterator[str]:
-    yield _pattern(arm.pattern, manifest.patterns.get(arm.pattern, {}))
+    name, files = arm.pattern, manifest.patterns.get(arm.pattern, {})
+    options = manifest.options.model_dump(exclude_defaults=True)
+    if THINK_LEVEL in files:
+        name, options["think"] = name.rpartition("-think-")[0], json.loads(files[THINK_LEVEL])
+    yield _pattern(name, files)
     yield f"model={_quoted(arm.model)},"
     yield f"protocol={_quoted(arm.protocol)},"
     # A run stores no paths.
     yield 'tools=my_tools,  # your functions, or ["SUITE"] for its tools and instructions'
     changed = {
         "seed": manifest.seed,
-        "options": manifest.options.model_dump(exclude_defaults=True),
+        "options": options,
         "budget": manifest.budget.model_dump(exclude_defaults=True),
     }
     entries = [f"{name!r}: {value!r}".replace("'", '"') for name, value in changed.items() if value]

@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import chain
 from statistics import fmean
 
 from rich.console import Console
 
 from patternbench.analysis.allocation import BLOCK, Allocation, Result, Standing
+from patternbench.analysis.costs import CostUnit, cost_unit, model_seconds, most_tokens
 from patternbench.base.source import fingerprint
 from patternbench.errors import IncompleteError, InputError
 from patternbench.job import Job
@@ -26,8 +28,9 @@ from patternbench.runner.scheduler import Scheduler
 
 # The built-in patterns that usually cost least. They go first, in case the time is short.
 CHEAPEST = ("direct", "rewoo", "react")
-# How many tasks each arm runs before anything is known of its pace.
-PROBE = 2
+# An arm goes last once this share of the time is lost to its time-outs, to one long episode, or
+# to episodes while it is over a limit.
+WASTED_SHARE = 0.2
 # A step grows until loading a model takes at most this share of it.
 LOADING_SHARE = 0.1
 
@@ -75,11 +78,10 @@ class Chooser(Observer):
             settings.cost_weight,
             settings.limits,
         )
-        prices = {
-            arm: settings.prices.of_all([arm.model, *manifest.roles.get(arm.pattern, {}).values()])
-            for arm in self._arms
-        }
-        self._prices = {} if Price() in prices.values() else prices
+        models = {a: [a.model, *manifest.roles.get(a.pattern, {}).values()] for a in self._arms}
+        self._prices = {arm: settings.prices.of_all(used) for arm, used in models.items()}
+        self._unit = cost_unit(Price() not in self._prices.values(), chain(*models.values()))
+        self._manifest = manifest
         self._parallel = settings.concurrency * max(1, len(settings.hosts))
         self._results: defaultdict[tuple[Arm, int], dict[int, Result]] = defaultdict(dict)
         # The episodes of this command, and the seconds of all that have finished.
@@ -88,6 +90,8 @@ class Chooser(Observer):
         self._loaded: str | None = None
         self._loading_s: dict[str, float] = {}
         self._costliest: dict[Arm, Result] = {}
+        self._wasted_s: defaultdict[Arm, float] = defaultdict(float)
+        self._cut_off: asyncio.Timeout | None = None
         self._has_judge = bool(manifest.judge)
         self._judging_s: list[float] = []
         self._shown = math.inf
@@ -105,7 +109,7 @@ class Chooser(Observer):
         self.ran.add(record.key)
         self._spent += record.latency_s
         tries = self._results[arm, place]
-        result = _result(record, self._prices.get(arm))
+        result = _result(record, self._manifest, self._unit, self._prices[arm])
         costliest = self._costliest.get(arm, result)
         if record.outcome == "server_error":
             result = costliest._replace(worst=0, best=1)  # As the recommendation counts it.
@@ -114,10 +118,27 @@ class Chooser(Observer):
         tries[record.repeat] = result
         if len(tries) == self._plan.repeats:
             means = Result._make(map(fmean, zip(*tries.values(), strict=True)))
-            self._allocation.add(self._arms.index(arm), place, means)
+            latencies = [one.seconds for one in tries.values()]
+            self._allocation.add(self._arms.index(arm), place, means, latencies)
+        if self._cut_off and not self._cut_off.expired():
+            if record.timed_out or self._allocation.too_costly(self._arms.index(arm)):
+                self._wasted_s[arm] += record.latency_s / self._parallel
+            if (allowance := self._allowance(arm)) < math.inf:
+                self._cut_off.reschedule(asyncio.get_running_loop().time() + allowance)
         # On a CPU, one step can take a quarter of an hour.
         if time.monotonic() - self._shown >= LOG_EVERY_S:
             self._show(f"Episodes so far: {len(self.ran)}.")
+
+    def _goes_last(self, arm: Arm) -> bool:
+        return self._wasted_s[arm] >= WASTED_SHARE * self._goal.seconds
+
+    def _allowance(self, arm: Arm) -> float:
+        """Return how long the arm's next episode may keep the others waiting."""
+        # If most arms are slow, stopping each in turn would leave no result at all.
+        most_are_last = 2 * sum(map(self._goes_last, self._arms)) >= len(self._arms)
+        if self._goes_last(arm) or most_are_last or len(self._arms) == 1:
+            return math.inf
+        return WASTED_SHARE * self._goal.seconds - self._wasted_s[arm]
 
     def _show(self, status: str) -> None:
         self._shown, left = time.monotonic(), timedelta(seconds=max(0, round(self._goal.left)))
@@ -141,7 +162,8 @@ class Chooser(Observer):
         while True:
             standing = self._allocation.standing()
             self._record(standing, log)
-            arms = self._allocation.next(standing)
+            last = [number for number, arm in enumerate(self._arms) if self._goes_last(arm)]
+            arms = self._allocation.next(standing, last)
             if not (arms and in_time and (step := self._step(arms))):
                 break
             in_time = await self._run_step(scheduler, *step)
@@ -166,11 +188,12 @@ class Chooser(Observer):
         loading += min(self._judging_s, default=0)
         if (left := self._goal.left - loading) <= pace:
             return None
-        size = PROBE
+        # Enough to keep every slot busy.
+        size = math.ceil(self._parallel / self._plan.repeats)
         if pace:
             usual = BLOCK - start if start < BLOCK else max(BLOCK, loading / LOADING_SHARE / pace)
             # Half of what fits, so that a slow stretch does not leave one arm ahead of the rest.
-            size = max(1, min(math.ceil(usual), int(left / pace / 2)))
+            size = max(1, min(max(size, math.ceil(usual)), int(left / pace / 2)))
         end = min(start + size, *(int(depths[a]) for a in arms if a not in going), tasks)
         return [self._arms[arm] for arm in going], self._order[start:end]
 
@@ -180,16 +203,37 @@ class Chooser(Observer):
             began, spent = time.monotonic(), self._spent
             try:
                 async with asyncio.timeout(self._goal.left) as limit:
-                    await scheduler.run(self._plan.part(arms, by_suite(tasks)), model, 0)
+                    own = [arm for arm in arms if arm.model == model]
+                    ended = [await self._run_arm(scheduler, arm, tasks) for arm in own]
             except TimeoutError:
                 if not limit.expired():
                     raise
                 self._console.print("Episodes that were under way when time ran out are not kept.")
                 return False
-            if model != self._loaded:
+            if model != self._loaded and all(ended):
                 worked = (self._spent - spent) / self._parallel
                 self._loading_s[model] = max(0, time.monotonic() - began - worked)
             self._loaded = model
+        return True
+
+    async def _run_arm(self, scheduler: Scheduler, arm: Arm, tasks: list[TaskName]) -> bool:
+        """Run an arm's part of a step. Return whether it got to the end."""
+        try:
+            async with asyncio.timeout(self._allowance(arm)) as limit:
+                self._cut_off = limit
+                await scheduler.run(self._plan.part([arm], by_suite(tasks)), arm.model, 0)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            self._wasted_s[arm] = math.inf
+            self._console.print(
+                f"{arm} is using up the time, so it now goes last. "
+                "Its episodes that were under way are not kept.",
+                markup=False,
+            )
+            return False
+        finally:
+            self._cut_off = None
         return True
 
     def _record(self, standing: Standing | None, log: RunLog) -> None:
@@ -217,18 +261,28 @@ class Chooser(Observer):
         untried = [
             str(a) for a, n in zip(self._arms, self._allocation.depths, strict=True) if not n
         ]
-        never = f" Never tried: {'; '.join(untried)}." if untried else ""
+        never = f" No result for: {'; '.join(untried)}." if untried else ""
         return f"Time is up before the pick is sure.{never} The same command goes on from here."
 
 
-def _result(record: EpisodeRecord, price: Price | None) -> Result:
-    counted = record.tokens is not None and record.model_calls != 0
+def _result(record: EpisodeRecord, manifest: Manifest, unit: CostUnit, price: Price) -> Result:
     calls = [step for step in record.steps if isinstance(step, ModelStep)]
     inputs = record.input_tokens or sum(step.input_tokens or 0 for step in calls)
     outputs = record.output_tokens or sum(step.output_tokens or 0 for step in calls)
-    cost = price.charge(inputs, outputs, record.latency_s) if price else inputs + outputs
-    by_time = price is not None and not (price.input or price.output)
-    worst, best = float(record.correct is True), float(record.correct is not False)
+
+    def cost(inputs: float, outputs: float) -> float:
+        if unit == "money":
+            return price.charge(inputs, outputs, record.latency_s) or 0
+        return inputs + outputs if unit == "tokens" else model_seconds(record)
+
+    most = (inputs, outputs) if record.outcome == "server_error" else most_tokens(record, manifest)
+    costed = cost(*most) < math.inf
     return Result(
-        worst, best, record.latency_s, inputs + outputs, cost or 0, counted, counted or by_time
+        worst=float(record.correct is True),
+        best=float(record.correct is not False),
+        seconds=record.latency_s,
+        tokens=inputs + outputs,
+        cost=cost(*most) if costed else cost(inputs, outputs),
+        uncounted=sum(most) - inputs - outputs,
+        costed=costed,
     )

@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping
-from math import log
-from statistics import fmean, median
+from math import inf, log
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -139,9 +139,11 @@ class Race(Observer):
         ran = [score for score in scores if score.correct is not None]
         if not ran or arm.pattern in self._upper_bounds:
             return False
-        return self._limits == Limits() or not self._limits.breach(
+        median, p95 = np.quantile([score.latency for score in ran], [0.5, 0.95])
+        return not self._limits.breach(
             accuracy=fmean(bool(score.correct) for score in scores),
-            latency=median(score.latency for score in ran),
+            median=median,
+            p95=p95,
             tokens=fmean(score.tokens or 0 for score in ran),
-            lower_bound=any(score.tokens is None for score in ran),
+            most_tokens=fmean(inf if score.tokens is None else score.tokens for score in ran),
         )
