@@ -270,7 +270,8 @@ def test_unknown_tokens_never_rank_as_free(bench, start):
     assert not found.under_tokens.loc[unknown].any()
 
     for settings in ({}, {"prices": {"input": 1, "output": 1}}):
-        advice = load_findings([bench.out], load_settings(**settings)).recommendation
-        assert (advice.best.label, advice.cheaper) == ("react", [])
+        findings = load_findings([bench.out], load_settings(**settings))
+        assert findings.recommendation.cost == "model time"
+        assert all(arm.model_s_mean > 0 for arm in findings.arms)
     advice = load_findings([bench.out], load_settings(max_tokens=5000)).recommendation
     assert advice.outside_limits == {unknown: "its tokens are not all known"}

@@ -159,7 +159,7 @@ def ended(bench):
 def allocate(limits, *arms, last=()):
     """Run arms, each a function from a task to its score, seconds and tokens, until settled."""
     allocation, order = Allocation(len(arms), range(200), 0.05, 0.02, limits), []
-    while going := allocation.next(standing := allocation.standing(), last):
+    while going := allocation.next(standing := allocation.standing(last), last):
         start = allocation.depths[going].min()
         for arm in [arm for arm in going if allocation.depths[arm] == start]:
             order.append(arm)
@@ -167,6 +167,14 @@ def allocate(limits, *arms, last=()):
                 right, seconds, tokens = arms[arm](task)
                 allocation.add(arm, task, Result(right, right, seconds, tokens, tokens))
     return standing, allocation.depths.tolist(), order
+
+
+def test_an_arm_that_was_stopped_does_not_lead_on_the_task_before_it_hung():
+    allocation = Allocation(2, range(20), 0.05, 0.02, Limits())
+    allocation.add(0, 0, Result(1, 1, 1, 50, 50))
+    for task in range(BLOCK):
+        allocation.add(1, task, Result(1, 1, 1, 100, 100))
+    assert allocation.standing(last=[0])[:2] == (1, BLOCK)
 
 
 def test_one_costly_episode_does_not_put_an_arm_outside_the_limits():

@@ -71,8 +71,8 @@ class Allocation:
         depth = self.depths[arm]
         return self._means([arm], depth)[0].seconds if depth else 0.0
 
-    def standing(self) -> Standing | None:
-        """Return None until some arm has run."""
+    def standing(self, last: Container[int] = ()) -> Standing | None:
+        """Return None until some arm has run. Arms in `last` do not hold the ranking back."""
         depths = self.depths
         tried = [int(arm) for arm in np.flatnonzero(depths)]
         if not tried:
@@ -83,7 +83,7 @@ class Allocation:
         able = [arm for arm in affordable if self._accurate_enough(arm)]
         within, able = bool(able), able or affordable or arms or tried
         # The second greatest, so that an arm does not lead just by having been run first.
-        level = int(sorted(depths[able])[-2:][0])
+        level = int(sorted(depths[[arm for arm in able if arm not in last] or able])[-2:][0])
         ranked = [arm for arm in able if depths[arm] >= level]
         means = self._means(ranked, level)
         logs, whole = self._log_costs(means), [one.costed for one in means]

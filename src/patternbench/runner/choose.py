@@ -160,9 +160,9 @@ class Chooser(Observer):
             in_time = in_time and await self._run_step(scheduler, [arm], list(tasks))
         await judge()
         while True:
-            standing = self._allocation.standing()
-            self._record(standing, log)
             last = [number for number, arm in enumerate(self._arms) if self._goes_last(arm)]
+            standing = self._allocation.standing(last)
+            self._record(standing, log)
             arms = self._allocation.next(standing, last)
             if not (arms and in_time and (step := self._step(arms))):
                 break
