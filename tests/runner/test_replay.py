@@ -90,7 +90,7 @@ def test_tools_and_graders_run_for_real_every_time(bench):
     tools = bench.suite / "tools.py"
     tools.write_text(tools.read_text().replace("a + b", "a - b"))
     [record] = replay(bench)
-    assert (record.correct, record.failure) == (None, "unrecorded")
+    assert (record.correct, record.outcome) == (None, "unrecorded")
     assert "In react on sums/t0, model call 2 (agent) differs" in bench.result.problem
     assert "\n-[tool] 42\n+[tool] 38" in bench.result.problem
 
@@ -135,7 +135,7 @@ def test_a_fixed_hang_is_not_replayed_as_a_time_out(bench):
     bench.run(script(call("misbehave", how="hang")), timeout=2)
     tools = bench.suite / "tools.py"
     tools.write_text(tools.read_text().replace("time.sleep(3600)", "return 'ok'"))
-    assert replay(bench)[0].failure == "unrecorded"
+    assert replay(bench)[0].outcome == "unrecorded"
 
 
 def test_a_tighter_budget_applies(bench):

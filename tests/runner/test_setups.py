@@ -53,7 +53,7 @@ def test_options_are_an_arm(bench):
         variants=variants,
         options={"num_predict": 4096},
     )
-    assert records[0].failure == "unrecorded"
+    assert records[0].outcome == "unrecorded"
 
 
 @pytest.mark.parametrize("name", builtin_patterns())

@@ -12,7 +12,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from pydantic import ValidationError
 
-from patternbench.episode.failures import UNRECORDED, ServerError
+from patternbench.episode.failures import Unrecorded
 from patternbench.episode.observations import plain_text
 from patternbench.episode.own_calls import OwnCalls
 from patternbench.records.episode import OWN_MODEL, Call, ModelStep, ToolError
@@ -107,7 +107,7 @@ class StepRecorder(BaseCallbackHandler):
         if run_id in self._redirected:
             return
         if "replayed" in meter.host_flags:
-            meter.stop(ServerError(f"its own model, {name}, has no recording", UNRECORDED))
+            meter.stop(Unrecorded(f"its own model, {name}, has no recording"))
         generation = response.generations[0][0]
         message = getattr(generation, "message", None)
         usage = getattr(message, "usage_metadata", None) or {}

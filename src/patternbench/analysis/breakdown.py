@@ -15,6 +15,7 @@ from patternbench.records.episode import (
     COPIED_EXAMPLE,
     EXTERNAL,
     LAST_CALL_ROLE,
+    LOST,
     EpisodeRecord,
     ModelStep,
     OwnSetup,
@@ -52,6 +53,7 @@ BY_NAME = {
 }
 BY_OUTCOME = {
     "server_error": "server error",
+    "unrecorded": "not recorded",
     "grader_error": "grader error",
     "pattern_error": "pattern error",
     "context_overflow": "overflow",
@@ -164,7 +166,7 @@ def break_down(runs: Runs) -> Breakdown:
         found[row] = why = cause(record)
         if why and why != NOT_GRADED:
             causes[arm][why] += 1
-        if record.outcome == "server_error":
+        if record.outcome in LOST:
             continue
         ran[arm] += 1
         curves.add(row, record)

@@ -8,6 +8,7 @@ import pandas as pd
 from patternbench.analysis.breakdown import Slices, sliced
 from patternbench.analysis.load import Runs
 from patternbench.analysis.summary import mean_tokens
+from patternbench.records.episode import LOST
 
 # Each band's name, and its most calls.
 BANDS = {"0-1": 1, "2-3": 3, "4-7": 7, "8-12": 12, "13-18": 18, "19+": math.inf}
@@ -34,7 +35,7 @@ def by_length(runs: Runs) -> Lengths:
     found = sliced(runs, runs.episodes, keys, order)
     tokens = pd.DataFrame(math.nan, found.accuracy.index, order)
     lower_bound = pd.DataFrame(False, found.accuracy.index, order)
-    ran = runs.episodes.assign(band=keys)[runs.episodes["outcome"] != "server_error"]
+    ran = runs.episodes.assign(band=keys)[~runs.episodes["outcome"].isin(LOST)]
     for (arm, band), episodes in ran.groupby(["arm", "band"]):
         means, bounds = zip(*(mean_tokens(episodes, s) for s in ("input", "output")), strict=True)
         tokens.at[arm, band] = math.nan if None in means else sum(means)

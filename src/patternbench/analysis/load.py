@@ -26,6 +26,7 @@ from patternbench.base.source import fingerprint
 from patternbench.errors import InputError, naming
 from patternbench.records.episode import (
     EXTERNAL,
+    LOST,
     OWN_MODEL,
     SCHEMA,
     UNGRADED,
@@ -177,7 +178,7 @@ def _token_bounds(run: Path, manifest: Manifest, episodes: pd.DataFrame) -> dict
     most = episodes[[f"{name}_known" for name in TOKENS]].astype(float)
     undercounted = episodes["flags"].map(lambda flags: "undercounted" in flags).astype(bool)
     gaps = episodes[list(TOKENS)].isna().any(axis="columns") | undercounted
-    entries = episodes.loc[gaps & (episodes["outcome"] != "server_error"), "entry"]
+    entries = episodes.loc[gaps & ~episodes["outcome"].isin(LOST), "entry"]
     if rows := dict(zip(entries.tolist(), entries.index.tolist(), strict=True)):
         bounds = {rows[n]: most_tokens(record, manifest) for n, record in read_entries(run, rows)}
         most.loc[list(bounds)] = list(bounds.values())
@@ -194,7 +195,7 @@ def _still_short(episodes: pd.DataFrame, dropped: set[str]) -> set[str]:
 
 def ungraded(episodes: pd.DataFrame) -> pd.Series:
     """Mark the episodes that ran with no expected answer, and have not been judged or labelled."""
-    ran = episodes["correct"].isna() & (episodes["outcome"] != "server_error")
+    ran = episodes["correct"].isna() & ~episodes["outcome"].isin(LOST)
     return ran & (episodes["grader"] == UNGRADED)
 
 

@@ -12,7 +12,7 @@ from patternbench.analysis.load import Runs
 from patternbench.analysis.pick import SEQUENTIAL_ALPHA, Ship, pick
 from patternbench.analysis.statistics import ALPHA, TASK
 from patternbench.analysis.summary import ArmSummary, summarise
-from patternbench.records.episode import OWN_MODEL
+from patternbench.records.episode import LOST, OWN_MODEL
 from patternbench.records.settings import COST_WEIGHT, Limits, Prices
 
 CONTROL = "direct"
@@ -253,7 +253,7 @@ def summarise_at_worst(runs: Runs, prices: Prices) -> list[ArmSummary]:
 def with_losses_at_worst(runs: Runs) -> Runs:
     """Count an episode with no verdict as wrong, and one cut short as its arm's most costly."""
     episodes = runs.episodes.copy()
-    lost = episodes["outcome"] == "server_error"
+    lost = episodes["outcome"].isin(LOST)
     episodes.loc[lost, COSTS] = episodes.groupby("arm")[COSTS].transform("max")[lost]
     for name in ("input_tokens", "output_tokens"):
         episodes.loc[lost, name] = episodes.loc[lost, f"{name}_known"]

@@ -10,6 +10,7 @@ import pandas as pd
 from patternbench.analysis.costs import CostUnit
 from patternbench.analysis.load import Runs, ungraded
 from patternbench.analysis.statistics import TASK, interval, task_scores
+from patternbench.records.episode import LOST
 from patternbench.records.settings import Price, Prices
 
 
@@ -127,7 +128,7 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
     tasks = task_scores(episodes)
     low, high = interval(tasks) if len(tasks) else (None, None)
     # An episode that the server cut short would look quick and cheap.
-    ran = episodes[episodes["outcome"] != "server_error"]
+    ran = episodes[~episodes["outcome"].isin(LOST)]
     inputs, input_bound = mean_tokens(ran, "input")
     outputs, output_bound = mean_tokens(ran, "output")
     money = price.charge(inputs or 0, outputs or 0, _mean(ran["latency_s"]) or 0)

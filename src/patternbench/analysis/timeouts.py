@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from patternbench.records.episode import LOST
+
 # A host is slower if an arm's model calls typically take this many times as long as on another.
 SLOWER = 1.25
 # A queue matters if it took this share of an episode's time.
@@ -14,7 +16,7 @@ def doubtful_timeouts(episodes: pd.DataFrame) -> pd.DataFrame:
     if not timed_out.any():
         return pd.DataFrame({"arm": [], "cause": []})
     pace = episodes["latency_s"] / episodes["model_calls"].astype(float).where(lambda n: n > 0)
-    pace = pace.where(episodes["outcome"] != "server_error")
+    pace = pace.where(~episodes["outcome"].isin(LOST))
     # Two shards may know their servers by the same address.
     here = pace.groupby([episodes[name] for name in ("arm", "run", "host")]).transform("median")
     slower = here > SLOWER * here.groupby(episodes["arm"]).transform("min")

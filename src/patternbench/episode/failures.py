@@ -10,8 +10,7 @@ import re
 from patternbench.errors import OutsideFault
 from patternbench.records.episode import Outcome
 
-# Names of outside faults. A request that a replay's recording lacks:
-UNRECORDED = "unrecorded"
+# Names of outside faults.
 # The model, the server or a pinned file is no longer the one that the run began with:
 CHANGED = "changed"
 # The user's set-up is at fault, in a way that only running it could show. The run stops:
@@ -62,7 +61,13 @@ class PatternError(Failure):
 
 
 class ServerError(Failure):
-    outcome = "server_error"
+    outcome: Outcome = "server_error"
+
+
+class Unrecorded(ServerError):
+    """A replay met a request that its recording lacks."""
+
+    outcome = "unrecorded"
 
 
 def outside_fault(error: BaseException | None) -> ServerError | None:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from patternbench.base.redaction import hide_keys, known_keys, restore_keys
 from patternbench.episode.clock_readings import Period, same_but_for_clock, until_now
-from patternbench.episode.failures import UNRECORDED, ServerError
+from patternbench.episode.failures import ServerError, Unrecorded
 from patternbench.episode.meter import Meter
 from patternbench.records.episode import (
     EpisodeRecord,
@@ -63,7 +63,7 @@ class RecordedEpisode(Meter):
     async def reply(self, request: Request, seed: int) -> Reply:
         place = self._find(request)
         if place is None:
-            self.stop(ServerError(self._what_differs(request), UNRECORDED))
+            self.stop(Unrecorded(self._what_differs(request)))
         step, _ = self._unused.pop(place)
         self._replayed.append((self.model_steps[-1], step))
         # Time spent on this machine must not add up to a time-out that never happened.
@@ -75,7 +75,7 @@ class RecordedEpisode(Meter):
             if self._last_step is not None and not self._unused:
                 if self._has_more_time():
                     self._replayed.pop()
-                    self.stop(ServerError("the recording timed out sooner", UNRECORDED))
+                    self.stop(Unrecorded("the recording timed out sooner"))
                 self._time_out()
             await asyncio.Event().wait()  # The pattern gave up on this call, and will again.
         if now > self.budget.timeout:

@@ -31,7 +31,7 @@ from patternbench.graders.actions import CallRules, actions_grader
 from patternbench.graders.base import Grader
 from patternbench.graders.record import grade_record, store_answer_key, would_pass
 from patternbench.job import Job
-from patternbench.records.episode import Arm, Call, EpisodeKey, EpisodeRecord, ModelStep
+from patternbench.records.episode import LOST, Arm, Call, EpisodeKey, EpisodeRecord, ModelStep
 from patternbench.records.events import Emit, Imported, Notice
 from patternbench.records.task import Task
 from patternbench.servers import ModelServer, chat
@@ -90,7 +90,7 @@ class LocalExecutor(Executor):
         finally:
             await in_thread(session.close)
         record = await self.checked_for_stall(record)
-        if record.outcome != "server_error" and (change := await self._changed(key)):
+        if record.outcome not in LOST and (change := await self._changed(key)):
             record = with_outside_fault(record, ServerError(change, CHANGED))
         return record
 
@@ -170,7 +170,7 @@ class LocalExecutor(Executor):
         backend = self._models.backend(spec.key.arm) if self._models else None
         services = Services(spec, emit, backend, session.shared, is_right, approver)
         record = await session.handle.run(spec, services)
-        if self._models and record.outcome == "server_error":
+        if self._models and record.outcome in LOST:
             self._models.forget()
         return record.model_copy(update=task_labels(task))
 

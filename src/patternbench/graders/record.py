@@ -6,7 +6,7 @@ from functools import cache
 from patternbench.graders.actions import STATE_UNREAD, StateUnread
 from patternbench.graders.base import Grader, GraderError, Verdict
 from patternbench.graders.custom import recorded_name
-from patternbench.records.episode import UNGRADED, EpisodeRecord, ToolStep
+from patternbench.records.episode import LOST, UNGRADED, EpisodeRecord, ToolStep
 from patternbench.records.task import Task
 
 
@@ -32,7 +32,7 @@ def grade_record(record: EpisodeRecord, task: Task, actions: Grader, grader: Gra
 
     if record.answer is None:
         # Without an expected answer, failures alone would make an accuracy of 0%.
-        unknown = record.outcome in ("server_error", "grader_error") or task.grader == UNGRADED
+        unknown = record.outcome in (*LOST, "grader_error") or task.grader == UNGRADED
         record.correct = record.strict = None if unknown else False
     else:
         try:

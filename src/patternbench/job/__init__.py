@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from patternbench.base.pins import hash_path
+from patternbench.base.redaction import mask_keys
 from patternbench.base.sheets import decode
 from patternbench.base.source import fingerprint
 from patternbench.base.threads import CallThread, CodeThreads
@@ -178,9 +179,8 @@ def _by_name(items: list[Named], specs: Sequence[str]) -> dict[str, Named]:
     given: dict[str, str] = {}
     for item, spec in zip(items, specs, strict=True):
         if given.setdefault(item.name, spec) != spec:
-            raise InputError(
-                f"{given[item.name]} and {spec} would both be recorded as {item.name!r}: rename one"
-            )
+            both = mask_keys(f"{given[item.name]} and {spec}")
+            raise InputError(f"{both} would both be recorded as {item.name!r}: rename one")
     return {item.name: item for item in items}
 
 

@@ -46,8 +46,11 @@ Outcome = Literal[
     "invalid_output",
     "pattern_error",
     "server_error",
+    "unrecorded",
     "grader_error",
 ]
+# Outcomes of an episode that was cut short from outside, so that nothing of it is measured.
+LOST = ("server_error", "unrecorded")
 ReplyError = Literal[
     "context_overflow", "repetition", "bad_tool_call", "unavailable", "refused", "abandoned"
 ]
@@ -399,7 +402,7 @@ class EpisodeRecord(BaseModel):
     @property
     def lacks_verdict(self) -> bool:
         """Whether a verdict is owed. None is for an episode that ran with no expected answer."""
-        return self.correct is None and (self.grader != UNGRADED or self.outcome == "server_error")
+        return self.correct is None and (self.grader != UNGRADED or self.outcome in LOST)
 
     def set_later_verdict(self, correct: bool, strict: bool) -> None:
         """Take a judge's or a person's verdict on the answer, in place of any from the grader."""

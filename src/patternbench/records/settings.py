@@ -338,7 +338,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _beside(config: Path, spec: str) -> str:
     # Joined to the current folder, `./orders` would become the built-in name.
     path = spec if config.parent == Path() else str(config.parent / spec)
-    return path if os.path.exists(path.removesuffix(":dev")) else spec  # noqa: PTH110
+    without_split = os.path.isfile(path.rpartition(":")[0]) and ".py:" not in path  # noqa: PTH113
+    return path if without_split or os.path.exists(path.removesuffix(":dev")) else spec  # noqa: PTH110
 
 
 def _validate(fields: dict[str, Any], place: str) -> Settings:

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from patternbench.records.episode import EpisodeRecord, ToolStep
+from patternbench.records.episode import LOST, EpisodeRecord, ToolStep
 
 # A tool that failed this often in the same way, and never worked, gets a warning.
 MIN_FAILURES = 5
@@ -22,7 +22,7 @@ class ToolFailures:
 
     def add(self, record: EpisodeRecord) -> None:
         for step in record.steps:
-            if not isinstance(step, ToolStep) or record.outcome == "server_error":
+            if not isinstance(step, ToolStep) or record.outcome in LOST:
                 continue
             # A call that was refused for its name or its arguments never reached the tool.
             if step.error is None:

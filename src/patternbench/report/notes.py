@@ -75,7 +75,8 @@ def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
             f"* No accuracy for {text.counted(bare, 'episode')} with no expected answer. "
             "`label` or `rescore --judge MODEL` gives them verdicts."
         )
-    lost = Counter(runs.gradable.episodes.loc[lambda rows: rows["correct"].isna(), "arm"])
+    asked = runs.gradable.episodes.loc[lambda rows: rows["outcome"] != "unrecorded"]
+    lost = Counter(asked.loc[asked["correct"].isna(), "arm"])
     if short := [arm for arm in arms if lost[arm.label]]:
         worst = [f"{arm.label} {text.share(arm.accuracy_at_worst)}" for arm in short]
         yield (

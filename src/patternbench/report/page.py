@@ -8,7 +8,7 @@ from patternbench.analysis import Findings
 from patternbench.analysis.lengths import bands
 from patternbench.analysis.statistics import TASK
 from patternbench.records.answers import language
-from patternbench.records.episode import EpisodeRecord
+from patternbench.records.episode import LOST, EpisodeRecord
 from patternbench.report import text
 from patternbench.report.charts.style import colours
 from patternbench.report.traces import Line, describe_step, ending, grounds
@@ -74,7 +74,7 @@ def _figures(findings: Findings, tasks: pd.Series, labels: list[str]) -> dict[st
         "repeat": episodes.sort_values(["seed", "repeat"]).groupby([tasks, "arm"]).cumcount(),
         "correct": episodes["correct"].astype("Int64"),
         "result": pd.Series(findings.breakdown.episode_causes, dtype=object).fillna("right"),
-        "seconds": episodes["latency_s"].round(3).where(episodes["outcome"] != "server_error"),
+        "seconds": episodes["latency_s"].round(3).where(~episodes["outcome"].isin(LOST)),
         "toolCalls": episodes["tool_calls"],
         "tokens": episodes["input_tokens_known"] + episodes["output_tokens_known"],
         "atLeast": (

@@ -13,7 +13,7 @@ from patternbench.errors import InputError
 from patternbench.job import Job, open_job
 from patternbench.job.connect import with_default_models
 from patternbench.job.plan import make_plan
-from patternbench.records.episode import EpisodeKey
+from patternbench.records.episode import LOST, EpisodeKey
 from patternbench.records.manifest import ModelInfo
 from patternbench.records.settings import Settings
 from patternbench.records.store import MANIFEST, latest_episodes, read_manifest
@@ -44,7 +44,7 @@ def dry_run(settings: Settings, console: Console) -> Iterator[str]:
         )
     has_run = settings.out and (settings.out / MANIFEST).is_file()
     stored = latest_episodes(settings.out) if settings.out and has_run else []
-    done = {record.key for record in stored if record.outcome != "server_error"}
+    done = {record.key for record in stored if record.outcome not in LOST}
     history, episodes = _history(settings), list(plan.episodes())
     total, unknown = 0.0, 0
     yield "Arms:"
@@ -103,7 +103,7 @@ def _history(settings: Settings) -> History:
             # Thinking multiplies the time, and a copy of a run would count twice.
             if manifest.options.think == settings.options.think and not manifest.rescored:
                 for record in latest_episodes(run):
-                    if record.outcome != "server_error":
+                    if record.outcome not in LOST:
                         history[record.pattern, record.model][record.suite].append(record.latency_s)
     return history
 

@@ -24,6 +24,7 @@ from patternbench.graders.judge import (
 from patternbench.job.connect import open_server, thinking_token_limit
 from patternbench.records.episode import (
     JUDGE,
+    LOST,
     UNGRADED,
     EpisodeRecord,
     Judgement,
@@ -120,7 +121,7 @@ def stored_judgements(records: Iterable[EpisodeRecord]) -> dict[str, Judgement]:
 
 def awaits_judge(record: EpisodeRecord, with_ungraded: bool) -> bool:
     graders = (JUDGE, UNGRADED) if with_ungraded else (JUDGE,)
-    if record.grader not in graders or record.outcome == "server_error":
+    if record.grader not in graders or record.outcome in LOST:
         return False
     if record.label:
         return record.label.grader_said is None

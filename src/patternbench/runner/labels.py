@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from patternbench.graders.actions import ACTION_FAILURES, rests_on_answer
 from patternbench.records.answers import graded_text
-from patternbench.records.episode import UNGRADED, EpisodeRecord, Label, ToolStep
+from patternbench.records.episode import LOST, UNGRADED, EpisodeRecord, Label, ToolStep
 from patternbench.records.labels import answer_key, label_of, read_labels
 from patternbench.records.store import latest_episodes
 
@@ -70,7 +70,7 @@ class Labels:
             record.label = Label(correct=line.correct, grader_said=said)
             record.set_later_verdict(line.correct, strict=line.correct and bool(record.strict))
         failed = record.failure in ACTION_FAILURES or (
-            record.answer is None and record.outcome != "server_error"
+            record.answer is None and record.outcome not in LOST
         )
         # A failure counts once its task does, or failures would be all that is counted.
         counts = self._all_labelled or (record.suite, record.task) in self._tasks

@@ -8,7 +8,6 @@ from rich.console import Console
 
 from patternbench.base.pins import name_from
 from patternbench.base.redaction import mask_keys
-from patternbench.episode.failures import UNRECORDED
 from patternbench.errors import ConditionsChanged, InputError
 from patternbench.graders.judge import UNREADABLE
 from patternbench.job import Job
@@ -176,13 +175,12 @@ def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = Fal
     for record in read_episodes(folder):
         lost.pop(record.key, None)
         if record.lacks_verdict and record.key in planned:
-            kind = UNRECORDED if record.failure == UNRECORDED else record.outcome
-            kind = UNREADABLE if record.failure == UNREADABLE else kind
+            kind = UNREADABLE if record.failure == UNREADABLE else record.outcome
             lost[record.key] = kind, record.error
     counts = Counter(kind for kind, _ in lost.values())
     first = {kind: (key, error) for key, (kind, error) in reversed(lost.items())}
-    if count := counts[UNRECORDED]:
-        key, error = first[UNRECORDED]
+    if count := counts["unrecorded"]:
+        key, error = first["unrecorded"]
         return (
             f"{count} episodes asked the model something that was not recorded. If that is meant, "
             f"run `patternbench record` again.\nIn {key.pattern} on {key.suite}/{key.task}, {error}"

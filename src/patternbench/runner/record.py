@@ -12,7 +12,7 @@ from patternbench.episode.replay import CLOCK_MOVED
 from patternbench.errors import IncompleteError, InputError, naming
 from patternbench.executors.local import LocalExecutor
 from patternbench.job import Job
-from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord, ModelStep
+from patternbench.records.episode import EXTERNAL, LOST, EpisodeKey, EpisodeRecord, ModelStep
 from patternbench.records.manifest import Manifest, changes
 from patternbench.records.recording import recording_hash, without_times
 from patternbench.records.settings import Settings
@@ -182,7 +182,7 @@ class Recorder:
             for key in keys:
                 if not log.done([key]):
                     record = await executor.run(key, log.emit)
-                    if record.outcome != "server_error":
+                    if record.outcome not in LOST:
                         log.regraded(record)
 
 

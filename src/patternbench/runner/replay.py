@@ -134,7 +134,7 @@ def _settings(given: Settings, recording: Manifest, source: Path, console: Conso
         console.print(f"The budget is not the recorded one: {', '.join(other)}.", markup=False)
     suites = given.suites or [_find(n, builtin_suites(), "", "-s") for n in recording.suites]
     patterns = given.patterns
-    if patterns == Settings().patterns:
+    if patterns == Settings().patterns and not given.think_levels:
         known = [*builtin_patterns(), *given.variants]
         patterns = [_find(name, known, ".py", "-p") for name in recording.patterns]
     if given.answer_format is not None and given.format != recording.answer_format:
@@ -156,7 +156,7 @@ def _had_default_room(recording: Manifest, given: Settings) -> bool:
     """Say whether `num_predict` is what a run gives a thinking model when nobody sets it."""
     options = recording.options
     thinks = any(variant.options.get("think") for variant in given.variants.values())
-    if not (thinks or any_thinks(options, recording.checkups.values())):
+    if not (thinks or given.think_levels or any_thinks(options, recording.checkups.values())):
         return False
     sizes = [options.num_ctx, *(model.context_size for model in recording.models.values())]
     rooms = {thinking_token_limit(size) for size in sizes if size}

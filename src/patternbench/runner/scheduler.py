@@ -53,7 +53,6 @@ class Scheduler:
         self._job, self._log, concurrency = job, log, job.settings.concurrency
         self._hosts = [Host(executor, log, concurrency) for executor in executors]
         self._remote = Host(LocalExecutor(job), log, concurrency)
-        self._queues = HostQueues((executor.label for executor in executors), log.hosts)
 
     async def run(self, plan: Plan, model: str, rotation: int) -> None:
         """Run one model's episodes that the log lacks. `rotation` picks the arm that goes first."""
@@ -64,6 +63,8 @@ class Scheduler:
             keys = chain.from_iterable(blocks)
             await self._remote.run_all(lambda: next(keys, None))
             return
+        # New queues, since a call that was cancelled leaves its episodes in the old ones.
+        self._queues = HostQueues((host.executor.label for host in self._hosts), self._log.hosts)
         self._queues.add(blocks)
         # A host may be lost after the others have run out of work, and then they take its share.
         while self._queues.pending:

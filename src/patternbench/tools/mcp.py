@@ -27,6 +27,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from patternbench.base.hosts import is_loopback, token_from
+from patternbench.base.redaction import mask_keys
 from patternbench.base.source import find_siblings, fingerprint, read_code
 from patternbench.base.watchdog import watched
 from patternbench.errors import IncompleteError, InputError
@@ -102,7 +103,7 @@ class Command:
             finally:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_BYTES))
                 tail = log.read().strip()
-                self.clue = tail and f"Its last output:\n{tail}"
+                self.clue = tail and f"Its last output:\n{mask_keys(tail)}"
 
 
 class Address:
