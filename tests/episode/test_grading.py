@@ -204,3 +204,13 @@ def test_a_grader_file_is_checked_first_and_pinned(bench):
     with pytest.raises(InputError, match=r"grader/mine\.py changed"):
         bench.run()
     assert json.loads((bench.out / "episodes.jsonl").read_text())["strict"] is True
+
+
+def test_an_expected_object_may_leave_out_a_field_that_has_a_default(bench):
+    (bench.suite / "tools.py").write_text(
+        "from pydantic import BaseModel\n"
+        "class _Guest(BaseModel):\n    name: str\n    seat: str = 'any'\n"
+        "def book(guest: _Guest):\n    'Book.'"
+    )
+    bench.tasks(1, calls=[{"tool": "book", "arguments": {"guest": {"name": "Ann"}}}])
+    assert bench.one(call("book", guest={"name": "Ann", "seat": "3A"}), "42").correct

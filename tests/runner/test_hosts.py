@@ -113,7 +113,7 @@ def test_shards_add_up_to_the_whole(bench):
     sizes = [len(bench.run(shard=f"{n}/6", out=f"s{n}", **chosen)) for n in range(1, 7)]
     assert sizes == [2, 2, 2, 2, 2, 0]
     whole, parts = (Findings(load_runs(r)) for r in (bench.out, [f"s{n}" for n in range(1, 7)]))
-    untimed = dict.fromkeys(["latency_p50_s", "latency_p95_s"])
+    untimed = dict.fromkeys(["latency_p50_s", "latency_p95_s", "model_s_mean"])
     assert [asdict(a) | untimed for a in parts.arms] == [asdict(a) | untimed for a in whole.arms]
     assert parts.comparisons == whole.comparisons
     with pytest.raises(IncompleteError, match="4 of its shards are absent: 2/6, 4/6, 5/6, 6/6"):

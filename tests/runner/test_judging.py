@@ -339,3 +339,15 @@ def test_a_label_overrules_the_attempt_that_gave_the_answer(bench):
     [record] = latest_episodes(Path("run-labelled"))
     assert [record.correct, *(attempt.correct for attempt in record.attempts)] == [False, False]
     assert Findings(load_runs("run-labelled")).breakdown.judge.loc["reflexion", "wrong_accepted"]
+
+
+def test_a_clock_in_a_tools_result_needs_no_judge_in_a_replay(bench):
+    (bench.suite / "tools.py").write_text(
+        "from datetime import datetime\n"
+        'def add(a: int, b: int):\n    "Add."\n    return f"42 at {datetime.now().isoformat()}"'
+    )
+    bench.tasks(1, rubric="It adds.")
+    assert bench.one(judge="fake").correct
+    bench.server.requests.clear()
+    again = bench.one(replay=bench.out, out="again")
+    assert (again.correct, "clock_moved" in again.flags, bench.server.requests) == (True, True, [])

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from bench import call
 from items import colours, looker
 
 from patternbench.base import redaction
@@ -83,3 +84,15 @@ def test_a_variants_key_is_not_pinned_and_its_run_continues(bench):
     for _ in range(2):
         bench.run(patterns="keyed", variants=variants)
     assert (bench.result.problem, leaks(bench.out)) == (None, [])
+
+
+def test_data_that_only_has_a_name_like_a_keys_is_stored_as_it_is(bench, monkeypatch):
+    monkeypatch.setenv("AWS_SECRETS_REGION", "us-east-1")
+    monkeypatch.setenv("PARTITION_KEY", "tenant2024")
+    (bench.suite / "tools.py").write_text(
+        'def look():\n    "Look."\n    raise ValueError("archived, primary key: ORD-2024-001")'
+    )
+    bench.tasks(1, answer="tenant2024")
+    said = "ORD-2024-001 is in us-east-1.\nAnswer: tenant2024"
+    record = bench.one(call("look"), said)
+    assert (record.answer, record.expected) == (said, "tenant2024")

@@ -13,12 +13,15 @@ from urllib.parse import unquote
 from patternbench.base.source import fingerprint
 
 MASK = "***"
+# The name of a key that is known by its form alone.
+BY_FORM = "credential"
 SHORTEST, LONG = 8, 16
+LONG_RUN = re.compile(rf"[A-Za-z\d]{{{LONG}}}")
 
 # Whatever has a name of the first kind is a key. `--sort-key` shows why the second is not enough.
 KEY_NAME = re.compile(r"(?i)(password|passwd|secret|api.?key|(^|api.?|access.?|auth.?)token)$")
 MAYBE_KEY_NAME = re.compile(
-    r"(?i)secret|password|api.?key|(key|token|credentials?|(^|[_.-])(auth|pass|pat))(_?\d+)?$"
+    r"(?i)(secret|password|api.?key)(?![a-z])|(key|token|credentials?|(^|[_.-])(auth|pass|pat))(_?\d+)?$"
 )
 VALUE = r"(?P<value>[^\s\"'&,;()\[\]{}<>]+)"
 NAMED_VALUES = [
@@ -45,7 +48,7 @@ _given: dict[str, str] = {}
 def looks_like_key(value: str) -> bool:
     """Say whether a value is unlike a word, a number or a path, which an answer might hold."""
     is_mixed = len(value) >= SHORTEST and re.search(r"\d", value) and re.search("[A-Za-z]", value)
-    is_long = re.search(rf"[A-Za-z\d]{{{LONG}}}", value)
+    is_long = LONG_RUN.search(value)
     is_path = re.match(r"[/~.]|\w:\\", value)
     return bool(is_long or (is_mixed and not is_path)) and "://" not in value
 
@@ -58,7 +61,7 @@ def find_keys(text: str) -> dict[str, str]:
 def _matches(text: str) -> Iterator[tuple[re.Match[str], str]]:
     for match in (match for form in KEY_FORMS for match in form.finditer(text)):
         if looks_like_key(match["value"]):
-            yield match, "key"
+            yield match, BY_FORM
     for match in URL_PASSWORD.finditer(text):
         yield match, "password"
     for match in (match for form in NAMED_VALUES for match in form.finditer(text)):
@@ -78,9 +81,14 @@ def remember_keys(text: str) -> None:
     for value, name in find_keys(text).items():
         _given[value] = _given[unquote(value)] = name
     for word in filter(RANDOM_WORD.fullmatch, text.split()):
-        _given.setdefault(word, "key")
+        _given.setdefault(word, BY_FORM)
     for name in TOKEN_VARIABLE.findall(text):
         _given[os.environ.get(name, "").strip()] = name
+
+
+def is_surely_key(value: str, name: str) -> bool:
+    """Say whether what was found could be nothing else, as a short `primary key` could."""
+    return name == BY_FORM or bool(KEY_NAME.search(name) or LONG_RUN.search(value))
 
 
 def known_keys(plain_words: bool = False) -> dict[str, str]:

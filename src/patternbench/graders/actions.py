@@ -103,7 +103,7 @@ def forbidden_call(
     by_name = {tool.name: tool for tool in tools}
     for step in steps:
         if isinstance(step, ToolStep) and any(
-            all(_covers(*pair) for *pair, _ in _arguments(step, ban, by_name, is_ban=True))
+            all(_covers(*pair) for *pair, _ in _arguments(step, ban, by_name))
             for ban in bans
             if ban.tool == step.tool
         ):
@@ -152,7 +152,7 @@ def _pair(number: int, fits: list[list[int]], paired: dict[int, int], seen: set[
 
 
 def _arguments(
-    step: ToolStep, call: Call, tools: Mapping[str, BaseTool], is_ban: bool = False
+    step: ToolStep, call: Call, tools: Mapping[str, BaseTool]
 ) -> Iterator[tuple[Any, Any, Schema]]:
     """Yield for each argument that `call` names the step's value, its own, and the schema."""
     tool = tools.get(call.tool)
@@ -165,8 +165,8 @@ def _arguments(
         # An episode drops such a value from a model's call, so that the default applies.
         if wanted in _EMPTY and "type" in schema and not _takes_empty(schemas[name], wanted):
             wanted = schema.get("default")
-        # A field's default must not narrow a ban that leaves the field out.
-        yield _read(tool, name, given), _read(tool, name, wanted, exclude_unset=is_ban), schema
+        # A field's default must not narrow a value that leaves the field out.
+        yield _read(tool, name, given), _read(tool, name, wanted, exclude_unset=True), schema
 
 
 def _choices(schema: Any) -> list[Schema]:

@@ -11,7 +11,14 @@ import jsonlines
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from patternbench.base.redaction import find_keys, hide_keys, known_keys, looks_like_key, mask_keys
+from patternbench.base.redaction import (
+    find_keys,
+    hide_keys,
+    is_surely_key,
+    known_keys,
+    looks_like_key,
+    mask_keys,
+)
 from patternbench.errors import IncompleteError, InputError, explain
 from patternbench.records.episode import SCHEMA, EpisodeKey, EpisodeRecord, ToolStep
 from patternbench.records.manifest import Manifest
@@ -108,16 +115,18 @@ class RunWriter:
 
 def _without_keys(record: EpisodeRecord) -> dict[str, Any]:
     """Return a record's fields, with no key that is known or that one of its errors quotes."""
-    errors = [record.error or "", *(step.content for step in record.steps if step.error)]
     calls = [str(step.arguments) for step in record.steps if isinstance(step, ToolStep)]
-    # What the task gave or the model passed on is data, which a replay needs.
-    data = "\n".join([record.question, *record.follow_ups, record.expected, *calls])
+    truths = [record.expected, *record.also_accepted, *record.distractors, record.rubric]
+    # What the task gave or the model passed on is data, which a replay and a rescore need.
+    data = "\n".join([record.question, *record.follow_ups, *truths, *calls])
+    errors = [record.error or "", *(step.content for step in record.steps if step.error)]
     quoted = {
         value: name
         for value, name in find_keys("\n".join(errors)).items()
-        if looks_like_key(value) and value not in data
+        if is_surely_key(value, name) and looks_like_key(value) and value not in data
     }
-    fields: dict[str, Any] = hide_keys(record.model_dump(), quoted | known_keys())
+    known = {v: n for v, n in known_keys().items() if is_surely_key(v, n) or v not in data}
+    fields: dict[str, Any] = hide_keys(record.model_dump(), quoted | known)
     if record.error:
         fields["error"] = mask_keys(hide_keys(fields["error"], known_keys(plain_words=True)))
     return fields | {name: getattr(record, name) for name in EpisodeKey._fields}

@@ -1,13 +1,14 @@
 """Have a model judge a run's stored answers, after its episodes and outside their cost."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
 
 from patternbench.base.threads import in_thread, together
+from patternbench.episode.replay import CLOCK_MOVED
 from patternbench.episode.replies import checked
 from patternbench.episode.schemas import in_key_order
 from patternbench.errors import ConditionsChanged
@@ -26,6 +27,7 @@ from patternbench.records.episode import (
     JUDGE,
     LOST,
     UNGRADED,
+    EpisodeKey,
     EpisodeRecord,
     Judgement,
     Reply,
@@ -117,6 +119,18 @@ def open_judge(settings: Settings, console: Console) -> Iterator[Judge | None]:
 
 def stored_judgements(records: Iterable[EpisodeRecord]) -> dict[str, Judgement]:
     return {record.judgement.case: record.judgement for record in records if record.judgement}
+
+
+def replayed_judgements(
+    recorded: Mapping[EpisodeKey, EpisodeRecord], replay: Path
+) -> dict[str, Judgement]:
+    """Return a recording's judgements, also for episodes whose results now show another time."""
+    known = stored_judgements(recorded.values())
+    for record in (one for one in read_episodes(replay) if CLOCK_MOVED in one.flags):
+        as_then = record.model_copy(update={"steps": recorded[record.key].steps})
+        if judgement := known.get(case_hash(as_then)):
+            known[case_hash(record)] = judgement.model_copy(update={"case": case_hash(record)})
+    return known
 
 
 def awaits_judge(record: EpisodeRecord, with_ungraded: bool) -> bool:

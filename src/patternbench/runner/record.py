@@ -26,7 +26,7 @@ from patternbench.records.store import (
     read_manifest,
 )
 from patternbench.runner.execute import execute
-from patternbench.runner.judging import Judging, stored_judgements
+from patternbench.runner.judging import Judging, replayed_judgements
 from patternbench.runner.log import RunLog
 
 # A change in these shows in the requests, or is weighed for each episode, or alters no reply.
@@ -172,7 +172,7 @@ class Recorder:
             ]
             run_to_end(self._replay(keys, job, log))
             same_judge = old.judge == manifest.judge
-            known = stored_judgements(self._records.values()) if same_judge else {}
+            known = replayed_judgements(self._records, log.folder) if same_judge else {}
             judging = Judging(None, self._console, known)
             run_to_end(judging.run(log.folder, log.regraded, bool(manifest.judge)))
 

@@ -1,6 +1,6 @@
 """Run patterns, tools and graders for real, on the model's replies from a stored run."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from patternbench.records.manifest import Manifest, Plan, changes
 from patternbench.records.recording import recording_hash
 from patternbench.records.settings import SELECTION, Settings
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
-from patternbench.runner.judging import Judging, open_judge, stored_judgements
+from patternbench.runner.judging import Judging, open_judge, replayed_judgements
 from patternbench.runner.log import RunLog, mask_variant_settings, shortfall
 from patternbench.suite import builtin_suites
 
@@ -64,7 +64,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             with Progress(console, 0, len(manifest.planned())) as progress:
                 log.observers.append(progress)
                 run_to_end(_run_planned(records, job, log))
-            _judge(log, records.values(), recording, given, console)
+            _judge(log, records, recording, given, console)
     problem = shortfall(folder, manifest.planned(), replayed=True)
     if problem and (changed := changes(recording, manifest)):
         problem += f"\nChanged since the recording: {'; '.join(changed[:MOST_CHANGES])}."
@@ -73,14 +73,14 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
 
 def _judge(
     log: RunLog,
-    records: Iterable[EpisodeRecord],
+    records: dict[EpisodeKey, EpisodeRecord],
     recording: Manifest,
     given: Settings,
     console: Console,
 ) -> None:
     """Give unchanged answers their recorded verdicts. Only other answers need a live judge."""
     same = recording.judge and given.judge in (None, recording.judge.model)
-    known = stored_judgements(records) if same else {}
+    known = replayed_judgements(records, log.folder) if same else {}
     judged = bool(recording.judge or given.judge)
     run_to_end(Judging(None, console, known).run(log.folder, log.regraded, judged))
     if given.judge and Judging(None, console).unknown(log.folder, judged):
