@@ -120,4 +120,4 @@ def check_deployable(job: Job) -> None:
     try:
         suite.suite_tools.admit(BLANK)
     except InputError as error:
-        raise InputError(f"{suite.name}: a served World is given no session: {error}") from error
+        raise InputError(f"{suite.name}: a served World is given no setup: {error}") from error
