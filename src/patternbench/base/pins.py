@@ -25,16 +25,16 @@ def hash_path(path: Path) -> str:
         shown = (name for name in names if not BY_PRODUCT.search(name.as_posix()))
         return fingerprint({name.as_posix(): hash_path(path / name) for name in shown})
     try:
-        # SQLite keeps its latest changes in a second file.
-        parts = [path, *filter(has_content, [Path(f"{path}-wal")])]
-        hashes = [_hash_content(part.absolute(), _status(part)) for part in parts]
+        hashes = [_hash_content(part.absolute(), _status(part)) for part in with_wal(path)]
     except OSError:
         return ABSENT
     return fingerprint(hashes) if hashes[1:] else hashes[0]
 
 
-def has_content(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size > 0
+def with_wal(path: Path) -> list[Path]:
+    """Return a file, and the write-ahead log if SQLite keeps its latest changes in one."""
+    wal = Path(f"{path}-wal")
+    return [path, wal] if wal.is_file() and wal.stat().st_size > 0 else [path]
 
 
 def _status(path: Path) -> tuple[int, ...]:

@@ -161,6 +161,9 @@ class CodeThreads(NamedTuple):
     def start(cls) -> Self:
         return cls(CallThread().start(), CallThread().start())
 
+    def respond(self) -> bool:
+        return all(thread.responds() for thread in self)
+
     def close(self) -> None:
         for thread in self:
             thread.close()

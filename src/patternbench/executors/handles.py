@@ -148,7 +148,7 @@ class InProcessHandle:
     """
 
     def __init__(self, imported_on: CodeThreads | None, overlaps: bool) -> None:
-        free = imported_on if imported_on and all(t.responds() for t in imported_on) else None
+        free = imported_on if imported_on and imported_on.respond() else None
         self._threads = free if free and not overlaps else CodeThreads.start()
         self._has_own_threads = self._threads is not free
         # Where async tools run. An async client belongs to the loop that first used it.
@@ -171,7 +171,7 @@ class InProcessHandle:
         return await self._session.run(spec, services.serve, services.note, self.tool_loop)
 
     def is_usable(self) -> bool:
-        return all(thread.responds() for thread in self._threads)
+        return self._threads.respond()
 
     def close(self) -> None:
         if self._has_own_threads:

@@ -140,7 +140,7 @@ class WorkerCalls:
         return rules.grade(steps, [*(tool for tool, _ in own), *others])
 
     async def responds(self) -> bool:
-        return await in_thread(lambda: all(thread.responds() for thread in self._threads))
+        return await in_thread(self._threads.respond)
 
     async def leave(self, libraries: Sequence[str]) -> list[str]:
         """Clean up, unless a tool has hung. Return those of the libraries that were needed."""

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from langchain_core.tools import BaseTool
 
-from patternbench.base.pins import ABSENT, has_content, hash_path
+from patternbench.base.pins import ABSENT, hash_path, with_wal
 from patternbench.base.source import fingerprint
 from patternbench.base.threads import CallThread
 from patternbench.base.workers import call_in_worker
@@ -232,8 +232,7 @@ def hash_file(path: Path) -> str:
     is_text, digest = path.suffix.lower() in TEXT_DATA, hashlib.sha256()
     with naming(path):
         check_size([path])
-        # SQLite keeps its latest changes in a second file.
-        for part in [path, *filter(has_content, [Path(f"{path}-wal")])]:
+        for part in with_wal(path):
             with part.open("rb") as file:
                 for line in file:
                     digest.update(line.replace(b"\r\n", b"\n") if is_text else line)
