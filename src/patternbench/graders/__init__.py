@@ -39,11 +39,12 @@ class TextGrader:
     # Whether the rule finds the marked answer for itself.
     whole_reply: bool = False
 
-    def accepts(self, reply: str) -> bool:
+    def accepts(self, reply: str) -> bool | None:
         return self.rule(split_thinking(reply)[1] if self.whole_reply else final_answer(reply))
 
     def __call__(self, task: Task, record: EpisodeRecord) -> Verdict:
-        correct = self.accepts(record.answer or "")
+        if (correct := self.accepts(record.answer or "")) is None:
+            return Verdict(None, unsure=True)
         answer, key = final_answer(record.answer or ""), self.key
         return Verdict(correct, lenient=correct and not is_bare(answer, key.expected, key.grader))
 
@@ -89,8 +90,8 @@ def grade(
     distractors: Sequence[str] = (),
     question: str = "",
     folder: str | Path = ".",
-) -> bool:
-    """Say whether `answer` is right.
+) -> bool | None:
+    """Say whether `answer` is right. None means that the rule cannot tell.
 
     `distractors` are rival values that make an answer wrong. `question` lets the grader tell
     what the answer claims from what it only repeats. A grader `FILE.py:FUNC` is looked for in
@@ -117,10 +118,10 @@ def task_grader(folder: Path, pinned: Mapping[str, str]) -> Grader:
         verdicts = []
         for expected in [task.answer, *task.also_accepted]:
             verdict = _build(task.grader, expected, rivals, asked, folder, steps)(task, record)
-            if verdict.correct is None or (verdict.correct and not verdict.lenient):
+            if verdict.correct and not verdict.lenient:
                 return verdict
             verdicts.append(verdict)
-        return max(verdicts, key=lambda one: bool(one.correct))
+        return max(verdicts, key=lambda one: [False, None, True].index(one.correct))
 
     return grader
 

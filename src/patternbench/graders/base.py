@@ -9,18 +9,20 @@ from patternbench.errors import InputError
 from patternbench.records.episode import EpisodeRecord
 from patternbench.records.task import Task
 
-# A check on the text of an answer alone.
-Rule = Callable[[str], bool]
+# A check on the text of an answer alone: right, wrong, or None if it is unsure.
+Rule = Callable[[str], bool | None]
 
 
 class Verdict(NamedTuple):
-    # None if a judge or a person gives the verdict later.
+    # None leaves the verdict to a judge or a person.
     correct: bool | None
     # For a wrong answer: a sentence, stored as `error`, and a name, stored as `failure`.
     reason: str | None = None
     failure: str | None = None
     # Whether a right answer passed only because the grader is lenient.
     lenient: bool = False
+    # Whether there is no verdict because a rule could not tell.
+    unsure: bool = False
 
 
 class Grader(Protocol):

@@ -21,6 +21,7 @@ def grade_record(record: EpisodeRecord, task: Task, actions: Grader, grader: Gra
     """Write the verdict into the record. A grader that fails leaves it without one."""
     store_answer_key(record, task)
     record.judgement = record.label = None
+    record.unsure = False
     for attempt in record.attempts:
         attempt.correct = None
     calls = [step for step in record.steps if isinstance(step, ToolStep)]
@@ -43,12 +44,12 @@ def grade_record(record: EpisodeRecord, task: Task, actions: Grader, grader: Gra
             record.failure = STATE_UNREAD if isinstance(error, StateUnread) else None
             record.error = str(error) if isinstance(error, GraderError) else repr(error)
         else:
-            record.outcome = "answered"
+            record.outcome, record.unsure = "answered", verdict.unsure
             record.failure, record.error = verdict.failure, verdict.reason
             record.correct, record.strict = verdict.correct, verdict.correct and not verdict.lenient
             if task.grader == UNGRADED:
                 record.correct = record.strict = None
-    if record.correct is not None:
+    if record.correct is not None or record.unsure:
         # The episode's verdict is kept even if the grader fails on an answer that was replaced.
         with suppress(Exception):
             for attempt in record.attempts:
@@ -61,7 +62,7 @@ def grade_record(record: EpisodeRecord, task: Task, actions: Grader, grader: Gra
 def would_pass(record: EpisodeRecord, task: Task, actions: Grader, grader: Grader) -> bool:
     """Grade an episode that is still running, for the one pattern that is an upper bound."""
     try:
-        return bool(actions(task, record).correct and grader(task, record).correct)
+        return bool(actions(task, record).correct) and grader(task, record).correct is not False
     except StateUnread:
         return False
     except Exception:

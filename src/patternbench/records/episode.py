@@ -341,6 +341,8 @@ class EpisodeRecord(BaseModel):
     correct: bool | None
     # Correct with no leniency: the answer is the expected one and nothing more.
     strict: bool | None = None
+    # Whether the rule could not tell. `correct` is then None, until a judge or a person decides.
+    unsure: bool = _unless_set(False)
     own_setup: OwnSetup | None = _unless_set(None)
     judgement: Judgement | None = _unless_set(None)
     label: Label | None = _unless_set(None)
@@ -401,7 +403,9 @@ class EpisodeRecord(BaseModel):
 
     @property
     def lacks_verdict(self) -> bool:
-        """Whether a verdict is owed. None is for an episode that ran with no expected answer."""
+        """Whether a verdict is owed. None is with no expected answer, or if a rule was unsure."""
+        if self.unsure and self.outcome == "answered":
+            return False
         return self.correct is None and (self.grader != UNGRADED or self.outcome in LOST)
 
     def set_later_verdict(self, correct: bool, strict: bool) -> None:

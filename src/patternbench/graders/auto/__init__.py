@@ -41,13 +41,15 @@ def read_rivals(key: AnswerKey) -> list[Part]:
     return [values.read_part(fold(distractor)) for distractor in key.distractors]
 
 
-def _is_right(reply: Answer, expected: str, rivals: list[Part]) -> bool:
+def _is_right(reply: Answer, expected: str, rivals: list[Part]) -> bool | None:
     if re.fullmatch(_UNKNOWN, expected.lower().rstrip(".。")):
         return _only_abstains(reply) and not _states_rival(reply, rivals, [])
     if (verdict := _expected_yes_no(expected.lower())) is not None:
         return _stated_yes_no(reply) is verdict
     if reply.text.strip() == expected.lower():
         return True
+    if reply.text.strip() in expected.split()[-1].lower().split() and expected.istitle():
+        return None
     return states(reply, expected, values.split_parts(expected, reply.question), rivals)
 
 
