@@ -288,6 +288,15 @@ class OwnSetup(BaseModel):
     tool_calls: Literal["metered", "requested", "unknown"] = _unless_set("metered")
 
 
+class QueryResult(BaseModel):
+    """How the result of an agent's query compares with that of the task's `answer_sql`."""
+
+    query: str
+    # `wider` has the same rows with further columns. A query that fails is `other`.
+    match: Literal["same", "wider", "other"]
+    rows: int
+
+
 class Judgement(BaseModel):
     """What a judge said of an answer."""
 
@@ -343,6 +352,7 @@ class EpisodeRecord(BaseModel):
     strict: bool | None = None
     # Whether the rule could not tell. `correct` is then None, until a judge or a person decides.
     unsure: bool = _unless_set(False)
+    queries: list[QueryResult] = _unless_set([])
     own_setup: OwnSetup | None = _unless_set(None)
     judgement: Judgement | None = _unless_set(None)
     label: Label | None = _unless_set(None)
