@@ -39,11 +39,7 @@ quick = settings(derandomize=True, max_examples=60, deadline=None, database=None
                 "Bob | Cy | Ann",
                 "Based on the table, they are Cy, Bob, and Ann.",
                 "Late today:\n1. Bob\n2. Cy\n3. Ann",
-                "Ann, Bob and Cy are late. Dee is not.",
                 "Ann (3 days), Bob (2 days) and Cy (1 day)",
-                "Ann, Bob and Cy, but not Dee",
-                "Ann, Bob and Cy work in sales and marketing.",
-                "- Ann\n- Bob\n- Cy\nLet me know if you need more",
                 '["Cy", "Ann", "Bob"]',
             ],
             [

@@ -12,9 +12,10 @@ from bench import call
 
 from patternbench import grade
 from patternbench.errors import InputError
+from patternbench.records.task import Task
 from patternbench.suite import find_suite
 from patternbench.suite.suite import ToolSources
-from patternbench.suite.truth import Grading
+from patternbench.suite.truth import Grading, with_truth
 from patternbench.tools.sql import Database
 from patternbench.tools.sql.limits import QueryError
 
@@ -71,12 +72,12 @@ ROWS = "USA | 3\nJapan | 12\nItaly | 2.456789"
         (ROWS, "| country | n |\n|---|---|\n| USA | 3 |\n| Japan | 12 |\n| Italy | 2.457 |", True),
         (ROWS, "1. 3 in USA\n2. 12 in Japan\n3. 2.46 in Italy", True),
         (ROWS, "USA: 12, Japan: 3, Italy: 2.46", False),
-        (ROWS, "USA, Japan, Italy; 3, 12, 2.46", False),
+        (ROWS, "USA, Japan, Italy; 3, 12, 2.46", None),
         (ROWS, "USA: 3, Japan: 12", False),
         (ROWS, "USA: 3, Japan: 12, Italy: 2", False),
         (ROWS, "USA: 3, Japan: 12, Italy: 2.46, Spain: 9", False),
         (ROWS, "- USA: 3\n- Japan: 12\n- Italy: 2.46\n- Spain: 9", False),
-        ("USA | Ford\nUSA | Dodge", "USA: Ford and Dodge", True),
+        ("USA | Ford\nUSA | Dodge", "USA: Ford and Dodge", None),
         ("Ann | 1\nBo | 1", "Ann: 1, Bo: 7", False),
         ("Ann | 1\nBo | 1", "Ann: 7, Bo: 1", False),
         ("ford\nford pinto", "They are Ford Pinto and Ford.", True),
@@ -97,6 +98,34 @@ ROWS = "USA | 3\nJapan | 12\nItaly | 2.456789"
         ("Ann | HR\nBob | IT", "name | team\nAnn | HR\nBob | IT", True),
         ("Ann | HR\nBob | IT", "Ann | HR\nBob | IT\nCy | IT", False),
         ("Ann | 30", "Ann: 30\nCy: 50", False),
+        ("Ann | 30", "Ann is 25 and Cy is 30.", None),
+        ("Ann | 30", "Ann, 31", False),
+        ("Ann | 30\nBob | 40", "Name | Pay\nAnn | 30\nBob | 40", True),
+        ("Ann | 30\nBob | 40", "Ann | HR | 30\nBob | IT | 40", True),
+        ("Ann | 30\nBob | 40", '[{"name": "Ann", "pay": 30}, {"name": "Bob", "pay": 40}]', True),
+        ("Ann | 30\nBob | 40", "Cy is 50, Ann is 30 and Bob is 40.", False),
+        ("Ann\nBob", "Ann | 30\nBob | 40", True),
+        ("Ann\nBob", "Ann | 30\nBob | 40\nCy | 50", False),
+        ("Ann\nBob", "Ann, Cy, Bob, Dee", False),
+        ("Ann\nBob", "Ann, Bob (and Cy)", False),
+        ("Ann\nBob", "Ann and Bob. So is Cy.", None),
+        ("Ann\nBob", "Besides Cy, they are Ann and Bob.", None),
+        ("Ann\nBob", "Neither Ann nor Bob.", None),
+        ("Ann\nBob", "SELECT name FROM staff", None),
+        ("amc\nford", "amc and ford. The dodge is one too.", None),
+        ("王明\n李华", "王明、李华和张有为", False),
+        ("王明 | 3\n李华 | 4", "王明有3个，李华有4个。", True),
+        ("王明 | 3\n李华 | 4", "王明有3个，李华有4个，张伟有5个。", False),
+        ("Ida | unknown\nUma", "Ida | unknown\nUma | NULL", True),
+        ("Ole", "Ole, Pia", False),
+        ("Ann\nBob", "name\nAnn\nBob", True),
+        ("Ann\nBob", "Ann, Bob and others", None),
+        ("amc\nford", "amc ford dodge", None),
+        ("王明\n李华", "王明 李华 张伟", None),
+        ("(no rows)", "No one earns more than that.", True),
+        ("13", "13, 14", False),
+        ("(no rows)", "NULL", True),
+        ("(no rows)", "Ida and Uma, no more.", False),
     ],
 )
 def test_rows(expected, answer, right):
@@ -177,6 +206,17 @@ def test_spider_loads_and_its_own_results_pass():
         ("It is B, not C.", True),
         *((a, False) for a in ["B or Mars", "B is Mars", "I don't know, maybe B"]),
         ("A. Mars is small.\nAnswer: B", True),
+        *((a, True) for a in ["B) Jupiter is the largest, unlike A", "b) since A is small"]),
+        *((a, True) for a in ["B\nA. Mars: small\nC. Vitamin C: no planet", "B，因为A太小"]),
+        *((a, True) for a in ["A. Mars is small. The answer is B.", "**B**: A and C are small"]),
+        *((a, True) for a in ["Jupiter, because Mars is small", r"So \boxed{B}", "B. No other."]),
+        *((a, None) for a in ["B. Wait, it is C.", "B is wrong.", "A. Mars: no\nB. Jupiter: yes"]),
+        *((a, True) for a in ["B (A and C are small)", "B\nA is small, and so is C."]),
+        ("B. Mars is too small.", True),
+        *((a, True) for a in ["(B) Jupiter; Mars is small.", "Mars is small. So B."]),
+        ("Mars: small. Jupiter: large.", None),
+        ("Mars is smaller than Jupiter.", None),
+        *((a, False) for a in ["B (or C)", "B. Or maybe C.", "A, because B is a gas", "Pluto"]),
         *((a, False) for a in ["A", "B or C", "Mars or Jupiter", "B. Mars", "not B", "Vitamin C"]),
     ],
 )
@@ -184,6 +224,46 @@ def test_choices(bench, answer, right):
     [task] = load("q.csv", "question,A,B,C,D,answer\nLargest?,Mars,Jupiter,Vitamin C,,b\n")
     assert task.question == "Largest?\nA. Mars\nB. Jupiter\nC. Vitamin C"
     assert grade(answer, task.answer, task.grader, distractors=task.distractors) is right
+
+
+@pytest.mark.parametrize("key", ["AC", "A, C", "a、c", "C and A"])
+def test_several_options_are_right(key):
+    task = Task(id="t", question="Noble?", choices=["Neon", "Oxygen", "Argon"], answer=key)
+    task = with_truth(task, Grading(), list)
+    verdicts = {
+        True: ["CA", "A和C", "Neon and argon", "A. Neon\nC. Argon\nB is not.", "AC. B reacts."],
+        False: ["A", "ABC", "A or C", "Neon, Oxygen", "A. Neon"],
+        None: ["A. Neon, a noble gas\nC. Argon, another"],
+    }
+    for right, answers in verdicts.items():
+        for answer in answers:
+            assert grade(answer, task.answer, "choice", distractors=task.distractors) is right, (
+                answer
+            )
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Largest?\nA. Mars\nB. Jupiter\nC. Venus\nThink first.",
+        "Largest? (a) Mars, (b) Jupiter, or (c) Venus? Think first.",
+        "Plan A: pick the largest. A: Mars B: Jupiter C: Venus",
+        "最大的是（ ）A．Mars　B．Jupiter　C．Venus",
+        "最大的是？\nA、Mars B、Jupiter\nC、Venus D、Pluto",
+        "最大的是？（A）Mars（B）Jupiter（C）Venus",
+    ],
+)
+def test_options_in_the_question(question):
+    for expected in ("B", "Jupiter"):
+        answers = ["B", "It is Jupiter.", "B. A is small.", "B. Venus", "Venus", "A or B"]
+        verdicts = [grade(answer, expected, question=question) for answer in answers]
+        assert verdicts == [True] * 3 + [False] * 3
+
+
+def test_options_that_are_numbers():
+    options = {"expected": "B. 1,200", "grader": "choice", "distractors": ["A. 12", "C. -1200"]}
+    answers = ["1200", "It is $1200.", "B, since 12 * 100 is that", "-1200", "12"]
+    assert [grade(answer, **options) for answer in answers] == [True] * 3 + [False] * 2
 
 
 def test_choices_that_differ_only_in_punctuation():

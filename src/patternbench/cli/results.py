@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from patternbench.runner.rescore import Rescored
 
 LISTED = 20
-VERDICTS = {True: "right", False: "wrong", None: "no verdict"}
 
 
 @click.command()
@@ -153,7 +152,7 @@ def rescore(
 def print_changes(result: "Rescored") -> None:
     for warning in result.warnings:
         click.echo(plain(f"Warning: {warning}"), err=True)
-    kinds = [f"{VERDICTS[flip.before]} to {VERDICTS[flip.after]}" for flip in result.flips]
+    kinds = [f"{flip.before} to {flip.after}" for flip in result.flips]
     counts = ", ".join(f"{number} {kind}" for kind, number in Counter(kinds).items())
     changed = f"{len(kinds)} of {result.episodes} verdicts changed"
     click.echo(f"{changed}: {counts}." if counts else f"{changed}.")

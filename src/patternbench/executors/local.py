@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,6 +29,7 @@ from patternbench.executors.session import EpisodeSpec
 from patternbench.graders import task_grader
 from patternbench.graders.actions import CallRules, actions_grader
 from patternbench.graders.base import Grader
+from patternbench.graders.queries import run_queries
 from patternbench.graders.record import grade_record, store_answer_key, would_pass
 from patternbench.job import Job
 from patternbench.records.episode import LOST, Arm, Call, EpisodeKey, EpisodeRecord, ModelStep
@@ -36,6 +37,7 @@ from patternbench.records.events import Emit, Imported, Notice
 from patternbench.records.task import Task
 from patternbench.servers import ModelServer, chat
 from patternbench.suite.suite import SQL
+from patternbench.tools.sql.tool import SqlTool
 
 # The least time that set-up may take, however short the time-out.
 SETUP_LIMIT_S = 10.0
@@ -53,6 +55,10 @@ class OpenSession:
     specs: list[ToolSpec]
     # It blocks.
     close: Callable[[], None]
+
+    def run_queries(self, task: Task, record: EpisodeRecord) -> None:
+        if isinstance(sql := self.shared.get(SQL), SqlTool):
+            run_queries(task, record, sql.rows_or_none)
 
 
 class LocalExecutor(Executor):
@@ -164,6 +170,8 @@ class LocalExecutor(Executor):
         """Run one episode in a session, and return its record with no verdict."""
 
         def is_right(record: EpisodeRecord) -> bool:
+            with suppress(OutsideFault):  # The episode's own grading reports it.
+                session.run_queries(task, record)
             actions, grader, _ = self._read_state_for_graders(record, session)
             return would_pass(record, task, actions, grader)
 
@@ -176,6 +184,11 @@ class LocalExecutor(Executor):
 
     def _graded(self, record: EpisodeRecord, task: Task, session: OpenSession) -> EpisodeRecord:
         actions, grader, state = self._read_state_for_graders(record, session)
+        try:
+            session.run_queries(task, record)
+        except OutsideFault as error:
+            store_answer_key(record, task)
+            return with_outside_fault(record, ServerError(str(error), error.name))
         grade_record(record, task, actions, grader)
         if state.fault and record.outcome == "grader_error":
             return with_outside_fault(record, state.fault)

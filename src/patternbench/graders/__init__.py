@@ -13,7 +13,7 @@ from patternbench.graders import rules
 from patternbench.graders.auto import auto_rule
 from patternbench.graders.auto.text import fold
 from patternbench.graders.base import AnswerKey, Grader, GraderError, Rule, Verdict
-from patternbench.graders.choice import choice_rule, is_bare_choice
+from patternbench.graders.choice import as_choice, choice_rule, is_bare_choice
 from patternbench.graders.custom import (
     function_rule,
     grader_files,
@@ -21,7 +21,8 @@ from patternbench.graders.custom import (
     parse_function,
     regex_rule,
 )
-from patternbench.graders.rows import rows_rule
+from patternbench.graders.lists import is_bare_list, list_rule
+from patternbench.graders.queries import RowsGrader
 from patternbench.records.answers import final_answer
 from patternbench.records.episode import JUDGE, UNGRADED, EpisodeRecord, split_thinking
 from patternbench.records.labels import tool_calls
@@ -55,6 +56,11 @@ def _from_rule(make_rule: Callable[[AnswerKey], Rule], key: AnswerKey) -> TextGr
     return TextGrader(make_rule(key), key, looks_for_marker(key))
 
 
+def _auto(key: AnswerKey) -> TextGrader:
+    choice = as_choice(key)
+    return _from_rule(choice_rule, choice) if choice else _from_rule(auto_rule, key)
+
+
 def _later(key: AnswerKey) -> Grader:
     key.refuse_argument()
     return lambda task, record: Verdict(None)
@@ -68,14 +74,14 @@ def _any_answer(key: AnswerKey) -> Grader:
 
 # By name, the function that builds the grader for one task. It raises InputError for a bad key.
 GRADERS: dict[str, Callable[[AnswerKey], Grader]] = {
-    "auto": partial(_from_rule, auto_rule),
+    "auto": _auto,
     "exact": partial(_from_rule, rules.exact_rule),
     "f1": partial(_from_rule, rules.f1_rule),
     "number": partial(_from_rule, rules.number_rule),
-    "list": partial(_from_rule, rules.list_rule),
+    "list": partial(_from_rule, list_rule),
     "regex": partial(_from_rule, regex_rule),
     "choice": partial(_from_rule, choice_rule),
-    "rows": partial(_from_rule, rows_rule),
+    "rows": RowsGrader,
     "calls": _any_answer,
     JUDGE: _later,
     UNGRADED: _later,
@@ -99,7 +105,7 @@ def grade(
     """
     rivals = [distractors] if isinstance(distractors, str) else distractors
     built = _build(grader, _text(expected), tuple(map(_text, rivals)), question, Path(folder))
-    if not isinstance(built, TextGrader):
+    if not isinstance(built, TextGrader | RowsGrader):
         raise InputError(f"grader {grader!r} needs a whole episode, and not only its answer")
     return built.accepts(_text(answer))
 
@@ -140,7 +146,7 @@ def is_bare(answer: str, expected: str, grader: str) -> bool:
     if name == "choice":
         return is_bare_choice(answer, expected)
     if name in ("list", "rows"):
-        return rules.is_bare_list(answer, expected)
+        return is_bare_list(answer, expected)
     return _words(answer) == _words(expected)
 
 

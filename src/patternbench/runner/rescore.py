@@ -20,6 +20,7 @@ from patternbench.graders import check_grader, task_grader
 from patternbench.graders.actions import CallRules, actions_grader, recorded_actions
 from patternbench.graders.base import Verdict
 from patternbench.graders.custom import PART, grader_files, recorded_name
+from patternbench.graders.queries import run_queries, unrun_queries
 from patternbench.graders.record import grade_record
 from patternbench.records.episode import JUDGE, EpisodeKey, EpisodeRecord, Judgement, Step
 from patternbench.records.events import progress_console
@@ -38,14 +39,15 @@ from patternbench.records.task import Task
 from patternbench.runner.judging import Judging, awaits_judge, open_judge, stored_judgements
 from patternbench.runner.labels import Labels
 from patternbench.suite import builtin_suites, find_suite
-from patternbench.suite.suite import Suite, SuiteTools, ToolSources
+from patternbench.suite.suite import SQL, Suite, SuiteTools, ToolSources
 from patternbench.suite.truth import Grading
+from patternbench.tools.sql.tool import SqlTool
 
 
 class Flip(NamedTuple):
     key: EpisodeKey
-    before: bool | None
-    after: bool | None
+    before: str
+    after: str
 
 
 @dataclass
@@ -168,17 +170,23 @@ def _write(
 
 
 def _compared(run: Path, result: Rescored) -> Rescored:
-    before = {record.key: record.correct for record in read_episodes(run)}
+    before = {record.key: _verdict(record) for record in read_episodes(run)}
     for record in latest_episodes(result.folder):
         result.episodes += 1
-        if record.correct != before[record.key]:
-            result.flips.append(Flip(record.key, before[record.key], record.correct))
+        if _verdict(record) != before[record.key]:
+            result.flips.append(Flip(record.key, before[record.key], _verdict(record)))
         if record.lacks_verdict:
             waits = record.outcome == "answered"
             result.ungraded.append(
                 "not judged: give --judge" if waits else f"{record.outcome}: {record.error!r}"
             )
     return result
+
+
+def _verdict(record: EpisodeRecord) -> str:
+    if record.correct is None:
+        return "unsure" if record.unsure and not record.lacks_verdict else "no verdict"
+    return "right" if record.correct else "wrong"
 
 
 def _numbered(run: Path, suffix: str) -> Iterator[Path]:
@@ -323,6 +331,7 @@ class SuiteGrading:
         if self.suite and (task := self._current.get(record.task)):
             for name, value in task_labels(task).items():
                 setattr(record, name, value)
+            self._run_queries(self.suite.suite_tools, task, record)
             grade_record(
                 record,
                 task,
@@ -331,6 +340,15 @@ class SuiteGrading:
             )
         elif task := self._recorded.get(record.task):
             grade_record(record, task, recorded_actions, grader)
+
+    def _run_queries(self, tools: SuiteTools, task: Task, record: EpisodeRecord) -> None:
+        """Compare the agent's queries with the task's, unless that was done for this very task."""
+        if self.info.tasks.get(task.id) != self.stored.tasks.get(task.id):
+            record.queries = []
+        if unrun_queries(task, record):
+            with tools.shared_for(task) as shared:
+                if isinstance(sql := shared[SQL], SqlTool):
+                    run_queries(task, record, sql.rows_or_none)
 
     def changed_parts(self) -> list[str]:
         """Return the tools, data and instructions that are no longer what the model had."""

@@ -11,10 +11,10 @@ from typing import Any
 
 from patternbench.errors import InputError
 from patternbench.graders import grade
+from patternbench.graders.choice import named_by
 from patternbench.graders.rows import NO_ROWS
 from patternbench.records.episode import JUDGE, UNGRADED
 from patternbench.records.task import Example, Task
-from patternbench.tools.sql import limits
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def _from_query(task: Task, rows: Rows) -> dict[str, Any]:
     cells = ([" ".join(cell.replace("|", " ").split()) for cell in row] for row in rows)
     lines = dict.fromkeys(" | ".join(filter(None, row)) for row in cells)
     answer = "\n".join(filter(None, lines)) or NO_ROWS
-    if task.answer.strip() and not grade(task.answer, answer, "rows"):
+    if task.answer.strip() and grade(task.answer, answer, "rows") is False:
         log.warning(
             f"task {task.id!r}: its answer is not the result of its answer_sql, which is used."
         )
@@ -98,13 +98,13 @@ def _from_choices(task: Task) -> dict[str, Any]:
     asked: dict[str, Any] = {"question": question, "follow_ups": follow_ups}
     if not task.answer.strip():
         return asked
-    right, *also = (_letter(answer, texts) for answer in [task.answer, *task.also_accepted])
-    others = [option for letter, option in options.items() if letter != right]
-    accepted = [options[letter] for letter in also]
-    return asked | {"answer": options[right], "also_accepted": accepted, "distractors": others}
+    keys = [_letters(answer, texts) for answer in [task.answer, *task.also_accepted]]
+    others = [option for letter, option in options.items() if letter not in keys[0]]
+    right, *accepted = ("\n".join(options[letter] for letter in sorted(key)) for key in keys)
+    return asked | {"answer": right, "also_accepted": accepted, "distractors": others}
 
 
-def _letter(answer: str, texts: dict[str, str]) -> str:
+def _letters(answer: str, texts: dict[str, str]) -> set[str]:
     given = " ".join(unicodedata.normalize("NFKC", answer).split())
     escaped = {k: re.escape(unicodedata.normalize("NFKC", text)) for k, text in texts.items()}
     by_letter = [k for k in texts if re.fullmatch(rf"\(?{k}[.)]?(?: ?{escaped[k]})?", given, re.I)]
@@ -112,12 +112,14 @@ def _letter(answer: str, texts: dict[str, str]) -> str:
         k for k in texts if texts[k].casefold() in (given.casefold(), answer.strip().casefold())
     ]
     if len(found := {*by_letter, *by_text}) == 1:
-        return found.pop()
+        return found
     if found:
         raise InputError(
             f"answer: {answer!r} could be choice {' or '.join(sorted(found))}. Write "
             "both its letter and its text."
         )
+    if len(several := named_by(answer, texts)) > 1:
+        return several
     hint = "A number could count from 0 or from 1, so write" if given.isdecimal() else "Write"
     raise InputError(f"answer: {answer!r} is none of the choices. {hint} its letter or its text.")
 
@@ -168,9 +170,6 @@ def warn_of_unmatchable(path: Path, tasks: Sequence[Task]) -> None:
         ],
         "starts with its choice's letter, which only the grader `choice` can do without": [
             task for task in tasks if task.choices and task.grader.lower() in ("exact", "list")
-        ],
-        f"has more rows than the {limits.ROWS} that a query shows the model": [
-            task for task in tasks if task.answer_sql and task.answer.count("\n") >= limits.ROWS
         ],
         "is an empty result, which a lost agent may match too": [
             task for task in tasks if task.answer_sql and task.answer == NO_ROWS

@@ -43,7 +43,7 @@ class Database:
     def tool(self) -> "BaseTool":
         """Return the `sql` tool, with its worker ready."""
         # The worker imports this package too, and must start fast.
-        from langchain_core.tools import StructuredTool
+        from patternbench.tools.sql.tool import SqlTool
 
         def sql(query: str) -> str:
             return str(self._query("query", query))
@@ -57,7 +57,7 @@ class Database:
             f"Run one {'SQLite' if self._sqlite else 'DuckDB'} SELECT query. "
             f"Tables:\n{self._schema}"
         )
-        return StructuredTool.from_function(sql, description=description)
+        return SqlTool.from_function(sql, description=description, rows=self.rows)
 
     def rows(self, query: str) -> list[list[str]]:
         """Return a query's whole result. Raises QueryError."""
