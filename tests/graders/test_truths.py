@@ -260,6 +260,10 @@ def test_options_in_the_question(question):
         assert verdicts == [True] * 3 + [False] * 3
 
 
+def test_a_ranking_of_options_is_no_choice():
+    assert not grade("ABC", "CAB", question="Rank by size: (A) Mars (B) Io (C) Venus")
+
+
 def test_options_that_are_numbers():
     options = {"expected": "B. 1,200", "grader": "choice", "distractors": ["A. 12", "C. -1200"]}
     answers = ["1200", "It is $1200.", "B, since 12 * 100 is that", "-1200", "12"]

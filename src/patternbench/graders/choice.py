@@ -71,6 +71,9 @@ def as_choice(key: AnswerKey) -> AnswerKey | None:
     options = _options_in(key.question)
     if key.argument or not (right := named_by(key.expected, options)):
         return None
+    letters = re.findall("[A-Z]", key.expected)
+    if len(right) > 1 and (letters != sorted(letters) or right == set(options)):
+        return None  # It may be a ranking.
     lines = {letter: f"{letter}. {text}" for letter, text in options.items()}
     expected = "\n".join(lines.pop(letter) for letter in sorted(right))
     return replace(key, grader="choice", expected=expected, distractors=tuple(lines.values()))
