@@ -79,7 +79,7 @@ graph = builder.compile()
 
 def agree(sample: str, answer: str, question: str) -> bool:
     try:
-        return sample == answer or grade(sample, final_answer(answer), question=question)
+        return sample == answer or bool(grade(sample, final_answer(answer), question=question))
     except InputError:  # an answer with nothing in it to compare
         return False
 

@@ -1,7 +1,6 @@
 """EVOUNA's answers with people's verdicts (Wang et al. 2023), in two halves by question."""
 
 import json
-import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -30,20 +29,12 @@ def answers(datasets, half):
                     yield Judged(row["question"], golds, answer, right)
 
 
-def accepts(one):
+def verdict(one):
+    """Grade as a task with several accepted answers is graded."""
+    said = set()
     for gold in one.golds:
         with suppress(InputError):
-            if grade(one.answer, gold, question=one.question):
-                return True
-    return False
-
-
-def contains(one):
-    return any(gold.lower() in one.answer.lower() for gold in one.golds)
-
-
-def holds_word_for_word(one):
-    """Unlike `contains`, this does not find "Ed" in "named"."""
-    return any(
-        re.search(rf"(?<!\w){re.escape(gold)}(?!\w)", one.answer, re.I) for gold in one.golds
-    )
+            said.add(grade(one.answer, gold, question=one.question))
+        if True in said:
+            return True
+    return None if None in said else False

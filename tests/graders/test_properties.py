@@ -23,9 +23,27 @@ noise = st.lists(st.sampled_from(FRAGMENTS), max_size=16).map("".join)
 def test_a_number_is_right_in_every_spelling_and_its_neighbour_is_not(number):
     for spelling in (str(number), f"{number:,}", f"{number}.00", cn2an.an2cn(number)):
         assert grade(f"It is {spelling}.", number)
-        assert not grade(f"It is {spelling}.", number + 1)
-        assert not grade(f"It is {spelling} or {number + 1}.", number)
-        assert not grade(f"It is not {spelling}.", number)
+        assert grade(f"It is {spelling}.", number + 1) is False
+        assert grade(f"It is {spelling} or {number + 1}.", number) is False
+        assert grade(f"It is not {spelling}.", number) is False
+
+
+@seeded
+@given(st.decimals("1.1", "999.9", places=1))
+def test_a_multiplier_is_part_of_its_number(number):
+    for suffix, scale in {"k": 10**3, "萬": 10**4, "M": 10**6, "bn": 10**9, "×10^5": 10**5}.items():
+        assert grade(f"{number}{suffix}", int(number * scale)) is True
+        assert grade(f"{number}{suffix}", str(number)) is False
+
+
+NAMES = st.sampled_from(["Ann Lee", "Oslo", "Bob Wu", "Physics", "台北", "王小明", "jade_sync"])
+
+
+@seeded
+@given(NAMES, NAMES, st.sampled_from(["{} or {}", "{1} or {0}", "{1}, not {0}", "{1}; then {0}"]))
+def test_a_name_beside_a_rival_is_never_surely_right(name, other, form):
+    assert grade(f"Answer: {name}", name) is True
+    assert name == other or not grade(form.format(name, other), name)
 
 
 @seeded
@@ -50,7 +68,7 @@ def test_noise_states_no_absent_name_and_raises_nothing(answer, question):
 
 
 @pytest.mark.parametrize("unit", ["9", "1,", " ", "\u0301\u0316", "十", "---|"])
-def test_a_megabyte_of_hostile_text_is_wrong(unit):
+def test_a_megabyte_of_hostile_text_is_not_right(unit):
     assert not grade("x\n" + unit * (2**20 // len(unit.encode())) + "x", "12")
 
 

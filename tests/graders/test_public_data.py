@@ -28,7 +28,7 @@ def share(title, misses, total):
     return 1 - len(misses) / total
 
 
-@pytest.mark.parametrize(("last_line", "floor"), [(True, 0.995), (False, 0.95)])
+@pytest.mark.parametrize(("last_line", "floor"), [(True, 0.995), (False, 0.99)])
 def test_gsm8k_verdicts(data, last_line, floor):
     misses, total = [], 0
     for row in map(json.loads, lines(data / "gsm8k/example_model_solutions.jsonl")):
@@ -74,7 +74,15 @@ def golds(request, data):
     return [(row["question"], row["answer"]) for row in rows]
 
 
-@pytest.mark.parametrize("form", ["{}", "The answer is {}.", "From what I found, it is **{}**."])
+FORMS = [
+    "{}",
+    "The answer is {}.",
+    "From what I found, it is **{}**.",
+    "Answer: {}\nI read the table twice, and row 7 agrees.",
+]
+
+
+@pytest.mark.parametrize("form", FORMS)
 def test_gold_answers_are_right(golds, form):
     misses = [
         gold
@@ -86,22 +94,16 @@ def test_gold_answers_are_right(golds, form):
 
 def test_the_next_questions_answer_is_wrong(golds):
     pairs = [(q, a, b) for (q, a), (_, b) in pairwise(golds) if a != b]
-    misses = [(a, b) for q, a, b in pairs if grade(f"It is {b}.", a, question=q)]
-    assert share("Another answer", misses, len(pairs)) >= 0.99
+    verdicts = [(a, b, grade(f"It is {b}.", a, question=q)) for q, a, b in pairs]
+    assert not [one for one in verdicts if one[2]]
+    assert share("Another answer", [one for one in verdicts if one[2] is None], len(pairs)) >= 0.9
 
 
 def test_evouna_verdicts(data):
     held_out = list(evouna.answers(data, evouna.HELD_OUT))
-    auto, contains = ([rule(one) for one in held_out] for rule in (evouna.accepts, evouna.contains))
-    agreed = []
-    for name, said in {"auto": auto, "contains the gold": contains}.items():
-        counts = Counter(zip(said, (one.right for one in held_out), strict=True))
-        agreed.append(counts[True, True] + counts[False, False])
-        print(f"\n{name}: agrees on {agreed[-1]} of {len(said)}; by verdict and label: {counts}")
-    for rule in (evouna.contains, evouna.holds_word_for_word):
-        holding = [
-            said for said, one in zip(auto, held_out, strict=True) if one.right and rule(one)
-        ]
-        print(f"{rule.__name__}: auto rejects {holding.count(False)} of {len(holding)} right ones")
-    assert agreed[0] >= agreed[1]
-    assert holding.count(False) <= 0.02 * len(holding)
+    counts = Counter((evouna.verdict(one), one.right) for one in held_out)
+    sure = len(held_out) - counts[None, True] - counts[None, False]
+    agreed = counts[True, True] + counts[False, False]
+    print(f"\nsure of {sure} of {len(held_out)}, and agrees on {agreed}: {counts}")
+    assert sure >= 0.6 * len(held_out)
+    assert agreed >= 0.97 * sure

@@ -1,5 +1,6 @@
 """Numbers in digits, English words and Chinese numerals, with their units and currencies."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -36,6 +37,12 @@ UNITS = _names(
     "week 周 星期",
     "month 个月",
     "year 年 岁",
+)
+_SIZES: tuple[dict[str, float], ...] = (
+    {"cm": 0.01, "foot": 0.3048, "m": 1, "km": 1000, "mile": 1609.344},
+    {"g": 1, "lb": 453.592, "kg": 1000},
+    {"second": 1 / 60, "minute": 1, "hour": 60, "day": 1440, "week": 10080},
+    {"month": 1, "year": 12},
 )
 # Without $, ¥ and 元, which many currencies share.
 CURRENCIES = _names(
@@ -85,6 +92,8 @@ SCALES = {
     **{"hundred": 100, "dozen": 12, "thousand": 1000, "million": 10**6, "billion": 10**9},
     **{"百万": 10**6, "千万": 10**7, "万亿": 10**12, "千": 1000, "万": 10**4, "亿": 10**8},
 }
+# These count only when they touch the digits.
+_SHORT_SCALES = {"k": 1000, "mn": 10**6, "bn": 10**9}
 
 _DIGIT = "|".join(_SMALL.split()[:10])
 _TO_99 = rf"(?:(?:{'|'.join(_TENS.split())})(?:[ -](?:{_DIGIT}))?|{'|'.join(_SMALL.split())})\b"
@@ -136,14 +145,18 @@ _NUMBER = rf"""
     (?P<sign>(?<![a-z\d)%-])-(?:[a-z]{{0,2}}[$€£¥])?|(?<![a-z\d]\ )\b(?:minus|negative)[ ]
         |(?<=is\ )(?:minus|negative)\ |负|零下)?
     (?:
-        (?P<mixed>(?<![\d.,])(?:\d{{1,8}}(?:\.\d{{1,8}})?[亿万千]){{2,4}}\d{{0,3}}
+        (?<![\d.]|{NUMERAL})(?!百分之)(?P<of>{NUMERAL}{{1,4}}|\d{{1,4}})分之(?P<parts>{NUMERAL}{{1,4}}|\d{{1,4}})
+      | (?<![\d.]|{NUMERAL})(?P<tenths>[1-9一二两三四五六七八九十])成
+            (?:(?P<hundredths>[1-9一二三四五六七八九半])(?!\d|{NUMERAL})|(?![员绩本功立为交都熟]))
+      | (?P<mixed>(?<![\d.,])(?:\d{{1,8}}(?:\.\d{{1,8}})?[亿万千]){{2,4}}\d{{0,3}}
             |(?<![\d.,])\d{{1,4}}万\d{{1,4}})
       | (?<![\d.^])(?:(?P<whole>\d{{1,9}})\ )?(?P<top>\d{{1,9}})/(?P<bottom>[1-9]\d{{0,8}})
             (?!\d|\.\d|\ ?[=≈])
       | (?<![\d^])(?<!\d\.)
         (?P<digits>(?:\d{{1,3}}(?:,\d{{3}}){{1,20}}|\d{{1,60}}|(?<![\w.])(?=\.\d))
             (?:\.\d{{1,60}})?(?:e[-+]?\d{{1,2}})?)(?!\d|\.\d)
-        (?:\ ?(?P<scale>{"|".join(SCALES)})(?![a-z米克]))?
+        (?:\ ?[×x*]\ ?10\^\{{?(?P<power>-?\d{{1,2}})\}}?)?
+        (?:(?:\ ?(?P<scale>{"|".join(SCALES)})|(?P<short>{"|".join(_SHORT_SCALES)}))(?![a-z米克]))?
       | (?P<english>{ENGLISH})
       | (?P<chinese>{CHINESE})
     )"""
@@ -181,6 +194,23 @@ class Number:
             return self._is_near(given.amount * 100) or self._is_near(given.amount)
         return self._is_near(given.amount)
 
+    def resembles(self, given: Value) -> bool:
+        if not isinstance(given, Number) or given.amount == self.amount:
+            return False
+        if self.currency and given.currency:
+            return self.currency != given.currency
+        if given.unit == "m" and given.amount * 10**6 == self.amount:
+            return True
+        return any(
+            math.isclose(
+                float(self.amount) * sizes[self.unit],
+                float(given.amount) * sizes[given.unit],
+                rel_tol=0.02,
+            )
+            for sizes in _SIZES
+            if self.unit != given.unit and {self.unit, given.unit} <= sizes.keys()
+        )
+
     def _is_near(self, amount: Decimal) -> bool:
         if self.tolerance is not None:
             noise = abs(self.amount) * Decimal("1e-15") if amount != int(amount) else 0
@@ -200,7 +230,7 @@ def find_numbers(text: str) -> Iterator[Mention]:
         if (amount := _amount(match)) is None:
             continue
         unit = suffix.match(text, match.end())
-        name = "%" if match["percent"] else UNITS[unit[1]] if unit else ""
+        name = "%" if match["percent"] or match["tenths"] else UNITS[unit[1]] if unit else ""
         amount = amount.copy_negate() if match["sign"] else amount
         number = Number(amount, name, currency=_currency_at(text, *match.span()))
         yield Mention(match.start(), (unit or match).end(), number)
@@ -209,7 +239,16 @@ def find_numbers(text: str) -> Iterator[Mention]:
 def _amount(match: re.Match[str]) -> Decimal | None:
     if match["digits"]:
         amount = Decimal(match["digits"].replace(",", ""))
-        return (amount * SCALES[match["scale"]]).normalize() if match["scale"] else amount
+        amount = amount.scaleb(int(match["power"])) if match["power"] else amount
+        scale = SCALES.get(match["scale"]) or _SHORT_SCALES.get(match["short"])
+        return (amount * scale).normalize() if scale else amount
+    if match["of"]:
+        parts, whole = from_chinese(match["parts"]), from_chinese(match["of"])
+        return parts / whole if parts and whole else None
+    if match["tenths"]:
+        digits = match["tenths"], (match["hundredths"] or "0").replace("半", "5")
+        tenths, hundredths = (from_chinese(digit) or 0 for digit in digits)
+        return Decimal(10 * int(tenths) + int(hundredths))
     if match["top"]:
         return int(match["whole"] or 0) + Decimal(match["top"]) / Decimal(match["bottom"])
     if match["english"]:

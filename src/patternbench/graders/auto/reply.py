@@ -1,10 +1,14 @@
-"""An answer, and what the words around a value say about it. Every look-around is bounded."""
+"""A reply as the rules read it: its clauses, its values, and the words that it adds.
+
+Apart from an abstention or a plain denial, a listed word only ever makes a rule unsure.
+"""
 
 import re
+from bisect import bisect_right
 from functools import cached_property
 
-from patternbench.graders.auto import values
-from patternbench.graders.auto.text import ALNUM, HAN, Mention, Span, Value, cue, fold
+from patternbench.graders.auto import numbers, values
+from patternbench.graders.auto.text import ALNUM, HAN, Mention, Span, cue, fold
 
 _NOT = r"(?:not|never|cannot|unable to|no way to|impossible to|failed to|\w{2,6}n't)"
 _FILL = r"(?: (?:be|been|able|to|possible|currently|really|seem|appear|\w{3,12}ly)){0,3}"
@@ -21,7 +25,7 @@ _THING = (
     r"(?:records?|results?|match(?:es)?|entry|entries|listing|mention|person|one|employee|contact"
     r"|phone|number)"
 )
-ABSENCE = cue(
+_ABSENCE = cue(
     rf"{_NOT}{_FILL} (?:find|found|located?|exists?|listed|available|recorded|specified|mentioned"
     r"|present|on (?:file|record)|(?:in|see) (?:the |our |this |any )?(?:\w+ )?"
     r"(?:directory|database|table|data|records?|list|system))"
@@ -32,164 +36,185 @@ ABSENCE = cue(
     r"|(?:没有|无)[^,。\n]{0,12}?(?:这个人|这位|此人|该人|[记纪]录|资料|信息|资讯|数据|名为|叫)"
     r"|不在[^,。\n]{0,8}?(?:通讯录|名单|名录|目录|资料|数据|表)",
 )
-ABSTAINS = f"{IGNORANCE}|{ABSENCE}"
+NEGATION = cue(r"not?|never|neither|nor|none|cannot|without|\w{2,6}n't", "不(?!过)|没|未|无|非")
+OR = cue("or|versus|vs", "或|还是")
 GUESS = cue(
-    "maybe|perhaps|probably|possibly|likely|guess|(?:might|may|could) be|try|assum\\w+",
-    "可能|也许|或许|大概|猜|应该是|估计",
+    "maybe|perhaps|possibly|guess|might|may(?= [a-z])|could|if|whether|assum\\w+",
+    "可能|也许|或许|猜|如果|是否",
 )
+# Words with which a reply turns against what it has said.
+TURN = cue("but|however|actually|wait|correction|instead|now", "但|不过|然而|其实|更正|现在?已")
+VERB = cue("is|are|was|were|has|have|had", "是|为|有")
+_RETRACTION = rf"^\W*(?:{TURN}|{OR}|no,)|{GUESS}|{cue('actually|wait|correction', '其实|更正')}"
+_COMPARISON = cue(
+    "than|except|besides|unlike|behind|ahead of|followed by|yet to|at least|at most|up to",
+    "除了|其次|[高低大小多少]于|超过|至少|至多|以[上下内]|比(?![例率分赛])",
+)
+_DENIAL = (
+    cue(r"not|never|no longer|non|\w{2,6}n't", "不是|并非|而非|不在|不为|不等于")
+    + r"(?: (?:be|been|yet|an?|the|in|on|at)){0,3}[ \"'$-]{0,3}$"
+)
+_STOP_WORDS = """a an the is are was were be been am do does did has have had of in on at to for as
+    from by with and what which who whom whose when where how many much it its this that there these
+    s i their his her they he she we you your my our can will would answer called named known name
+    also only just both yes sure ok mr mrs ms miss dr prof sir
+    的 是 为 了 吗 呢 有 在 于 多 少 几 什 么 哪 谁 请 问 他 她 它 我 你 您 这 那 个 位 叫 就 答 案
+    和 与 及 共"""
+STOP_WORDS = frozenset(_STOP_WORDS.split())
+
+# An initial or a title does not end a sentence.
+SENTENCE_END = (
+    r"[。!?\n]|(?<!\b[A-Z])(?<!\b[DMJS]r)(?<!\b(?:St|Ms|Mt|No))(?<!\bMrs)\.(?=[\"')]* |$)"
+)
+_CLAUSE_END = rf"{SENTENCE_END}|(?<!\d),|,(?!\d)|[;—()]| - "
+# "The answer is" where it opens a clause, and so is not denied or one of two.
+_MARKER = (
+    r"""(?:^|[.,;:!?。{] ?|\b(?:so|thus|therefore|hence) |所以|因此|(?=\banswer"? ?:))"?"""
+    r"(?:(?:(?:the|my|final|correct) ){0,3}answer(?: to (?:the|your) question)?"
+    r'(?: is:?| would be|"? ?[:=])|(?:最终|正确)?(?:答案|答|结论) ?(?:[是为]:?|:))\s*(?=\S)'
+    r"|^a: (?=\S)|^#### (?=[-$\d])"
+)
+_SO = cue(r"so(?! far)|therefore|thus|hence|in conclusion", "所以|因此|综上|由此")
+# How far from a value its clause is read. This keeps the time linear in a reply's length.
+REACH = 300
 
 
 def abstains(text: str) -> bool:
-    return bool(re.search(ABSTAINS, text))
+    return bool(re.search(f"{IGNORANCE}|{_ABSENCE}", text))
 
 
-REACH = 160
-ESSAY_WORDS = 35
-# A doubt that comes this many characters after a plain statement is about something else.
-AFTERTHOUGHT = 80
-SENTENCE_END = r"[。!?\n]|\.(?: |$)"
-CLAUSE_END = rf"{SENTENCE_END}|,(?!\d) ?|[;—()]|{cue('but|and|so|while|whereas', '但|所以|而')}"
-SO = cue(r"so(?! far)|therefore|thus|hence|in conclusion", "所以|因此|综上|由此")
-NOT = cue(r"not|never|neither|nor|cannot|\w{2,6}n't", "不是|并非|而非|不在|不为|没有?|不")
-
-_MARKER = (
-    r"""(?:\banswer(?: to (?:the|your) question)?(?: is:?| would be|"? ?[:=])|\bfinal result is"""
-    r"|\b(?:actually|correction|wait)[,:] (?:it is|it's)"
-    r"|^a:|^#### (?=[-$\d])|(?:答案|答|结论|最终结果) ?(?:[是为]:?|:))\s*(?=\S)"
-)
-_DENIED_BEFORE = (
-    cue(
-        r"not(?! only)|never|neither|nor|cannot|\w{2,6}n't|than|instead of|except|besides|unlike"
-        "|no longer|yet to|followed by|ahead of|behind(?! the | an? "
-        ")|compared (?:to|with)|excluding",
-        "不是|并非|而非|不在|不为|不等于|不会是|不可能是|除了|其次是|[高低大小多少]于|超过|不到|比(?![例率分赛])",
-    )
-    + r"(?: (?:be|been|being|yet|an?|the|in|on|at|equal|to|exactly|actually|currently"
-    + r"|think|believe|it|it's|is|that))"
-    + r"{0,5}[ \"'$*]{0,4}$"
-)
-_DENIED_AFTER = (
-    r"""["'*]?(?: (?:is|was|are|would be)(?:n't| not| wrong| incorrect)|\? no\b"""
-    r"| ?(?:并?不是|并非|不对|不正确|是错))"
-)
-_SUPERSEDED = cue(r"(?:and|but) (?:\w+ ){0,2}now", "现在?已|目前已")
-_EARLIER = cue("was|were|had been|previously", "原本|原来|之前|先前") + r"[是为 \"'*]{0,3}$"
-# The first items of a list whose opening words deny it, as in "behind Ann (82) and".
-_LIST_START = r"(?:[^\W\d]+ ?){1,3}(?:\([^()]*\))?(?:,? and |、|和)$"
-_IN_A_QUERY = r"\bwhere [\w.]+ ?(?:[=<>]{1,2}|like) ?['\"%]{0,2}$"
-_OR = cue("or|and/or|versus|vs", "或者|或是|或(?!许)|还是")
-_MAYBE = cue(
-    r"maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be", "也?可能是|也许是"
-)
-_OR_AFTER = (
-    rf"""(?: ?[^\W\d]{{1,12}})?["'*]?(?: \([^()]{{1,20}}\))?"""
-    rf"""[,.。]? ?\(?(?:{_OR}|{_MAYBE})"""
-)
-_OR_BEFORE = (
-    rf"(?:{_OR}|\w, (?:but )?(?:it )?{_MAYBE})"
-    r"""(?: (?:maybe|perhaps|possibly|it|is|could|might|be|the|an?|in|on|answer)){0,4}"""
-    r"""[ "'$*]{0,3}$"""
-)
-_STOP_WORDS = """a an the is are was were be been am do does did has have had of in on at to for
-    from by with and or what which who whom whose when where how many much it its this that there
-    s i their his her they he she we you can will 的 是 了 吗 呢 有 在 多 少 几 什 么 哪 谁 请 问"""
+def keywords(text: str) -> list[str]:
+    """Return the stems of the words that carry meaning. Each Chinese character is a word."""
+    words = re.findall(f"{ALNUM}+|[{HAN}\u3040-\u30ff]", text.lower())
+    return [
+        re.sub(r"(?<=[a-z]{3})(?:ing|ed|es|s|e)$", "", word)
+        for word in words
+        if word not in STOP_WORDS
+    ]
 
 
-class Answer:
-    def __init__(self, answer: str, question: str) -> None:
-        self.cased_question = fold(question)
-        self.question = self.cased_question.lower()
-        self.cased = _without_echo(fold(answer), self.cased_question)
-        self.text = self.cased.lower()
-        self._bold = re.findall(r"\*\*([^*\n]{1,40})\*\*", answer)
-        markers = [
-            match.end()
-            for match in re.finditer(_MARKER, self.text, re.MULTILINE)
-            if not re.search(
-                f"{_OR} ?(?:the )?$", self.text[max(0, match.start() - 12) : match.start()]
-            )
-        ]
-        # Where the answer proper begins. What comes before "Answer:" is working.
-        self.marked = bool(markers)
-        self.start = markers[-1] if markers else 0
+def length(words: list[str]) -> float:
+    """Count words, taking two Chinese characters for one."""
+    return sum(1 if re.match(ALNUM, word) else 0.5 for word in words)
+
+
+class Reply:
+    """Folded text, and the folded question that it answers."""
+
+    def __init__(self, cased: str, question: str) -> None:
+        self.cased, self.text = cased, cased.lower()
+        self.question = question.lower()
+        self.asked_unit = numbers.asked_unit(self.question)
+        self._ends = {
+            pattern: [0, *(match.end() for match in re.finditer(pattern, cased)), len(cased) + 1]
+            for pattern in (SENTENCE_END, _CLAUSE_END)
+        }
+
+    @classmethod
+    def read(cls, answer: str, question: str) -> "Reply":
+        """Fold a reply, and leave out its echo of the question."""
+        answer, question = fold(answer), fold(question)
+        if 0 < len(asked := question.rstrip("?.。 ")) < len(answer):
+            echo = rf"(?<!\w){re.escape(asked)} ?(?:[?。\n]|\.(?!\d)|$)"
+            answer = re.sub(echo, "", answer, flags=re.IGNORECASE)
+        return cls(answer.strip(), question)
+
+    def part(self, start: int, end: int | None = None) -> "Reply":
+        return Reply(self.cased[start:end].strip(" ,\n"), self.question)
+
+    @cached_property
+    def marked(self) -> "Reply | None":
+        """What follows the last "the answer is"."""
+        ends = [match.end() for match in re.finditer(_MARKER, self.text, re.MULTILINE)]
+        return self.part(ends[-1]) if ends else None
+
+    @cached_property
+    def conclusion(self) -> "Reply | None":
+        """What follows a "so" in the last sentence."""
+        last = self.sentence(Span(len(self.text.rstrip(".。!")) - 1, 0))
+        ends = [match.end() for match in re.compile(_SO).finditer(self.text, last.start)]
+        return self.part(ends[-1]) if ends and not self.in_brackets(Span(ends[-1], 0)) else None
+
+    @cached_property
+    def headline(self) -> "Reply | None":
+        """A first line that is no sentence, if the rest is prose that does not take it back."""
+        line, _, rest = self.text.partition("\n")
+        is_prose = re.match(r"\s*(?:(?:\S+ ){3}.*[.!]|.{6,}[。!])", rest)
+        if (
+            is_prose
+            and len(line) <= 80
+            and not re.search(VERB, line)
+            and not re.search(_RETRACTION, rest)
+        ):
+            return self.part(0, len(line))
+        return None
 
     @cached_property
     def mentions(self) -> list[Mention]:
-        found = values.scan(self.text[self.start :])
-        return [Mention(m.start + self.start, m.end + self.start, m.value) for m in found]
+        return values.scan(self.text)
 
     @cached_property
-    def asked(self) -> list[Mention]:
-        return values.scan(self.question)
+    def _asked(self) -> set[object]:
+        return {mention.value for mention in values.scan(self.question)}
 
     @cached_property
     def topic(self) -> set[str]:
         return set(keywords(self.question))
 
-    @cached_property
-    def conclusion(self) -> int:
-        """Where the last "so" or "therefore" ends, or else where the answer proper begins."""
-        return max([self.start, *(match.end() for match in re.finditer(SO, self.text))])
+    def repeats_question(self, mention: Mention) -> bool:
+        return mention.value in self._asked
 
-    @cached_property
-    def bold_values(self) -> set[Value]:
-        return {m.value for text in self._bold for m in values.scan(fold(text).lower())}
+    def new_words(self, text: str) -> list[str]:
+        return [word for word in keywords(text) if word not in self.topic]
 
-    @cached_property
-    def is_essay(self) -> bool:
-        """Whether it explains at length, and so names much that it does not offer as the answer."""
-        return (
-            not self.marked
-            and max(len(line.split()) for line in self.text.split("\n")) >= ESSAY_WORDS
-        )
+    def restates(self, span: Span) -> bool:
+        """Say whether its clause has few words of its own, beside those of the question."""
+        said = keywords(" ".join(self.beside(span, self.clause(span))))
+        new = length([word for word in said if word not in self.topic])
+        # With two shared words, "Ole's manager reports to Ann" would answer "Who is Ole's manager?"
+        return not new or length(said) - new >= max(3, new)
 
-    def before(self, span: Span, stop: str | None = None) -> str:
-        text = self.text[max(0, span.start - REACH) : span.start]
-        return re.split(stop, text)[-1] if stop else text
+    def ends_with(self, span: Span) -> bool:
+        """Say whether the last sentence is only this, and most of the question."""
+        sentence = self.sentence(span)
+        said = set(keywords(" ".join(self.beside(span, sentence))))
+        is_last = not self.text[sentence.end :].strip()
+        return is_last and said <= self.topic and 2 * len(said) > len(self.topic)
 
-    def after(self, span: Span, stop: str | None = None) -> str:
-        text = self.text[span.end : span.end + REACH]
-        return re.split(stop, text, maxsplit=1)[0] if stop else text
+    def sentence(self, span: Span) -> Span:
+        return self._around(span, self._ends[SENTENCE_END])
+
+    def clause(self, span: Span) -> Span:
+        return self._around(span, self._ends[_CLAUSE_END])
+
+    def _around(self, span: Span, ends: list[int]) -> Span:
+        start = ends[bisect_right(ends, max(0, span.start)) - 1]
+        end = ends[bisect_right(ends, max(0, span.start, span.end - 1))]
+        return Span(max(start, span.start - REACH), min(end, max(span.start, span.end) + REACH))
+
+    def beside(self, span: Span, within: Span) -> tuple[str, str]:
+        """Return the text before and after a span, in lower case."""
+        return self.text[within.start : span.start], self.text[span.end : within.end]
+
+    def in_brackets(self, span: Span) -> bool:
+        before, _ = self.beside(span, self.sentence(span))
+        return before.count("(") > before.count(")")
 
     def denies(self, span: Span) -> bool:
-        """Return whether the value is negated, or only compared with, searched for or not found."""
-        before, after = self.before(span, CLAUSE_END), self.after(span, CLAUSE_END)
+        """Say whether a negation stands directly before it, as in "not Ann"."""
+        return bool(re.search(_DENIAL, self.beside(span, self.clause(span))[0]))
+
+    def doubts(self, span: Span) -> bool:
+        """Say whether its clause does more than assert it, or the reply goes on to take it back."""
+        clause = " x ".join(self.beside(span, self.clause(span)))
+        before, after = self.beside(span, self.sentence(span))
+        words = [*re.findall(_COMPARISON, clause), *re.findall(GUESS, f"{before} x {after}")]
         return bool(
-            re.search(_DENIED_BEFORE, before)
-            or re.search(rf"(?:behind|ahead of|followed by|than) {_LIST_START}", self.before(span))
-            or (
-                re.search(_EARLIER, before)
-                and re.match(rf"\W{{0,3}}{_SUPERSEDED}", self.after(span))
-            )
-            or re.search(_IN_A_QUERY, self.before(span))
-            or re.match(_DENIED_AFTER, self.after(span))
-            or abstains(f"{before}x{after}")
+            (re.search(NEGATION, clause) and not re.search(NEGATION, self.question))
+            or any(word not in self.question for word in words)
+            or re.search(rf"{OR}|\bthan\b|\bwhere [\w.]+ ?[=<>]", clause)
+            or after.endswith("?")
+            or re.match(rf"\W*(?:{OR}|{GUESS})", self.text[self.clause(span).end :][:REACH])
+            or abstains(f"{before} x {after}")
+            or re.search(TURN, self.text[span.end : span.end + REACH])
         )
-
-    def alternative_before(self, span: Span) -> bool:
-        return bool(re.search(_OR_BEFORE, self.before(span)))
-
-    def alternative_after(self, span: Span) -> bool:
-        return bool(re.match(_OR_AFTER, self.after(span)))
-
-
-def offers_choice(between: str) -> bool:
-    """Return whether the text between two values makes them alternatives, or a range."""
-    return bool(
-        re.fullmatch(r" ?(?:[-~/到至]|to) ?\$?", between)
-        or (len(between) <= 40 and re.search(f"{_OR}|{_MAYBE}", between))
-    )
-
-
-def keywords(text: str) -> list[str]:
-    """Return the words that carry meaning. Each Chinese character counts as a word."""
-    stop = set(_STOP_WORDS.split())
-    words = re.findall(f"{ALNUM}+|[{HAN}]", text)
-    return [word.removesuffix("s") for word in words if word not in stop]
-
-
-def _without_echo(answer: str, question: str) -> str:
-    question = question.rstrip("?.。 ")
-    if not question or len(answer) < len(question):
-        return answer
-    return re.sub(rf"(?<!\w){re.escape(question)} ?(?:[?。\n]|\.(?!\d)|$)", "", answer, flags=re.I)

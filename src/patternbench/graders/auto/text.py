@@ -22,6 +22,9 @@ _REWRITES = (
     (r"(?<=\d)，(?=\d{3}(?!\d))", ","),
     # Footnote marks, but not the powers in m² or 10⁶.
     (r"(?:(?<=\w{3})|(?<=[^\w(-])|(?<=[A-Z]))[⁰¹²³⁴-⁹]+", ""),
+    # Only as capitals: 5m is a length, and 12B may be a seat.
+    (r"(?<![\w.-])(\d{1,9}(?:\.\d{1,9})?)M(?![A-Za-z\d])", r"\1mn"),
+    (r"(?<![\w.-])(\d{1,9}\.\d{1,9}|(?<=[$€£])\d{1,9})B(?![A-Za-z\d])", r"\1bn"),
     (r"【((?:最[终終])?答案)】[:：]?|<answer>", "答案:"),
     (r"\\boxed\{", " answer: "),
     (r"\\d?frac\{(\d+)\}\{(\d+)\}", r"\1/\2"),
@@ -73,6 +76,9 @@ class Value(Protocol):
 
     def accepts(self, given: "Value") -> bool:
         """Return whether `given` states this expected value."""
+
+    def resembles(self, given: "Value") -> bool:
+        """Return whether `given` may mean it, in another unit or with something left unsaid."""
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,9 @@ class Code:
         with_country = rf"\+\d{{0,3}}{re.escape(national.removeprefix('0'))}"
         return self.text == given.text or bool(re.fullmatch(with_country, international))
 
+    def resembles(self, given: Value) -> bool:
+        return False
+
 
 def find_codes(text: str) -> Iterator[Mention]:
     for match in re.finditer(_CODE, text, re.VERBOSE):
@@ -92,6 +95,19 @@ class Moment:
             return False
         pairs = zip(self.fields, given.fields, strict=True)
         return all(ours in (None, theirs) for ours, theirs in pairs)
+
+    def resembles(self, given: Value) -> bool:
+        if not isinstance(given, Moment) or given.kind != self.kind or self.accepts(given):
+            return False
+        first, second, third = given.fields
+        if self.kind == "time":
+            readings = [((first or 0) + 12, second, third)]
+        elif (second or 0) < 0:
+            month, day = -(second or 0), -(third or 0)
+            readings = [(first, month, day), (first, day, month)]
+        else:
+            readings = [(first or self.fields[0], second, third)]
+        return any(self.accepts(Moment(self.kind, fields)) for fields in readings)
 
 
 def find_dates(text: str) -> Iterator[Mention]:

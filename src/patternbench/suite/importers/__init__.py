@@ -43,7 +43,7 @@ def import_benchmark(name: str, path: Path, out: Path) -> tuple[list[Task], list
 
 def _can_be_passed(task: Task) -> bool:
     try:
-        return grade(task.answer, task.answer, task.grader, question=task.question)
+        return bool(grade(task.answer, task.answer, task.grader, question=task.question))
     except InputError:
         return False
 
