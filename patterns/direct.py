@@ -7,6 +7,8 @@ from langchain_core.messages import MessageLikeRepresentation
 
 from patternbench import Episode, example_turn
 
+ANSWERING_ROLE = "agent"
+
 PROMPT = "{instructions}"
 
 

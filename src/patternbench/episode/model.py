@@ -32,6 +32,7 @@ from patternbench.episode.schemas import (
     schema_of,
 )
 from patternbench.episode.stuck import keep_last_call, with_repeat_notices
+from patternbench.episode.thoughts import only_a_thought
 from patternbench.episode.tools import MeteredTools
 from patternbench.episode.written_calls import written_call
 from patternbench.records.episode import (
@@ -116,7 +117,11 @@ class ModelCaller:
             )
             return Message(role="assistant", content=text), reply
 
+        answers = not tools and request.role in (self._answering_role, LAST_CALL_ROLE)
+
         def parse(reply: Reply) -> Message:
+            if answers:
+                self._refuse_thought(reply.content, tools)
             if not tools:
                 return Message(role="assistant", content=reply.content.strip())
             message = protocol.decode(reply, tools)
@@ -126,12 +131,13 @@ class ModelCaller:
             if must_call and not message.calls:
                 names = ", ".join(tool.name for tool in tools)
                 raise InvalidOutput(f"Reply by calling one of these tools: {names}.", "no_call")
+            if not message.calls:
+                self._refuse_thought(message.content, tools)
             return message
 
         if self._answering_role:
             request.messages = with_repeat_notices(request.messages, self.tools.specs)
         request = protocol.encode(self._with_prompt(request), tools)
-        answers = not tools and request.role in (self._answering_role, LAST_CALL_ROLE)
         message, reply = await self._ask(request, parse, answers)
         known = {tool.name for tool in tools} | self.tools.specs.keys()
         for call in message.calls:
@@ -149,7 +155,20 @@ class ModelCaller:
         request = self.protocol.encode(self._with_prompt(request), [])
         request.messages = with_system(request.messages, describe_shape(request.format or {}))
         request.format = grammar or request.format
-        return await self._ask(request, lambda reply: read(reply.content))
+
+        def parse(reply: Reply) -> Parsed:
+            parsed = read(reply.content)
+            if request.role == self._answering_role:
+                self._refuse_thought(str(read_object(reply.content).get("answer", "")), [])
+            return parsed
+
+        return await self._ask(request, parse)
+
+    def _refuse_thought(self, text: str, offered: Sequence[ToolSpec]) -> None:
+        names = [*self.tools.specs, *(tool.name for tool in offered)]
+        if only_a_thought(text, names, bool(self.meter.tool_steps)):
+            wanted = "Make the call, or give" if offered else "No tool can be called now. Give"
+            raise InvalidOutput(f"You wrote only a thought. {wanted} the answer.", "only_thought")
 
     async def send(self, request: Request) -> ModelStep:
         async with self._one_at_a_time:

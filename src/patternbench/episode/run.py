@@ -32,6 +32,7 @@ from patternbench.episode.protocols import PROTOCOLS
 from patternbench.episode.record import Ending, build_record, ending_of
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.stuck import solve_with_last_call
+from patternbench.episode.thoughts import only_a_thought
 from patternbench.episode.tools import EpisodeTools, MeteredTools
 from patternbench.episode.written_calls import only_a_call
 from patternbench.records.episode import COPIED_EXAMPLE, Call, EpisodeKey, EpisodeRecord, Request
@@ -168,6 +169,8 @@ async def _run_turns(
             raise PatternError(f"{source.name}: solve returned {type(answer).__name__}, not text")
         if only_a_call(str(answer), offered):
             raise InvalidOutput("The answer is a tool call written as text.", "bad_tool_call")
+        if only_a_thought(str(answer), [tool.name for tool in offered], bool(meter.tool_steps)):
+            raise InvalidOutput("The answer is only a thought.", "only_thought")
         episode.history = [*history, HumanMessage(question), AIMessage(str(answer))]
     return str(answer)
 
