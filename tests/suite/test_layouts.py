@@ -6,7 +6,10 @@ import sqlite3
 from contextlib import closing, nullcontext
 from pathlib import Path
 
+import openpyxl
 import pytest
+from openpyxl.styles import Font
+from openpyxl.utils.indexed_list import IndexedList
 
 from patternbench.errors import InputError
 from patternbench.job import open_job
@@ -69,6 +72,25 @@ def test_an_output_is_the_truth_unless_its_row_is_a_trace(name):
         tasks(write(name, [row | {"sessionId": "s"}]))
 
 
+@pytest.mark.parametrize("name", ["q.jsonl", "q.csv"])
+@pytest.mark.parametrize(
+    "logged",
+    [
+        {"output": "We are closed today."},
+        {"輸出": "我們今天不營業。"},
+        {"output": "No", "Latency (ms)": 3},
+    ],
+)
+def test_a_bare_log_is_refused_but_a_suite_opens(name, logged):
+    row = {"input": "Open?"} | logged
+    with pytest.raises(InputError, match=r"look like logged replies.*--no-answers"):
+        tasks(write(name, [row]))
+    Path("suite.toml").write_text(f'tasks = "{name}"')
+    found = [*tasks("."), *tasks(name, grader="exact")]
+    found += tasks(write(name, [row | {"grader": "exact"}]))
+    assert [task.answer for task in found] == [next(iter(logged.values()))] * 3
+
+
 def test_langsmiths_outputs_are_the_truth_only_in_a_dataset():
     row = {"inputs": {"text": "Open?"}, "outputs": {"text": "Yes"}}
     found = tasks(write("q.jsonl", [row, row | {"id": "1", "run_type": "chain"}]), no_answers=True)
@@ -117,6 +139,21 @@ def test_other_tools_expected_calls(name, column, key):
     calls = [{"name": "pay", key: {"sum": 2}, "output": "ok"}, {"name": "quit", key: None}]
     [task] = tasks(write(name, [{"input": "Pay", column: calls, "tools_called": calls[1:]}]))
     assert task.calls == [Call(tool="pay", arguments={"sum": 2}), Call(tool="quit")]
+
+
+@pytest.mark.parametrize(
+    ("charset", "built_in", "answer"),
+    [(134, 57, "2024-03"), (134, 58, "March 1"), (134, 31, "2024-03-01"), (136, 57, "2024-03-01")],
+)
+def test_a_date_is_expected_as_chinese_excel_shows_it(charset, built_in, answer):
+    book = openpyxl.Workbook()
+    book._fonts = IndexedList([Font(charset=charset)])
+    book.active.append(["问题", "答案"])
+    book.active.append(["何时？", 45352])
+    book.active["B2"].number_format = "0"
+    book.active["B2"]._style.numFmtId = built_in
+    book.save("q.xlsx")
+    assert [task.answer for task in tasks("q.xlsx")] == [answer]
 
 
 def test_bird():

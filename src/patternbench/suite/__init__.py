@@ -95,7 +95,9 @@ def load_folder(
 
 def load_questions(path: Path, sources: ToolSources, grading: Grading, split: str | None) -> Suite:
     name = f"{path.stem}:{split}" if split else path.stem
-    return _assemble(name, Header(), path, sources, path.parent, grading, split)
+    # Whoever names a grader has answers to compare with.
+    may_be_log = not grading.grader
+    return _assemble(name, Header(), path, sources, path.parent, grading, split, may_be_log)
 
 
 def tools_alone(sources: ToolSources) -> Suite:
@@ -110,6 +112,7 @@ def _assemble(
     folder: Path,
     grading: Grading,
     split: str | None = None,
+    may_be_log: bool = False,
 ) -> Suite:
     if sources.thread:  # Code that runs in this process may change the working directory.
         tasks, folder = tasks.absolute(), folder.absolute()
@@ -119,14 +122,13 @@ def _assemble(
         for entry in header.files:
             suite_tools.pin(entry, hash_file(folder / entry))
             suite_tools.watch(folder / entry)
+        prepare = partial(_prepare, suite_tools, grading)
         suite = Suite(
             name=name,
             description=header.description.strip(),
             instructions=header.instructions.strip(),
             examples=header.examples,
-            tasks=read_tasks(
-                tasks, partial(_prepare, suite_tools, grading), grading.no_answers, split
-            ),
+            tasks=read_tasks(tasks, prepare, grading.no_answers, split, may_be_log),
             suite_tools=suite_tools,
             credit=header.credit.strip(),
             licence=header.licence.strip(),

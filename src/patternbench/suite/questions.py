@@ -32,6 +32,7 @@ from patternbench.suite.dialects import (
     read_indices,
     read_literal,
 )
+from patternbench.suite.logs import OUTPUT_KEYS, TRACE_KEYS, sign_of_a_log
 from patternbench.suite.truth import NO_ANSWERS
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ def read_tasks(
     check: Callable[[Task], Task | None],
     no_answers: bool = False,
     split: str | None = None,
+    may_be_log: bool = True,
 ) -> list[Task]:
     """Return the tasks of a file or of one split, or raise InputError for the first bad row.
 
@@ -63,6 +65,9 @@ def read_tasks(
     if not entries:
         raise InputError(f"{path}: no tasks")
     rows = [fields for _, fields in entries]
+    beside = {plain(name) for row in rows for name in row.pop(BESIDE_OUTPUT, ())}
+    if beside and may_be_log:
+        _refuse_log(path, beside, rows)
     for what in drop_unrelated(rows):
         log.warning(f"{path}: not used: {what}.")
     if (first := read_indices(rows)) is not None:
@@ -89,6 +94,15 @@ def read_tasks(
             f"{path}: not used: {len(repeats):,} repeats of earlier tasks, such as {repeats[0]}."
         )
     return list(tasks.values())
+
+
+def _refuse_log(path: Path, names: set[str], rows: list[dict[str, Any]]) -> None:
+    if sign := sign_of_a_log(names, rows):
+        raise InputError(
+            f"{path}: its outputs look like logged replies, since {sign}. To leave them out, give "
+            "--no-answers. If they are the right answers, name their column `answer`."
+        )
+    log.warning(f"{path}: its outputs are read as the right answers. For a log, give --no-answers.")
 
 
 def _in_split(path: Path, entries: list[Entry], split: str | None) -> list[Entry]:
@@ -161,10 +175,8 @@ RANKS = {
 LISTS = ("tags", "distractors", "follow_ups", "also_accepted", "choices")
 # A file that has one of these needs no answers.
 TRUTHS = {"answer", "also_accepted", "rubric", "answer_sql", "calls"}
-# LangSmith's `outputs` are the truth in a dataset, but beside these they are what an agent said.
-TRACE_KEYS = {"traceid", "runtype", "sessionid"}
-# So are these, in a file that is said to have no answers.
-OUTPUT_KEYS = ("output", "輸出", "输出")
+# In an entry whose answer is from a column `output`, the names of all its columns.
+BESIDE_OUTPUT = "beside output"
 # The keys that a near miss is taken to mean. Short ones resemble too many words.
 SPELT = [name for name in Task.model_fields if name not in ("calls", "match", "approval")]
 ASSERTION = re.compile(r"__expected\d*")
@@ -364,6 +376,8 @@ def _fields(item: dict[str, Any], ignored: set[str], no_answers: bool) -> dict[s
     for field in LISTS:
         if isinstance(text := fields.get(field), str):
             fields[field] = split_list(field, text, str(fields.get("answer")))
+    if plain(keys.get("answer", "")) in OUTPUT_KEYS:
+        fields[BESIDE_OUTPUT] = names
     # Exports write an empty cell as null or "".
     return {
         field: value
@@ -466,6 +480,8 @@ def _entries(sheet: Sheet, header: Row, prefix: str, no_answers: bool) -> Iterat
                 raise InputError(f"{sheet.place}, row {number}: {field}: holds the error {text}")
         if header is MMLU_HEADER and re.fullmatch("[A-D]", letter := fields.get("answer", "")):
             fields["answer"] = name_choice("ABCD".index(letter), cells[1:-1])
+        if "answer" in columns and plain(header.cells[columns["answer"]]) in OUTPUT_KEYS:
+            fields[BESIDE_OUTPUT] = header.cells
         rows[number] = fields
         if len(rows) > MAX_TASKS:
             break  # One too many is enough for the file to be refused.

@@ -21,6 +21,13 @@ from patternbench.errors import InputError
 UNPACKED_MB = 256
 # Chinese Excel's built-in formats for dates and times, which openpyxl takes for numbers.
 CHINESE_DATES = {*range(27, 37), *range(50, 59)}
+# Those that hide a part of the date in mainland China. In Taiwan the same numbers show all of it.
+MAINLAND_FORMATS = {
+    **dict.fromkeys([27, 36, 50, 52, 57], "yyyy-m"),
+    **dict.fromkeys([28, 29, 51, 53, 54, 58], "m-d"),
+}
+# The character set of a workbook's default font shows where it was made.
+GB2312 = 134
 # The parts of a cell's format that are no placeholder.
 LITERAL = r'"[^"]*"|\\.|\[[^]]*]'
 
@@ -87,10 +94,13 @@ def _rows(grid: Any, xml: bytes, place: str) -> Iterator[Row]:
 
 
 def _text(cell: Any) -> str:
-    value = cell.value
+    value, style = cell.value, ""
     if type(value) in (int, float) and cell.style_array.numFmtId in CHINESE_DATES:
+        book = cell.parent.parent
         with suppress(OverflowError):
-            value = from_excel(value, cell.parent.parent.epoch)
+            value = from_excel(value, book.epoch)
+        if book._fonts[0].charset == GB2312:
+            style = MAINLAND_FORMATS.get(cell.style_array.numFmtId, "")
     match value:
         case None:
             return ""
@@ -99,7 +109,7 @@ def _text(cell: Any) -> str:
         case int() | float():
             return _number(value, cell.number_format or "")
         case datetime():
-            return _date(value, cell.number_format)
+            return _date(value, style or cell.number_format)
         case time():
             return value.isoformat("seconds" if value.second else "minutes")
         case timedelta():
