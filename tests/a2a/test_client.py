@@ -221,6 +221,17 @@ def test_the_token_does_not_follow_a_card_to_another_origin(bench, start, monkey
     assert (front.authorizations, other.authorizations) == ([b"Bearer hush"], [None])
 
 
+def test_one_agents_token_never_reaches_another(bench, start, monkeypatch):
+    ours, theirs = start(by_message), start(by_message)
+    monkeypatch.setenv(TOKEN, "hush")
+    with pytest.raises(InputError, match="2 different agents"):
+        bench.run(patterns=[f"a2a:{ours.url}", f"a2a:{theirs.url}"])
+    monkeypatch.delenv(TOKEN)
+    monkeypatch.setenv("OURS", "hush")
+    bench.run(patterns=[f"a2a:{ours.url}#token-env=OURS", f"a2a:{theirs.url}"])
+    assert (set(ours.authorizations), set(theirs.authorizations)) == ({b"Bearer hush"}, {None})
+
+
 def test_bad_addresses_and_cards_get_one_message(bench, start, monkeypatch):
     for address in (
         "",

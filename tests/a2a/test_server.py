@@ -17,7 +17,14 @@ from a2a.helpers import (
     new_text_message,
     new_text_part,
 )
-from a2a.types import CancelTaskRequest, GetTaskRequest, Role, SendMessageRequest, TaskState
+from a2a.types import (
+    CancelTaskRequest,
+    GetTaskRequest,
+    ListTasksRequest,
+    Role,
+    SendMessageRequest,
+    TaskState,
+)
 from a2a.utils import errors
 from bench import call, competent, script, served_url
 from fake_ollama import reply
@@ -313,3 +320,13 @@ def test_contexts_share_globals_only_if_asked_and_a_crash_ends_only_its_own(
         assert counts("ab") == "12"
         monkeypatch.setattr("patternbench.deploy.a2a_service.MAX_IDLE_WORKERS", 1)
         assert counts("cba") == "131"
+
+
+def test_a_caller_lists_only_the_tasks_of_a_context_that_it_knows(bench, serve):
+    bench.server.chat = competent
+    server = serve()
+    mine, _ = ask(server, "Sum?"), ask(server, "Sum?")
+    listed = use(server, "list_tasks", ListTasksRequest(context_id=mine.context_id))
+    assert [task.id for task in listed.tasks] == [mine.id]
+    with pytest.raises(errors.InvalidParamsError):
+        use(server, "list_tasks", ListTasksRequest())

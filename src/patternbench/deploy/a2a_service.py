@@ -11,7 +11,7 @@ from a2a.server.agent_execution import AgentExecutor, RequestContext, SimpleRequ
 from a2a.server.context import ServerCallContext
 from a2a.server.events import EventQueue
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-from a2a.types import Task, TaskState
+from a2a.types import ListTasksRequest, ListTasksResponse, Task, TaskState
 from a2a.utils.constants import TERMINAL_TASK_STATES
 from a2a.utils.errors import (
     ContentTypeNotSupportedError,
@@ -220,3 +220,9 @@ class RecentTasks(InMemoryTaskStore):
         if len(self._finished) > MAX_FINISHED_TASKS:
             oldest = next(iter(self._finished))
             await self.delete(oldest, self._finished.pop(oldest))
+
+    async def list(self, params: ListTasksRequest, context: ServerCallContext) -> ListTasksResponse:
+        # Callers are not told apart, so only a context's id shows whose tasks they are.
+        if not params.context_id:
+            raise InvalidParamsError("Give the contextId whose tasks you want.")
+        return await super().list(params, context)

@@ -86,9 +86,13 @@ def pattern_specs(settings: Settings) -> list[str]:
     # `all` does not grow: a recording that was made with it has to replay.
     deployable = [name for name in builtin_patterns() if name not in (ORACLE, "act")]
     deployable += [name for name, variant in variants.items() if variant.pattern != ORACLE]
-    return list(
-        dict.fromkeys(s for spec in named for s in (deployable if spec == "all" else [spec]))
-    )
+    specs = [s for spec in named for s in (deployable if spec == "all" else [spec])]
+    bases = (variants[spec].pattern if spec in variants else spec for spec in specs)
+    if addresses := [base.removeprefix("a2a:") for base in bases if base.startswith("a2a:")]:
+        from patternbench.agents.a2a.client import check_token_stays_private
+
+        check_token_stays_private(addresses)
+    return list(dict.fromkeys(specs))
 
 
 def resolve(spec: str, settings: Settings, thread: CallThread | None = None) -> Pattern:

@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from base64 import b64encode
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 from uuid import uuid4
@@ -38,7 +38,7 @@ from a2a.utils.errors import A2AError, InvalidParamsError, TaskNotFoundError
 from google.protobuf.json_format import MessageToDict, ParseError  # type: ignore[import-untyped]
 
 from patternbench.agents.a2a import EPISODE, TOKEN_VARIABLE, USAGE, read_token
-from patternbench.base.hosts import tls_context
+from patternbench.base.hosts import TOKEN_ENV, tls_context, token_from
 from patternbench.base.source import fingerprint
 from patternbench.episode import Episode
 from patternbench.episode.failures import Failure, InvalidOutput, PatternError, ServerError
@@ -66,7 +66,7 @@ class RemoteAgent:
         self._url = url.copy_with(userinfo=b"", fragment=None)
         # A query may hold a key, just as the part before an @ may.
         self.name = f"a2a:{self._url.copy_with(query=None)}".rstrip("/")
-        self._authorization = _authorization(url)
+        self._authorization, self._variable = _authorization(url), _token_variable(url)
         # Made now, since loading the certificates would count as the agent's latency.
         self._tls = tls_context()
         self.card = self._fetch_card()
@@ -89,11 +89,11 @@ class RemoteAgent:
     @property
     def login_advice(self) -> str:
         if not self._authorization:
-            return f"set {TOKEN_VARIABLE}"
+            return f"set {self._variable}"
         for interface in self.card.supported_interfaces:
             if interface.protocol_binding in BINDINGS and not self._is_own(_parse(interface.url)):
                 return f"its card names {interface.url}, and credentials go only to the URL in -p"
-        return f"check {TOKEN_VARIABLE}, or the login in the URL"
+        return f"check {self._variable}, or the login in the URL"
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Client]:
@@ -128,7 +128,7 @@ class RemoteAgent:
             raise IncompleteError(f"{self.name}: cannot reach the agent: {error}") from error
         if not response.is_success:
             kind = IncompleteError if response.is_server_error else InputError
-            advice = f"; check {TOKEN_VARIABLE}" if response.status_code in (401, 403) else ""
+            advice = f"; check {self._variable}" if response.status_code in (401, 403) else ""
             raise kind(f"{self.name}: {url.path} gave HTTP {response.status_code}{advice}")
         try:
             return parse_agent_card(response.json())
@@ -166,8 +166,26 @@ def _parse(address: str) -> httpx.URL:
 def _authorization(url: httpx.URL) -> str | None:
     if url.userinfo:
         return f"Basic {b64encode(f'{url.username}:{url.password}'.encode()).decode()}"
-    token = read_token()
+    token = token_from(_token_variable(url))
     return token and f"Bearer {token}"
+
+
+def _token_variable(url: httpx.URL) -> str:
+    _, named, variable = f"#{url.fragment}".partition(TOKEN_ENV)
+    if named and not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
+        raise InputError(f"{TOKEN_ENV} names an environment variable")
+    return variable or TOKEN_VARIABLE
+
+
+def check_token_stays_private(addresses: Iterable[str]) -> None:
+    """Refuse to send the token of one agent to another."""
+    urls = [url for url in map(_parse, addresses) if not url.userinfo]
+    origins = {(url.scheme, url.netloc) for url in urls if _token_variable(url) == TOKEN_VARIABLE}
+    if len(origins) > 1 and read_token():
+        raise InputError(
+            f"{TOKEN_VARIABLE} would be sent to {len(origins)} different agents. Put each token in "
+            f"a variable of another name, and end its agent's URL with {TOKEN_ENV}NAME."
+        )
 
 
 class Turn:
