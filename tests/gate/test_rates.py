@@ -44,6 +44,18 @@ def test_a_drop_of_twenty_points(tasks, size, least, flips):
     assert alarms(tasks, size, flips, 0.2) >= least
 
 
+def test_false_alarms_with_unsure_answers():
+    """Three answers in ten are unsure, and a fifth of all are drawn afresh."""
+    rng, raised = np.random.default_rng(7), 0
+    for _ in range(TRIALS):
+        before, fresh = rng.choice([0, 0.5, 1], (2, ARMS, 150), p=[0.2, 0.3, 0.5])
+        after = np.where(rng.random(before.shape) < 0.2, fresh, before)
+        ends = [[Pairing(d, range(150)) for d in f(after) - f(before)] for f in (np.floor, np.ceil)]
+        raised += min(adjusted_p_values(*ends)) <= ALPHA
+    print(f"150 tasks, 30% unsure: {raised / TRIALS:.1%}")
+    assert raised / TRIALS <= 0.05
+
+
 @pytest.mark.parametrize("size", [1, 3])
 def test_the_drop_that_it_says_it_could_catch_is_caught(size):
     rng = np.random.default_rng(6)

@@ -158,3 +158,25 @@ def test_it_follows_dark_mode_and_prints_on_a4(page):
     assert page.evaluate(paper) == "rgb(255, 255, 255)"
     assert page.evaluate("document.documentElement.scrollWidth") == 688
     assert (page.is_visible("#cost-table"), page.is_visible("#pairs-table")) == (True, False)
+
+
+def test_unsure_answers_are_a_range_and_a_result_but_no_failure(browser, tmp_path):
+    episodes = [
+        *(episode(task, pattern="terse") for task in "ab"),
+        episode("a", correct=None, unsure=True),
+        episode("b", correct=False),
+    ]
+    [path, _] = write_documents(
+        Findings(load_runs(write_run(tmp_path / "run", episodes))), {}, tmp_path
+    )
+    page = browser.new_page(offline=True)
+    page.goto(path.as_uri())
+    go(page, "Compare")
+    said = page.inner_text("#explored")
+    assert "0-50%" in said
+    assert "terse did better on 1, and react on 0. Unsure answers leave 1 open." in said
+    go(page, "Episodes")
+    for result in ("unsure", "any failure"):
+        page.select_option("[name=result]", result)
+        assert page.inner_text("output") == "1 of 4 episodes"
+    page.close()

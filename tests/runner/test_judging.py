@@ -16,6 +16,7 @@ from patternbench.errors import IncompleteError, InputError
 from patternbench.records.episode import Reply
 from patternbench.records.store import latest_episodes, read_manifest
 from patternbench.report.notes import notes
+from patternbench.report.traces import grounds
 
 
 def by_meaning(body):
@@ -351,3 +352,56 @@ def test_a_clock_in_a_tools_result_needs_no_judge_in_a_replay(bench):
     bench.server.requests.clear()
     again = bench.one(replay=bench.out, out="again")
     assert (again.correct, "clock_moved" in again.flags, bench.server.requests) == (True, True, [])
+
+
+def test_with_no_judge_an_unsure_answer_waits_for_a_label(bench, capsys):
+    rows = [{"id": "a", "answer": "Paris"}, {"id": "b", "answer": "Barack Obama"}]
+    lines = (json.dumps(row | {"question": f"Who is {row['id']}?"}) + "\n" for row in rows)
+    (bench.suite / "tasks.jsonl").write_text("".join(lines))
+    bench.run(script("Obama"), patterns="direct")
+    assert (bench.result.problem, read_manifest(bench.out).finished) == (None, True)
+    assert " unsure, " in capsys.readouterr().err
+    assert "unsure" in command("show", bench.out, "b")
+    assert "unsure first" in command("label", bench.out, typed="y\nq\n")
+    episodes = load_runs("run-labelled").episodes.set_index("task")
+    assert episodes.loc["b", ["correct", "unsure"]].tolist() == [True, False]
+
+
+def test_an_unsure_answer_goes_to_the_judge_as_any_judged_answer_does(bench, judge):
+    bench.tasks(1, question="Who?", answer="Barack Obama")
+    judge.chat = lambda body: reply("Fine.")
+    assert bench.one("Obama", **judge.settings).lacks_verdict
+    assert "same command" in bench.result.problem
+    judge.chat = lambda body: reply('{"reason": "His surname.", "correct": true}')
+    record = bench.one(**judge.settings)
+    assert (record.correct, record.strict, record.grader) == (True, False, "auto")
+    assert grounds(record) == "The grader auto cannot tell, so the judge decides this."
+    asked = len(judge.requests)
+    assert bench.one(replay=bench.out, out="again").correct
+    assert (len(judge.requests), len(bench.server.requests)) == (asked, 1)
+    command("label", bench.out, typed="n\n")
+    said = " ".join(notes(Findings(load_runs("run-labelled"))))
+    assert "the grader judge agrees with 0 of 1" in said
+    assert "It was given 1 unsure answer." in said
+    bench.tasks(1, question="Who?", answer="Michelle Obama")
+    assert bench.one(replay=bench.out, out="again").is_unsure
+    assert "--judge" in bench.result.problem
+
+
+def test_a_judge_with_nothing_to_decide_is_not_named(bench, judge):
+    bench.tasks(1)
+    assert bench.one("42", **judge.settings).correct
+    assert not judge.requests
+    assert "Judged by" not in " ".join(notes(Findings(load_runs(bench.out))))
+
+
+@pytest.mark.parametrize("name", ["choose", "record"])
+@pytest.mark.parametrize("is_judged", [True, False])
+def test_other_commands_take_unsure_answers(bench, judge, name, is_judged):
+    bench.tasks(2, question="Who?", answer="Barack Obama")
+    bench.server.chat = script("Obama")
+    words = ["-s", bench.suite, "-p", "direct", "-m", "fake", "--host", bench.server.url]
+    words += ["--no-checkup", *(judge.flags if is_judged else [])]
+    place = ["--out", "kept"] if name == "choose" else ["kept"]
+    assert "Not recorded" not in command(name, *place, *words)
+    assert [r.correct for r in latest_episodes(Path("kept"))] == [False if is_judged else None] * 2

@@ -13,6 +13,7 @@ from scipy import special
 
 from patternbench.analysis.pick import SEQUENTIAL_ALPHA, confidence, doublings, highest
 from patternbench.analysis.statistics import Pairing
+from patternbench.analysis.unsure import estimate
 from patternbench.records.settings import Limits
 
 BLOCK = 10
@@ -21,7 +22,7 @@ BLOCK = 10
 class Result(NamedTuple):
     """An arm's means over its episodes of one task."""
 
-    # The score with lost episodes as wrong, and as right.
+    # The score with lost and unsure episodes as wrong, and as right.
     worst: float
     best: float
     seconds: float
@@ -30,6 +31,8 @@ class Result(NamedTuple):
     # The most that calls without counts add to its tokens, and whether its cost has a bound.
     uncounted: float = 0
     costed: bool = True
+    # The share of its episodes that are unsure.
+    unsure: float = 0
 
 
 class Standing(NamedTuple):
@@ -87,7 +90,8 @@ class Allocation:
         ranked = [arm for arm in able if depths[arm] >= level]
         means = self._means(ranked, level)
         logs, whole = self._log_costs(means), [one.costed for one in means]
-        leader = ranked[highest([one.worst for one in means], logs, whole, self._weight)]
+        accuracy = [estimate(one.worst, one.unsure) for one in means]
+        leader = ranked[highest(accuracy, logs, whole, self._weight)]
 
         sure_at = confidence(SEQUENTIAL_ALPHA, len(arms))
         behind, doubts = 0.0, {}
@@ -106,7 +110,8 @@ class Allocation:
                 doubts[rival] = math.log(pace) - special.log_ndtr(-z)
                 # More tasks say little of an arm whose episodes mostly get no verdict.
                 [so_far] = self._means([rival], depths[rival])
-                doubts[rival] += math.inf if so_far.best - so_far.worst > 0.5 else 0
+                lost = so_far.best - so_far.worst - so_far.unsure
+                doubts[rival] += math.inf if lost > 0.5 else 0
         in_turn = sorted(doubts, key=doubts.__getitem__)
         near = leader in arms and self.too_costly(leader, lean=1)
         return Standing(leader, level, behind, in_turn, within, near)
@@ -130,14 +135,14 @@ class Allocation:
 
     def _means(self, arms: list[int], depth: int) -> list[Result]:
         means = self._results[:, arms, :depth].mean(axis=2).T.tolist()
-        return [Result(*row)._replace(costed=row[-1] == 1) for row in means]
+        return [one._replace(costed=one.costed == 1) for one in map(Result._make, means)]
 
     def _log_costs(self, means: list[Result]) -> NDArray[np.float64]:
         return doublings([one.cost for one in means], [one.costed for one in means])
 
     def _accurate_enough(self, arm: int) -> bool:
         [means] = self._means([arm], self.depths[arm])
-        return not self._limits.breach(means.worst, 0, 0, 0, 0)
+        return not self._limits.breach(means.worst + means.unsure, 0, 0, 0, 0)
 
     def too_costly(self, arm: int, lean: int = 0) -> bool:
         """Say whether the arm is over a limit on latency or tokens, on the tasks that it has run.

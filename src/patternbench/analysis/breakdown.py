@@ -3,17 +3,20 @@
 import json
 import math
 from collections import Counter, defaultdict
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from patternbench.analysis.load import Runs
+from patternbench.analysis.load import Runs, graded
 from patternbench.analysis.statistics import TASK
+from patternbench.analysis.unsure import with_unsure_as
 from patternbench.records.episode import (
     COPIED_EXAMPLE,
     EXTERNAL,
+    JUDGE,
     LAST_CALL_ROLE,
     LOST,
     EpisodeRecord,
@@ -42,7 +45,8 @@ Tally = defaultdict[str, defaultdict[str, float]]
 
 # The same call with the same result this often is a loop.
 LOOP = 3
-NOT_GRADED = "not graded yet"
+# These are no failures.
+NOT_GRADED, UNSURE = "not graded yet", "unsure"
 BY_NAME = {
     "forbidden_call": "forbidden call",
     "wrong_calls": "wrong calls",
@@ -69,11 +73,14 @@ MOST_SLICES = 14
 class Curves:
     """Collects each moment at which an episode's latest answer turned right or wrong."""
 
-    def __init__(self, episodes: pd.DataFrame) -> None:
-        self._episodes = episodes
+    def __init__(self, episodes: pd.DataFrame, unsure_as: bool) -> None:
+        self._episodes, self._unsure_as = episodes[graded(episodes)], unsure_as
         self._changes: list[tuple[int, int, float, float]] = []
 
     def add(self, row: int, record: EpisodeRecord) -> None:
+        if record.is_unsure:
+            record = record.model_copy(update={"attempts": deepcopy(record.attempts)})
+            record.set_later_verdict(self._unsure_as, strict=False)
         # An earlier answer's text says nothing of the state, or the calls, behind it.
         text_alone = record.state is None and record.failure not in (
             "forbidden_call",
@@ -97,19 +104,21 @@ class Curves:
                     cost = spent
                 self._changes.append((row, 1 if is_right else -1, cost, seconds or 0))
 
-    def under(self, unit: Unit) -> pd.DataFrame:
-        graded = self._episodes[self._episodes["correct"].notna()]
-        repeats = graded.groupby(["arm", *TASK])["correct"].transform("size")
+    @property
+    def changes(self) -> pd.DataFrame:
+        return pd.DataFrame(self._changes, columns=["row", "change", "tokens", "seconds"])
+
+    def under(self, unit: Unit, caps: list[float]) -> pd.DataFrame:
+        arms = self._episodes["arm"]
+        repeats = self._episodes.groupby(["arm", *TASK])["correct"].transform("size")
         # Each task weighs the same, however often it ran.
-        weights = 1 / repeats / (1 / repeats).groupby(graded["arm"]).transform("sum")
-        changes = pd.DataFrame(self._changes, columns=["row", "change", "tokens", "seconds"])
-        changes = changes.join(pd.DataFrame({"arm": graded["arm"], "weight": weights}), on="row")
+        weights = 1 / repeats / (1 / repeats).groupby(arms).transform("sum")
+        changes = self.changes.join(pd.DataFrame({"arm": arms, "weight": weights}), on="row")
         gain = changes["change"] * changes["weight"]
         scores = {
-            cap: gain.where(changes[unit] <= cap, 0).groupby(changes["arm"]).sum()
-            for cap in _caps(changes[unit].astype(float))
+            cap: gain.where(changes[unit] <= cap, 0).groupby(changes["arm"]).sum() for cap in caps
         }
-        table = pd.DataFrame(scores, graded["arm"].unique(), dtype=float)
+        table = pd.DataFrame(scores, arms.unique(), dtype=float)
         return table.fillna(0).round(12).clip(0, 1)
 
 
@@ -134,15 +143,19 @@ class Breakdown:
     # Counts: of episodes by cause, and of attempts by the grader's and the pattern's verdicts.
     causes: pd.DataFrame
     judge: pd.DataFrame
-    # Accuracy, with a column for each cap.
+    # Accuracy, with a column for each cap: with unsure answers as wrong, and then as right.
     under_tokens: pd.DataFrame
     under_seconds: pd.DataFrame
+    under_tokens_high: pd.DataFrame
+    under_seconds_high: pd.DataFrame
     # The cause of each row of `Runs.episodes`.
     episode_causes: list[str | None]
     # A warning for each tool that failed on every call.
     broken_tools: list[str]
     # By grader, its verdict and a person's on each distinct answer that has both.
     labelled: dict[str, Counter[tuple[bool, bool]]]
+    # How many answers a judge was given because a rule was unsure.
+    judged_unsure: int
     # By arm, the distinct set-ups that its episodes had in place of the run's.
     own_setups: dict[str, list[OwnSetup]]
 
@@ -153,7 +166,8 @@ def break_down(runs: Runs) -> Breakdown:
     tool_failures = ToolFailures()
     own_setups: dict[str, list[OwnSetup]] = {}
     by_answer: dict[tuple[str, str], tuple[bool, bool]] = {}
-    curves, labels = Curves(runs.episodes), runs.episodes["arm"].tolist()
+    low, high = Curves(runs.episodes, unsure_as=False), Curves(runs.episodes, unsure_as=True)
+    labels, judged_unsure = runs.episodes["arm"].tolist(), 0
     found: list[str | None] = [None] * len(labels)
     for row, record in runs.records():
         arm = labels[row]
@@ -162,14 +176,17 @@ def break_down(runs: Runs) -> Breakdown:
             own_setups[arm].append(record.own_setup)
         if record.label and record.label.grader_said is not None:
             verdicts = record.label.grader_said, record.label.correct
-            by_answer[record.grader or "", answer_key(record)] = verdicts
+            decider = JUDGE if record.judgement else record.grader or ""
+            by_answer[decider, answer_key(record)] = verdicts
+        judged_unsure += record.unsure and bool(record.judgement)
         found[row] = why = cause(record)
-        if why and why != NOT_GRADED:
+        if why and why not in (NOT_GRADED, UNSURE):
             causes[arm][why] += 1
         if record.outcome in LOST:
             continue
         ran[arm] += 1
-        curves.add(row, record)
+        low.add(row, record)
+        high.add(row, record)
         for phase, time in phases(record).items():
             seconds[arm][phase] += time
         for step in record.steps:
@@ -187,15 +204,20 @@ def break_down(runs: Runs) -> Breakdown:
         labelled[grader][verdicts] += 1
     arms = runs.arms["arm"].tolist()
     episodes = pd.Series([ran[arm] or None for arm in arms], arms, dtype=float)
+    changes = pd.concat([low.changes, high.changes]).astype(float)
+    token_caps, second_caps = _caps(changes["tokens"]), _caps(changes["seconds"])
     return Breakdown(
         seconds=_table(seconds, arms, PHASES).div(episodes, axis="index"),
         tokens_by_role=_table(roles, arms).div(episodes, axis="index"),
         causes=_table(causes, arms).astype(int),
         judge=_table(judge, [a for a in arms if a in judge], list(VERDICTS.values())).astype(int),
-        under_tokens=curves.under("tokens").reindex(arms),
-        under_seconds=curves.under("seconds").reindex(arms),
+        under_tokens=low.under("tokens", token_caps).reindex(arms),
+        under_seconds=low.under("seconds", second_caps).reindex(arms),
+        under_tokens_high=high.under("tokens", token_caps).reindex(arms),
+        under_seconds_high=high.under("seconds", second_caps).reindex(arms),
         episode_causes=found,
         labelled=dict(labelled),
+        judged_unsure=judged_unsure,
         own_setups=own_setups,
         broken_tools=list(tool_failures.warnings().values()),
     )
@@ -232,7 +254,7 @@ def cause(record: EpisodeRecord) -> str | None:
     if named := BY_OUTCOME.get(record.outcome) or BY_NAME.get(record.failure or ""):
         return named
     if record.correct is None and record.outcome == "answered":
-        return NOT_GRADED
+        return UNSURE if record.unsure else NOT_GRADED
     if any(attempt.correct for attempt in record.attempts):
         return "right answer made wrong"
     tools = [step for step in record.steps if isinstance(step, ToolStep)]
@@ -279,13 +301,15 @@ def _never_corrected(tools: list[ToolStep]) -> bool:
 class Slices:
     """A row for each arm, and a column for each slice."""
 
+    # With unsure answers as wrong, and as right.
     accuracy: pd.DataFrame
+    accuracy_high: pd.DataFrame
     tasks: pd.DataFrame
 
 
 def by_shape(runs: Runs) -> Slices:
     """Slice accuracy by task shape, or by the commonest tags if no task has a shape."""
-    tagged = runs.episodes[["arm", *TASK, "correct", "tags"]].explode("tags")
+    tagged = runs.episodes[["arm", *TASK, "correct", "strict", "unsure", "tags"]].explode("tags")
     tags = tagged["tags"].value_counts().index.tolist()
     return sliced(runs, tagged, tagged["tags"], [s for s in SHAPES if s in tags] or tags)
 
@@ -296,8 +320,10 @@ def by_suite(runs: Runs) -> Slices:
 
 
 def sliced(runs: Runs, episodes: pd.DataFrame, keys: pd.Series, order: list[str]) -> Slices:
-    frame = episodes[["arm", *TASK]].assign(slice=keys, score=episodes["correct"].astype(float))
-    scores = frame.groupby(["arm", "slice", *TASK])["score"].mean().groupby(["arm", "slice"])
+    low, high = (with_unsure_as(episodes, way)["correct"].astype(float) for way in (False, True))
+    frame = episodes[["arm", *TASK]].assign(slice=keys, low=low, high=high)
+    scores = frame.groupby(["arm", "slice", *TASK]).mean().groupby(["arm", "slice"])
     place: dict[str, Any] = {"index": runs.arms["arm"].tolist(), "columns": order[:MOST_SLICES]}
-    accuracy, tasks = (s.unstack().reindex(**place) for s in (scores.mean(), scores.count()))
-    return Slices(accuracy, tasks.fillna(0).astype(int))
+    figures = scores["low"].mean(), scores["high"].mean(), scores["low"].count()
+    least, most, tasks = (figure.unstack().reindex(**place) for figure in figures)
+    return Slices(least, most, tasks.fillna(0).astype(int))

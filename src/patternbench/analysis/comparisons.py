@@ -25,7 +25,7 @@ class Comparison:
 
     a: str
     b: str
-    # Tasks on which both have a verdict, their groups, and tasks on which only one has.
+    # Tasks on which both have a sure verdict, their groups, and tasks on which only one has.
     tasks: int
     groups: int
     left_out: int
@@ -34,7 +34,7 @@ class Comparison:
     losses: int
     # The accuracy of a less that of b.
     difference: float
-    # Its 95% interval, uncorrected. Like `resolved`, it holds however lost episodes had gone.
+    # Its 95% interval, uncorrected. Like `resolved`, it holds however lost and unsure episodes go.
     ci_low: float
     ci_high: float
     # Two-sided, before and after Holm's correction, and whether that shows a difference.
@@ -53,7 +53,7 @@ class Comparison:
 
 
 class Scores:
-    """Verdicts by task and try, a column an arm: with lost episodes left out, wrong, and right."""
+    """Verdicts by task and try, a column an arm: lost and unsure ones left out, wrong, right."""
 
     def __init__(self, episodes: pd.DataFrame) -> None:
         episodes = episodes.sort_values(["seed", "repeat"], kind="stable")
@@ -91,7 +91,7 @@ def compare(runs: Runs) -> list[Comparison]:
         if (pairing := scores.pair(known[a], known[b])).tasks
     }
     p_values = [scores.matched(known[a], known[b]).p_value() for a, b in pairs]
-    # A lead must not depend on which episodes happened to be lost.
+    # A lead must not depend on which episodes happened to be lost or unsure.
     leads = [(a, b) if pairing.difference > 0 else (b, a) for (a, b), pairing in pairs.items()]
     cautious = holm([2 * scores.matched(worst[a], best[b]).p_values()[1] for a, b in leads])
     alpha = ALPHA / 2 / max(1, len(pairs))

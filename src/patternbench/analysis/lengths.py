@@ -40,4 +40,4 @@ def by_length(runs: Runs) -> Lengths:
         means, bounds = zip(*(mean_tokens(episodes, s) for s in ("input", "output")), strict=True)
         tokens.at[arm, band] = math.nan if None in means else sum(means)
         lower_bound.at[arm, band] = any(bounds)
-    return Lengths(found.accuracy, found.tasks, tokens, lower_bound)
+    return Lengths(found.accuracy, found.accuracy_high, found.tasks, tokens, lower_bound)

@@ -160,9 +160,7 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
 
     episodes = _count_once(pd.concat(frames, ignore_index=True))
     dropped = _still_short(episodes, dropped) if len(manifests) > 1 else dropped
-    planned.difference_update(
-        _rows(episodes[episodes["correct"].notna() | ungraded(episodes)], IDENTITY)
-    )
+    planned.difference_update(_rows(episodes[graded(episodes) | ungraded(episodes)], IDENTITY))
     missing = Counter(label for label, *_ in planned)
     arms = pd.DataFrame(described.values(), columns=["arm", *Arm._fields, "variant"], dtype="str")
     arms = arms.assign(missing=[missing[a] for a in arms["arm"]], dropped=arms["arm"].isin(dropped))
@@ -191,6 +189,11 @@ def _still_short(episodes: pd.DataFrame, dropped: set[str]) -> set[str]:
     kept = [count for arm, count in tasks.items() if arm not in dropped]
     enough = max(kept) if kept else min(sorted(tasks.values())[-2:], default=0)
     return {arm for arm in dropped if tasks[arm] < enough}
+
+
+def graded(episodes: pd.DataFrame) -> pd.Series:
+    """Mark the episodes that are right, wrong or unsure."""
+    return episodes["correct"].notna() | episodes["unsure"]
 
 
 def ungraded(episodes: pd.DataFrame) -> pd.Series:
@@ -239,7 +242,8 @@ def _task_hashes(manifest: Manifest) -> dict[tuple[str, ...], str]:
 
 def _count_once(episodes: pd.DataFrame) -> pd.DataFrame:
     """Keep each episode from the run named last, unless only an earlier run has a verdict."""
-    ranked = episodes.sort_values("correct", key=lambda column: column.notna(), kind="stable")
+    known = 2 * episodes["correct"].notna() + episodes["unsure"]
+    ranked = episodes.loc[known.sort_values(kind="stable").index]
     return ranked.drop_duplicates(IDENTITY, keep="last").sort_index().reset_index(drop=True)
 
 
@@ -266,7 +270,7 @@ FIELDS = {
     **dict.fromkeys(["outcome", "failure", "error"], TEXT),
     "flags": TEXTS,
     "answer": TEXT,
-    **dict.fromkeys(["correct", "strict"], VERDICT),
+    **dict.fromkeys(["correct", "strict", "unsure"], VERDICT),
     "host": TEXT,
     **dict.fromkeys(["concurrency", "retries", "reloads"], COUNT),
     **dict.fromkeys(["latency_s", "waiting_s"], SECONDS),
@@ -337,7 +341,10 @@ def scan_episodes(run: Path) -> pd.DataFrame:
     rows.loc[unmetered & (rows["tool_calls"] == 0).fillna(False), "tool_calls"] = None
     rows["model_s"] = rows["model_s"].astype(float).clip(lower=0).fillna(rows["latency_s"])
     types = {name: kind.pandas for name, kind in FIELDS.items()}
-    return rows.drop(columns=["parsed", "sound"]).astype(types)
+    rows = rows.drop(columns=["parsed", "sound"]).astype(types)
+    # As `EpisodeRecord.is_unsure` has it.
+    is_open = rows["correct"].isna() & (rows["outcome"] == "answered")
+    return rows.assign(unsure=(rows["unsure"] & is_open).astype(bool))
 
 
 def scan_steps(run: Path) -> pd.DataFrame:

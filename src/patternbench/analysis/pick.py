@@ -56,6 +56,13 @@ def highest(accuracy: ArrayLike, log_costs: ArrayLike, whole: ArrayLike, weight:
     return int(np.lexsort((logs, ~np.asarray(whole), -scores, shares == 0))[0])
 
 
+def log_costs(arms: Sequence[ArmSummary], unit: CostUnit) -> tuple[NDArray[np.float64], ArrayLike]:
+    """Return log2 of the most that each arm costs, and whether that has a bound."""
+    least, most = np.transpose([arm.cost(unit) for arm in arms])
+    whole = np.isfinite(most)
+    return doublings(np.where(whole, most, least), whole), whole
+
+
 def confidence(alpha: float, arms: int) -> float:
     """Return the two-sided level at which the one-sided bounds on all rivals hold together.
 
@@ -74,16 +81,14 @@ def pick(
 ) -> Ship:
     """Pick among the `ranked` arms. The `others` ran fewer tasks, and count only as rivals."""
     accuracy = np.array([arm.accuracy or 0 for arm in ranked])
-    least_costs, most_costs = np.transpose([arm.cost(unit) for arm in ranked])
-    whole = np.isfinite(most_costs)
-    logs = doublings(np.where(whole, most_costs, least_costs), whole)
+    logs, whole = log_costs(ranked, unit)
     at = highest(accuracy, logs, whole, weight)
     arm, labels = ranked[at], [*(arm.label for arm in ranked), *others]
     level = confidence(alpha, len(labels))
 
     bounds, narrower, ruled_out = [0.0], [0.0], set()
     for one, other in permutations(labels, 2):
-        # A lost episode counts against `one`.
+        # A lost or unsure episode counts against `one`.
         pair = scores.pair(scores.worst[one], scores.best[other])
         least, gap = (pair.interval(level)[0], pair.difference) if pair.tasks else (-1.0, -1.0)
         if least > 0:

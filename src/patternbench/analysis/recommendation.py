@@ -8,10 +8,11 @@ import pandas as pd
 
 from patternbench.analysis.comparisons import Comparison, Scores
 from patternbench.analysis.costs import CostUnit, cost_unit
-from patternbench.analysis.load import Runs
-from patternbench.analysis.pick import SEQUENTIAL_ALPHA, Ship, pick
+from patternbench.analysis.load import Runs, graded
+from patternbench.analysis.pick import SEQUENTIAL_ALPHA, Ship, highest, log_costs, pick
 from patternbench.analysis.statistics import ALPHA, TASK
 from patternbench.analysis.summary import ArmSummary, summarise
+from patternbench.analysis.unsure import gains_against
 from patternbench.records.episode import LOST, OWN_MODEL
 from patternbench.records.settings import COST_WEIGHT, Limits, Prices
 
@@ -61,6 +62,9 @@ class Recommendation:
     tasks_left_out: int = 0
     episodes_without_verdict: int = 0
     ship: Ship | None = None
+    # The ranked arms' unsure answers, and whether settling them could change the pick.
+    unsure: int = 0
+    unsure_could_change_pick: bool = False
 
 
 class Evidence:
@@ -124,17 +128,33 @@ def recommend(
         costed = [arm for arm in whole if arm.graded] if chosen else within
         unit = _unit(runs, costed)
         found = _choose(found, within, unranked, evidence, unit)
+        found = replace(found, unsure=sum(arm.unsure for arm in within))
         if not any(arm.accuracy for arm in within):
-            return found
+            return replace(found, unsure_could_change_pick=bool(found.unsure))
         alpha, others = SEQUENTIAL_ALPHA if chosen else ALPHA, [arm.label for arm in rivals]
         ship = pick(within, others, Scores(runs.episodes), unit, cost_weight, alpha)
-        return replace(found, ship=ship)
+        is_open = bool(found.unsure) and _could_change(ship, within, shared, limits, unit)
+        return replace(found, ship=ship, unsure_could_change_pick=is_open)
     candidates = [Rival(arm, 1, None, None) for arm in unranked]
     return (
         replace(found, verdict="not_enough_evidence", unresolved=candidates)
         if candidates
         else found
     )
+
+
+def _could_change(
+    ship: Ship, arms: list[ArmSummary], runs: Runs, limits: Limits, unit: CostUnit
+) -> bool:
+    """Say whether some verdicts on the unsure answers would give another pick, or none."""
+    logs, whole = log_costs(arms, unit)
+    for gains in gains_against(runs.episodes, ship.label):
+        shares = [(arm.accuracy_low or 0) + gains.get(arm.label, 0) for arm in arms]
+        # An arm under the floor is no more picked than one with nothing right.
+        shares = [0 if limits.breach(share, 0, 0, 0, 0) else share for share in shares]
+        if not any(shares) or arms[highest(shares, logs, whole, ship.cost_weight)] is not ship.arm:
+            return True
+    return False
 
 
 def _unit(runs: Runs, arms: list[ArmSummary]) -> CostUnit:
@@ -145,7 +165,7 @@ def _unit(runs: Runs, arms: list[ArmSummary]) -> CostUnit:
 
 
 def _left_out(runs: Runs, if_stopped: str) -> dict[str, str]:
-    judged = set(runs.episodes.loc[runs.episodes["correct"].notna(), "arm"])
+    judged = set(runs.episodes.loc[graded(runs.episodes), "arm"])
     labels = runs.arms["arm"]
     return (
         dict.fromkeys(labels[runs.arms["dropped"]], if_stopped)
@@ -203,7 +223,8 @@ def _direct(arms: list[ArmSummary], evidence: Evidence, whole: bool) -> Standing
         return None
     if any(evidence.beats(agent, control) for agent in agents):
         return "beaten"
-    level = 0 < _accuracy(control) >= max(map(_accuracy, agents))
+    highest_agent = max(arm.accuracy_high or 0 for arm in agents)
+    level = 0 < round(control.accuracy_low or 0, 9) >= round(highest_agent, 9)
     return "as_good" if level and whole else "unresolved"
 
 
@@ -214,7 +235,10 @@ def _accuracy(arm: ArmSummary) -> float:
 
 def _breach(arm: ArmSummary, limits: Limits) -> str | None:
     latencies = arm.latency_p50_s or 0, arm.latency_p95_s or 0
-    return limits.breach(_accuracy(arm), *latencies, *arm.cost("tokens"))
+    most = round(arm.accuracy_high or 0, 9)
+    if arm.unsure and limits.breach(most, 0, 0, 0, 0):
+        return f"its accuracy is at most {most:.1%}"
+    return limits.breach(most, *latencies, *arm.cost("tokens"))
 
 
 def shared_tasks(runs: Runs, labels: list[str]) -> Runs:
@@ -244,7 +268,7 @@ def _coverage(ran: pd.DataFrame) -> tuple[bool, int, int]:
 
 def summarise_at_worst(runs: Runs, prices: Prices) -> list[ArmSummary]:
     """Summarise with lost episodes at their worst, but keep the real counts of outcomes."""
-    if runs.episodes["correct"].notna().all():
+    if graded(runs.episodes).all():
         return summarise(runs, prices)
     arms = zip(summarise(with_losses_at_worst(runs), prices), summarise(runs), strict=True)
     return [replace(worst, outcomes=real.outcomes, graded=real.graded) for worst, real in arms]
@@ -258,4 +282,5 @@ def with_losses_at_worst(runs: Runs) -> Runs:
     for name in ("input_tokens", "output_tokens"):
         episodes.loc[lost, name] = episodes.loc[lost, f"{name}_known"]
     episodes.loc[lost, "outcome"] = "answered"
-    return replace(runs, episodes=episodes.fillna({"correct": False}))
+    episodes.loc[~graded(episodes), "correct"] = False
+    return replace(runs, episodes=episodes)

@@ -10,6 +10,7 @@ import pandas as pd
 from patternbench.analysis.costs import CostUnit
 from patternbench.analysis.load import Runs, ungraded
 from patternbench.analysis.statistics import TASK, interval, task_scores
+from patternbench.analysis.unsure import estimate, with_unsure_as
 from patternbench.records.episode import LOST
 from patternbench.records.settings import Price, Prices
 
@@ -20,7 +21,7 @@ class ArmSummary:
 
     The file adds the figures of the charts (`accuracy_by_*`, `accuracy_under_*`, `tokens_by_*`,
     `seconds_by_phase`), `failures` by cause, and `judge`: attempts by the grader's verdict and the
-    pattern's own.
+    pattern's own. In those figures an unsure answer is wrong, and in their `*_high` twins right.
     """
 
     label: str
@@ -33,24 +34,31 @@ class ArmSummary:
     # Whether it had the grader's verdict, as no deployed agent does.
     upper_bound: bool
     episodes: int
-    # Episodes with a verdict, the tasks that they cover, and planned episodes without one.
+    # Episodes that are right, wrong or unsure, their tasks, and planned episodes that are not.
     graded: int
     tasks: int
     missing: int
+    # Answers on which a rule could not tell, and no judge or person has decided.
+    unsure: int
     # Whether a race or `choose` stopped it early, and whether it cannot run some of the tasks.
     dropped: bool
     partial: bool
+    # With unsure answers right as often as the rest, all wrong, and all right.
     accuracy: float | None
-    # Accuracy's 95% interval.
+    accuracy_low: float | None
+    accuracy_high: float | None
+    # Accuracy's 95% interval, however the unsure answers fall.
     ci_low: float | None
     ci_high: float | None
-    # The accuracy if every episode that ended without a verdict were wrong.
+    # The accuracy if every episode that is unsure or has no verdict were wrong.
     accuracy_at_worst: float | None
     # The accuracy with no leniency in grading.
     strict_accuracy: float | None
-    # By k, the chance that any, and that all, of k tries succeed.
+    # By k, the chance that any, and that all, of k tries succeed. Unsure is right in `*_high`.
     pass_at_k: dict[int, float]
     pass_hat_k: dict[int, float]
+    pass_at_k_high: dict[int, float]
+    pass_hat_k_high: dict[int, float]
     # From here on, figures are per episode, without those lost to a server error.
     latency_p50_s: float | None
     latency_p95_s: float | None
@@ -87,7 +95,10 @@ class ArmSummary:
     @property
     def contends(self) -> bool:
         """Whether it can be on a frontier."""
-        return self.complete and not (self.dropped or self.partial or self.upper_bound)
+        is_all_unsure = 0 < self.unsure == self.graded
+        return self.complete and not (
+            self.dropped or self.partial or self.upper_bound or is_all_unsure
+        )
 
     @property
     def tokens_mean(self) -> float | None:
@@ -125,8 +136,10 @@ def summarise(runs: Runs, prices: Prices | None = None) -> list[ArmSummary]:
 
 
 def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSummary:
-    tasks = task_scores(episodes)
-    low, high = interval(tasks) if len(tasks) else (None, None)
+    episodes = with_unsure_as(episodes, False)
+    tasks, at_best = task_scores(episodes), task_scores(with_unsure_as(episodes, True))
+    low, high = (interval(tasks)[0], interval(at_best)[1]) if len(tasks) else (None, None)
+    least, most = _mean(tasks["score"]), _mean(at_best["score"])
     # An episode that the server cut short would look quick and cheap.
     ran = episodes[~episodes["outcome"].isin(LOST)]
     inputs, input_bound = mean_tokens(ran, "input")
@@ -137,11 +150,9 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         money = None
     most_in, most_out = (_mean(ran[f"{side}_tokens_at_most"]) or 0 for side in ("input", "output"))
     most_money = price.charge(most_in, most_out, _mean(ran["latency_s"]) or 0)
-    right = _mean(ran["correct"])
-    counts = list(zip(tasks["right"].tolist(), tasks["n"].tolist(), strict=True))
-    tries = range(1, min((n for _, n in counts), default=0) + 1)
     gradable = episodes[~ungraded(episodes)]
     graded = episodes[episodes["correct"].notna()]
+    right = estimate(_mean(graded["correct"]) or 0, _mean(graded["unsure"]) or 0)
 
     def per_correct(mean: float | None) -> float | None:
         return mean / right if right and mean is not None else None
@@ -158,15 +169,20 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         graded=len(graded),
         tasks=len(tasks),
         missing=int(arm["missing"]),
+        unsure=int(episodes["unsure"].sum()),
         dropped=bool(arm["dropped"]),
         partial=bool(arm["partial"]),
-        accuracy=_mean(tasks["score"]),
+        accuracy=None if least is None or most is None else estimate(least, most - least),
+        accuracy_low=least,
+        accuracy_high=most,
         ci_low=low,
         ci_high=high,
         accuracy_at_worst=_over_tasks(gradable, gradable["correct"].fillna(False)),
         strict_accuracy=None if graded["strict"].hasnans else _over_tasks(graded, graded["strict"]),
-        pass_at_k={k: 1 - fmean(comb(n - c, k) / comb(n, k) for c, n in counts) for k in tries},
-        pass_hat_k={k: fmean(comb(c, k) / comb(n, k) for c, n in counts) for k in tries},
+        pass_at_k=_any_of_k(tasks),
+        pass_hat_k=_all_of_k(tasks),
+        pass_at_k_high=_any_of_k(at_best),
+        pass_hat_k_high=_all_of_k(at_best),
         latency_p50_s=_quantile(ran["latency_s"], 0.5),
         latency_p95_s=_quantile(ran["latency_s"], 0.95),
         model_s_mean=_mean(ran["model_s"]),
@@ -187,6 +203,17 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         money_at_most=None if ran.empty or most_money == inf else most_money,
         outcomes={str(name): int(n) for name, n in episodes["outcome"].value_counts().items()},
     )
+
+
+def _all_of_k(tasks: pd.DataFrame) -> dict[int, float]:
+    counts = list(zip(tasks["right"].tolist(), tasks["n"].tolist(), strict=True))
+    tries = range(1, min((n for _, n in counts), default=0) + 1)
+    return {k: fmean(comb(c, k) / comb(n, k) for c, n in counts) for k in tries}
+
+
+def _any_of_k(tasks: pd.DataFrame) -> dict[int, float]:
+    all_wrong = _all_of_k(tasks.assign(right=tasks["n"] - tasks["right"]))
+    return {k: 1 - chance for k, chance in all_wrong.items()}
 
 
 def mean_tokens(episodes: pd.DataFrame, side: str) -> tuple[float | None, bool]:

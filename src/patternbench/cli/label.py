@@ -39,11 +39,10 @@ def label(run: Path, out: Path | None) -> None:
     read_manifest(run)
     out = destination(run, out, "labelled")
     answers = unlabelled_answers(run)
-    click.echo(
-        block(
-            f"{counted(len(answers), 'answer')} to label. Each verdict is saved in {run / LABELS}."
-        )
-    )
+    unsure = sum(answer.record.is_unsure for answer in answers)
+    first = f", the {unsure:,} unsure first" if unsure else ""
+    to_label = f"{counted(len(answers), 'answer')} to label{first}."
+    click.echo(block(f"{to_label} Each verdict is saved in {run / LABELS}."))
     _ask(run, answers)
     if read_labels(run):
         click.echo()

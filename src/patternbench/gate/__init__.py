@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from patternbench.analysis.load import Runs, load_runs
+from patternbench.analysis.load import Runs, graded, load_runs
 from patternbench.analysis.statistics import Pairing, task_scores
+from patternbench.analysis.unsure import with_unsure_as
 from patternbench.gate.baseline import (
     ArmResults,
     Baseline,
@@ -68,7 +69,8 @@ class Match:
     # On the baseline's tasks, and on all.
     new: ArmResults
     whole: ArmResults
-    # A row for each task compared, with the baseline's score as `before`.
+    # A row for each task compared, with the baseline's score as `before`. Unsure answers are
+    # wrong in those scores, and right in `score_high` and `before_high`.
     tasks: pd.DataFrame
     # The error, if the pattern once worked and now crashes on every task.
     crash: str | None
@@ -76,6 +78,10 @@ class Match:
     @property
     def pairing(self) -> Pairing:
         return Pairing(self.tasks["score"] - self.tasks["before"], self.tasks["cluster"])
+
+    @property
+    def pairing_high(self) -> Pairing:
+        return Pairing(self.tasks["score_high"] - self.tasks["before_high"], self.tasks["cluster"])
 
 
 def judge(runs: Runs, baseline: Baseline, rules: Rules) -> Verdict:
@@ -85,7 +91,7 @@ def judge(runs: Runs, baseline: Baseline, rules: Rules) -> Verdict:
     checks = list(_check_run(runs, baseline, matches, edited, rules))
     replayed = any(manifest.replay_of for manifest in runs.manifests)
     alike = _same_hardware(then, now) and all(m.hardware == now.hardware for m in runs.manifests)
-    p_values = adjusted_p_values([match.pairing for match in matches])
+    p_values = adjusted_p_values([m.pairing for m in matches], [m.pairing_high for m in matches])
     arms = []
     for match, p_adjusted in zip(matches, p_values, strict=True):
         arms.append(arm := _change(match, p_adjusted, len(matches)))
@@ -94,11 +100,11 @@ def judge(runs: Runs, baseline: Baseline, rules: Rules) -> Verdict:
         if replayed:
             checks += check_replay(arm)
         else:
-            checks += check_live(arm, match.pairing, rules.margin)
+            checks += check_live(arm, [match.pairing, match.pairing_high], rules.margin)
         if match.old.pattern in rules.patterns or not rules.patterns:
             checks += check_scores(arm, match.whole, rules)
             checks += check_costs(match.label, match.old, match.new, rules, replayed, alike)
-    groups = [match.tasks.loc[match.tasks["before"] > 0, "cluster"].nunique() for match in matches]
+    groups = [m.tasks.loc[m.tasks["before_high"] > 0, "cluster"].nunique() for m in matches]
     checks += list(check_power(arms, groups, checks, replayed)) if arms else []
     warnings = [*tool_notes(broken_tools(r for _, r in runs.records())), *timeout_notes(runs)]
     changed = [line for line in changes(then, now, libraries=True) if not line.startswith("task ")]
@@ -106,7 +112,7 @@ def judge(runs: Runs, baseline: Baseline, rules: Rules) -> Verdict:
 
 
 def _match(runs: Runs, old: ArmResults, edited: set[TaskName]) -> Match | None:
-    episodes = runs.episodes[runs.episodes["correct"].notna()]
+    episodes = runs.episodes[graded(runs.episodes)]
     episodes = episodes[(episodes[list(Arm._fields)] == list(old.arm)).all(axis="columns")]
     before = {t: right / tries for t, (right, tries) in old.tasks().items() if t not in edited}
     # Further repeats are new. Beside fewer in the baseline, they would skew the test.
@@ -116,10 +122,14 @@ def _match(runs: Runs, old: ArmResults, edited: set[TaskName]) -> Match | None:
     shared = episodes[episodes.groupby(["suite", "task"]).cumcount() < allowed]
     if shared.empty:
         return None
-    tasks = task_scores(shared)
+    tasks = task_scores(with_unsure_as(shared, False))
+    tasks["score_high"] = task_scores(with_unsure_as(shared, True))["score"]
     tasks["before"] = [before[name] for name in _names(tasks)]
+    tasks["unsure_before"] = [old.unsure_on(*name) for name in _names(tasks)]
+    stored = old.tasks()
+    tasks["before_high"] = [(stored[t][0] + old.unsure_on(*t)) / tries[t] for t in _names(tasks)]
     label = str(shared["arm"].iloc[0])
-    crashed = (shared["outcome"] == "pattern_error").all() and tasks["before"].any()
+    crashed = (shared["outcome"] == "pattern_error").all() and tasks["before_high"].any()
     crash = str(shared["error"].iloc[0]) if crashed else None
     return Match(label, old, measure(runs, shared), measure(runs, episodes), tasks, crash)
 
@@ -127,14 +137,19 @@ def _match(runs: Runs, old: ArmResults, edited: set[TaskName]) -> Match | None:
 def _change(match: Match, p_adjusted: float, arms: int) -> ArmChange:
     tasks, detectable = match.tasks, detectable_drop(match.pairing, arms)
     before = fmean(tasks["before"])
+    broke = (tasks["score"] < tasks["before"]) | (tasks["score_high"] < tasks["before_high"])
     return ArmChange(
         label=match.label,
         before=before,
         after=fmean(tasks["score"]),
-        broke=list(map("/".join, _names(tasks[tasks["score"] < tasks["before"]]))),
-        fixed=list(map("/".join, _names(tasks[tasks["score"] > tasks["before"]]))),
+        broke=list(map("/".join, _names(tasks[broke]))),
+        fixed=list(map("/".join, _names(tasks[(tasks["score"] > tasks["before"]) & ~broke]))),
         p_adjusted=p_adjusted,
         detectable_drop=detectable if detectable and detectable <= before else None,
+        before_high=fmean(tasks["before_high"]),
+        after_high=fmean(tasks["score_high"]),
+        unsure_before=int(tasks["unsure_before"].sum()),
+        unsure_after=sum(match.new.unsure_on(*name) for name in match.new.tasks()),
     )
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import pandas as pd
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from patternbench.analysis.load import Runs
+from patternbench.analysis.load import Runs, graded
 from patternbench.analysis.statistics import task_scores
 from patternbench.analysis.summary import summarise
+from patternbench.analysis.unsure import with_unsure_as
 from patternbench.errors import IncompleteError, InputError, check_size, naming
 from patternbench.records.episode import SCHEMA, Arm
 from patternbench.records.manifest import Conditions
@@ -38,10 +39,15 @@ class ArmResults(BaseModel):
     concurrency: int
     # By suite, and then by task.
     results: dict[str, dict[str, Annotated[str, AfterValidator(lambda r: counts(r) and r)]]]
+    # How many of those tries were unsure, where any were.
+    unsure: dict[str, dict[str, PositiveInt]] = Field({}, exclude_if=lambda found: not found)
 
     @property
     def arm(self) -> Arm:
         return Arm(self.pattern, self.model, self.protocol)
+
+    def unsure_on(self, suite: str, task: str) -> int:
+        return self.unsure.get(suite, {}).get(task, 0)
 
     def tasks(self) -> dict[tuple[str, str], tuple[int, int]]:
         return {
@@ -67,6 +73,9 @@ class Baseline(BaseModel):
         for arm in self.arms:
             if not arm.tasks():
                 raise ValueError(f"the arm {arm.pattern!r} has no results")
+            for name, (right, tries) in arm.tasks().items():
+                if right + arm.unsure_on(*name) > tries:
+                    raise ValueError(f"{'/'.join(name)!r} has more unsure answers than tries left")
             if stray := arm.tasks().keys() - pinned:
                 raise ValueError(f"depends_on lacks the task {'/'.join(min(stray))!r}")
         return self
@@ -105,7 +114,7 @@ def replayed_recording(runs: Runs) -> str | None:
 
 
 def incompleteness(runs: Runs) -> str | None:
-    ungraded = runs.episodes[runs.episodes["correct"].isna()]
+    ungraded = runs.episodes[~graded(runs.episodes)]
     if len(ungraded):
         first = ungraded.iloc[0]
         return (
@@ -123,8 +132,12 @@ def measure(runs: Runs, episodes: pd.DataFrame) -> ArmResults:
     own = replace(runs, arms=runs.arms[runs.arms["arm"].isin(episodes["arm"])], episodes=episodes)
     [summary] = summarise(own)
     results: dict[str, dict[str, str]] = {}
-    for task in task_scores(episodes).itertuples():
+    for task in task_scores(with_unsure_as(episodes, False)).itertuples():
         results.setdefault(str(task.suite), {})[str(task.task)] = f"{task.right}/{task.n}"
+    unsure = {
+        str(suite): own.groupby("task").size().to_dict()
+        for suite, own in episodes[episodes["unsure"]].groupby("suite")
+    }
     calls = summary.tool_calls_mean
     return ArmResults(
         pattern=summary.pattern,
@@ -136,6 +149,7 @@ def measure(runs: Runs, episodes: pd.DataFrame) -> ArmResults:
         latency_p50_s=float(f"{summary.latency_p50_s or 0:.3g}"),
         concurrency=int(episodes["concurrency"].max()),
         results=results,
+        unsure=unsure,
     )
 
 

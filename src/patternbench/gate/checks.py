@@ -11,21 +11,24 @@ from patternbench.report import text
 LARGE_FALL = 0.2
 
 
-def adjusted_p_values(pairings: Sequence[Pairing]) -> list[float]:
-    """Test each arm's scores less the baseline's, one-sided since a rise is no regression."""
-    return holm([pairing.p_values()[0] for pairing in pairings])
+def adjusted_p_values(*ends: Sequence[Pairing]) -> list[float]:
+    """Test each arm's scores less the baseline's, one-sided since a rise is no regression.
+
+    Each of `ends` has a pairing for each arm, and a fall in any counts.
+    """
+    return holm([min(end.p_values()[0] for end in arm) for arm in zip(*ends, strict=True)])
 
 
 def detectable_drop(pairing: Pairing, arms: int) -> float | None:
     return detectable_gap(pairing, ALPHA / arms, on_top=True)
 
 
-def check_live(arm: ArmChange, pairing: Pairing, margin: float | None) -> Iterator[Check]:
-    moved = f"accuracy went from {arm.before:.1%} to {arm.after:.1%} (p = {arm.p_adjusted:.2g})"
+def check_live(arm: ArmChange, ends: Sequence[Pairing], margin: float | None) -> Iterator[Check]:
+    moved = f"accuracy went from {arm.movement} (p = {arm.p_adjusted:.2g})"
     yield Check(arm.label, "accuracy", "failed" if arm.p_adjusted <= ALPHA else "passed", moved)
     if margin is not None:
         # Every arm must pass, so this needs no correction.
-        worst = max(0.0, -pairing.interval(1 - 2 * ALPHA)[0])
+        worst = max(0.0, *(-end.interval(1 - 2 * ALPHA)[0] for end in ends))
         message = f"the drop could be {text.points(worst)}, against a margin of {100 * margin:g}"
         if worst > margin:
             yield Check(arm.label, "margin", "open", f"{message}. More tasks would narrow it.")
@@ -56,12 +59,14 @@ def check_power(
             f"counting each {unit} once, and it has {right}. Add tasks that it gets right{remedy}"
         )
         # An arm that was seldom right, such as the control, does not hold up a gate on the others.
-        undecided = len(weak) == len(arms) or arm.before - arm.after >= LARGE_FALL - 1e-9
+        undecided = len(weak) == len(arms) or arm.fall >= LARGE_FALL - 1e-9
         yield Check(arm.label, "power", "open" if undecided else "skipped", message)
 
 
 def check_replay(arm: ArmChange) -> Iterator[Check]:
     message = f"{text.counted(len(arm.broke), 'task')} broke, and a replay has no noise"
+    if arm.unsure_before or arm.unsure_after:
+        message += f". Unsure answers went from {arm.unsure_before:,} to {arm.unsure_after:,}"
     yield Check(arm.label, "accuracy", "failed" if arm.broke else "passed", message)
 
 
@@ -69,12 +74,16 @@ def check_scores(arm: ArmChange, results: ArmResults, rules: Rules) -> Iterator[
     """Check `min_accuracy` and `must_pass`. `results` has all the arm's tasks, new ones too."""
     if floor := rules.min_accuracy:
         message = f"accuracy is {arm.after:.1%}, against a floor of {100 * floor:g}%"
+        if arm.unsure_after:
+            message += f", without {text.counted(arm.unsure_after, 'unsure answer')}"
         yield Check(arm.label, "min_accuracy", _status(round(arm.after, 9) >= floor), message)
     tasks = results.tasks()
     for name in rules.must_pass:
-        named = [n for (suite, task), n in tasks.items() if name in (task, f"{suite}/{task}")]
-        right, tries = sum(n for n, _ in named), sum(n for _, n in named)
+        named = [(suite, task) for suite, task in tasks if name in (task, f"{suite}/{task}")]
+        right, tries = sum(tasks[one][0] for one in named), sum(tasks[one][1] for one in named)
         said = f"was right {right} of {text.counted(tries, 'time')}" if named else "did not run"
+        if unsure := sum(results.unsure_on(*one) for one in named):
+            said += f", with {unsure:,} unsure"
         status = _status(right == tries) if named else "open"
         yield Check(arm.label, f"must_pass {name}", status, f"{name} must pass, and {said}")
 

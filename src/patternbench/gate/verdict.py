@@ -29,6 +29,7 @@ class Check(NamedTuple):
 @dataclass(frozen=True)
 class ArmChange:
     label: str
+    # The accuracy with unsure answers as wrong.
     before: float
     after: float
     # Tasks, as SUITE/ID, that did worse and better than in the baseline.
@@ -37,6 +38,24 @@ class ArmChange:
     p_adjusted: float
     # None when even a drop to nothing would seldom be significant.
     detectable_drop: float | None
+    # The accuracy with unsure answers as right, and how many there are.
+    before_high: float
+    after_high: float
+    unsure_before: int
+    unsure_after: int
+
+    @property
+    def fall(self) -> float:
+        return max(self.before - self.after, self.before_high - self.after_high)
+
+    @property
+    def movement(self) -> str:
+        before = _accuracy_range(self.before, self.before_high, self.unsure_before)
+        return f"{before} to {_accuracy_range(self.after, self.after_high, self.unsure_after)}"
+
+
+def _accuracy_range(low: float, high: float, unsure: int) -> str:
+    return f"{100 * low:.1f}-{high:.1%} ({unsure:,} unsure)" if unsure else f"{low:.1%}"
 
 
 @dataclass(frozen=True)
@@ -63,7 +82,7 @@ class Verdict:
     @property
     def may_be_worse(self) -> bool:
         """Whether a check failed, even on part of the baseline, or left a fall undecided."""
-        fell = {arm.label for arm in self.arms if arm.after < arm.before}
+        fell = {arm.label for arm in self.arms if arm.fall > 0}
         return any(
             check.status == "failed" or (check.status == "open" and check.subject in fell)
             for check in self.checks
@@ -96,13 +115,13 @@ class Verdict:
         return {heading: lines for heading, lines in found.items() if lines}
 
     def _accuracy(self, arm: ArmChange) -> str:
-        if self.replayed and arm.before:
+        if self.replayed and arm.before_high:
             reach = "any one task that broke would be caught"
         elif arm.detectable_drop is None:
             reach = "too few independent tasks were right to catch a drop reliably"
         else:
             reach = f"could have caught a drop of about {text.points(arm.detectable_drop)}"
-        return f"{arm.label}: {arm.before:.1%} to {arm.after:.1%}; {reach}"
+        return f"{arm.label}: {arm.movement}; {reach}"
 
     def _flips(self) -> Iterator[str]:
         for arm in self.arms:

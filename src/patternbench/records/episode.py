@@ -412,9 +412,14 @@ class EpisodeRecord(BaseModel):
         return self.timed_out and bool(calls) and calls[-1].error == "abandoned"
 
     @property
+    def is_unsure(self) -> bool:
+        """Whether the rule could not tell, and no judge or person has decided since."""
+        return self.unsure and self.correct is None and self.outcome == "answered"
+
+    @property
     def lacks_verdict(self) -> bool:
         """Whether a verdict is owed. None is with no expected answer, or if a rule was unsure."""
-        if self.unsure and self.outcome == "answered":
+        if self.is_unsure:
             return False
         return self.correct is None and (self.grader != UNGRADED or self.outcome in LOST)
 
@@ -423,7 +428,9 @@ class EpisodeRecord(BaseModel):
         self.outcome, self.failure, self.error = "answered", None, None
         self.correct, self.strict = correct, strict
         for attempt in self.attempts:
-            if attempt.correct is not None and attempt.answer == self.answer:
+            is_last_turn = attempt.turn == 1 + len(self.follow_ups)
+            was_graded = attempt.correct is not None or (self.unsure and is_last_turn)
+            if was_graded and attempt.answer == self.answer:
                 attempt.correct = correct
 
 

@@ -83,7 +83,7 @@ class Progress(Observer):
     def __init__(self, console: Console, done: int, total: int, unit: str = "episodes") -> None:
         self._console, self._before, self._total = console, done, total
         self._started = self._logged = time.monotonic()
-        self._finished = self._right = self._graded = 0
+        self._finished = self._right = self._unsure = self._graded = 0
         self._unit = unit
         # These may finish twice: on another host, or relabelled as a server error.
         self._lost: set[EpisodeKey] = set()
@@ -116,14 +116,16 @@ class Progress(Observer):
     def finished(self, record: EpisodeRecord) -> None:
         self._finished += record.key not in self._lost
         self._right += bool(record.correct)
-        self._graded += record.correct is not None
+        self._unsure += record.is_unsure
+        self._graded += record.correct is not None or record.is_unsure
         if record.outcome in ("server_error", "timeout"):
             self._lost.add(record.key)
         done, now = self._before + self._finished, time.monotonic()
         pace = (now - self._started) / self._finished
         left = timedelta(seconds=round(pace * (self._total - done)))
         right = f"{self._right} of {self._graded} right, " if self._graded else ""
-        status = f"{done}/{self._total} {self._unit}, {right}{left} left"
+        unsure = f"{self._unsure} unsure, " if self._unsure else ""
+        status = f"{done}/{self._total} {self._unit}, {right}{unsure}{left} left"
         self._bar.update(self._row, completed=done, total=self._total, description=status)
         due = now - self._logged >= LOG_EVERY_S or done == self._total
         if due and not self._console.is_terminal:

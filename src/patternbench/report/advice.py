@@ -1,6 +1,7 @@
 """The recommendation, in sentences."""
 
 import math
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -84,12 +85,16 @@ def _choice(findings: Findings) -> Iterator[str]:
     limits = _limits(found.limits)
     within = " within your limits" if limits else ""
     if found.ship:
-        yield from _pick(found, found.ship, within, findings.prices.currency)
+        headline, *reasons = _pick(found, found.ship, within, findings.prices.currency)
+        yield from (headline, *_unsure(findings), *reasons)
         yield from _source(findings, found.ship)
         yield from _cost_caveats(findings, found.ship)
         yield from _direct(findings, found.ship)
     elif found.verdict == "no_data":
         yield "Not enough evidence: no episode has a verdict yet."
+    elif found.best and found.unsure:
+        yield f"Not enough evidence: no arm{within} is sure to have got a task right."
+        yield from _unsure(findings)
     elif found.best:
         yield f"Not enough evidence: no arm{within} got a task right. Read the traces."
     elif found.unresolved:
@@ -97,6 +102,19 @@ def _choice(findings: Findings) -> Iterator[str]:
         yield f"Not enough evidence: only {candidates} met your limits, on part of the tasks."
     else:
         yield f"No arm meets your limits: {limits}."
+
+
+def _unsure(findings: Findings) -> Iterator[str]:
+    if (found := findings.recommendation).unsure_could_change_pick:
+        episodes = findings.runs.episodes
+        runs = [Path(run).as_posix() for run in episodes.loc[episodes["unsure"], "run"].unique()]
+        run = shlex.quote(runs[0])
+        others = f" Do the same for {text.listed(runs[1:], 6)}." if runs[1:] else ""
+        yield (
+            f"This is provisional: {text.counted(found.unsure, 'unsure answer')} could change the "
+            f"pick. To settle it, run `patternbench label {run}` or "
+            f"`patternbench rescore {run} --judge MODEL`.{others}"
+        )
 
 
 def _pick(found: Recommendation, ship: Ship, within: str, currency: str) -> Iterator[str]:
@@ -146,7 +164,8 @@ def _performance(arm: ArmSummary, currency: str) -> str:
 def _more_accurate(best: ArmSummary, picked: ArmSummary, unit: CostUnit) -> str:
     (its, its_most), (own_least, own) = best.cost(unit), picked.cost(unit)
     exact = (its, own) == (its_most, own_least)
-    scored = f"{best.label} scored more, {text.share(best.accuracy)}"
+    is_sure = (best.accuracy_low or 0) > (picked.accuracy_high or 0)
+    scored = f"{best.label} {'scored' if is_sure else 'may have scored'} more, {text.scored(best)}"
     if its > own > 0:
         return f"{scored}, on {'' if exact else 'at least '}{its / own:,.1f} times the {unit}."
     return f"{scored}, but its cost is {'higher' if exact else 'not known in full'}."

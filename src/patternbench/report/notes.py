@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 from patternbench.analysis import Findings
-from patternbench.analysis.load import Runs
+from patternbench.analysis.load import Runs, graded
 from patternbench.analysis.statistics import TASK
 from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
-from patternbench.records.episode import EXTERNAL, JUDGE, STUCK
+from patternbench.records.episode import EXTERNAL, JUDGE, STUCK, UNGRADED
 from patternbench.records.manifest import Manifest, ServerInfo
 from patternbench.report import text
 
@@ -21,9 +23,9 @@ MOSTLY = 0.5
 
 def same_tasks(runs: Runs, arms: list[ArmSummary]) -> bool:
     """Return whether those of `arms` that have verdicts have them on the same tasks."""
-    graded = runs.episodes.loc[runs.episodes["correct"].notna(), ["arm", *TASK]]
-    graded = graded[graded["arm"].isin([arm.label for arm in arms])]
-    return bool((graded.groupby(TASK)["arm"].nunique() == graded["arm"].nunique()).all())
+    tasks = runs.episodes.loc[graded(runs.episodes), ["arm", *TASK]]
+    tasks = tasks[tasks["arm"].isin([arm.label for arm in arms])]
+    return bool((tasks.groupby(TASK)["arm"].nunique() == tasks["arm"].nunique()).all())
 
 
 def latency_caveat(runs: Runs) -> str | None:
@@ -47,6 +49,7 @@ def notes(findings: Findings) -> list[str]:
         *(f"Set-up: {fault}." for fault in dict.fromkeys(faults)),
         *tool_notes(findings.breakdown.broken_tools),
         *_missing(runs, arms),
+        *_unsure(arms),
         *timeout_notes(runs),
         *_evidence(findings),
         *_last_calls(runs),
@@ -76,7 +79,7 @@ def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
             "`label` or `rescore --judge MODEL` gives them verdicts."
         )
     asked = runs.gradable.episodes.loc[lambda rows: rows["outcome"] != "unrecorded"]
-    lost = Counter(asked.loc[asked["correct"].isna(), "arm"])
+    lost = Counter(asked.loc[~graded(asked), "arm"])
     if short := [arm for arm in arms if lost[arm.label]]:
         worst = [f"{arm.label} {text.share(arm.accuracy_at_worst)}" for arm in short]
         yield (
@@ -99,6 +102,15 @@ def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         yield (
             "The arms have verdicts on different tasks, so their totals do not compare directly. "
             "Each pair is compared on the tasks that it shares."
+        )
+
+
+def _unsure(arms: list[ArmSummary]) -> Iterator[str]:
+    if counts := [f"{arm.label} {arm.unsure:,} of {arm.graded:,}" for arm in arms if arm.unsure]:
+        yield (
+            f"Unsure answers, which the grader could not call right or wrong: "
+            f"{text.listed(counts, 6)}. Accuracy runs from all of them wrong to all right, and "
+            "pairs are counted without them. `label` or `rescore --judge MODEL` settles them."
         )
 
 
@@ -133,8 +145,11 @@ def _evidence(findings: Findings) -> Iterator[str]:
 
 def _last_calls(runs: Runs) -> Iterator[str]:
     stuck = [any(flag.startswith(STUCK) for flag in flags) for flags in runs.episodes["flags"]]
-    verdicts = runs.episodes.loc[stuck].dropna(subset="correct").groupby("arm")["correct"]
-    if counts := [f"{arm} {int(right.sum())} of {len(right)}" for arm, right in verdicts]:
+    counts = []
+    for arm, own in runs.episodes.loc[graded(runs.episodes) & np.array(stuck, bool)].groupby("arm"):
+        right, unsure = own["correct"].sum(), own["unsure"].sum()
+        counts.append(f"{arm} {right}{f' to {right + unsure}' if unsure else ''} of {len(own)}")
+    if counts:
         yield (
             "Episodes that got stuck, were given a last call with no tools, and ended right: "
             f"{text.listed(counts, 6)}."
@@ -152,9 +167,12 @@ def _grading(findings: Findings) -> Iterator[str]:
             f"{counts[True, False] + counts[False, False]} wrong ones, and rejected "
             f"{counts[False, True]} of {counts[False, True] + counts[True, True]} right ones."
         )
-    if judges := sorted({m.judge.model for m in findings.runs.manifests if m.judge}):
+    judges = sorted({m.judge.model for m in findings.runs.manifests if m.judge})
+    unsure = findings.breakdown.judged_unsure
+    if judges and (unsure or findings.runs.episodes["grader"].isin([JUDGE, UNGRADED]).any()):
+        given = f" It was given {text.counted(unsure, 'unsure answer')}." if unsure else ""
         check = "" if JUDGE in labelled else " A judge errs too: check it with `label`."
-        yield f"Judged by {text.listed(judges)}, at no arm's cost.{check}"
+        yield f"Judged by {text.listed(judges)}, at no arm's cost.{given}{check}"
 
 
 def _unmetered(runs: Runs) -> Iterator[str]:

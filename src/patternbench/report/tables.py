@@ -62,9 +62,13 @@ def _repeats(arms: list[ArmSummary]) -> Table:
     most = max(len(arm.pass_hat_k) for arm in arms)
     tries = sorted({*range(2, min(most, MOST_TRIES)), most} - {0, 1})
     rows = [
-        [text.name(arm), *(text.share(by.get(k)) for by in chances for k in tries)]
+        [
+            text.name(arm),
+            *(text.share_range(arm.pass_at_k.get(k), arm.pass_at_k_high.get(k)) for k in tries),
+            *(text.share_range(arm.pass_hat_k.get(k), arm.pass_hat_k_high.get(k)) for k in tries),
+        ]
         for arm in arms
-        if tries and (chances := (arm.pass_at_k, arm.pass_hat_k))
+        if tries
     ]
     note = "The chance that any of k tries is right (pass@k), and that all are (pass^k)."
     return Table(["arm", *(f"pass{sign}{k}" for sign in "@^" for k in tries)], rows, note)
@@ -119,7 +123,10 @@ def _cost(arms: list[ArmSummary], currency: str) -> Table:
 
     headers = [f"{unit} per {what}" for what in ("episode", "right answer") for unit in units]
     rows = [[text.name(arm), *cells(arm, "mean"), *cells(arm, "per_correct")] for arm in arms]
-    return Table(["arm", *headers], rows, "The cost of a right answer includes the failures.")
+    note = "The cost of a right answer includes the failures."
+    if any(arm.unsure for arm in arms):
+        note += " It takes an arm's unsure answers to be right as often as its others."
+    return Table(["arm", *headers], rows, note)
 
 
 def _failures(findings: Findings) -> Table:

@@ -59,8 +59,18 @@ def accuracy(arm: "ArmSummary") -> str:
     if arm.accuracy is None or arm.ci_low is None or arm.ci_high is None:
         return NOTHING
     low, high = (math.floor(100 * end + 0.5) for end in (arm.ci_low, arm.ci_high))
-    shown = percent(arm.accuracy)
-    return f"{shown}% ({min(low, shown)}-{max(high, shown)})"
+    least, most = percent(arm.accuracy_low or 0), percent(arm.accuracy_high or 0)
+    return f"{scored(arm)} ({min(low, least)}-{max(high, most)})"
+
+
+def scored(arm: "ArmSummary") -> str:
+    return share_range(arm.accuracy_low, arm.accuracy_high)
+
+
+def share_range(low: float | None, high: float | None) -> str:
+    if low is None or high is None or percent(low) == percent(high):
+        return share(low)
+    return f"{percent(low)}-{percent(high)}%"
 
 
 def share(value: float | None) -> str:

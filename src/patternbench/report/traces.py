@@ -115,12 +115,16 @@ def grounds(record: EpisodeRecord) -> str:
     """Say what the verdict rests on."""
     if record.label:
         return "A person's label decides this."
+    if record.is_unsure:
+        return f"The grader {record.grader} cannot tell, so it is neither right nor wrong."
     if record.correct is None:
         return "It has no verdict, and is left out of accuracy."
     if record.answer is None:
         return "It ended without an answer, which counts as wrong."
     if record.failure in ACTION_FAILURES:
         return "Its actions decide this, whatever it answered."
+    if record.judgement and record.unsure:
+        return f"The grader {record.grader} cannot tell, so the judge decides this."
     if record.judgement:
         return "The judge decides this."
     grader, answer = f"The grader {record.grader}", final_answer(record.answer)
@@ -164,7 +168,8 @@ class Transcript(Observer):
             band = traces[start : start + across]
             table = Table(box=box.SQUARE, expand=True, show_lines=True)
             for label, record in band:
-                verdict = self._text(cause(record) or "right", "green" if record.correct else "red")
+                colour = "green" if record.correct else "yellow" if record.is_unsure else "red"
+                verdict = self._text(cause(record) or "right", colour)
                 head = Group(self._text(label), verdict, self._text(totals(record), "dim"))
                 table.add_column(head, ratio=1, overflow="fold")
             table.add_row(*(Group(*self._steps(record, with_prompts)) for _, record in band))

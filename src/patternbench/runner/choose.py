@@ -112,7 +112,7 @@ class Chooser(Observer):
         result = _result(record, self._manifest, self._unit, self._prices[arm])
         costliest = self._costliest.get(arm, result)
         if record.outcome == "server_error":
-            result = costliest._replace(worst=0, best=1)  # As the recommendation counts it.
+            result = costliest._replace(worst=0, best=1, unsure=0)  # As the pick counts it.
         elif result.cost >= costliest.cost:
             self._costliest[arm] = result
         tries[record.repeat] = result
@@ -256,6 +256,11 @@ class Chooser(Observer):
             return "No arm is within your limits on the tasks that it has run."
         if settled and not standing.open:
             return f"Sure: with cost weighed in, no arm scores more than {points} above the leader."
+        if settled and any(r.unsure for tries in self._results.values() for r in tries.values()):
+            return (
+                f"Not sure to within {points}: the open arms have run every task. "
+                "Settle the unsure answers, or add tasks."
+            )
         if settled:
             return f"Not sure to within {points}: the open arms have run every task. Add tasks."
         untried = [
@@ -285,4 +290,5 @@ def _result(record: EpisodeRecord, manifest: Manifest, unit: CostUnit, price: Pr
         cost=cost(*most) if costed else cost(inputs, outputs),
         uncounted=sum(most) - inputs - outputs,
         costed=costed,
+        unsure=record.is_unsure,
     )

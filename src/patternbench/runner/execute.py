@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, aclosing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -20,7 +20,7 @@ from patternbench.executors import Executor
 from patternbench.executors.local import LocalExecutor
 from patternbench.job import Job, open_job
 from patternbench.job.connect import connect
-from patternbench.records.episode import JUDGE, UNGRADED, EpisodeRecord
+from patternbench.records.episode import JUDGE, EpisodeRecord
 from patternbench.records.events import Observer, Progress
 from patternbench.records.manifest import Manifest, Plan, conditions
 from patternbench.records.settings import Settings
@@ -87,20 +87,17 @@ def execute(
         return Result(folder, problem)
 
 
-def check_judge(job: Job) -> bool:
-    """Say whether a judge could grade any task. Raises InputError if one needs it, and has none."""
+def check_judge(job: Job) -> None:
+    """Raise InputError if a task needs a judge, and the job has none."""
     graders = {task.grader: (name, task.id) for name, tasks in job.tasks.items() for task in tasks}
     if JUDGE in graders and not job.settings.judge:
         suite, task = graders[JUDGE]
         raise InputError(f"task {task!r} of {suite} needs a judge: name a model with --judge")
-    return bool(graders.keys() & {JUDGE, UNGRADED})
 
 
 def _open_judge(job: Job, console: Console) -> AbstractContextManager[Judge | None]:
     """Fetch the judge before any episode, so that a mistake in its name costs nothing."""
-    if not check_judge(job) and job.settings.judge:
-        console.print("Warning: no task has a rubric or the grader `judge`, so no judge is used.")
-        return nullcontext()
+    check_judge(job)
     return open_judge(job.settings, console)
 
 
@@ -158,10 +155,10 @@ def _run_missing(
 
         if judge:
             judging = Judging(judge, console)
-            if judging.unknown(log.folder, with_ungraded=True):
+            if judging.unknown(log.folder, has_judge=True):
                 await scheduler.unload()
             with progress.hidden():
-                await judging.run(log.folder, store, with_ungraded=True)
+                await judging.run(log.folder, store, has_judge=True)
 
     async def work() -> None:
         async with aclosing(Scheduler(job, executors, log)) as scheduler:

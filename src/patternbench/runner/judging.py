@@ -133,9 +133,9 @@ def replayed_judgements(
     return known
 
 
-def awaits_judge(record: EpisodeRecord, with_ungraded: bool) -> bool:
-    graders = (JUDGE, UNGRADED) if with_ungraded else (JUDGE,)
-    if record.grader not in graders or record.outcome in LOST:
+def awaits_judge(record: EpisodeRecord, has_judge: bool) -> bool:
+    is_open = record.unsure or record.grader == UNGRADED
+    if not (record.grader == JUDGE or (has_judge and is_open)) or record.outcome in LOST:
         return False
     if record.label:
         return record.label.grader_said is None
@@ -150,24 +150,22 @@ class Judging:
     ) -> None:
         self._judge, self._console, self._known = judge, console, dict(known or {})
 
-    def unknown(self, run: Path, with_ungraded: bool) -> set[str]:
+    def unknown(self, run: Path, has_judge: bool) -> set[str]:
         """Return the cases that need a call to the judge."""
         self._known |= stored_judgements(read_episodes(run))
-        waiting = (r for r in latest_episodes(run) if awaits_judge(r, with_ungraded))
+        waiting = (r for r in latest_episodes(run) if awaits_judge(r, has_judge))
         return {case_hash(r) for r in waiting if rests_on_answer(r)} - self._known.keys()
 
-    async def run(
-        self, run: Path, store: Callable[[EpisodeRecord], None], with_ungraded: bool
-    ) -> None:
+    async def run(self, run: Path, store: Callable[[EpisodeRecord], None], has_judge: bool) -> None:
         """Store a new record for each episode that gets a verdict."""
-        unknown = self.unknown(run, with_ungraded)
+        unknown = self.unknown(run, has_judge)
         cases = unknown if self._judge else set()
         if cases and self._judge:
             self._console.print(
                 f"Judging {len(cases)} distinct answers with {self._judge.info.model}.",
                 markup=False,
             )
-        waiting = (record for record in latest_episodes(run) if awaits_judge(record, with_ungraded))
+        waiting = (record for record in latest_episodes(run) if awaits_judge(record, has_judge))
         # By case, the one call that is made for it. Its result is why there is no verdict.
         asked: dict[str, asyncio.Task[str | None]] = {}
 
@@ -216,10 +214,11 @@ def _decide(record: EpisodeRecord, judgement: Judgement | None, problem: str | N
         record.judgement, record.label.grader_said = judgement, judgement.correct
     elif judgement:
         record.judgement = judgement
-        record.set_later_verdict(judgement.correct, strict=judgement.correct)
+        record.set_later_verdict(judgement.correct, strict=judgement.correct and not record.unsure)
     elif problem and not record.label:
         record.outcome, record.failure, record.error = "grader_error", UNREADABLE, problem
     else:
         return False
-    record.grader = JUDGE
+    if not record.unsure:  # Or a rescore would send the task's sure answers to the judge too.
+        record.grader = JUDGE
     return True

@@ -37,7 +37,8 @@ def unlabelled_answers(run: Path) -> list[Unlabelled]:
         record = same[key][0]
         task = record.suite, record.task
         if record.correct is None:
-            return 0, task, key  # Task by task, so that arms are compared on the same ones.
+            # Task by task, so that arms are compared on the same ones.
+            return 0, not record.unsure, task, key
         holds_expected = record.expected.casefold() in graded_text(record).casefold()
         doubtful = not record.strict and (
             record.correct or holds_expected or bool(record.judgement)

@@ -172,9 +172,10 @@ def _in_full(plan: Plan) -> Plan:
 def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = False) -> str | None:
     """Describe the planned episodes that ended without a verdict."""
     lost: dict[EpisodeKey, tuple[str, str | None]] = {}
+    has_judge = bool(read_manifest(folder).judge)
     for record in read_episodes(folder):
         lost.pop(record.key, None)
-        if record.lacks_verdict and record.key in planned:
+        if (record.lacks_verdict or (has_judge and record.is_unsure)) and record.key in planned:
             kind = UNREADABLE if record.failure == UNREADABLE else record.outcome
             lost[record.key] = kind, record.error
     counts = Counter(kind for kind, _ in lost.values())

@@ -22,8 +22,9 @@ GroupScores = dict[tuple[str, ...], float]
 
 
 class Score(NamedTuple):
-    # None if the episode was lost.
+    # None if the episode was lost, or is unsure.
     correct: bool | None
+    unsure: bool
     latency: float
     tokens: int | None
 
@@ -89,7 +90,7 @@ class Race(Observer):
         task = record.suite, record.task
         self._groups[task] = group_of(task, record.group)
         if record.repeat < self.plan.repeats:
-            score = Score(record.correct, record.latency_s, record.tokens)
+            score = Score(record.correct, record.is_unsure, record.latency_s, record.tokens)
             self._scores[record.key.arm, task][record.repeat] = score
 
     def judge(self, tasks_run: dict[str, list[str]]) -> list[Drop]:
@@ -106,7 +107,7 @@ class Race(Observer):
         )
         drops = []
         for arm in self.running:
-            # A lost episode counts for the arm at risk, and against its rival.
+            # A lost or unsure episode counts for the arm at risk, and against its rival.
             _, best = bounds[arm]
             for rival in rivals:
                 # An arm that cannot run all of another's tasks does not replace it.
@@ -121,7 +122,7 @@ class Race(Observer):
         return drops
 
     def _by_group(self, arm: Arm) -> tuple[GroupScores, GroupScores]:
-        """Return each group's score with lost episodes as wrong, and with them as right."""
+        """Return each group's score with lost and unsure episodes as wrong, and as right."""
         groups = defaultdict(list)
         for task in self._judged:
             for score in self._scores[arm, task].values():
@@ -136,7 +137,7 @@ class Race(Observer):
 
     def _qualifies(self, arm: Arm) -> bool:
         scores = [s for task in self._judged for s in self._scores[arm, task].values()]
-        ran = [score for score in scores if score.correct is not None]
+        ran = [score for score in scores if score.correct is not None or score.unsure]
         if not ran or arm.pattern in self._upper_bounds:
             return False
         median, p95 = np.quantile([score.latency for score in ran], [0.5, 0.95])

@@ -68,7 +68,7 @@ class Recorder:
             raise InputError(
                 f"{folder}: holds episodes that `record` did not write. Choose another folder."
             )
-        # The tasks, as SUITE/ID, that were right and are now wrong on the very same replies.
+        # The tasks, as SUITE/ID, whose verdicts are worse on the very same replies.
         self.broke: set[str] = set()
 
     def run(self) -> str:
@@ -81,7 +81,7 @@ class Recorder:
         self.broke = {
             f"{record.suite}/{record.task}"
             for record in reused
-            if self._records[record.key].correct and not record.correct
+            if _standing(record) < _standing(self._records[record.key])
         }
         # In the old order and with the old times, so that a diff shows only what changed.
         records = [self._kept(new[key]) for key in self._records | new if key in new]
@@ -184,6 +184,11 @@ class Recorder:
                     record = await executor.run(key, log.emit)
                     if record.outcome not in LOST:
                         log.regraded(record)
+
+
+def _standing(record: EpisodeRecord) -> tuple[bool, bool]:
+    """Order verdicts: wrong, unsure, right."""
+    return bool(record.correct), record.is_unsure
 
 
 def _server_side(old: Manifest, new: Manifest) -> list[str]:

@@ -55,7 +55,8 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
             yield "accuracy-by-length", grids.accuracy_by_length(arms, also + caption, lengths)
         yield "tokens-by-length", grids.tokens_by_length(arms, also + counted, lengths)
     if findings.comparisons:
-        yield "pairs", grids.pairs(arms, caption, findings.comparisons)
+        unsure = ["Unsure answers are left out."] if any(arm.unsure for arm in arms) else []
+        yield "pairs", grids.pairs(arms, unsure + caption, findings.comparisons)
 
     yield "latency", bars.latency(arms, timed)
     yield "latency-distribution", bars.latency_spread(arms, timed, runs.episodes)
@@ -80,10 +81,17 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
         unknown = ["An episode whose tokens are unknown fits under no cap."] if bounded else []
         yield (
             "budget-tokens",
-            tradeoff.under_caps("tokens", arms, unknown + caption, found.under_tokens),
+            tradeoff.under_caps(
+                "tokens", arms, unknown + caption, found.under_tokens, found.under_tokens_high
+            ),
         )
     if not found.under_seconds.empty:
-        yield "budget-seconds", tradeoff.under_caps("seconds", arms, timed, found.under_seconds)
+        yield (
+            "budget-seconds",
+            tradeoff.under_caps(
+                "seconds", arms, timed, found.under_seconds, found.under_seconds_high
+            ),
+        )
     if not found.causes.empty:
         yield "failures", grids.causes(arms, caption, found.causes)
 

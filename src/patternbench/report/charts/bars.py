@@ -11,14 +11,24 @@ from matplotlib.ticker import PercentFormatter
 from patternbench.analysis.summary import ArmSummary
 from patternbench.records.episode import LOST
 from patternbench.report import text
-from patternbench.report.charts.style import INK, PART_COLOURS, colours, rows, set_title, wrap
+from patternbench.report.charts.style import (
+    INK,
+    PART_COLOURS,
+    colours,
+    range_note,
+    rows,
+    set_title,
+    wrap,
+)
 
 SPREAD = [0.05, 0.25, 0.5, 0.75, 0.95, 1]
 
 
 def accuracy(arms: list[ArmSummary], caption: list[str]) -> Axes:
+    caption = [*range_note(arms, "A bar's pale end"), *caption]
     axes = _rows("Accuracy", "Share of tasks answered correctly, with 95% interval", arms, caption)
-    _bars(axes, arms, [arm.accuracy for arm in arms], [text.accuracy(arm) for arm in arms])
+    pale = [arm.accuracy_high for arm in arms] if any(arm.unsure for arm in arms) else []
+    _bars(axes, arms, [a.accuracy_low for a in arms], [text.accuracy(a) for a in arms], pale)
     for row, arm in enumerate(arms):
         if arm.ci_low is not None and arm.ci_high is not None:
             ends = [arm.ci_low, arm.ci_high]

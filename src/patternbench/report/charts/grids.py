@@ -13,7 +13,7 @@ from patternbench.analysis.comparisons import Comparison
 from patternbench.analysis.lengths import Lengths
 from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
-from patternbench.report.charts.style import BASE_FONT, INK, rows, set_title, wrap
+from patternbench.report.charts.style import BASE_FONT, INK, range_note, rows, set_title, wrap
 
 INCHES_PER_CELL = 0.095
 LENGTH = "Calls in the task's reference"
@@ -25,9 +25,12 @@ def slices(title: str, arms: list[ArmSummary], caption: list[str], found: Slices
         f"{wrap(text.plain(str(name)), 12)}\n({_span(found.tasks[name])})"
         for name in found.accuracy
     ]
-    scores = found.accuracy.round(9)
-    best = (scores == scores.max()) & (scores.nunique() > 1)
-    axes = grid(title, [legend, *caption], _names(arms), heads, scores, text.share, bold=best)
+    low, high = found.accuracy.round(9), found.accuracy_high.round(9)
+    # Bold only where no other arm's unsure answers could pass it.
+    rivals = pd.DataFrame([high.drop(index=arm).max() for arm in high.index], high.index)
+    best = (low >= rivals) & (low > low.min())
+    caption = [legend, *range_note(arms, "A range"), *caption]
+    axes = grid(title, caption, _names(arms), heads, low, text.share, bold=best, high=high)
     axes.set_xlabel("Accuracy, with the number of tasks in brackets")
     return axes
 
@@ -109,10 +112,17 @@ def grid(
     *,
     shade: pd.DataFrame | None = None,
     bold: pd.DataFrame | None = None,
+    high: pd.DataFrame | None = None,
     colours: str = "Blues",
 ) -> Axes:
-    """Draw a shaded grid of `values`. `shade` runs from 0 to 1, and is `values` unless given."""
+    """Draw a shaded grid of `values`. `shade` runs from 0 to 1, and is `values` unless given.
+
+    With `high`, each cell is a range of shares.
+    """
     cells = {place: show(v) for place, v in np.ndenumerate(values.to_numpy(float)) if v == v}
+    if high is not None:
+        lows, highs = values.to_numpy(float), high.to_numpy(float)
+        cells = {at: text.share_range(lows.item(at), highs.item(at)) for at in cells}
     widest = max(cell_len(line) for said in [*heads, *cells.values()] for line in said.split("\n"))
     width = max(4, len(heads) * (0.18 + INCHES_PER_CELL * widest))
     axes = rows(title, caption, labels, width, pitch=0.45)

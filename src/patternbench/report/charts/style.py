@@ -36,6 +36,12 @@ DPI = 160
 PNG_OPTIONS = {"compress_type": zlib.Z_RLE}
 
 
+def range_note(arms: Sequence[ArmSummary], mark: str) -> list[str]:
+    """Return the line of a caption that explains the `mark` of unsure answers, if there are any."""
+    note = f"{mark} runs from every unsure answer wrong to every one right."
+    return [note] if any(arm.unsure for arm in arms) else []
+
+
 def colours(arms: Sequence[ArmSummary]) -> dict[str, str]:
     """Return each pattern's colour, by its place. Pass all arms, so that all charts agree."""
     return dict(zip(dict.fromkeys(arm.pattern for arm in arms), cycle(COLOURS)))

@@ -14,7 +14,7 @@ from rich.cells import cell_len
 from patternbench.analysis.summary import ArmSummary, frontier
 from patternbench.report import text
 from patternbench.report.charts.grids import grid
-from patternbench.report.charts.style import FAINT, colours, frame, wrap
+from patternbench.report.charts.style import FAINT, colours, frame, range_note, wrap
 
 # Past these, points get numbers and a key in place of their names.
 MOST_NAMES, LONGEST_NAME = 16, 40
@@ -71,6 +71,8 @@ def _draw(
         legend += " Ringed: the Pareto frontier, which no arm beats on both counts."
     if len(firm) < len(points):
         legend += " Hollow: on fewer tasks, an upper bound, or of unknown cost, so not ringed."
+    if unsure := range_note([point.arm for point in points], "A thick bar"):
+        caption = [*unsure, "Its point takes them to be right as often as the rest.", *caption]
     axes = frame(
         title, [legend, *caption], 8.5, max(4.5, min(6.5, 0.6 * len(points)), 0.22 * len(points))
     )
@@ -95,6 +97,9 @@ def _draw(
         axes.vlines(
             cost, arm.ci_low or 0, arm.ci_high or 0, color=ink, alpha=0.25 if keyed else 0.5
         )
+        if arm.unsure:
+            ends = arm.accuracy_low or 0, arm.accuracy_high or 0
+            axes.vlines(cost, *ends, color=ink, alpha=0.35, linewidth=8)
         axes.plot(
             cost,
             accuracy,
@@ -157,17 +162,24 @@ def _spots() -> Iterator[tuple[int, float, float]]:
             yield gap, across / longer, up / longer * (0.6 if abs(degrees) != 90 else 1)
 
 
-def under_caps(unit: str, arms: list[ArmSummary], caption: list[str], scores: pd.DataFrame) -> Axes:
+def under_caps(
+    unit: str, arms: list[ArmSummary], caption: list[str], scores: pd.DataFrame, high: pd.DataFrame
+) -> Axes:
     title, measure = f"Accuracy under a cap on {unit}", f"Cap on {unit} per episode"
     caption = ["An episode is cut off at the cap; an earlier proposed answer is kept.", *caption]
+    caption += range_note(arms, "A range" if len(arms) > MOST_LINES else "A band")
     names = [text.name(arm) for arm in arms]
     if len(arms) > MOST_LINES:
         scores = scores.iloc[:, :: -len(scores.columns) // MOST_CAPS].iloc[:, ::-1]
-        axes = grid(title, caption, names, [f"{c:,.10g}" for c in scores], scores, text.share)
+        heads = [f"{cap:,.10g}" for cap in scores]
+        axes = grid(title, caption, names, heads, scores, text.share, high=high[scores.columns])
         axes.set_xlabel(measure)
         return axes
     axes = frame(title, caption, 8.5, 4.5)
     for number, (arm, name) in enumerate(zip(arms, names, strict=True)):
+        if arm.unsure:
+            band = scores.loc[arm.label], high.loc[arm.label]
+            axes.fill_between(scores.columns, *band, color=colours(arms)[arm.pattern], alpha=0.15)
         # Hollow markers of several shapes and sizes keep lines that coincide apart.
         axes.plot(
             scores.loc[arm.label],

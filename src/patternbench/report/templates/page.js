@@ -64,9 +64,10 @@ const median = (values) => {
   const [sorted, middle] = [[...values].sort((x, y) => x - y), (values.length - 1) / 2];
   return mean(sorted.slice(Math.floor(middle), Math.ceil(middle) + 1));
 };
-function taskScores(some) {
-  const byTask = grouped(some, (one) => (one.correct === null ? [] : [one.task]));
-  return new Map([...byTask].map(([task, tries]) => [task, mean(tries.map((one) => one.correct))]));
+function taskScores(some, unsureAs = 0) {
+  const score = (one) => (one.result === "unsure" ? unsureAs : one.correct);
+  const byTask = grouped(some, (one) => (score(one) === null ? [] : [one.task]));
+  return new Map([...byTask].map(([task, tries]) => [task, mean(tries.map(score))]));
 }
 function figures(some) {
   const ran = some.filter((one) => one.seconds !== null);
@@ -75,6 +76,7 @@ function figures(some) {
   return {
     tasks: scores.length,
     accuracy: mean(scores),
+    accuracyHigh: mean([...taskScores(some, 1).values()]),
     seconds: median(ran.map((one) => one.seconds)),
     toolCalls: calls.includes(null) ? null : mean(calls),
     tokens: atLeast && !tokens ? null : tokens,
@@ -86,8 +88,10 @@ const whole = (value) => Math.round(value).toLocaleString("en");
 const amount = (value) => (value < 99.95 ? value.toFixed(value && value < 0.995 ? 2 : 1) : whole(value));
 const percent = (share) =>
   `${share % 1 ? Math.min(99, Math.max(1, Math.round(100 * share))) : 100 * share}%`;
+const range = (low, high) =>
+  percent(low) === percent(high) ? percent(low) : `${percent(low).slice(0, -1)}-${percent(high)}`;
 const METRICS = {
-  accuracy: ["accuracy", percent],
+  accuracy: ["accuracy", (low, { accuracyHigh }) => range(low, accuracyHigh)],
   seconds: ["median s", amount],
   toolCalls: ["tool calls", amount],
   tokens: ["tokens", (value, { atLeast }) => (atLeast ? `≥${whole(Math.floor(value))}` : whole(value))],
@@ -163,16 +167,21 @@ function compare() {
   const names = pair.map((arm) => arms[arm].name);
   const [ours, theirs] = pair.map((arm) => taskScores(some.filter((one) => one.arm === arm)));
   const shared = new Set([...ours.keys()].filter((task) => theirs.has(task)));
-  const lead = (task) => ours.get(task) - theirs.get(task);
-  const differing = [...shared].filter(lead).sort((x, y) => lead(y) - lead(x));
-  const wins = differing.filter((task) => lead(task) > 0).length;
+  const [oursHigh, theirsHigh] = pair.map((arm) => taskScores(some.filter((one) => one.arm === arm), 1));
+  // Only a lead that holds however the unsure answers fall.
+  const lead = (task) =>
+    Math.max(0, ours.get(task) - theirsHigh.get(task)) - Math.max(0, theirs.get(task) - oursHigh.get(task));
+  const differs = (task) => ours.get(task) !== theirs.get(task) || oursHigh.get(task) !== theirsHigh.get(task);
+  const differing = [...shared].filter(differs).sort((x, y) => lead(y) - lead(x));
+  const [wins, losses] = [1, -1].map((sign) => differing.filter((task) => sign * lead(task) > 0).length);
+  const open = differing.length - wins - losses;
   const both = some.filter((one) => shared.has(one.task) && pair.includes(one.arm));
   const byTask = grouped(both, (one) => [one.task]);
   const row = (task) => {
     const own = pair.map((arm) => byTask.get(task).filter((one) => one.arm === arm));
     const [left, right] = own.map((tries) => idOf(tries[0]));
     const results = own.map((tries) =>
-      tries.length > 1 ? `${percent(figures(tries).accuracy)} of ${tries.length}` : verdictOf("span", tries[0]),
+      tries.length > 1 ? `${shown(figures(tries), "accuracy")} of ${tries.length}` : verdictOf("span", tries[0]),
     );
     const { key, questions } = tasks[task];
     return [link({ task: key, left, right }, key), questions.join(" "), ...results];
@@ -180,7 +189,8 @@ function compare() {
   pair.forEach((arm, at) => (filters.elements["ab"[at]].value = arms[arm].label));
   return [
     make("h2", "", `They differ on ${whole(differing.length)} of ${whole(shared.size)} shared tasks`),
-    make("p", "", `${names[0]} did better on ${wins}, and ${names[1]} on ${differing.length - wins}.`),
+    make("p", "", `${names[0]} did better on ${wins}, and ${names[1]} on ${losses}.`,
+      open ? ` Unsure answers leave ${open} open.` : ""),
     metricsTable(both, { shared: JSON.stringify(pair.map((arm) => arms[arm].label)) }),
     ...paged(differing, (part) => table("differing", ["task", "question", ...names], part.map(row), 4)),
   ];
