@@ -76,7 +76,7 @@ def race(table, tolerance):
                 spent += (seconds := table.seconds[number, int(task)])
                 own = {"correct": bool(table.right[number, int(task)]), "latency_s": seconds}
                 own |= {"key": SimpleNamespace(arm=arm), "group": groups["s", task]}
-                racing.finished(SimpleNamespace(task=task, **usual, **own))
+                racing.finished(SimpleNamespace(task=task, is_unsure=False, **usual, **own))
         racing.judge(part)
         depth += len(part["s"])
         yield spent, table.leader([int(arm.pattern) for arm in racing.running], depth), False

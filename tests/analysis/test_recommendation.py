@@ -254,7 +254,7 @@ def test_across_models_the_cost_is_model_time(study, model, prices, cost, picked
     assert f"halving the {cost}" in said(found)
 
 
-@pytest.mark.parametrize(("kept", "prompt"), [(1, 100), (0, 8192)])
+@pytest.mark.parametrize(("kept", "prompt"), [(1, 100), (0, 100 + len("[user] Go.") + 32)])
 def test_a_call_without_counts_costs_at_most_its_prompt_and_a_whole_reply(study, kept, prompt):
     asked, again = ([Message(role="user", content=text)] for text in ("Go.", "Again."))
     steps = [
@@ -291,3 +291,23 @@ def test_a_slow_tail_breaks_only_the_limit_on_p95(study):
     strict = Findings(found.runs, Limits(p95_latency=5))
     assert strict.recommendation.ship.label == "rewoo"
     assert "95th percentile of latency is 30.00 s" in said(strict)
+
+
+def test_a_prompt_with_no_count_is_bounded_by_its_size_and_the_arms_other_calls(study):
+    rules = Message(role="system", content="Be brief. " * 30)
+
+    def direct(task, inputs, outputs):
+        counts = {"input_tokens": inputs, "output_tokens": outputs}
+        prompt = [rules, Message(role="user", content=f"问 {task}")]
+        return episode(
+            task,
+            pattern="direct",
+            steps=[ModelStep(role="agent", prompt=prompt, **counts)],
+            **counts,
+        )
+
+    cheap = [direct("t0", None, None), *(direct(f"t{n}", 100, 10) for n in range(1, 30))]
+    found = study(cheap, arm("react", 30, tasks=30, input_tokens=200))
+    most = 100 + len("[user] 问 t0".encode()) + 32 + Options().num_predict
+    assert found.arms[0].tokens_at_most == pytest.approx((29 * 110 + most) / 30)
+    assert found.recommendation.ship.label == "direct"

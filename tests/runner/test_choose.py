@@ -16,6 +16,7 @@ from patternbench.analysis import Findings
 from patternbench.analysis.allocation import BLOCK, Allocation, Result
 from patternbench.cli import cli
 from patternbench.errors import IncompleteError, InputError
+from patternbench.executors.models import LoadedModels
 from patternbench.records.settings import Limits
 from patternbench.records.store import latest_episodes
 from patternbench.runner.choose import Chooser, Goal
@@ -150,6 +151,23 @@ def test_an_arm_that_hangs_goes_last(bench, monkeypatch):
     assert "hangs · fake · native is using up the time" in said
     assert "No result for: hangs" in said
     assert sorted(record.pattern for record in ended(bench)) == ["direct"] * 3 + ["works"] * 3
+
+
+def test_a_model_is_loaded_before_its_arms_time_is_counted(bench, monkeypatch):
+    bench.server.chat, allowance, loaded = competent, Chooser._allowance, []
+    load = LoadedModels.load
+
+    async def noting(self, arm, *rest, **flags):
+        await load(self, arm, *rest, **flags)
+        loaded.append(arm)
+
+    def once_loaded(self, arm):
+        assert arm in loaded
+        return allowance(self, arm)
+
+    monkeypatch.setattr(LoadedModels, "load", noting)
+    monkeypatch.setattr(Chooser, "_allowance", once_loaded)
+    assert "Ship " in choose(bench)
 
 
 def ended(bench):

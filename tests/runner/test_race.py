@@ -5,12 +5,14 @@ import pytest
 import replays
 from bench import competent
 from fake_ollama import reply
+from made_runs import episode, manifest_for
 
 from patternbench import load_runs
 from patternbench.analysis import Findings
+from patternbench.analysis.costs import TokenBounds
 from patternbench.errors import InputError
 from patternbench.gate import write_baseline
-from patternbench.records.episode import Arm
+from patternbench.records.episode import Arm, ModelStep
 from patternbench.records.manifest import Plan
 from patternbench.records.settings import Limits
 from patternbench.report import text
@@ -30,7 +32,7 @@ def simulate(rng, accuracies, tasks=300, limits=None, **fields):
             usual |= {"latency_s": 1 + number, "tokens": 10} | fields
             for task in part["s"]:
                 correct = None if accuracies[number] is None else rng.random() < accuracies[number]
-                race.finished(SimpleNamespace(task=task, correct=correct, **usual))
+                race.finished(SimpleNamespace(task=task, is_unsure=False, correct=correct, **usual))
                 ran += 1
         race.judge(part)
     return [int(arm.pattern) for arm in race.running], ran / tasks / len(arms)
@@ -112,3 +114,19 @@ def test_a_race_across_models_is_marked_and_can_be_finished(bench):
 def test_a_race_is_not_sharded(bench):
     with pytest.raises(InputError, match="race does not combine with shard"):
         bench.run(race=True, shard="1/2")
+
+
+@pytest.mark.parametrize("gap", ["unsure", "uncounted"])
+def test_a_rival_with_a_gap_can_still_beat_an_arm(gap):
+    counts = {"input_tokens": None, "output_tokens": None}
+    fields = {
+        "unsure": {"correct": None, "unsure": True},
+        "uncounted": {"steps": [ModelStep(role="agent")], **counts},
+    }[gap]
+    records = [episode("t0", **fields), *(episode(f"t{n}") for n in range(1, 25))]
+    records += [episode(f"t{n}", pattern="direct", correct=False) for n in range(25)]
+    manifest = manifest_for(records)
+    race = Race(manifest.plans[0], Limits(max_tokens=1000), bounds=TokenBounds(manifest))
+    for record in records:
+        race.finished(record)
+    assert [drop.arm.pattern for drop in race.judge(race.plan.tasks)] == ["direct"]

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Iterable
+from itertools import takewhile
+from operator import eq
 from typing import Literal
 
-from patternbench.records.episode import OWN_MODEL, EpisodeRecord, ModelStep, prompts
+from patternbench.records.episode import OWN_MODEL, EpisodeRecord, Message, ModelStep, prompts
 from patternbench.records.manifest import Manifest
 
 CostUnit = Literal["tokens", "model time", "money"]
+# A generous allowance for what a template puts around one message and its calls.
+TOKENS_AROUND_MESSAGE = 32
 
 
 def cost_unit(priced: bool, models: Iterable[str]) -> CostUnit:
@@ -21,29 +25,61 @@ def model_seconds(record: EpisodeRecord) -> float:
     return max(0, sum(calls) - record.waiting_s) if calls else record.latency_s
 
 
-def most_tokens(record: EpisodeRecord, manifest: Manifest) -> tuple[float, float]:
-    """Return the most input and output tokens that an episode can have used, or infinity."""
-    calls = [step for step in record.steps if isinstance(step, ModelStep)]
-    undercounted = "undercounted" in record.flags
-    if not calls or any(flag.startswith(OWN_MODEL) for flag in record.flags):
-        outputs = None if undercounted else record.output_tokens
-        return record.input_tokens or math.inf, outputs or math.inf
-    context, reply = _call_limits(record, manifest)
-    sent = list(zip(calls, prompts(calls), strict=True))
-    most_in = most_out = 0.0
-    for place, (call, prompt) in enumerate(sent):
-        # A prompt is no longer than a later one that begins with it, as a repair's does.
-        counts = (
-            later.input_tokens
-            for later, longer in sent[place:]
-            if later.input_tokens is not None
-            and (later.role, longer[: len(prompt)]) == (call.role, prompt)
-        )
-        most_in += next(counts, context)
-        most_out += reply if call.output_tokens is None else call.output_tokens
-        # Such a server leaves out the pass in which the model thought.
-        most_out += reply if undercounted and call.thinking else 0
-    return most_in, most_out
+class TokenBounds:
+    """Bounds the calls of a run that have no counts, by those that have."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        # The longest prompt that a role began with. Its count includes the template and the tools.
+        self._openings: dict[tuple[object, ...], tuple[int, list[Message]]] = {}
+
+    def add(self, record: EpisodeRecord) -> None:
+        for call in record.steps:
+            if isinstance(call, ModelStep) and call.input_tokens and not call.prompt_kept:
+                key = _role_key(record, call)
+                if key not in self._openings or call.input_tokens > self._openings[key][0]:
+                    self._openings[key] = call.input_tokens, call.prompt
+
+    def most(self, record: EpisodeRecord) -> tuple[float, float]:
+        """Return the most input and output tokens that an episode can have used, or infinity."""
+        calls = [step for step in record.steps if isinstance(step, ModelStep)]
+        undercounted = "undercounted" in record.flags
+        if not calls or any(flag.startswith(OWN_MODEL) for flag in record.flags):
+            outputs = None if undercounted else record.output_tokens
+            return record.input_tokens or math.inf, outputs or math.inf
+        context, reply = _call_limits(record, self._manifest)
+        sent = list(zip(calls, prompts(calls), strict=True))
+        most_in = most_out = 0.0
+        for place, (call, prompt) in enumerate(sent):
+            # A prompt is no longer than a later one that begins with it, as a repair's does.
+            counts = (
+                later.input_tokens
+                for later, longer in sent[place:]
+                if later.input_tokens is not None
+                and (later.role, longer[: len(prompt)]) == (call.role, prompt)
+            )
+            if (count := next(counts, None)) is None:
+                opening = self._openings.get(_role_key(record, call))
+                by_size = _most_given(prompt, *opening) if opening and prompt else math.inf
+                most_in += min(context, by_size)
+            else:
+                most_in += count
+            most_out += reply if call.output_tokens is None else call.output_tokens
+            # Such a server leaves out the pass in which the model thought.
+            most_out += reply if undercounted and call.thinking else 0
+        return most_in, most_out
+
+
+def _role_key(record: EpisodeRecord, call: ModelStep) -> tuple[object, ...]:
+    """Name the calls that share a template and tools, which no record stores."""
+    return record.key.arm, record.suite, record.setup_hash, call.role
+
+
+def _most_given(prompt: list[Message], tokens: int, counted: list[Message]) -> int:
+    """Bound a prompt by the `tokens` of another, and one for each byte of the messages it adds."""
+    shared = sum(takewhile(bool, map(eq, prompt, counted)))
+    sizes = (len(f"{one}{one.thinking}".encode(errors="replace")) for one in prompt[shared:])
+    return tokens + sum(size + TOKENS_AROUND_MESSAGE for size in sizes)
 
 
 def _call_limits(record: EpisodeRecord, manifest: Manifest) -> tuple[float, float]:

@@ -20,7 +20,7 @@ import duckdb
 import pandas as pd
 
 from patternbench.analysis.arms import describe, edited_files, pin, reworked_suites, short_models
-from patternbench.analysis.costs import most_tokens
+from patternbench.analysis.costs import TokenBounds
 from patternbench.analysis.statistics import TASK
 from patternbench.base.source import fingerprint
 from patternbench.errors import InputError, naming
@@ -172,14 +172,18 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
 
 
 def _token_bounds(run: Path, manifest: Manifest, episodes: pd.DataFrame) -> dict[str, pd.Series]:
-    """Return the most tokens that each episode used. Only those with a gap are read whole."""
+    """Return the most tokens that each episode used. Only arms with a gap are read whole."""
     most = episodes[[f"{name}_known" for name in TOKENS]].astype(float)
     undercounted = episodes["flags"].map(lambda flags: "undercounted" in flags).astype(bool)
     gaps = episodes[list(TOKENS)].isna().any(axis="columns") | undercounted
     entries = episodes.loc[gaps & ~episodes["outcome"].isin(LOST), "entry"]
     if rows := dict(zip(entries.tolist(), entries.index.tolist(), strict=True)):
-        bounds = {rows[n]: most_tokens(record, manifest) for n, record in read_entries(run, rows)}
-        most.loc[list(bounds)] = list(bounds.values())
+        bounds = TokenBounds(manifest)
+        alike = gaps.groupby([episodes[name] for name in Arm._fields]).transform("any")
+        for _, record in read_entries(run, set(episodes.loc[alike, "entry"].tolist())):
+            bounds.add(record)
+        found = {rows[n]: bounds.most(record) for n, record in read_entries(run, rows)}
+        most.loc[list(found)] = list(found.values())
     return {f"{name}_at_most": most[f"{name}_known"] for name in TOKENS}
 
 

@@ -13,7 +13,7 @@ from statistics import fmean
 from rich.console import Console
 
 from patternbench.analysis.allocation import BLOCK, Allocation, Result, Standing
-from patternbench.analysis.costs import CostUnit, cost_unit, model_seconds, most_tokens
+from patternbench.analysis.costs import CostUnit, TokenBounds, cost_unit, model_seconds
 from patternbench.base.source import fingerprint
 from patternbench.errors import IncompleteError, InputError
 from patternbench.job import Job
@@ -81,7 +81,8 @@ class Chooser(Observer):
         models = {a: [a.model, *manifest.roles.get(a.pattern, {}).values()] for a in self._arms}
         self._prices = {arm: settings.prices.of_all(used) for arm, used in models.items()}
         self._unit = cost_unit(Price() not in self._prices.values(), chain(*models.values()))
-        self._manifest = manifest
+        self._bounds = TokenBounds(manifest)
+        self._uncounted: dict[EpisodeKey, EpisodeRecord] = {}
         self._parallel = settings.concurrency * max(1, len(settings.hosts))
         self._results: defaultdict[tuple[Arm, int], dict[int, Result]] = defaultdict(dict)
         # The episodes of this command, and the seconds of all that have finished.
@@ -102,14 +103,10 @@ class Chooser(Observer):
         in_order = (record.suite, record.task) in self._places
         return in_order and record.key.arm in self._arms and record.repeat < self._plan.repeats
 
-    def finished(self, record: EpisodeRecord) -> None:
-        if not self._is_planned(record):
-            return
+    def _score(self, record: EpisodeRecord) -> None:
         arm, place = record.key.arm, self._places[record.suite, record.task]
-        self.ran.add(record.key)
-        self._spent += record.latency_s
         tries = self._results[arm, place]
-        result = _result(record, self._manifest, self._unit, self._prices[arm])
+        result = _result(record, self._bounds, self._unit, self._prices[arm])
         costliest = self._costliest.get(arm, result)
         if record.outcome == "server_error":
             result = costliest._replace(worst=0, best=1, unsure=0)  # As the pick counts it.
@@ -120,6 +117,18 @@ class Chooser(Observer):
             means = Result._make(map(fmean, zip(*tries.values(), strict=True)))
             latencies = [one.seconds for one in tries.values()]
             self._allocation.add(self._arms.index(arm), place, means, latencies)
+
+    def finished(self, record: EpisodeRecord) -> None:
+        if not self._is_planned(record):
+            return
+        arm = record.key.arm
+        self.ran.add(record.key)
+        self._spent += record.latency_s
+        self._bounds.add(record)
+        self._uncounted.pop(record.key, None)
+        if record.tokens is None and record.outcome != "server_error":
+            self._uncounted[record.key] = record
+        self._score(record)
         if self._cut_off and not self._cut_off.expired():
             if record.timed_out or self._allocation.too_costly(self._arms.index(arm)):
                 self._wasted_s[arm] += record.latency_s / self._parallel
@@ -160,6 +169,8 @@ class Chooser(Observer):
             in_time = in_time and await self._run_step(scheduler, [arm], list(tasks))
         await judge()
         while True:
+            for record in self._uncounted.values():  # Later calls may bound them better.
+                self._score(record)
             last = [number for number, arm in enumerate(self._arms) if self._goes_last(arm)]
             standing = self._allocation.standing(last)
             self._record(standing, log)
@@ -218,6 +229,7 @@ class Chooser(Observer):
 
     async def _run_arm(self, scheduler: Scheduler, arm: Arm, tasks: list[TaskName]) -> bool:
         """Run an arm's part of a step. Return whether it got to the end."""
+        await scheduler.load(arm)  # First, since loading is no waste of the arm's.
         try:
             async with asyncio.timeout(self._allowance(arm)) as limit:
                 self._cut_off = limit
@@ -270,7 +282,7 @@ class Chooser(Observer):
         return f"Time is up before the pick is sure.{never} The same command goes on from here."
 
 
-def _result(record: EpisodeRecord, manifest: Manifest, unit: CostUnit, price: Price) -> Result:
+def _result(record: EpisodeRecord, bounds: TokenBounds, unit: CostUnit, price: Price) -> Result:
     calls = [step for step in record.steps if isinstance(step, ModelStep)]
     inputs = record.input_tokens or sum(step.input_tokens or 0 for step in calls)
     outputs = record.output_tokens or sum(step.output_tokens or 0 for step in calls)
@@ -280,7 +292,7 @@ def _result(record: EpisodeRecord, manifest: Manifest, unit: CostUnit, price: Pr
             return price.charge(inputs, outputs, record.latency_s) or 0
         return inputs + outputs if unit == "tokens" else model_seconds(record)
 
-    most = (inputs, outputs) if record.outcome == "server_error" else most_tokens(record, manifest)
+    most = (inputs, outputs) if record.outcome == "server_error" else bounds.most(record)
     costed = cost(*most) < math.inf
     return Result(
         worst=float(record.correct is True),

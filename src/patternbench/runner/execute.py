@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
+from patternbench.analysis.costs import TokenBounds
 from patternbench.base.redaction import mask_keys, remember_keys
 from patternbench.base.source import fingerprint
 from patternbench.base.threads import run_to_end
@@ -166,7 +167,8 @@ def _run_missing(
                 await chooser.run(scheduler, log, partial(judge_answers, scheduler, chooser))
             elif plan.race:
                 groups = {task: job.task(*task).group for task in mixed(plan.tasks)}
-                race = Race(plan, job.settings.limits, manifest.upper_bounds, groups)
+                bounds = TokenBounds(manifest)
+                race = Race(plan, job.settings.limits, manifest.upper_bounds, groups, bounds)
                 after_round = partial(judge_answers, scheduler, race)
                 await _run_race(race, scheduler, log, progress, after_round, console)
             else:

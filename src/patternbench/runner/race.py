@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from patternbench.analysis.costs import TokenBounds
 from patternbench.records.episode import Arm, EpisodeRecord
 from patternbench.records.events import Observer
 from patternbench.records.manifest import Drop, Plan
@@ -27,6 +28,8 @@ class Score(NamedTuple):
     unsure: bool
     latency: float
     tokens: int | None
+    # The episode itself, if its tokens are not all known.
+    uncounted: EpisodeRecord | None
 
 
 def group_of(task: TaskName, group: str | None) -> tuple[str, ...]:
@@ -78,7 +81,9 @@ class Race(Observer):
         limits: Limits,
         upper_bounds: Container[str] = (),
         groups: Mapping[TaskName, str | None] | None = None,
+        bounds: TokenBounds | None = None,
     ) -> None:
+        self._bounds = bounds
         self.plan, self._limits, self._upper_bounds = plan, limits, upper_bounds
         self.running = list(plan.arms)
         self.drops: list[Drop] = []
@@ -89,8 +94,13 @@ class Race(Observer):
     def finished(self, record: EpisodeRecord) -> None:
         task = record.suite, record.task
         self._groups[task] = group_of(task, record.group)
+        if self._bounds:
+            self._bounds.add(record)
         if record.repeat < self.plan.repeats:
-            score = Score(record.correct, record.is_unsure, record.latency_s, record.tokens)
+            uncounted = record if record.tokens is None else None
+            score = Score(
+                record.correct, record.is_unsure, record.latency_s, record.tokens, uncounted
+            )
             self._scores[record.key.arm, task][record.repeat] = score
 
     def judge(self, tasks_run: dict[str, list[str]]) -> list[Drop]:
@@ -146,5 +156,10 @@ class Race(Observer):
             median=median,
             p95=p95,
             tokens=fmean(score.tokens or 0 for score in ran),
-            most_tokens=fmean(inf if score.tokens is None else score.tokens for score in ran),
+            most_tokens=fmean(map(self._most_tokens, ran)),
         )
+
+    def _most_tokens(self, score: Score) -> float:
+        if not score.uncounted:
+            return score.tokens or 0
+        return sum(self._bounds.most(score.uncounted)) if self._bounds else inf

@@ -11,7 +11,7 @@ from patternbench.base.threads import together
 from patternbench.executors import Executor
 from patternbench.executors.local import LocalExecutor
 from patternbench.job import Job
-from patternbench.records.episode import EXTERNAL, EpisodeKey
+from patternbench.records.episode import EXTERNAL, Arm, EpisodeKey
 from patternbench.records.manifest import Plan
 from patternbench.runner.host import Host
 from patternbench.runner.log import RunLog
@@ -84,6 +84,20 @@ class Scheduler:
             self._hosts.remove(host)
             self._queues.remove(label, host.unfinished)
             await host.executor.aclose()
+
+    async def load(self, arm: Arm) -> None:
+        """Load the arm's models ahead of `run`, which gives up a host that is lost."""
+
+        async def load_on(host: Host) -> None:
+            try:
+                await host.switch_to(arm.model)
+                await host.executor.load(arm, self._log.emit)
+            except ServerLost:
+                if len(self._hosts) == 1:
+                    raise
+
+        if arm.model != EXTERNAL:
+            await together(map(load_on, self._hosts))
 
     async def unload(self) -> None:
         """Free the memory of the models that ran last."""
