@@ -54,6 +54,7 @@ LOGGED = chat("user: Open?", "assistant: Never")
         {"input": "Open?", "output": "Never"},
         {"輸入": "Open?", "輸出": "Never"},
         {"messages": LOGGED},
+        {"messages": chat("User: Open?", "AI: Never")},
         {"input": {"model": "m", "messages": LOGGED}, "output": {"answer": "Never"}},
         {"trace_id": "t", "inputs.question": "Open?", "outputs.answer": "Never"},
     ],
@@ -156,17 +157,20 @@ def test_a_date_is_expected_as_chinese_excel_shows_it(charset, built_in, answer)
     assert [task.answer for task in tasks("q.xlsx")] == [answer]
 
 
-def test_bird():
+@pytest.mark.parametrize("name", ["dev.jsonl", "dev.csv"])
+def test_bird(name):
     Path("dev_databases/zoo").mkdir(parents=True)
     with closing(sqlite3.connect("dev_databases/zoo/zoo.sqlite")) as database:
         database.executescript("CREATE TABLE pet(kg); INSERT INTO pet VALUES (3), (90);")
     row = {"db_id": "zoo", "question": "How many are big?", "difficulty": "simple"}
     row["SQL"] = "SELECT count(*) FROM pet WHERE kg > 50"
     rows = [row | {"question_id": n, "evidence": e} for n, e in enumerate(["big: kg > 50", ""])]
-    assert [(t.id, t.question, t.answer) for t in tasks(write("dev.jsonl", rows))] == [
+    assert [(t.id, t.question, t.answer) for t in tasks(write(name, rows))] == [
         ("0", "How many are big?\nHint: big: kg > 50", "1"),
         ("1", "How many are big?", "1"),
     ]
+    with pytest.raises(InputError, match="question: must not be blank"):
+        tasks(write("dev.jsonl", [rows[0] | {"question": ""}]))
 
 
 def test_mmlu_has_no_header():
@@ -176,6 +180,7 @@ def test_mmlu_has_no_header():
         ["Which stream is read from?", "input", "target", "log", "error", "A"],
     ]
     assert [task.answer for task in tasks(write("q.csv", rows))] == ["C. Ne", "B. x²", "A. input"]
+    assert tasks(write("q.csv", [[*row, ""] for row in rows])) == tasks(write("q.csv", rows))
     with pytest.raises(InputError, match="no row names the columns"):
         tasks(write("q.csv", [["17", "Which one is a gas?", "N", "Fe", "Na", "A"]]))
 

@@ -92,6 +92,7 @@ def is_message(value: object) -> bool:
 
 def _role(message: object) -> str:
     role = str(message.get("role") or message.get("type")) if isinstance(message, dict) else ""
+    role = role.strip().lower()
     return ROLES.get(role, role)
 
 

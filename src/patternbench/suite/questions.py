@@ -65,6 +65,9 @@ def read_tasks(
     if not entries:
         raise InputError(f"{path}: no tasks")
     rows = [fields for _, fields in entries]
+    for row in rows:
+        if name := row.pop("db_id", None):
+            row |= _database_beside(path, name)
     beside = {plain(name) for row in rows for name in row.pop(BESIDE_OUTPUT, ())}
     if beside and may_be_log:
         _refuse_log(path, beside, rows)
@@ -255,7 +258,20 @@ def _other_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
         fields["answer"] = (
             split_list("also_accepted", accepted, "") if isinstance(accepted, str) else accepted
         )
-    return {*options, *assertions, *queries}
+    return {*options, *assertions, *queries, *_database_columns(row, fields)}
+
+
+def _database_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
+    """Read Spider's and BIRD's `db_id` and `evidence` into `fields`. Return those columns."""
+    names = {plain(name): name for name in row if plain(name) in ("dbid", "evidence")}
+    if "answer_sql" not in fields or "dbid" not in names:
+        return set()
+    fields["db_id"] = str(row[names["dbid"]])
+    # BIRD's questions cannot be answered without the definitions in its evidence.
+    hint = row[names["evidence"]] if "evidence" in names else None
+    if hint and isinstance(asked := fields.get("question"), str) and asked.strip():
+        fields["question"] = f"{asked}\nHint: {hint}"
+    return set(names.values())
 
 
 def split_list(field: str, text: str, answer: str) -> Sequence[object]:
@@ -293,8 +309,6 @@ def read_json(path: Path, no_answers: bool) -> Iterator[Entry]:
             if not isinstance(item, dict):
                 raise InputError('expected one task, such as {"question": "...", "answer": "..."}')
             fields = _fields(item, ignored, no_answers)
-            if name := fields.pop("db_id", None):
-                fields |= _database_beside(path, name)
         except InputError as error:
             raise InputError(f"{path}, {place}: {error}") from error
         yield place, fields
@@ -359,13 +373,7 @@ def _fields(item: dict[str, Any], ignored: set[str], no_answers: bool) -> dict[s
     }
     fields = {field: value for field, value in fields.items() if value is not None}
     for key in item.keys() - keys.values() - _other_columns(item, fields):
-        if key == "db_id" and isinstance(item[key], str) and "answer_sql" in fields:
-            fields["db_id"] = item[key]
-        elif key == "evidence" and "db_id" in item and "answer_sql" in fields:
-            # BIRD's questions cannot be answered without the definitions in it.
-            if item[key] and isinstance(asked := fields.get("question"), str):
-                fields["question"] = f"{asked}\nHint: {item[key]}"
-        elif key == "reference" and isinstance(item[key], str):
+        if key == "reference" and isinstance(item[key], str):
             ignored.add(key)  # A citation, and not a list of calls.
         elif key in Task.model_fields:
             fields[key] = item[key]
@@ -451,8 +459,7 @@ def _header(sheet: Sheet, bare: bool = False) -> Row | None:
 def _is_mmlu(rows: list[Row]) -> bool:
     """Say whether every row is a question, four choices and a letter, with no id before them."""
     return any(len(row.cells[0].split()) > 2 for row in rows) and all(
-        len(row.cells) == len(MMLU_HEADER.cells) and re.fullmatch("[A-D]", row.cells[-1])
-        for row in rows
+        re.fullmatch(r"[A-D],*", ",".join(row.cells[len(MMLU_HEADER.cells) - 1 :])) for row in rows
     )
 
 
@@ -479,7 +486,7 @@ def _entries(sheet: Sheet, header: Row, prefix: str, no_answers: bool) -> Iterat
             if isinstance(text, str) and FORMULA_ERROR.fullmatch(text):
                 raise InputError(f"{sheet.place}, row {number}: {field}: holds the error {text}")
         if header is MMLU_HEADER and re.fullmatch("[A-D]", letter := fields.get("answer", "")):
-            fields["answer"] = name_choice("ABCD".index(letter), cells[1:-1])
+            fields["answer"] = name_choice("ABCD".index(letter), cells[1:5])
         if "answer" in columns and plain(header.cells[columns["answer"]]) in OUTPUT_KEYS:
             fields[BESIDE_OUTPUT] = header.cells
         rows[number] = fields
