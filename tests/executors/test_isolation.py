@@ -212,6 +212,14 @@ def test_a_crash_in_a_tool_costs_one_episode_and_is_not_scored(bench, crash, fai
     assert words in records[1].error
 
 
+def test_a_tool_that_crashes_on_the_second_try_too_lets_the_run_finish(bench):
+    colours(bench, 2, on_item_1("os._exit(7)"))
+    for finished in (False, True):
+        bench.run(looker)
+        assert read_manifest(bench.out).finished is finished
+    assert "fix the tool" in bench.result.problem
+
+
 def test_a_crash_in_a_pattern_is_its_own_mistake(bench):
     record = bench.one(patterns=bench.pattern("import os\nasync def solve(q, e): os._exit(0)"))
     assert (record.outcome, record.correct) == ("pattern_error", False)

@@ -170,3 +170,10 @@ def test_a_silent_server_is_given_up(monkeypatch):
     monkeypatch.setattr("patternbench.tools.mcp.START_S", 0.2)
     with pytest.raises(InputError, match="no answer within"):
         McpServer(shlex.join([sys.executable, "-c", "import sys; sys.stdin.read()"]), Path())
+
+
+def test_a_run_is_not_continued_with_other_arguments_to_its_server(bench):
+    bench.tasks(1)
+    bench.run(script("42"), patterns="direct", mcp=[f"{STDIO} --shop=north"])
+    with pytest.raises(InputError, match="--mcp changed"):
+        bench.run(script("42"), patterns="direct", mcp=[f"{STDIO} --shop=south"])

@@ -64,11 +64,16 @@ def case_hash(record: EpisodeRecord) -> str:
 
 
 def shown_answer(record: EpisodeRecord) -> str:
-    """Return the answer without what it says of its own grading, unless that may count."""
+    """Return the answer without its sentences on grading, unless they may hold the answer."""
     answer = graded_text(record)
     if record.rubric or ON_GRADING.search(f"{record.question}\n{record.expected}"):
         return answer
-    return "".join(s for s in _SENTENCE_END.split(answer) if not ON_GRADING.search(s)).strip()
+    expected = record.expected.casefold()
+    return "".join(
+        sentence
+        for sentence in _SENTENCE_END.split(answer)
+        if not ON_GRADING.search(sentence) or (expected and expected in sentence.casefold())
+    ).strip()
 
 
 def request_for(record: EpisodeRecord, after_unreadable: bool = False) -> Request:

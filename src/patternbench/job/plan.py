@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
 
+from patternbench.base.redaction import mask_keys
 from patternbench.base.source import fingerprint
 from patternbench.job import Job
 from patternbench.records.episode import A2A, EXTERNAL, REVISION, Arm
@@ -156,5 +157,6 @@ def make_manifest(
         unsupported=unsupported,
         no_answers=job.settings.no_answers,
         reuse_worker=job.settings.reuse_worker,
+        mcp=fingerprint(list(map(mask_keys, job.settings.mcp))) if job.settings.mcp else None,
         from_file=job.settings.from_file,
     )

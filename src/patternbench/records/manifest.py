@@ -206,6 +206,8 @@ class Conditions(BaseModel):
     # By model that runs under `native`, whether thoughts are sent beside earlier calls.
     thoughts_shown: dict[str, bool] = Field({}, exclude_if=lambda models: not models)
     reuse_worker: bool = Field(False, exclude_if=lambda reused: not reused)
+    # A hash of the MCP servers' commands and addresses, with their keys masked.
+    mcp: str | None = Field(None, exclude_if=lambda digest: digest is None)
 
     def absorb(self, other: "Conditions") -> None:
         """Add what another part of the same run brings."""
@@ -291,6 +293,8 @@ def conditions(manifest: Conditions) -> dict[str, object]:
         "hardware": ", ".join([manifest.hardware.cpu, *manifest.hardware.gpus]),
     }
     found["answer_format"] = {"its text": manifest.answer_format}
+    if manifest.mcp:
+        found["suite tools from MCP"] = {"--mcp": manifest.mcp}
     if manifest.judge:
         found["the judge"] = manifest.judge.model_dump()
     if manifest.server.version:  # A run of agents that are elsewhere has no server.

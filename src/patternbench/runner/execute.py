@@ -33,7 +33,7 @@ from patternbench.records.store import (
     read_manifest,
 )
 from patternbench.runner.judging import Judge, Judging, awaits_judge, open_judge
-from patternbench.runner.log import RunLog, mask_variant_settings, shortfall
+from patternbench.runner.log import RunLog, lost_to_a_tool_twice, mask_variant_settings, shortfall
 from patternbench.runner.race import Race, mixed, rounds
 from patternbench.runner.replay import replay
 from patternbench.runner.scheduler import Scheduler
@@ -199,7 +199,8 @@ def _run_missing(
 
 def _owes_work(folder: Path, has_judge: bool) -> bool:
     """Say whether the same command would run an episode again, or ask the judge again."""
-    records = latest_episodes(folder)
+    crashing = lost_to_a_tool_twice(folder)
+    records = (record for record in latest_episodes(folder) if record.key not in crashing)
     return any(r.outcome == "server_error" or awaits_judge(r, has_judge) for r in records)
 
 

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from patternbench.base.pins import name_from
 from patternbench.base.redaction import mask_keys
+from patternbench.episode.failures import TOOL_LOST
 from patternbench.errors import ConditionsChanged, InputError
 from patternbench.graders.judge import UNREADABLE
 from patternbench.job import Job
@@ -169,6 +170,17 @@ def _in_full(plan: Plan) -> Plan:
     return plan.model_copy(update={"race": False, "chosen": False})
 
 
+def lost_to_a_tool_twice(folder: Path) -> set[EpisodeKey]:
+    """Return the episodes whose last two tries a tool ended alike, as a third would."""
+    errors: dict[EpisodeKey, list[str | None]] = {}
+    for record in read_episodes(folder):
+        if record.failure == TOOL_LOST:
+            errors[record.key] = [*errors.get(record.key, [])[-1:], record.error]
+        else:
+            errors.pop(record.key, None)
+    return {key for key, last in errors.items() if last[:1] == last[1:]}
+
+
 def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = False) -> str | None:
     """Describe the planned episodes that ended without a verdict."""
     lost: dict[EpisodeKey, tuple[str, str | None]] = {}
@@ -188,6 +200,8 @@ def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = Fal
         )
     if count := counts["server_error"]:
         remedy = "So they were in the recording." if replayed else "The same command retries them."
+        if not replayed and count == len(lost.keys() & lost_to_a_tool_twice(folder)):
+            remedy = "A second try ended alike, so fix the tool."
         cause = f"The first: {first['server_error'][1]!r}."
         return (
             f"{count} episodes were lost to server errors or other outside faults. {cause} {remedy}"

@@ -101,7 +101,7 @@ def rescore(
             raise InputError(f"{run}: no episodes to grade")
         if needs_judge and not (settings.judge or manifest.judge or manifest.no_answers):
             raise InputError("the grader `judge` needs a model: name it with --judge")
-        judge = stack.enter_context(open_judge(settings, console)) if needs_judge else None
+        judge = stack.enter_context(open_judge(settings, console))
         known: dict[str, Judgement] = {}
         for folder in filter(None, [run, unfinished]):
             if not judge or read_manifest(folder).judge == judge.info:
@@ -115,8 +115,6 @@ def rescore(
             if warning := judge.warning(amended):
                 amended.warnings.append(warning)
                 result.warnings.append(f"{warning}.")
-        elif settings.judge:
-            result.warnings.append("no judge was used. For every task, add --grader judge.")
 
         def grade(record: EpisodeRecord) -> None:
             keys[record.suite].grade(record)
@@ -185,7 +183,7 @@ def _compared(run: Path, result: Rescored) -> Rescored:
 
 def _verdict(record: EpisodeRecord) -> str:
     if record.correct is None:
-        return "unsure" if record.unsure and not record.lacks_verdict else "no verdict"
+        return "unsure" if record.is_unsure else "no verdict"
     return "right" if record.correct else "wrong"
 
 

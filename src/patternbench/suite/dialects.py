@@ -10,6 +10,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from patternbench.errors import InputError
+from patternbench.graders.choice import named_by
 
 Fields = dict[str, Any]
 MOST_ALTERNATIVES = 256
@@ -142,7 +143,9 @@ def _answers_a_choice(row: Fields) -> bool:
     text = str(answer[0] if isinstance(answer, list) and answer else answer).strip().casefold()
     is_index = text in map(str, range(len(choices) + 1))
     is_text = any(str(choice).strip().casefold().endswith(text) for choice in choices)
-    return is_index or is_text or bool(re.match(r"\(?[a-zａ-ｚ](?:[.)]|$)", text))
+    options = dict(zip(ascii_uppercase, map(str, choices), strict=False))
+    is_several = len(named_by(text.upper(), options)) > 1
+    return is_index or is_text or is_several or bool(re.match(r"\(?[a-zａ-ｚ](?:[.)]|$)", text))
 
 
 def _is_structure(value: object) -> bool:

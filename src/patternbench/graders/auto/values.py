@@ -100,6 +100,7 @@ class Moment:
         if not isinstance(given, Moment) or given.kind != self.kind or self.accepts(given):
             return False
         first, second, third = given.fields
+        readings: list[tuple[int | None, ...]]
         if self.kind == "time":
             readings = [((first or 0) + 12, second, third)]
         elif (second or 0) < 0:
