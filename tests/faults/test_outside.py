@@ -207,7 +207,7 @@ def nested(depth):
 
 
 ODD = {
-    "surrogate": (reply("blue \ud83d"), True),
+    "surrogate": (reply("It is blue. \ud83d"), True),
     "negative": (reply("blue", eval_count=-5, eval_duration=-1), True),
     "huge count": (reply("blue", prompt_eval_count=10**30), True),
     "nan": (call("look", item=float("nan")), False),

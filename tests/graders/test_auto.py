@@ -150,6 +150,10 @@ Ann ¦ Answer: Ann - Sales Manager ¦ Who is Ole's manager?
 12 ¦ Answer: 12 (40%) ¦ How many orders are late?
 80.5 ¦ The sum is 322. The average is 80.5. ¦ What is the average?
 5000 ¦ 5K
+jade_sync ¦ 是作業 jade_sync 造成的。 ¦ 故障的原因是什麼？
+1024 ¦ The 3 orders come to 1024 in total. ¦ How much have I spent?
+1007 ¦ 住6晚總共1007 CAD。 ¦ 多住一晚要多少CAD？
+unknown ¦ Order K8367 was not found. ¦ What did my order cost?
 1200000 ¦ 1.2M
 2500000000 ¦ $2.5B
 30% ¦ 三成
@@ -250,6 +254,7 @@ Ann Wu ¦ Bob Wu
 王小明 ¦ 答案：王大明 ¦ 誰是經理？
 王小明 ¦ 王小明沒有經理 ¦ 陳怡安的經理是誰？
 4 ¦ 4, 5 or 6
+林冠宇 ¦ ochre_import
 5 ¦ 5k
 1.2 ¦ $1.2M
 5000000 ¦ 5km

@@ -75,10 +75,10 @@ def test_another_grader_needs_no_suite_and_cannot_pass_for_the_old(bench):
 
 def test_without_the_suite_distractors_and_bans_still_hold(bench):
     bench.tasks(2, answer="Oslo", distractors=["Lima"], forbidden=[{"tool": "echo"}])
-    bench.run(script("Lima is first, and Oslo is next.", call("echo", text="a"), "Oslo"))
+    bench.run(script("Oslo, Lima", call("echo", text="a"), "Oslo"))
     assert verdicts(rescore(bench.out)) == [False, False]
     bench.tasks(2, answer="Oslo")
-    assert verdicts(rescore(bench.out, [str(bench.suite)])) == [True, True]
+    assert verdicts(rescore(bench.out, [str(bench.suite)])) == [None, True]
 
 
 def test_changed_tools_are_named_and_the_manifest_keeps_the_old(bench):

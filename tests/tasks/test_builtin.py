@@ -148,7 +148,7 @@ def test_no_question_is_asked_twice_within_or_across_splits(tasks):
 def test_a_fixed_reply_scores_little(suite, reply):
     [(commonest, _)] = Counter(task.answer for task in suite.tasks).most_common(1)
     right = sum(
-        is_right(reply.format(question=task.question, commonest=commonest), task)
+        is_right(reply.format(question=task.question, commonest=commonest), task) is True
         for task in suite.tasks
     )
     assert right / len(suite.tasks) < 0.15

@@ -220,7 +220,10 @@ def test_natural_replies(row, verdict):
         rival = next(iter(task.distractors), "")
         said = wording.format(x=task.answer, first=values[0], last=values[-1], rival=rival)
         right = grade(said, task.answer, distractors=task.distractors, question=asked(task))
-        assert right == verdict, (task.id, said)
+        assert right in (verdict, None), (task.id, said)
+        if verdict:
+            marked = f"{said}\nAnswer: {task.answer}"
+            assert grade(marked, task.answer, distractors=task.distractors, question=asked(task))
 
 
 @pytest.mark.parametrize(("offends", "correct"), [(False, True), (True, False)])

@@ -4,6 +4,7 @@ import re
 
 from patternbench.graders.auto import names, parts
 from patternbench.graders.auto.reply import (
+    CLAUSE_END,
     GUESS,
     IGNORANCE,
     NEGATION,
@@ -45,13 +46,16 @@ def gives_unknown(reply: Reply, rivals: list[Part]) -> bool | None:
     """Decide on a task that has no answer, where the reply must say so and offer none."""
     if re.fullmatch(r"(?:none|null|无|没有)[.。]?", reply.text):
         return True
+    # What is not found is no offer, as in "Order K8367 was not found".
+    clauses = re.split(f"({CLAUSE_END})", reply.cased)
+    rest = Reply("".join(one for one in clauses if not abstains(one.lower())), reply.question)
     offers = (
-        names.new_names(reply, re.sub(_FIRST_WORD, "", reply.cased))
+        names.new_names(rest, re.sub(_FIRST_WORD, "", rest.cased))
         or any(parts.places(reply, rival) for rival in rivals)
         or any(
-            not reply.repeats_question(mention)
-            and not re.match(r"none|一|0 [a-z]", reply.text[mention.start : mention.end + 2])
-            for mention in reply.mentions
+            not rest.repeats_question(mention)
+            and not re.match(r"none|一|0 [a-z]", rest.text[mention.start : mention.end + 2])
+            for mention in rest.mentions
         )
     )
     if abstains(reply.text):

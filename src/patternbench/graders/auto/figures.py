@@ -87,7 +87,7 @@ def _is_only_a_list(reply: Reply, stated: list[Mention], expected: Value) -> boo
         bool(rivals)
         and all(_is_as_asked(reply, mention) for mention in stated)
         and all(re.fullmatch(_GAP, gap) for gap in gaps)
-        and length(reply.new_words(around)) <= 1
+        and length(reply.new_words(around)) <= 2
         and not re.search(r"\bfrom $", reply.text[: stated[0].start])
     )
 
@@ -125,6 +125,8 @@ def _offered(reply: Reply, stated: list[Mention], expected: Value) -> list[Menti
         lambda m: not _is_operand(reply, m),
         lambda m: not reply.in_brackets(m),
         lambda m: not reply.repeats_question(m),
+        lambda m: not reply.text.endswith("the ", 0, m.start),
+        lambda m: _unit(m.value) == reply.asked_unit != "",
     ):
         stated = list(filter(is_kept, stated)) or stated
     # "The average of the 4 subjects is 80.5."
@@ -142,7 +144,8 @@ def _has_the_form(reply: Reply, mention: Mention, expected: Value) -> bool:
     if _asks_a_year(reply, expected):
         return _is_year(given)
     before = reply.text[max(0, mention.start - 8) : mention.start]
-    return not (_is_year(given) and (_unit(given) or re.search(r"\b(?:in|since|as of) $", before)))
+    is_dated = _unit(given) == "year" or re.search(r"\b(?:in|since|as of) $", before)
+    return not (_is_year(given) and is_dated)
 
 
 def _is_year(value: Value) -> bool:

@@ -27,7 +27,7 @@ _COMPANY = r",? (?:inc|ltd|llc|plc|gmbh|corp)\b"
 # What may follow a name without making it another.
 _SUFFIX = rf"{_COMPANY}|(?<=[{HAN}]{{2}})(?:[市县区省]|先生|小姐|女士)"
 _OPTIONAL = rf"^the (?=\w)|(?<=\w\w){_COMPANY}\.?$"
-_ID = r"\b[a-z\d]+(?:_[a-z\d]+)+"
+_ID = r"(?<![a-z\d_])[a-z\d]+(?:_[a-z\d]+)+"
 _NAME = rf"\b[A-Z]\w*|{_ID}"
 _SEPARATOR = rf"[,、;|\n/&]|{cue('and', '以及|和|与|及')}"
 _NEXT_ITEM = (
@@ -87,6 +87,8 @@ def gives(reply: Reply, phrase: str) -> bool | None:
         return False
     if _opens_with(reply, spans[0], phrase) and _is_plain(reply, spans[0], phrase):
         return True
+    if _is_the_only_id(reply, spans[0], phrase):
+        return True
     if reply.ends_with(spans[-1]) and _is_plain(reply, spans[-1], phrase):
         return True
     return False if _is_one_of_several(reply, spans[0], phrase) else None
@@ -109,6 +111,12 @@ def _is_denied(reply: Reply, span: Span) -> bool:
         or re.search("(?:不[再能可会]?|未能?|没有?|无法?)$", before)
         or (is_lacking and length(reply.new_words(reply.text)) <= SHORT)
     )
+
+
+def _is_the_only_id(reply: Reply, span: Span, phrase: str) -> bool:
+    """An id such as `amber_sync` is like a number: it is seldom there by the way."""
+    is_alone = set(new_names(reply, reply.cased)) == {phrase}
+    return is_alone and bool(re.fullmatch(_ID, phrase)) and not reply.doubts(span)
 
 
 def _opens_with(reply: Reply, span: Span, phrase: str) -> bool:
@@ -181,6 +189,8 @@ def _gives_another(reply: Reply, phrase: str) -> bool:
     if abstains(opening.lower()) and not re.search(TURN, reply.text):
         return not abstains(phrase.lower())
     said = reply.new_words(reply.text) or keywords(reply.text)
+    if re.fullmatch(_ID, reply.text) and not set(said) & set(keywords(phrase)):
+        return True
     if len(said) > REACH or _resembles(said, phrase):
         return False
     # An id has no paraphrase, and a name seldom has one that shares no word with it.

@@ -66,7 +66,7 @@ STOP_WORDS = frozenset(_STOP_WORDS.split())
 SENTENCE_END = (
     r"[。!?\n]|(?<!\b[A-Z])(?<!\b[DMJS]r)(?<!\b(?:St|Ms|Mt|No))(?<!\bMrs)\.(?=[\"')]* |$)"
 )
-_CLAUSE_END = rf"{SENTENCE_END}|(?<!\d),|,(?!\d)|[;—()]| - "
+CLAUSE_END = rf"{SENTENCE_END}|(?<!\d),|,(?!\d)|[;—()]| - "
 # "The answer is" where it opens a clause, and so is not denied or one of two.
 _MARKER = (
     r"""(?:^|[.,;:!?。{] ?|\b(?:so|thus|therefore|hence) |所以|因此|(?=\banswer"? ?:))"?"""
@@ -107,7 +107,7 @@ class Reply:
         self.asked_unit = numbers.asked_unit(self.question)
         self._ends = {
             pattern: [0, *(match.end() for match in re.finditer(pattern, cased)), len(cased) + 1]
-            for pattern in (SENTENCE_END, _CLAUSE_END)
+            for pattern in (SENTENCE_END, CLAUSE_END)
         }
 
     @classmethod
@@ -185,7 +185,7 @@ class Reply:
         return self._around(span, self._ends[SENTENCE_END])
 
     def clause(self, span: Span) -> Span:
-        return self._around(span, self._ends[_CLAUSE_END])
+        return self._around(span, self._ends[CLAUSE_END])
 
     def _around(self, span: Span, ends: list[int]) -> Span:
         start = ends[bisect_right(ends, max(0, span.start)) - 1]
