@@ -29,15 +29,21 @@ STEP = re.compile(f"{LEAD_IN}{INTENT}{WHEN}{LOOK_UP}(?P<rest>.*)")
 # After the verb, these may bring a result, a condition, a refusal or a question to the user.
 SAYS_MORE = re.compile(
     r"[?？:：;；=—–(（]| - |(?:,(?! (?:and )?then)|，(?!然[后後]|再))"
-    r"|\b(?:but|because|so|please|once|unless|if you|and (?:it|the \w+) (?:is|was))\b"
-    r"|[但请請吗嗎了已]"
+    r"|\b(?:but|because|so|please|once|unless|(?:if|when|after|as soon as) you"
+    r"|and (?:it|the \w+) (?:is|was)|gives|equals|to get \d+)\b"
+    r"|[但请請吗嗎了已才]|[结結]果[是为為]|等[于於]"
+)
+CONCLUSION = re.compile(
+    r"(?:[.,:] |\b(?:so|thus|therefore) )the (?:final )?answer is (?!not\b)"
+    r"|(?:[。，：]|所以|因此)答案[是为為](?!否|什|多少)",
+    re.IGNORECASE,
 )
 THE_USER = re.compile(r"\byour?\b|[你您]")
 
 
 def only_a_thought(text: str, tools: Collection[str], has_called: bool) -> bool:
     """Say whether a reply marks no answer, and holds nothing but thoughts and next steps."""
-    if MARKER.search(text):
+    if MARKER.search(text) or CONCLUSION.search(text):
         return False
     lines = [line.strip() for line in text.lower().replace("’", "'").splitlines()]
     sentences = [
