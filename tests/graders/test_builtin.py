@@ -147,7 +147,9 @@ ITEMS = st.sets(st.sampled_from(["Oslo", "New York", "Lima", "台北", "17", "2.
 def test_a_list_is_right_only_as_the_same_set(wanted, other, separator, lead):
     for items in (wanted, other, wanted | other):
         answer = lead + separator.join(sorted(items, reverse=True))
-        assert grade(answer, "|".join(sorted(wanted)), "list") is (items == wanted)
+        may_be_translated = ("台北" in items) != ("台北" in wanted) and not items & wanted
+        verdict = grade(answer, "|".join(sorted(wanted)), "list")
+        assert verdict is (items == wanted) or (verdict is None and may_be_translated)
 
 
 @quick

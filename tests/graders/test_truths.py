@@ -124,6 +124,17 @@ ROWS = "USA | 3\nJapan | 12\nItaly | 2.456789"
         ("王明\n李华", "王明 李华 张伟", None),
         ("(no rows)", "No one earns more than that.", True),
         ("13", "13, 14", False),
+        ("Ann\nBob", "Ann, Bob (2 people)", True),
+        ("Ann\nBob", "Ann, Bob (3 people)", None),
+        ("Ann\nBob", "Today, Ann and Bob work there.", None),
+        ("Ann\nBob", "Ann, Bob\nSource: staff table", None),
+        ("Ann\nBob", "Ann (Taipei, Taiwan), Bob", None),
+        ("Ann | 30\nBob | 40", "Ann: 30\nBob: 40\nYoungest: Ann", None),
+        ("王明\n李华", "经查询，王明、李华在销售部。", None),
+        ("王明\n李华", "1. 王明\n2. 李华\n希望对您有帮助！", None),
+        ("(no rows)", "查询结果为空。", True),
+        ("(no rows)", "No one does. Let me know if you need anything else.", None),
+        ("(no rows)", "It ran without errors and returned no rows.", None),
         ("(no rows)", "NULL", True),
         ("(no rows)", "Ida and Uma, no more.", False),
     ],
@@ -216,6 +227,10 @@ def test_spider_loads_and_its_own_results_pass():
         *((a, True) for a in ["(B) Jupiter; Mars is small.", "Mars is small. So B."]),
         ("Mars: small. Jupiter: large.", None),
         ("Mars is smaller than Jupiter.", None),
+        *((a, None) for a in ["Mars, though red, is no match for Jupiter.", "A、C均错误，B正确。"]),
+        *((a, None) for a in ["Many think the answer is A, but it is B.", "Anything but B"]),
+        *((a, None) for a in ["The answer is B. Wait, it is C.", "A. Mars is small. It is B."]),
+        *((a, None) for a in ["Pluto is larger than Jupiter", "木星", "The second option."]),
         *((a, False) for a in ["B (or C)", "B. Or maybe C.", "A, because B is a gas", "Pluto"]),
         *((a, False) for a in ["A", "B or C", "Mars or Jupiter", "B. Mars", "not B", "Vitamin C"]),
     ],
@@ -233,7 +248,11 @@ def test_several_options_are_right(key):
     verdicts = {
         True: ["CA", "A和C", "Neon and argon", "A. Neon\nC. Argon\nB is not.", "AC. B reacts."],
         False: ["A", "ABC", "A or C", "Neon, Oxygen", "A. Neon"],
-        None: ["A. Neon, a noble gas\nC. Argon, another"],
+        None: [
+            "A. Neon, a noble gas\nC. Argon, another",
+            "A正确，C正确。",
+            "A and C, as well as B.",
+        ],
     }
     for right, answers in verdicts.items():
         for answer in answers:

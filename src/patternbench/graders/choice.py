@@ -14,7 +14,7 @@ from patternbench.graders.auto import values
 from patternbench.graders.auto.reply import abstains
 from patternbench.graders.auto.text import ALNUM, HAN, cue, fold
 from patternbench.graders.base import AnswerKey, Rule
-from patternbench.graders.remainder import NEGATION
+from patternbench.graders.remainder import NEGATION, is_translated
 from patternbench.graders.rows import find_parts
 
 OPTION = re.compile(r"^([A-Z])\. (.+)", re.MULTILINE)
@@ -44,8 +44,11 @@ _ITEM = (
 _JOINER = rf"(?:[ ,、/&+]|{cue('and', '和|与|及')})*+(?!\({_TOKEN}[^)])"
 _HEDGE = rf"[ ,.。(]*+{_OR} ?(?:[a-z]+ )?"
 _CHOICE = rf"(?>{_ITEM}(?:(?:{_HEDGE}|{_JOINER}){_ITEM}|\.?[\n;]\s*{_ITEM}(?=\.?(?:[\n;]|$)))*)"
-_MARKED = cue(
-    r"(?:answers?|correct \w+) ?(?:is:?|are:?|:)", "答案 ?(?:[是为]:?|:)|(?:故|应该?|所以)选"
+# In English it opens a clause, unlike "a tempting answer is" or "many think the answer is".
+_MARKED = (
+    r"(?:^|[\n.,;:!?。] ?|\b(?:so|thus|therefore|hence|i think|i believe) )"
+    r"(?:(?:the|my|final|correct|right|best) ){0,3}(?:answers?|correct \w+) ?(?:is:?|are:?|:)"
+    r"|(?<!错误)答案 ?(?:[是为]:?|:)|(?:故|应该?|所以)选"
 )
 _DENIED = rf"{cue('not', '不是|不选|而非')} ?{_CHOICE}"
 _DOUBT = rf"{NEGATION}|{cue('wrong|incorrect|false', '错')}"
@@ -53,6 +56,10 @@ _SECOND_THOUGHT = (
     cue("actually|wait|correction|maybe|perhaps|so|therefore", "更正|不对|可能|所以|因此")
     + r"[,: ]*(?:it(?:'s| is| \w+ be) |(?:应该)?是)?"
 )
+_EXPLAINS = r"[ ,]*(?:[\n.。;!(]|because|since|not\b|因为|不是|(?:is|are) (?:correct|right)|正确)"
+_COMPARISON = cue("than|but", "比|但")
+# An option may be named by its place.
+_PLACE = rf"{cue('first|second|third|fourth|last', '第|最后')}|^[1-9]\W*$"
 _SHORT = 80
 
 
@@ -133,11 +140,11 @@ def _verdict(answer: str, options: dict[str, str], right: set[str]) -> bool | No
     if chosen := named_by(answer, options):
         return chosen == right
     text = _with_tokens(answer, options, several=len(right) > 1)
-    marked = re.findall(rf"(?:{_MARKED})\s*({_CHOICE}){_ENDS}", text)
+    marked = list(re.finditer(rf"(?:{_MARKED})\s*({_CHOICE}){_ENDS}", text))
     if marked and not abstains(text):
-        return _is_right(marked[-1], right)
+        text = text[marked[-1].start(1) :]
     if opening := re.match(rf"{_CHOICE}{_ENDS}|(?=\(?{_A_LETTER}[.):、]){_CHOICE}", text):
-        stands = _stands(opening[0], text[opening.end() :], several=len(right) > 1)
+        stands = _stands(opening[0], text[opening.end() :], right)
         return _is_right(opening[0], right) if stands else None
     if abstains(text):
         return False if len(text) <= _SHORT else None
@@ -145,27 +152,39 @@ def _verdict(answer: str, options: dict[str, str], right: set[str]) -> bool | No
         return _is_right(closing[1], right)
     text = re.sub(_DENIED, "", text)
     if not (named := _letters(text)):
-        return False if len(text) <= _SHORT else None
-    if re.search(_DOUBT, text):
+        listed = " ".join(options.values())
+        by_place = re.search(_PLACE, text) and not re.search(rf"\d|{_PLACE}", listed.lower())
+        return None if len(text) > _SHORT or by_place or is_translated(text, listed) else False
+    if re.search(f"{_DOUBT}|{_COMPARISON}", text):
         return None
     choices = re.findall(rf"({_CHOICE}){_ENDS}", text)
     if choices and _letters(choices[-1]) == named:
         return _is_right(choices[-1], right)
-    return None if right <= named and len(named) > 1 else named == right
+    # Several options in prose may be those that it rules out, and one may be only the first.
+    return named == right if len(named) == len(right) == 1 or named == right else None
 
 
-def _stands(opening: str, rest: str, several: bool) -> bool:
+def _stands(opening: str, rest: str, right: set[str]) -> bool:
     """Say whether what follows the opening choice only explains it."""
-    others = _letters(rest) - _letters(opening)
+    chosen, several = _letters(opening), len(right) > 1
+    others = _letters(rest) - chosen
+    if others and not re.match(_EXPLAINS, rest):
+        # A sentence may only begin with it, as "Saturn, though large, is smaller than Jupiter".
+        is_label = re.search(_A_LETTER, opening) and len(chosen) == 1
+        if not is_label:
+            return False
+    if chosen < right and right & others:
+        return False
     label = rf"\(?{_TOKEN}[.):、](?!{_TOKEN})"
     if others and re.search(rf"(?:\n|[.。;] ?){label}", rest):
         # It may be going through the options from the first, or giving more of them.
         is_alone = re.match(rf"[.。]?\n++(?!{label})", rest)
-        if not is_alone and (several or "A" in _letters(opening)):
+        if not is_alone and (several or "A" in chosen):
             return False
     if re.match(rf"[ .:—-]*(?:is )?(?:{_DOUBT})\W*(?:$|\n|{_TOKEN})", rest):
         return bool(re.search(_DENIED, rest))
-    changes = re.findall(rf"{_SECOND_THOUGHT}({_CHOICE}){_ENDS}", rest)
+    claim = rf"{_SECOND_THOUGHT}|(?:(?<!so) is |(?<!不)是)(?={_A_LETTER})"
+    changes = re.findall(rf"(?:{claim})({_CHOICE}){_ENDS}", rest)
     return others.isdisjoint(_letters("".join(changes)))
 
 

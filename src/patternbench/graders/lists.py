@@ -4,8 +4,10 @@ import re
 from collections import Counter
 
 from patternbench.graders.auto import values
+from patternbench.graders.auto.reply import abstains
 from patternbench.graders.auto.text import fold
 from patternbench.graders.base import AnswerKey, Rule
+from patternbench.graders.remainder import is_translated
 from patternbench.graders.rows import find_parts, read_rows
 
 # In a reply this much longer than the list, a missing item may be there in other words.
@@ -50,6 +52,8 @@ def _verdict(answer: str, expected: str, key: AnswerKey) -> bool | None:
     times = Counter(values.split_parts(expected, key.question))
     reading = read_rows([(part,) for part in times], answer, key.question, [times.total()])
     if reading.verdict is False or not reading.complete:
+        if not reading.specific and is_translated(text, expected) and not abstains(text.lower()):
+            return None
         return reading.verdict if len(text) > len(expected) + _PROSE_CHARS else False
     rivals = {values.read_part(fold(rival)) for rival in key.distractors}
     found = Counter(part for one in find_parts(text, {*times, *rivals}) for part in one.parts)

@@ -78,8 +78,12 @@ class RowsGrader:
         """Grade an answer that has a query, and perhaps says what its result is."""
         results = [by_query[query] for query in given if query in by_query]
         told = replace(self.key, question="\n".join([self.key.question, *given]))
-        prose = _QUERY.split(answer)[-1]
-        reading = read_result(told, prose, [result.rows for result in results])
+        (before, *_, prose), counts = _QUERY.split(answer), [result.rows for result in results]
+        reading, opening = (read_result(told, text, counts) for text in (prose, before))
+        # The result may come first, as in "There are 42. I ran ...".
+        has_figure = opening.names_others and re.search(r"\d", before)
+        if before.strip() and not reading.specific and (opening.specific or has_figure):
+            prose, reading = before, opening
         if reading.verdict and prose.strip():
             return True
         matches = {result.match == "same" for result in results}

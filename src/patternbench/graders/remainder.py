@@ -30,6 +30,15 @@ _WORD = rf"[{HAN}]|[^\W_{HAN}]+"
 _LONG_WORDS, _ITEM_WORDS = 25, 4
 
 
+def is_translated(text: str, expected: str) -> bool:
+    """Say whether one is in Chinese and the other in Latin letters, so that no word could match."""
+    scripts = [
+        (bool(re.search(f"[{HAN}]", one)), bool(re.search("[A-Za-z]", one)))
+        for one in (text, expected)
+    ]
+    return {*scripts} == {(True, False), (False, True)}
+
+
 def states_count(text: str, counts: Set[int]) -> bool:
     said = (mention.value for mention in values.scan(text.lower()))
     return any(isinstance(value, Number) and value.amount in counts for value in said)
@@ -45,6 +54,8 @@ class Remainder:
     counts: Set[int]
     # What stands between the values of one row, as " earns " does.
     joiners: Set[str] = frozenset()
+    # The expected values, which another item must resemble.
+    cells: Set[str] = frozenset()
 
     @cached_property
     def text(self) -> str:
@@ -53,6 +64,10 @@ class Remainder:
         brackets = rf"""(?<={ROW})["']? ?\((?!{_SEPARATOR}|{_HEDGE}|{NEGATION})[^(){ROW}]*\)"""
         if rows > 1 and len(re.findall(brackets, text)) == rows:
             text = re.sub(brackets, "", text)
+        count = "|".join(map(str, self.counts))
+        text = re.sub(
+            rf"(?<={ROW}) ?\(共? ?(?:{count}) ?(?:[a-z]+|[{HAN}]{{1,3}})\)[.。]?$", "", text
+        )
         line = rf"(?m)^(?:.*\| ?)?{ROW}(?: ?\|[^{ROW}\n]*|(?::| [-—]) (?!{NEGATION})[^,;{ROW}\n]*)$"
         if (rows > 1 or self.joiners) and len(re.findall(line, text)) == rows:
             text = re.sub(line, ROW, text)
@@ -127,8 +142,14 @@ class Remainder:
                 rf"{ROW} ?(?!{_SEPARATOR})(?:[a-z]+ [a-z]|[{HAN}])[^{ROW}\n]*$", ROW, text
             )
             text = re.sub(cue("are|were|have", "都") + rf"[^{ROW}\n]*$", "", text)
-        sentences = [text] if self.joiners else re.split(_SENTENCE_END, text)
+        ends = _SENTENCE_END
+        # A list in one line ends with the line, and one with 、 ends at a comma.
+        if inside := text.partition(ROW)[2].rpartition(ROW)[0]:
+            ends += "" if "\n" in inside else r"|\n"
+            ends += "|," if "、" in inside and "," not in inside else ""
+        sentences = [text] if self.joiners else re.split(ends, text)
         listed = "\n".join(one for one in sentences if ROW in one)
+        listed = re.sub(rf"(?<={ROW}) ?\((?!{_SEPARATOR})[^(){ROW}]*\)", "", listed)
         pieces = re.split(f"{_SEPARATOR}|{_SENTENCE_END}", listed)
         if may_count:
             pieces = [
@@ -140,9 +161,10 @@ class Remainder:
         if is_nested and {*between} == {before + after} != {""}:
             return False  # Every row has as many, so they may be further columns.
         head = text.partition(ROW)[0]
+        is_subject = text != self._list and head.count(",") == 1 and self._list == self.text
         is_asked = head.endswith("\n") and not self._new_words(head)
-        if (self.joiners or is_asked) and not re.search(r"\d", head):
-            before = ""  # It may be a header.
+        if (self.joiners or is_asked or is_subject) and not re.search(r"\d", head):
+            before = ""  # It may be a header, or "Today" in "Today, Ann and Bob work there".
         return bool(before or after or any(between))
 
     @cached_property
@@ -160,14 +182,24 @@ class Remainder:
         words = set(re.findall(_WORD, " ".join(self.joiners)))
         return re.sub(_WORD, lambda word: "" if word[0] in words else word[0], text)
 
+    def _is_like_a_row(self, piece: str) -> bool:
+        piece = piece.strip(" \"'[]{}.。")
+        if self.joiners and any(cell.isdigit() for cell in self.cells):
+            return bool(re.search(r"\d", piece))
+        if all(cell.istitle() for cell in self.cells):
+            return not (re.search(r"\b[a-z]", piece) or ":" in piece)
+        is_chinese = all(re.fullmatch(f"[{HAN}]+", cell) for cell in self.cells)
+        return not is_chinese or len(piece) <= 2 * max(map(len, self.cells))
+
     def _is_item(self, piece: str) -> bool:
         piece = self._without_joiners(piece)
         words = re.findall(rf"[{HAN}]{{1,2}}|{_WORD}", piece)
         # A Chinese name may have such a character in it, as 张有为 does.
         find = re.match if re.fullmatch(f"[{HAN}]{{3}}", piece) else re.search
-        is_prose = find(_PROSE, piece) or re.search(r"\b[a-z]+(?:ly|ed|ing)\b", piece)
+        is_prose = find(_PROSE, piece) or re.search(r"\b[a-z]+(?:ed|ing)\b|\w{5}ly\b", piece)
         is_count = any(piece.strip().startswith(f"{count} ") for count in self.counts)
-        return 0 < len(words) <= _ITEM_WORDS and not (is_prose or is_count or piece.endswith(":"))
+        is_short = 0 < len(words) <= _ITEM_WORDS and not piece.endswith(":")
+        return is_short and not (is_prose or is_count) and self._is_like_a_row(piece)
 
     def _new_words(self, text: str) -> list[str]:
         words = re.findall(_WORD, re.sub(f"{_PROSE}|{_SEPARATOR}|{NEGATION}", " ", text))

@@ -12,22 +12,22 @@ from typing import NamedTuple
 
 from patternbench.graders.auto import auto_rule, names, values
 from patternbench.graders.auto.numbers import Number
-from patternbench.graders.auto.reply import abstains
+from patternbench.graders.auto.reply import IGNORANCE, abstains
 from patternbench.graders.auto.text import Mention, Span, Value, fold
 from patternbench.graders.auto.values import Part
 from patternbench.graders.base import AnswerKey
-from patternbench.graders.remainder import ROW, Remainder, states_count
+from patternbench.graders.remainder import NEGATION, ROW, Remainder, states_count
 
 NO_ROWS = "(no rows)"
 Row = tuple[Part, ...]
 _EMPTY = (
     r"\b(?:no(?!,)|none|null|nobody|nothing|empty|zero|(?:not|\w+n't) (?:\w+ )?any)\b"
-    r"|\b0(?: [a-z]|\.?$)|^\[]$|没有|无"
+    r"|\b0(?: [a-z]|\.?$)|^\[]$|没有|无|为空"
 )
-# A failure to find out, or an exception to "none".
+_FAILED = rf"{IGNORANCE}|cannot|can't|unable|no (?:access|such (?:table|column))|无法"
+# What may tell of a failure, or of an exception to "none".
 _NOT_EMPTY = (
-    r"know|error|fail|cannot|can't|unable|no (?:idea|information|access|such (?:table|column))"
-    r"|\b(?:others?|more(?! than)|else|except|besides|apart)\b|不知|无法|错误|失败|其他|除了"
+    r"error|fail|\b(?:others?|more(?! than)|else|except|besides|apart)\b|错误|失败|其他|除了"
 )
 _ONE_ROW = r"(?i)\b(?:1|one) (?:row|result|record)(?:s|\(s\))?(?!\w)"
 
@@ -97,10 +97,13 @@ def _lines(text: str) -> set[str]:
 def _read_none(reply: str, question: str) -> Reading:
     rest = Remainder(fold(reply), fold(question), {0})
     text = rest.text.lower()
-    if not re.search(_EMPTY, text):
+    if re.search(_FAILED, text):
         return Reading(None if rest.is_long else False)
+    if not re.search(_EMPTY, text):
+        return Reading(None if rest.is_long or re.search(NEGATION, text) else False)
     if re.search(_NOT_EMPTY, text):
-        return Reading(None if rest.is_long else False, complete=True)
+        opens = re.search(f"^(?:{_EMPTY})", text) or not rest.has_other_values
+        return Reading(None if rest.is_long or opens else False, complete=True)
     return Reading(None if rest.has_other_values else True, complete=True)
 
 
@@ -122,6 +125,7 @@ def read_rows(
         question,
         sizes | {size - len(given) for size in sizes},
         frozenset(gaps),
+        frozenset(part.text for part in parts),
     )
     is_counted = (
         states_count(_masked(text, spans), sizes) if rows[1:] else bool(re.search(_ONE_ROW, text))
