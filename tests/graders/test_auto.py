@@ -334,6 +334,9 @@ Tulsa, Oklahoma ¦ Tulsa
 """
 
 UNCLEAR_WRONG = r"""
+jade_sync ¦ It was amber_sync; then jade_sync.
+42 ¦ Answer: 42% ¦ How many orders were placed?
+Paris ¦ Paris was the capital; it is Lyon. ¦ What is the capital of France?
 Paris ¦ It is Lyon, or Paris, I am not sure.
 meiosis ¦ The process is known as mitosis or meiosis.
 Bob Ray ¦ The query returned Ann Lee, Bob Ray, and Cy Young. ¦ Who has the highest salary?

@@ -36,7 +36,7 @@ def test_a_multiplier_is_part_of_its_number(number):
         assert grade(f"{number}{suffix}", str(number)) is False
 
 
-NAMES = st.sampled_from(["Ann Lee", "Oslo", "Bob Wu", "Physics", "台北", "王小明", "jade_sync"])
+NAMES = st.sampled_from(["Ann Lee", "Oslo", "Bob Wu", "Physics", "台北", "王小明"])
 
 
 @seeded

@@ -169,7 +169,9 @@ async def _run_turns(
             raise PatternError(f"{source.name}: solve returned {type(answer).__name__}, not text")
         if only_a_call(str(answer), offered):
             raise InvalidOutput("The answer is a tool call written as text.", "bad_tool_call")
-        if only_a_thought(str(answer), [tool.name for tool in offered], bool(meter.tool_steps)):
+        # A user's own agent gets no repair, so only a labelled thought counts against it.
+        names = [] if meter.own_setup.own_prompt else [tool.name for tool in offered]
+        if only_a_thought(str(answer), names, bool(meter.tool_steps)):
             raise InvalidOutput("The answer is only a thought.", "only_thought")
         episode.history = [*history, HumanMessage(question), AIMessage(str(answer))]
     return str(answer)

@@ -12,6 +12,7 @@ from patternbench.graders.auto.values import Code
 
 _OPERATOR = r"(?:[+×÷*/x]|(?<=[\d )])-|plus|minus|times|divided by|[加减乘除][以上去]?)"
 _ASKS_WHEN = cue("when|(?:what|which) year", "哪一?年|何时|什么时候")
+_ASKS_A_COUNT = "how many (?!percent)|(?:多少|几)[个人件笔次](?!百分)"
 _EQUALS = r"(?:[=≈]|equals|等于)[ $€£¥]{0,3}$"
 # All that stands between the values of a list, a range or a choice.
 _GAP = rf"""(?:[\s,、;|"'\[\]$€£¥~/-]|and|to|maybe|[和与及到至]|{OR}[者是]?)*"""
@@ -67,6 +68,8 @@ def _unit(value: Value) -> str:
 
 
 def _is_as_asked(reply: Reply, mention: Mention) -> bool:
+    if _unit(mention.value) == "%" and re.search(_ASKS_A_COUNT, reply.question):
+        return False
     return not reply.asked_unit or _unit(mention.value) in ("", reply.asked_unit)
 
 

@@ -137,7 +137,7 @@ def from_chinese(numeral: str) -> Decimal | None:
         amount = Decimal(str(cn2an.cn2an(numeral, "smart")))
     except (ValueError, LookupError):
         return None
-    return amount.normalize()
+    return Decimal(format(amount.normalize(), "f"))
 
 
 _NUMBER = rf"""
@@ -197,6 +197,10 @@ class Number:
     def resembles(self, given: Value) -> bool:
         if not isinstance(given, Number) or given.amount == self.amount:
             return False
+        _, digits, exponent = given.amount.as_tuple()
+        is_rounded = abs(given.amount - self.amount) <= Decimal("0.5").scaleb(int(exponent))
+        if is_rounded and len(digits) > 2 and self.tolerance is None:
+            return not self.accepts(given)
         if self.currency and given.currency:
             return self.currency != given.currency
         if given.unit == "m" and given.amount * 10**6 == self.amount:

@@ -217,4 +217,5 @@ class Reply:
             or re.match(rf"\W*(?:{OR}|{GUESS})", self.text[self.clause(span).end :][:REACH])
             or abstains(f"{before} x {after}")
             or re.search(TURN, self.text[span.end : span.end + REACH])
+            or re.search(r"[,;] it(?: is|'s) [A-Z\d]", self.cased[span.end : span.end + REACH])
         )

@@ -78,7 +78,7 @@ class Value(Protocol):
         """Return whether `given` states this expected value."""
 
     def resembles(self, given: "Value") -> bool:
-        """Return whether `given` may mean it, in another unit or with something left unsaid."""
+        """Return whether `given` may mean it, in another unit or less precisely."""
 
 
 @dataclass(frozen=True)
