@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from patternbench.analysis.load import load_runs
-    from patternbench.deploy.agent import EpisodeError, agent
+    from patternbench.deploy.agent import agent
+    from patternbench.deploy.runnable import EpisodeError
     from patternbench.episode import Episode
     from patternbench.episode.examples import example_turn
     from patternbench.episode.failures import InvalidOutput
@@ -32,7 +33,7 @@ __all__ = [
 # Imported on first use: LangGraph and pandas take seconds, and `--help` needs neither.
 _MODULES = {
     "Episode": "episode",
-    "EpisodeError": "deploy.agent",
+    "EpisodeError": "deploy.runnable",
     "Example": "records.task",
     "InvalidOutput": "episode.failures",
     "agent": "deploy.agent",

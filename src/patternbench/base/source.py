@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib
 import json
+import re
 import sys
 import sysconfig
 import traceback
@@ -19,6 +20,9 @@ from typing import Literal
 from patternbench.errors import InputError, naming
 
 INSTALLED = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
+
+# `package.module:name`, or `file.py:name`.
+OBJECT = re.compile(r"(?!cmd:|a2a:)(?:[\w.]+|.+\.py):[\w.]+")
 
 # The folders that loaded files have put on the import path, the latest first.
 _folders: list[str] = []

@@ -32,8 +32,7 @@ class PatternInputs:
     # By group, the names of its tools, for patterns that split them among several agents.
     tool_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     answer_format: str = ANSWER_FORMAT
-    # The part of the instructions that a user's own agent gets too.
-    policy: str = ""
+    configurable: Mapping[str, Any] = field(default_factory=dict)
     # A variant's own options, and its prompts by role.
     options: Mapping[str, Any] = field(default_factory=dict)
     prompts: Mapping[str, RolePrompt] = field(default_factory=dict)
@@ -79,7 +78,7 @@ class Episode:
         self.model = self._model = MeteredModel(caller=caller, role="agent")
         self.tools = [MeteredTool.of(self._tools, spec) for spec in self._tools.specs.values()]
         self.instructions = inputs.full_instructions
-        self.own_calls = OwnCalls(caller, inputs.policy)
+        self.own_calls = OwnCalls(caller)
         self.examples = [example.model_copy(deep=True) for example in inputs.examples]
         self.history = list(history)
 

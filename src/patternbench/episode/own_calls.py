@@ -12,7 +12,6 @@ from langsmith import tracing_context
 from patternbench.episode.failures import Failure
 from patternbench.episode.model import ModelCaller
 from patternbench.episode.observations import cap
-from patternbench.episode.protocols import with_system
 from patternbench.records.episode import Call, ModelStep, Request, ToolError, ToolStep
 
 Result = TypeVar("Result")
@@ -21,19 +20,18 @@ Result = TypeVar("Result")
 class OwnCalls:
     """One episode's calls. Its methods may be used on any thread."""
 
-    def __init__(self, caller: ModelCaller, policy: str) -> None:
-        self._caller, self.meter, self._policy = caller, caller.meter, policy
+    def __init__(self, caller: ModelCaller) -> None:
+        self._caller, self.meter = caller, caller.meter
         # What the agent's adapter keeps between turns, and what must end with the episode.
         self.kept: dict[str, Any] = {}
         self.opened = ExitStack()
         # The last failure that the agent was told of. It explains a crash that follows.
         self.failure: Failure | None = None
         self._offered: set[str] = set()
+        self.tools = caller.tools
 
     def model(self, request: Request) -> Future[ModelStep]:
         """Send a request as it is, with no protocol and no repair."""
-        if self._policy:
-            request.messages = with_system(request.messages, self._policy)
         self.note_tools(tool["function"]["name"] for tool in request.tools)
         return self._submit(lambda: self._caller.send(request))
 

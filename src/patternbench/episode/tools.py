@@ -5,11 +5,11 @@ import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypedDict
 
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph.graph import StateGraph
@@ -49,6 +49,8 @@ class EpisodeTools:
     state: Callable[[], object] | None = None
     # Where async tools run, if not on that thread.
     loop: asyncio.AbstractEventLoop | None = None
+    # What each call is given, with the run's and the task's `configurable`.
+    config: RunnableConfig = field(default_factory=RunnableConfig)
 
 
 class MeteredTools:
@@ -56,6 +58,7 @@ class MeteredTools:
         self, source: EpisodeTools, meter: Meter, loop_caller: LoopCaller, approvals: Approvals
     ) -> None:
         self.specs, self.approvals = {spec.name: spec for spec in source.specs}, approvals
+        self.config = source.config
         self._source, self._meter, self._loop_caller = source, meter, loop_caller
         self._refused: list[tuple[Call, str]] = []
 
@@ -146,12 +149,12 @@ class MeteredTools:
 
         def function() -> Any:
             with tracing_context(enabled=False):
-                return then(runnable.invoke(given))
+                return then(runnable.invoke(given, self._source.config))
 
         async def coroutine() -> Any:
             if runnable is not tool:
                 var_child_runnable_config.set(None)  # Or it would be a subgraph of the pattern's.
-            return then(await runnable.ainvoke(given))
+            return then(await runnable.ainvoke(given, self._source.config))
 
         thread = self._source.thread
         if _is_async(tool):

@@ -46,6 +46,8 @@ class EpisodeSpec:
     history: Sequence[BaseMessage] = ()
     earlier_calls: int = 0
     has_approver: bool = False
+    # Whether the model's replies are reported as they arrive.
+    streams: bool = False
 
     def new_meter(self) -> Meter:
         replays = "replayed" in self.host_flags
@@ -67,6 +69,7 @@ class Session:
     ) -> None:
         self._pattern, self._threads = pattern, threads
         self._tools, self.state = tools.for_episode(setup)
+        self._config = tools.config_maker()
 
     async def run(
         self,
@@ -77,8 +80,15 @@ class Session:
     ) -> EpisodeRecord:
         meter, (pattern, solve) = spec.new_meter(), self._pattern
         meter.on_change, link = tell, _ServicesLink(ask, meter)
+        config = self._config({**spec.inputs.configurable, **spec.task.configurable})
         tools = EpisodeTools(
-            spec.tools, self._tools, self._threads.tools, link.call_tool, self.state, tool_loop
+            spec.tools,
+            self._tools,
+            self._threads.tools,
+            link.call_tool,
+            self.state,
+            tool_loop,
+            config,
         )
         backend: Backend | None = partial(link.ask, "call_model")
         if isinstance(meter, RecordedEpisode):

@@ -97,7 +97,7 @@ class Job:
             examples=given.examples if its.examples else [],
             tool_groups=given.tool_groups,
             answer_format=format_for(self.settings.format, question),
-            policy=given.policy,
+            configurable=self.settings.configurable,
             options=its.options,
             prompts=its.prompts,
             needs_approval={*self.settings.needs_approval, *given.needs_approval},
@@ -156,7 +156,7 @@ def with_policy(suite: Suite, settings: Settings) -> Suite:
     check_size(path)
     if not (policy := decode(path).replace("\r\n", "\n").strip()):
         raise InputError(f"{path}: the file is empty")
-    return replace(suite, instructions=f"{suite.instructions}\n{policy}".strip(), policy=policy)
+    return replace(suite, instructions=f"{suite.instructions}\n{policy}".strip())
 
 
 def check_approvals(settings: Settings, suites: Sequence[Suite]) -> None:

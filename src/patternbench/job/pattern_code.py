@@ -1,7 +1,6 @@
 """Import a pattern, in the process that will run it or in a worker that only describes it."""
 
 import inspect
-import re
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -14,14 +13,12 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from patternbench.base.source import Source, builtin, is_builtin, load_module, load_source
+from patternbench.base.source import OBJECT, Source, builtin, is_builtin, load_module, load_source
 from patternbench.episode.prompts import INSTRUCTIONS
 from patternbench.episode.run import Solve
 from patternbench.errors import InputError, explain
 
 ORACLE = "reflexion-oracle"
-# `package.module:name`, or `file.py:name`.
-OBJECT = re.compile(r"(?!cmd:|a2a:)(?:[\w.]+|.+\.py):[\w.]+")
 
 # The files loaded so far for the pattern that is being imported.
 _loading: ContextVar[list[Source] | None] = ContextVar("loading", default=None)

@@ -40,8 +40,15 @@ class Notice(NamedTuple):
     text: str
 
 
+class Token(NamedTuple):
+    """A piece of a model's reply, as it arrives. Only an episode that streams reports these."""
+
+    role: str
+    text: str
+
+
 # A step is reported when it ends. Events are plain data, so that they can come from any machine.
-Event = Step | Loaded | Imported | Notice
+Event = Step | Loaded | Imported | Notice | Token
 Emit = Callable[[Event], None]
 
 

@@ -14,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     PrivateAttr,
     ValidationError,
     model_validator,
@@ -203,6 +204,8 @@ class Settings(Table):
     instructions: Path | None = None
     # Files and folders that the tools or patterns read, pinned with the run.
     files: Several[Path] = []
+    # LangChain's `config["configurable"]`, and a graph's context.
+    configurable: dict[str, JsonValue] = {}
     # Whether episodes share a worker process, and with it their modules' state.
     reuse_worker: bool = False
     # Tools that run only once a person has approved the call.

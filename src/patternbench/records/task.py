@@ -43,12 +43,14 @@ class Task(BaseModel):
     state: dict[str, Any] | None = None
     # The answer to each request for approval, or to each in turn, with the last one repeated.
     approval: JsonValue = True
+    # Values for tools and graphs, over the run's own.
+    configurable: dict[str, Any] = {}
     # Files that are tables for this task alone, relative to the file of tasks.
     data: list[str] = []
 
     def as_asked(self) -> "Task":
         """Return what an episode needs, which is nothing of the answer key."""
-        needed = ("id", "question", "follow_ups", "setup", "approval", "data")
+        needed = ("id", "question", "follow_ups", "setup", "approval", "configurable", "data")
         return Task(**{name: getattr(self, name) for name in needed})
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from rich.console import Console
 
+from patternbench.base.source import OBJECT
 from patternbench.base.threads import run_to_end
 from patternbench.errors import IncompleteError, InputError
 from patternbench.executors.local import LocalExecutor
 from patternbench.job import Job, open_job
 from patternbench.job.connect import any_thinks, thinking_token_limit
-from patternbench.job.pattern_code import OBJECT, builtin_patterns
+from patternbench.job.pattern_code import builtin_patterns
 from patternbench.job.plan import make_manifest
 from patternbench.records.episode import EXTERNAL, Arm, EpisodeKey, EpisodeRecord
 from patternbench.records.events import Progress

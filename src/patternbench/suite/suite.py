@@ -252,8 +252,6 @@ class Suite:
     # For patterns that split the tools among several agents.
     tool_groups: dict[str, list[str]] = field(default_factory=dict)
     needs_approval: Sequence[str] = ()
-    # The part of `instructions` that the run gave.
-    policy: str = ""
     # What its tasks need in place of the defaults.
     budget: dict[str, float] = field(default_factory=dict)
     num_predict: int | None = None

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 
 from patternbench.base.source import is_builtin, load_source
@@ -65,6 +66,10 @@ class LoadedTools:
             return tools, None
         instance = self.world.make(setup)
         return tools | self.world.tools_of(instance), getattr(instance, "state", None)
+
+    def config_maker(self) -> Callable[[dict[str, Any]], RunnableConfig]:
+        """Return what turns `configurable` into the config of one session's tool calls."""
+        return lambda values: {"configurable": values}
 
     def _add_file(self, path: Path) -> None:
         source = load_source(path)
