@@ -64,7 +64,9 @@ def desk(tmp_path, monkeypatch):
         "q.csv": "question,answer,split\nWhat is 40 plus 2?,42,dev\n",
         "traces.jsonl": '{"input": "What is 40 plus 2?", "output": "41"}\n',
         "agent.py": "print(42)",
-        "myapp/graph.py": "from langchain_ollama import ChatOllama\ngraph = ChatOllama(model='m')",
+        "myapp/tools.py": f"{TOOLS}\nTOOLS = [add]",
+        "myapp/graph.py": "from langchain.agents import create_agent\nfrom .tools import TOOLS\n"
+        "graph = create_agent('ollama:m', TOOLS)",
         "sales.csv": "branch,total\nTaipei,42\n",
         "my_tools.py": TOOLS,
         "my-suite/suite.toml": 'instructions = "Do sums."\n',

@@ -23,6 +23,10 @@ class ConditionsChanged(IncompleteError):
     """Something that results depend on changed during a run, which cannot go on as it is."""
 
 
+# The name of a fault in the user's set-up that only running it could show. The run stops.
+MISCONFIGURED = "misconfigured"
+
+
 class OutsideFault(Exception):
     """An episode failed through no doing of its agent. `name` is its record's `failure`."""
 

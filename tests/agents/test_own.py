@@ -97,14 +97,15 @@ def test_a_graph_is_redirected_metered_and_replayed(bench, client):
     assert len(bench.server.requests) == 12
 
 
-def test_a_graph_keeps_its_thread_across_turns_and_gets_the_policy(bench):
+def test_a_graph_keeps_its_thread_across_turns_and_its_own_prompt(bench):
     bench.tasks(2, follow_ups=["And again?"])
     Path("policy.md").write_text("Never lie.")
     bench.run(
         script("42"), patterns=f"{module(MODELS['ollama'], GRAPH)}:graph", instructions="policy.md"
     )
     assert [len(body["messages"]) for body in bench.server.requests] == [2, 4, 2, 4]
-    assert bench.prompt().startswith("Mine.\n\nNever lie.")
+    assert bench.prompt().startswith("Mine.\n")
+    assert "Never lie." not in bench.prompt()
 
 
 @pytest.mark.parametrize("budget", [{"model_calls": 3}, {"tool_calls": 2}])

@@ -12,9 +12,10 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from pydantic import ValidationError
 
-from patternbench.episode.failures import Unrecorded
+from patternbench.episode.failures import ServerError, Unrecorded, outside_fault
 from patternbench.episode.observations import plain_text
 from patternbench.episode.own_calls import OwnCalls
+from patternbench.errors import MISCONFIGURED
 from patternbench.records.episode import OWN_MODEL, Call, ModelStep, ToolError
 
 # The model calls under way in this branch of a graph. Parallel branches each have their own.
@@ -68,6 +69,9 @@ class StepRecorder(BaseCallbackHandler):
             self._end_tool(run_id, None, None)
         elif isinstance(error, GraphBubbleUp):
             self._end_tool(run_id, "(handed over)", None)
+        elif fault := outside_fault(error):
+            self._end_tool(run_id, f"Error: {error}", "tool_error")
+            self._calls.meter.stop(fault)
         else:
             refused = isinstance(error, ValidationError)
             self._end_tool(run_id, f"Error: {error}", "bad_arguments" if refused else "tool_error")
@@ -100,6 +104,16 @@ class StepRecorder(BaseCallbackHandler):
         self, serialized: dict[str, Any], messages: object, **kwargs: Any
     ) -> None:
         self.on_llm_start(serialized, messages, **kwargs)
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        _, name = self._models.pop(run_id)
+        if run_id not in self._redirected and isinstance(error, Exception):
+            self._calls.failure = ServerError(
+                f"its own model, {name}, failed: {error}. To run on this run's model, it must use "
+                "Ollama's or OpenAI's client. LangGraph's templates take --configurable "
+                "model=ollama/any",
+                MISCONFIGURED,
+            )
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         step, name = self._models.pop(run_id)

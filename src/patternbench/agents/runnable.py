@@ -6,31 +6,32 @@ from typing import Any
 from uuid import uuid4
 
 from langchain_core.messages import (
-    AIMessage,
-    BaseMessage,
     HumanMessage,
     ToolMessage,
-    convert_to_messages,
 )
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
-from langgraph.types import Command
-from pydantic import BaseModel, ValidationError
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command, StateSnapshot
+from pydantic import ValidationError
 
 from patternbench.agents.callbacks import StepRecorder
 from patternbench.agents.endpoint import Endpoint, Response
+from patternbench.agents.interrupts import awaits_message
+from patternbench.agents.outputs import answer_in, answer_of_graph
 from patternbench.agents.redirect import redirected
 from patternbench.episode import Episode
 from patternbench.episode.approvals import DECLINED, new_checkpointer
-from patternbench.episode.failures import MISCONFIGURED, ServerError
-from patternbench.errors import InputError
+from patternbench.episode.failures import Failure, ServerError, outside_fault
+from patternbench.episode.own_calls import OwnCalls
+from patternbench.errors import MISCONFIGURED, InputError
+from patternbench.tools.graphs import Graph, outermost
+from patternbench.tools.runtime import run_config
 
 QUESTION_KEYS = ("question", "query", "input", "text", "prompt", "user_input", "task")
-ANSWER_KEYS = ("final_answer", "answer")
-# These may hold a step's working, so a last message from the model comes before them.
-OUTPUT_KEYS = ("output", "response", "result", "generation")
 EXAMPLE = """\
 Wrap it in a Runnable that takes the question and returns the answer, and name that:
     from langchain_core.runnables import RunnableLambda
@@ -61,14 +62,11 @@ class RunnableAgent:
     async def solve(self, question: str, episode: Episode) -> str:
         calls = episode.own_calls
         calls.meter.own_setup.own_prompt = True
-        is_first = not calls.kept
-        if is_first:
-            calls.kept |= {"runnable": _with_checkpointer(self._runnable), "thread": uuid4().hex}
+        if not calls.kept:
+            calls.kept |= {"runnable": _for_episode(self._runnable), "thread": uuid4().hex}
         runnable, recorder, endpoint = calls.kept["runnable"], StepRecorder(calls), Endpoint(calls)
-        config: RunnableConfig = {
-            "callbacks": [recorder],
-            "configurable": {"thread_id": calls.kept["thread"]},
-        }
+        config = _config(runnable, calls)
+        config["callbacks"] = [recorder]
 
         def respond(path: str, data: bytes) -> Response:
             recorder.mark_redirected()
@@ -79,28 +77,40 @@ class RunnableAgent:
             recorder.mark_redirected(any_branch=True)
             return respond(path, data)
 
-        remembers = isinstance(runnable, Pregel) and not is_first
-        given = self._input(question, episode, remembers)
+        given = self._input(question, episode, remembers=isinstance(runnable, Pregel))
         try:
             with redirected(respond, respond_to_thread):
-                output = await runnable.ainvoke(given, config)
-                while waiting := await self._resume(runnable, output, config, episode, recorder):
-                    output = await runnable.ainvoke(*waiting, config)
+                if isinstance(runnable, Pregel):
+                    given = Command(resume=question) if calls.kept.pop("listens", False) else given
+                    output, answer = await self._run_graph(runnable, given, config, calls, recorder)
+                else:
+                    output = await runnable.ainvoke(given, config)
+                    answer = answer_in(output, self._key)
         except Exception as error:
-            if calls.failure:
-                raise calls.failure from error
-            if not calls.meter.steps and isinstance(error, KeyError | ValidationError):
-                cause = f"it failed on the input {reprlib.repr(given)}, with {error!r}"
-                raise ServerError(f"{cause}. {self._example}", MISCONFIGURED) from error
-            raise
-        if (answer := _answer_in(output, self._key)) is None:
-            shown = (
-                f"keys {', '.join(output)}" if isinstance(output, dict) else reprlib.repr(output)
-            )
-            raise ServerError(
-                f"its output has no plain answer: {shown}. {self._example}", MISCONFIGURED
-            )
+            raise self._blame(error, given, calls) from error
+        if isinstance(output, dict) and output.get("__interrupt__"):
+            cause = "it was interrupted, and only a graph that is named itself can be resumed"
+            raise ServerError(cause, MISCONFIGURED)
+        if answer is None:
+            keys = f"keys {', '.join(output)}" if isinstance(output, dict) else ""
+            cause = f"its output has no plain answer: {keys or reprlib.repr(output)}"
+            raise ServerError(f"{cause}. {self._example}", MISCONFIGURED)
         return answer
+
+    def _blame(self, error: Exception, given: object, calls: OwnCalls) -> Exception:
+        """Return the failure behind a crash. One before any step is no doing of the model's."""
+        if fault := calls.failure or outside_fault(error):
+            return fault
+        if (
+            calls.meter.steps
+            or calls.meter.stopped
+            or isinstance(error, Failure | GraphRecursionError)
+        ):
+            return error
+        cause = f"it failed before its first call, with {error!r}"
+        if isinstance(error, KeyError | ValidationError):
+            cause += f", on the input {reprlib.repr(given)}. {self._example}"
+        return ServerError(cause, MISCONFIGURED)
 
     def _input(self, question: str, episode: Episode, remembers: bool) -> object:
         if self._key == "messages":
@@ -108,41 +118,82 @@ class RunnableAgent:
         text = episode.in_context(question) if episode.history else question
         return {self._key: text} if self._key else text
 
-    async def _resume(
+    async def _run_graph(
         self,
-        runnable: Any,
-        output: Any,
+        graph: Graph,
+        given: Any,
         config: RunnableConfig,
-        episode: Episode,
+        calls: OwnCalls,
         recorder: StepRecorder,
-    ) -> list[Command[Any] | None]:
-        """Return the input that takes a waiting graph further, in a list, or else an empty list."""
-        if not isinstance(runnable, Pregel):
-            if isinstance(output, dict) and output.get("__interrupt__"):
-                cause = "it was interrupted, and only a graph that is named itself can be resumed"
-                raise ServerError(cause, MISCONFIGURED)
+    ) -> tuple[Any, str | None]:
+        """Run a graph until it ends or waits for the next message. Return its output and answer."""
+        output: Any = None
+        writes: list[set[str]] = []
+        inputs = [given]
+        while inputs:
+            stream: Any = graph.astream(inputs.pop(), config, stream_mode=["updates", "values"])
+            async for mode, chunk in stream:
+                if mode == "updates":
+                    updates = (one for value in chunk.values() for one in _listed(value))
+                    writes.append({key for one in updates if isinstance(one, dict) for key in one})
+                elif not isinstance(chunk, dict):
+                    output = chunk
+                else:
+                    output = {k: v for k, v in chunk.items() if k != "__interrupt__"} or output
+            state = await graph.aget_state(config)
+            if any("messages" in keys for keys in writes) and awaits_message(graph, state):
+                calls.kept["listens"] = bool(state.interrupts)
+            else:
+                inputs = await _resume(graph, state, config, calls, recorder)
+        if isinstance(output, dict) and not isinstance(graph.output_channels, str):
+            output = {key: output[key] for key in graph.output_channels if key in output}
+            return output, answer_of_graph(output, writes, self._key)
+        return output, answer_in(output, self._key)
+
+
+async def _resume(
+    graph: Graph,
+    state: StateSnapshot,
+    config: RunnableConfig,
+    calls: OwnCalls,
+    recorder: StepRecorder,
+) -> list[Command[Any] | None]:
+    """Return the input that takes a waiting graph further, in a list, or else an empty list."""
+    if state.interrupts:
+        answers = {}
+        for interrupt in state.interrupts:
+            approved, answers[interrupt.id] = await calls.resume(interrupt.value)
+            waited = recorder.interrupted[:1]
+            del recorder.interrupted[:1]
+            recorder.refused += [] if approved else waited
+        return [Command(resume=answers)]
+    if not state.next:
+        return []
+    # It was compiled with `interrupt_before` or `interrupt_after`.
+    approved, _ = await calls.resume({"next": state.next})
+    if not approved:
+        last = (state.values.get("messages") or [None])[-1]
+        asked = getattr(last, "tool_calls", [])
+        if not asked:
             return []
-        state = await runnable.aget_state(config)
-        if state.interrupts:
-            answers = {}
-            for interrupt in state.interrupts:
-                approved, answers[interrupt.id] = await episode.own_calls.resume(interrupt.value)
-                waited = recorder.interrupted[:1]
-                del recorder.interrupted[:1]
-                recorder.refused += [] if approved else waited
-            return [Command(resume=answers)]
-        if not state.next:
-            return []
-        # It was compiled with `interrupt_before` or `interrupt_after`.
-        approved, _ = await episode.own_calls.resume({"next": state.next})
-        if not approved:
-            last = (state.values.get("messages") or [None])[-1]
-            asked = getattr(last, "tool_calls", [])
-            if not asked:
-                return []
-            refusals = [ToolMessage(DECLINED, tool_call_id=call["id"]) for call in asked]
-            await runnable.aupdate_state(config, {"messages": refusals}, as_node=state.next[0])
-        return [None]
+        refusals = [ToolMessage(DECLINED, tool_call_id=call["id"]) for call in asked]
+        await graph.aupdate_state(config, {"messages": refusals}, as_node=state.next[0])
+    return [None]
+
+
+def _listed(update: object) -> list[Any]:
+    return update if isinstance(update, list) else [update]
+
+
+def _config(runnable: Runnable[Any, Any], calls: OwnCalls) -> RunnableConfig:
+    """Return a config as LangGraph's server makes it, with the run's and the task's values."""
+    graph = outermost(runnable)
+    bound = (getattr(runnable, "config", None) or {}).get("configurable", {})
+    values = {**bound, "thread_id": calls.kept["thread"], **calls.configurable}
+    if not graph:
+        return {"configurable": values}
+    store = calls.kept.setdefault("store", graph.store or InMemoryStore())
+    return run_config(values, graph.context_schema, store)
 
 
 def _input_schema(runnable: Runnable[Any, Any]) -> dict[str, Any]:
@@ -154,37 +205,10 @@ def _input_schema(runnable: Runnable[Any, Any]) -> dict[str, Any]:
     return {"properties": {name: {} for name in names}}
 
 
-def _with_checkpointer(runnable: Runnable[Any, Any]) -> Runnable[Any, Any]:
+def _for_episode(runnable: Runnable[Any, Any]) -> Runnable[Any, Any]:
     """Give a graph a checkpointer for this episode alone, so that its own stays untouched."""
     return (
         runnable.copy({"checkpointer": new_checkpointer()})
         if isinstance(runnable, Pregel)
         else runnable
     )
-
-
-def _answer_in(output: object, input_key: str | None) -> str | None:
-    if isinstance(output, str | int | float):
-        return str(output)
-    if isinstance(output, BaseMessage):
-        return str(output.text)
-    if isinstance(output, list) and output:
-        with suppress(ValueError, NotImplementedError):
-            last = convert_to_messages(output[-1:])[0]
-            # A graph that ends on the user's own message has given no answer.
-            return str(last.text) if isinstance(last, AIMessage | ToolMessage) else ""
-    fields = dict(output) if isinstance(output, dict | BaseModel) else {}
-    fields = {key: value for key, value in fields.items() if key == "messages" or key != input_key}
-    final = (
-        messages[-1]
-        if (messages := fields.get("messages")) and isinstance(messages, list)
-        else None
-    )
-    replied = (
-        ["messages"] if isinstance(final, AIMessage) and final.text and not final.tool_calls else []
-    )
-    keys = (*ANSWER_KEYS, *replied, *OUTPUT_KEYS, "messages")
-    known = [key for key in keys if fields.get(key) not in (None, "")]
-    if known or len(fields) == 1:
-        return _answer_in(fields[known[0] if known else next(iter(fields))], None)
-    return "" if fields.keys() & {*ANSWER_KEYS, *OUTPUT_KEYS} else None

@@ -12,7 +12,9 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import takewhile
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Literal
@@ -45,19 +47,53 @@ def load_source(path: Path) -> Source:
     """Execute the very bytes that are hashed, so that a stale `.pyc` can never run instead."""
     code = read_code(path)
     path = path.resolve()
+    siblings = find_siblings(path, code)
+    if root := _package_root(path, code):
+        name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+        return Source(path, load_module(name, root).module, _hash(code, siblings))
     module = ModuleType(f"patternbench_file_{fingerprint(str(path))}")
     module.__file__ = str(path)
     # Dataclasses, pydantic and LangGraph resolve type hints through sys.modules.
     sys.modules[module.__name__] = module
-    siblings = find_siblings(path, code)
     with _importing(path, siblings):
         exec(compile(code, path, "exec"), module.__dict__)
     return Source(path, module, _hash(code, siblings))
 
 
-def load_module(name: str) -> Source:
-    """Import a module from the working directory or the environment, and hash its package."""
-    here = Path.cwd() / f"{name.rpartition('.')[2]}.py"
+def _package_root(path: Path, code: bytes) -> Path | None:
+    """Return the folder that holds the file's package, if the file imports from that package."""
+    folders = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
+    is_relative = re.search(rb"(?m)^\s*from\s+\.", code)
+    if is_relative or (folders and [folders[-1].name] in _imports(code, ())):
+        return (folders or [path.parent])[-1].parent
+    return None
+
+
+@cache  # A graph may be both an arm and the source of the others' tools.
+def load_object(spec: str, folder: Path) -> tuple[Source, object]:
+    """Import `package.module:name` or `file.py:name`, as seen from a folder."""
+    place, _, name = spec.rpartition(":")
+    if place.endswith(".py"):
+        source = load_source(folder / Path(place).expanduser())
+    else:
+        has_src = (folder / "src" / place.split(".")[0]).is_dir()
+        source = load_module(place, folder / "src" if has_src else folder)
+    try:
+        return source, attrgetter(name)(source.module)
+    except AttributeError as error:
+        names = [key for key, value in vars(source.module).items() if _may_be_meant(value)]
+        raise InputError(
+            f"{place} has no {name!r}. It has: {', '.join(names) or 'none'}."
+        ) from error
+
+
+def _may_be_meant(value: object) -> bool:
+    return isinstance(value, list) or (hasattr(value, "ainvoke") and not isinstance(value, type))
+
+
+def load_module(name: str, root: Path) -> Source:
+    """Import a module from a folder or from the environment, and hash its package."""
+    here = root / f"{name.rpartition('.')[2]}.py"
     siblings = find_siblings(here, f"import {name}".encode())
     with _importing(here, siblings):
         importlib.invalidate_caches()

@@ -1,6 +1,8 @@
 """Flags that several commands share. Each sets the key of `bench.toml` that it is named for."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +31,21 @@ def _think_levels(context: click.Context, option: click.Parameter, words: tuple[
     return levels[0] if len(levels) == 1 else levels
 
 
+def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+    values = {}
+    for key, equals, text in (pair.partition("=") for pair in pairs):
+        if not key.strip() or not equals:
+            raise click.BadParameter("write it as KEY=VALUE")
+        values[key.strip()] = text
+        with suppress(ValueError):
+            values[key.strip()] = json.loads(text, parse_constant=str)
+    return values or None
+
+
 runs = click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=Path)
 config = click.option("--config", metavar="FILE", help="Settings.  [default: bench.toml]")
 tool_sources = _all_of(
-    _several("--tools", metavar="FILE.py", help="Functions to offer as tools."),
+    _several("--tools", metavar="FILE.py", help="Functions to offer as tools, or MODULE:NAME."),
     _several("--data", metavar="FILE", help="Tables for the SQL tool."),
     _several("--mcp", metavar="COMMAND_OR_URL", help="An MCP server's tools."),
     _several("--docs", metavar="DIR", help="Documents to search and read."),
@@ -68,7 +81,13 @@ agent = _all_of(
         help="How the model asks for a tool.",
     ),
     tool_sources,
-    click.option("--instructions", metavar="FILE", help="A policy that every arm is given."),
+    click.option("--instructions", metavar="FILE", help="A policy for the built-in arms."),
+    _several(
+        "--configurable",
+        metavar="KEY=VALUE",
+        callback=_pairs,
+        help="A value for tools and graphs: JSON, or else text.",
+    ),
     _several("--needs-approval", metavar="TOOL", help="A tool whose calls must be approved."),
     click.option("--seed", type=int, help="For the sample of tasks, and for the model."),
     click.option("--temperature", type=float, help="The sampling temperature."),

@@ -6,8 +6,7 @@ from rich.console import Console
 
 from patternbench.base.threads import run_to_end
 from patternbench.deploy.conversation import BLANK, Conversation, open_question_job
-from patternbench.episode.failures import MISCONFIGURED
-from patternbench.errors import IncompleteError, InputError
+from patternbench.errors import MISCONFIGURED, IncompleteError, InputError
 from patternbench.executors.local import LocalExecutor
 from patternbench.job.connect import Connection, connect
 from patternbench.records.episode import EXTERNAL

@@ -78,7 +78,7 @@ class Episode:
         self.model = self._model = MeteredModel(caller=caller, role="agent")
         self.tools = [MeteredTool.of(self._tools, spec) for spec in self._tools.specs.values()]
         self.instructions = inputs.full_instructions
-        self.own_calls = OwnCalls(caller)
+        self.own_calls = OwnCalls(caller, inputs.configurable)
         self.examples = [example.model_copy(deep=True) for example in inputs.examples]
         self.history = list(history)
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection
+from copy import deepcopy
 from typing import Any
 
 from langchain_core.tools import BaseTool
@@ -111,12 +112,18 @@ class _ByReference:
         self._values: list[object] = []
 
     def dumps_typed(self, value: object) -> tuple[str, bytes]:
-        self._values.append(value.copy() if isinstance(value, dict | list) else value)
+        self._values.append(_copied(value))
         return "reference", str(len(self._values) - 1).encode()
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        value = self._values[int(data[1])]
-        return value.copy() if isinstance(value, dict | list) else value
+        return _copied(self._values[int(data[1])])
+
+
+def _copied(value: object) -> object:
+    # LangGraph edits a loaded checkpoint in place, which would lose a node's next interrupt.
+    if isinstance(value, dict) and "versions_seen" in value:
+        return deepcopy(value)
+    return value.copy() if isinstance(value, dict | list) else value
 
 
 def new_checkpointer() -> InMemorySaver:

@@ -9,12 +9,11 @@ import re
 
 from patternbench.errors import OutsideFault
 from patternbench.records.episode import Outcome
+from patternbench.tools.runtime import missing_value
 
 # Names of outside faults.
 # The model, the server or a pinned file is no longer the one that the run began with:
 CHANGED = "changed"
-# The user's set-up is at fault, in a way that only running it could show. The run stops:
-MISCONFIGURED = "misconfigured"
 # What is behind a tool has failed, or the tool has ended its process:
 TOOL_LOST = "tool_lost"
 # These would befall every episode alike:
@@ -74,6 +73,7 @@ def outside_fault(error: BaseException | None) -> ServerError | None:
     """Return the outside fault behind an exception in users' code, or None if there is none."""
     if error is None:
         return None
+    error = missing_value(error) or error
     if isinstance(error, OutsideFault):
         return ServerError(str(error), error.name)
     text = str(error)

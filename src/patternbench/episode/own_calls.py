@@ -1,7 +1,7 @@
 """Meter the calls of a user's own agent, which has its own prompt, tools and client."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, InvalidStateError, wait
 from contextlib import ExitStack, suppress
 from contextvars import Context
@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 class OwnCalls:
     """One episode's calls. Its methods may be used on any thread."""
 
-    def __init__(self, caller: ModelCaller) -> None:
+    def __init__(self, caller: ModelCaller, configurable: Mapping[str, Any]) -> None:
         self._caller, self.meter = caller, caller.meter
         # What the agent's adapter keeps between turns, and what must end with the episode.
         self.kept: dict[str, Any] = {}
@@ -28,7 +28,7 @@ class OwnCalls:
         # The last failure that the agent was told of. It explains a crash that follows.
         self.failure: Failure | None = None
         self._offered: set[str] = set()
-        self.tools = caller.tools
+        self.configurable = configurable
 
     def model(self, request: Request) -> Future[ModelStep]:
         """Send a request as it is, with no protocol and no repair."""

@@ -91,7 +91,8 @@ def task_labels(task: Task) -> dict[str, Any]:
 
 
 def setup_hash(task: Task) -> str | None:
-    return fingerprint([task.setup, task.data]) if task.setup or task.data else None
+    own = [task.setup, task.data, *([task.configurable] if task.configurable else [])]
+    return fingerprint(own) if any(own) else None
 
 
 def as_server_error(record: EpisodeRecord) -> EpisodeRecord:

@@ -17,7 +17,6 @@ from patternbench.episode import Episode, PatternInputs
 from patternbench.episode.approvals import Approvals
 from patternbench.episode.examples import copied_from
 from patternbench.episode.failures import (
-    MISCONFIGURED,
     BudgetExceeded,
     Failure,
     InvalidOutput,
@@ -35,6 +34,7 @@ from patternbench.episode.stuck import solve_with_last_call
 from patternbench.episode.thoughts import only_a_thought
 from patternbench.episode.tools import EpisodeTools, MeteredTools
 from patternbench.episode.written_calls import only_a_call
+from patternbench.errors import MISCONFIGURED
 from patternbench.records.episode import COPIED_EXAMPLE, Call, EpisodeKey, EpisodeRecord, Request
 from patternbench.records.task import Task
 

@@ -58,7 +58,6 @@ class MeteredTools:
         self, source: EpisodeTools, meter: Meter, loop_caller: LoopCaller, approvals: Approvals
     ) -> None:
         self.specs, self.approvals = {spec.name: spec for spec in source.specs}, approvals
-        self.config = source.config
         self._source, self._meter, self._loop_caller = source, meter, loop_caller
         self._refused: list[tuple[Call, str]] = []
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from langchain_core.tools import BaseTool
@@ -105,11 +105,12 @@ class LocalExecutor(Executor):
     ) -> EpisodeSpec:
         job, recorded = self.job, (self._recording or {}).get(key)
         flags = ["swapping"] if self._models and self._models.swaps(key.arm) else []
+        inputs = job.inputs(key.pattern, key.suite, first_question or task.question)
         return EpisodeSpec(
             key,
             task.as_asked(),
             job.settings.seed,
-            job.inputs(key.pattern, key.suite, first_question or task.question),
+            replace(inputs, configurable={**inputs.configurable, **task.configurable}),
             specs,
             job.budget_for(key.suite),
             chat.BACK_OFF_S,

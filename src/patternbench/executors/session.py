@@ -68,7 +68,7 @@ class Session:
         threads: CodeThreads,
     ) -> None:
         self._pattern, self._threads = pattern, threads
-        self._tools, self.state = tools.for_episode(setup)
+        self._tools, self.state = tools.for_episode(setup, pattern.world)
         self._config = tools.config_maker()
 
     async def run(
@@ -78,7 +78,7 @@ class Session:
         tell: Callable[[Snapshot], None],
         tool_loop: asyncio.AbstractEventLoop | None = None,
     ) -> EpisodeRecord:
-        meter, (pattern, solve) = spec.new_meter(), self._pattern
+        meter, (pattern, solve, _) = spec.new_meter(), self._pattern
         meter.on_change, link = tell, _ServicesLink(ask, meter)
         config = self._config({**spec.inputs.configurable, **spec.task.configurable})
         tools = EpisodeTools(

@@ -173,7 +173,7 @@ class WorkerCalls:
 
 def warm_up() -> None:
     """In the fork server: start an episode with no model, so that no worker's is the first."""
-    description, react = import_pattern(PatternCode("react"))
+    description, react, _ = import_pattern(PatternCode("react"))
 
     async def solve(question: str, episode: Episode) -> object:
         await episode.call_tool("calculator", {"expression": question})

@@ -16,6 +16,7 @@ from patternbench.base.source import fingerprint
 from patternbench.base.threads import CallThread, CodeThreads
 from patternbench.episode import PatternInputs
 from patternbench.errors import InputError, check_size
+from patternbench.job.borrowing import NO_TOOLS, check_equal_tools, with_borrowed_tools
 from patternbench.job.patterns import Pattern, at_think_levels, pattern_specs, resolve
 from patternbench.records.answers import final_answer, format_for
 from patternbench.records.manifest import Budget, Options
@@ -124,6 +125,7 @@ class Job:
 def open_job(settings: Settings) -> Iterator[Job]:
     with ExitStack() as stack:
         patterns = load_patterns(settings)
+        settings = with_borrowed_tools(settings, patterns)
         specs = settings.suites or builtin_suites()
         extra = tool_sources(settings)
         own_tools = any(pattern.own for pattern in patterns.values())
@@ -135,6 +137,7 @@ def open_job(settings: Settings) -> Iterator[Job]:
             suites.append(find_suite(spec, extra, grading))
             stack.callback(suites[-1].close)
             check_unanswered(suites[-1])
+        check_equal_tools(settings, patterns, suites)
         check_approvals(settings, suites)
         suites = [with_policy(suite, settings) for suite in suites]
         job = Job(settings, _by_name(suites, specs), patterns)
@@ -144,9 +147,8 @@ def open_job(settings: Settings) -> Iterator[Job]:
 
 
 def tool_sources(settings: Settings) -> ToolSources:
-    return ToolSources(
-        settings.tools, settings.data, settings.mcp, docs=settings.docs, files=settings.files
-    )
+    tools = [path for path in settings.tools if path.name != NO_TOOLS.name]
+    return ToolSources(tools, settings.data, settings.mcp, docs=settings.docs, files=settings.files)
 
 
 def with_policy(suite: Suite, settings: Settings) -> Suite:

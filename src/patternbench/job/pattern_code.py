@@ -6,17 +6,17 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
-from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from patternbench.base.source import OBJECT, Source, builtin, is_builtin, load_module, load_source
+from patternbench.base.source import OBJECT, Source, builtin, is_builtin, load_object, load_source
 from patternbench.episode.prompts import INSTRUCTIONS
 from patternbench.episode.run import Solve
 from patternbench.errors import InputError, explain
+from patternbench.tools.world import HeldWorld, held_world
 
 ORACLE = "reflexion-oracle"
 
@@ -60,11 +60,15 @@ class PatternDescription:
     remote: bool = False
     # Whether it is a user's own agent, which has its own prompt and tools, and the run's model.
     own: bool = False
+    # For a graph: the names of its tools, and the file of the World that they work on.
+    tools: frozenset[str] = frozenset()
+    world: Path | None = None
 
 
 class LoadedPattern(NamedTuple):
     description: PatternDescription
     solve: Solve
+    world: HeldWorld | None = None
 
 
 @cache
@@ -82,9 +86,10 @@ def describe_pattern(code: PatternCode) -> PatternDescription:
 
 
 def import_pattern(code: PatternCode) -> LoadedPattern:
-    description, solve = _import(code.spec)
+    loaded = _import(code.spec)
     if not code.settings:
-        return LoadedPattern(description, solve)
+        return loaded
+    description, solve, _ = loaded
     _, _, *takes = inspect.signature(solve, eval_str=True).parameters.values()
     known = {parameter.name: parameter.annotation for parameter in takes}
     values = {}
@@ -163,21 +168,23 @@ def _template(role: str, loaded: list[Source]) -> str:
 
 def _import_runnable(spec: str) -> LoadedPattern:
     from patternbench.agents.runnable import RunnableAgent
+    from patternbench.tools.graphs import graph_tools
 
     place, _, name = spec.rpartition(":")
-    file, is_file = Path(place).expanduser(), place.endswith(".py")
-    folder = file.resolve().parent if is_file else Path.cwd()
-    source = load_source(file) if is_file else load_module(place)
-    try:
-        found = attrgetter(name)(source.module)
-    except AttributeError as error:
-        names = [key for key, value in vars(source.module).items() if hasattr(value, "ainvoke")]
-        raise InputError(
-            f"{place} has no {name!r}. Its Runnables: {', '.join(names) or 'none'}."
-        ) from error
-    files = {file.name: source.hash}
-    description = PatternDescription(f"{file.name}:{name}", source.path, files, folder, own=True)
-    return LoadedPattern(description, RunnableAgent(spec, found).solve)
+    file = Path(place).expanduser()
+    folder = file.resolve().parent if place.endswith(".py") else Path.cwd()
+    source, found = load_object(f"{file.name}:{name}", folder)
+    agent, world = RunnableAgent(spec, found), held_world()
+    description = PatternDescription(
+        f"{file.name}:{name}",
+        source.path,
+        {file.name: source.hash},
+        folder,
+        own=True,
+        tools=frozenset(tool.name for tool in graph_tools(found)),
+        world=world.path if world else None,
+    )
+    return LoadedPattern(description, agent.solve, world)
 
 
 def _takes_two_arguments(solve: Callable[..., object]) -> bool:

@@ -50,8 +50,16 @@ class Pattern(PatternDescription):
             return "whose tools change state"
         if self.remote and (task.state is not None or task.setup or task.data or task.forbidden):
             return "that have their own state, data or forbidden calls"
-        if self.own and (task.state is not None or task.setup or task.data):
-            return "that have their own state or data"
+        world = suite.suite_tools.world
+        if self.own and task.data:
+            return "that have their own data"
+        if (
+            self.own
+            and (task.state is not None or task.setup)
+            and world
+            and world.path != self.world
+        ):
+            return f"that have their own state, since it holds no World of {world.path.name}"
         if self.remote and task.calls is not None:
             return "that expect calls"
         if self.upper_bound and task.grader in (JUDGE, UNGRADED):

@@ -80,7 +80,7 @@ class Observer:
         """Handle an event from an executor."""
         if isinstance(event, Notice):
             self.warning(event.text)
-        elif not isinstance(event, Loaded | Imported):
+        elif not isinstance(event, Loaded | Imported | Token):
             self.step(event)
 
 

@@ -6,13 +6,12 @@ from patternbench.base.threads import together
 from patternbench.episode.failures import (
     CHANGED,
     MACHINE,
-    MISCONFIGURED,
     SETUP_FAILED,
     SETUP_HUNG,
     WRONG_THREAD,
 )
 from patternbench.episode.record import as_server_error
-from patternbench.errors import ConditionsChanged, IncompleteError, InputError
+from patternbench.errors import MISCONFIGURED, ConditionsChanged, IncompleteError, InputError
 from patternbench.executors import Executor
 from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord
 from patternbench.runner.log import RunLog

@@ -61,6 +61,15 @@ def find_suite(
     return load_folder(path, f"{name}:dev" if dev else name, dev, extra, grading)
 
 
+def has_own_tools(spec: str) -> bool:
+    """Say whether a suite brings tools, without loading it."""
+    target = spec.removesuffix(":dev").removesuffix("suite.toml")
+    folder = Path(os.path.expanduser(target))  # noqa: PTH111
+    if target in builtin_suites() or os.path.isfile(folder / "tools.py"):  # noqa: PTH113
+        return True
+    return os.path.isfile(header := folder / "suite.toml") and bool(_read_header(header).data)  # noqa: PTH113
+
+
 class Header(BaseModel):
     """`suite.toml`."""
 

@@ -172,6 +172,8 @@ def normalise(fields: Fields) -> Fields:
         fields["approval"] = (
             read_literal(text if text.startswith(("[", "{")) else text.lower()) if is_json else text
         )
+    if isinstance(text := fields.get("configurable"), str):
+        fields["configurable"] = read_literal(text)
     if "calls" not in fields:
         fields.pop("match", None)
     return fields

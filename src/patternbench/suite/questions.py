@@ -167,6 +167,7 @@ ALIASES = {
     "calls": ("calls", "expectedcalls expectedtoolcalls", "expectedtools referencetoolcalls"),
     "match": ("match",),
     "approval": ("approval", "approve"),
+    "configurable": ("configurable",),
     "split": ("split",),
 }
 RANKS = {
@@ -368,7 +369,7 @@ def _fields(item: dict[str, Any], ignored: set[str], no_answers: bool) -> dict[s
     names = tuple(item)
     keys = {field: names[at] for field, at in match_fields(names, no_answers).items()}
     fields = {
-        field: item[key] if field == "approval" else _as_text(item[key])
+        field: item[key] if field in ("approval", "configurable") else _as_text(item[key])
         for field, key in keys.items()
     }
     fields = {field: value for field, value in fields.items() if value is not None}

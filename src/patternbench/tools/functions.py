@@ -8,7 +8,6 @@ import sys
 import sysconfig
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import is_dataclass
 from enum import Enum
 from functools import lru_cache
@@ -16,11 +15,13 @@ from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 from langchain_core.tools import BaseTool, BaseToolkit, StructuredTool
+from langchain_core.tools import tool as langchain_tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
 from patternbench.base.source import Source, describe_crash, is_installed, read_code
 from patternbench.errors import InputError
+from patternbench.tools.injection import takes_hidden, with_injection
 
 # LangChain fills these in itself, over whatever the model sent.
 RESERVED = {"self", "config", "callbacks", "run_manager", "model_config"}
@@ -57,7 +58,7 @@ def load_tools(source: Source) -> tuple[list[BaseTool], dict[str, str]]:
         if isinstance(value, BaseTool):
             tool = _describable(str(source.path), value)
         elif _defined_in(source, value):
-            tool = as_tool(source.path, name, value)
+            tool = _function_tool(source.path, name, value)
         else:
             if reason := _why_left_out(source, name, value):
                 left_out[name] = reason
@@ -109,7 +110,7 @@ def as_tools(value: object) -> list[BaseTool]:
     inner = inspect.unwrap(value) if callable(value) else None
     if not callable(value) or not (inspect.isfunction(inner) or inspect.ismethod(inner)):
         raise InputError(f"tools: {reprlib.repr(value)} is not a function or a LangChain tool")
-    return [as_tool(Path(inner.__code__.co_filename), inner.__name__, value)]
+    return [_function_tool(Path(inner.__code__.co_filename), inner.__name__, value)]
 
 
 def _public(source: Source) -> list[tuple[str, Any]]:
@@ -144,27 +145,16 @@ def _describable(origin: str, tool: BaseTool) -> BaseTool:
             f"{origin}: the tool {tool.name!r} is a method, so its `self` has no value. "
             "Name its class World, or apply `tool` to the method of an instance."
         )
-    if injected := _injected(tool):
-        raise InputError(
-            f"{origin}: the tool {tool.name!r} needs {injected[0]!r} from a graph, and a pattern "
-            "has none to give. Give that argument a default, or wrap the tool in a function."
-        )
-    return tool
+    return with_injection(origin, tool)
 
 
-def _injected(tool: BaseTool) -> list[str]:
-    """Return the arguments that the tool needs, and that are hidden from the model."""
-    schema = tool.args_schema if isinstance(tool.args_schema, type) else tool.get_input_schema()
-    if isinstance(tool.args_schema, dict) or not issubclass(schema, BaseModel):
-        return []
-    needed = [name for name, field in schema.model_fields.items() if field.is_required()]
-    if function := getattr(tool, "func", None) or getattr(tool, "coroutine", None):
-        with suppress(TypeError, ValueError):
-            takes = inspect.signature(function).parameters
-            hidden = getattr(tool, "_injected_args_keys", ())
-            needed += [n for n in takes if n in hidden and takes[n].default is takes[n].empty]
-    shown = getattr(tool.tool_call_schema, "model_fields", needed)
-    return [name for name in needed if name not in shown and name not in RESERVED]
+def _function_tool(path: Path, name: str, function: Callable[..., Any]) -> BaseTool:
+    if not takes_hidden(function):
+        return as_tool(path, name, function)
+    try:  # As a ToolNode reads it.
+        return _describable(str(path), langchain_tool(name)(function))
+    except ValueError as error:
+        raise InputError(f"{path}: {name}() cannot be a tool: {error}") from error
 
 
 def _defined_in(source: Source, value: object) -> bool:

@@ -3,17 +3,21 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
+from langgraph.store.memory import InMemoryStore
 
-from patternbench.base.source import is_builtin, load_source
+from patternbench.base.source import OBJECT, is_builtin, load_object, load_source
 from patternbench.errors import InputError
-from patternbench.tools.functions import load_tools
-from patternbench.tools.world import World
+from patternbench.tools.functions import as_tools, load_tools
+from patternbench.tools.graphs import Graph, graph_tools, is_graph, outermost
+from patternbench.tools.runtime import run_config
+from patternbench.tools.world import HeldWorld, World, held_world
 
 StateReader = Callable[[], object]
 
@@ -45,31 +49,53 @@ class LoadedTools:
         self.tools: list[tuple[BaseTool, str]] = []
         self.hashes: list[tuple[str, str]] = []
         self.warnings: list[str] = []
-        self.world: World | None = None
+        self.world: World | HeldWorld | None = None
+        # The graph that the tools were taken from, whose context and store they expect.
+        self._graph: Graph | None = None
         self._revive: list[Callable[[], None]] = []
         folder = Path.cwd()
         for path in code.files:
             # An earlier file may have changed the working directory.
-            self._add_file(path if Path.cwd() == folder else folder / path)
+            add = self._add_object if OBJECT.fullmatch(path.name) else self._add_file
+            add(path if Path.cwd() == folder else folder / path)
         self.tools += [(tool, "the argument `tools`") for tool in objects]
         with ExitStack() as opened:
             for spec in code.mcp:
                 self._add_server(spec, folder, opened)
             self.close = opened.pop_all().close
 
-    def for_episode(self, setup: dict[str, Any]) -> tuple[dict[str, BaseTool], StateReader | None]:
-        """Return the tools by name, with a new World, and what reads its state."""
+    def for_episode(
+        self, setup: dict[str, Any], held: HeldWorld | None = None
+    ) -> tuple[dict[str, BaseTool], StateReader | None]:
+        """Return the tools by name, with a new World or the agent's own, and its state's reader."""
         for revive in self._revive:
             revive()
         tools = {tool.name: tool for tool, _ in self.tools}
         if not self.world:
             return tools, None
-        instance = self.world.make(setup)
-        return tools | self.world.tools_of(instance), getattr(instance, "state", None)
+        world = held if held and held.path == self.world.path else self.world
+        instance = world.make(setup)
+        tools |= world.tools_of(instance) if isinstance(world, World) else {}
+        return tools, getattr(instance, "state", None)
 
     def config_maker(self) -> Callable[[dict[str, Any]], RunnableConfig]:
         """Return what turns `configurable` into the config of one session's tool calls."""
-        return lambda values: {"configurable": values}
+        graph = self._graph
+        store = graph.store if graph and graph.store else InMemoryStore()
+        return partial(run_config, schema=graph.context_schema if graph else None, store=store)
+
+    def _add_object(self, spec: Path) -> None:
+        source, found = load_object(spec.name, spec.parent.resolve())
+        tools: Sequence[object]
+        if is_graph(found):
+            tools, self._graph = graph_tools(found), self._graph or outermost(found)
+        else:
+            tools = list(found) if isinstance(found, list | tuple) else [found]
+        if not tools:
+            raise InputError(f"{spec}: no tools were found in it. Name a list of them.")
+        self.tools += [(tool, str(spec)) for one in tools for tool in as_tools(one)]
+        self.hashes.append((spec.name, source.hash))
+        self.world = self.world or held_world()
 
     def _add_file(self, path: Path) -> None:
         source = load_source(path)

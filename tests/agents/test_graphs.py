@@ -1,0 +1,280 @@
+"""A graph runs as its own server would run it, and lends its tools to the built-in arms."""
+
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+from bench import call, script
+from fake_ollama import reply
+from langchain_core.messages import AIMessage, HumanMessage
+from pydantic import BaseModel
+
+from patternbench.agents.outputs import answer_of_graph
+from patternbench.errors import InputError
+from patternbench.tools.runtime import missing_value
+
+HEAD = """
+from dataclasses import dataclass
+from typing import Annotated
+
+from langchain.agents import create_agent
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import InjectedToolArg, tool
+from langchain_ollama import ChatOllama
+from langgraph.graph import END, MessagesState, StateGraph
+from langgraph.prebuilt import InjectedStore, ToolRuntime
+from langgraph.runtime import get_runtime
+from langgraph.store.base import BaseStore
+from langgraph.types import Command, interrupt
+
+model = ChatOllama(model="theirs", base_url="http://127.0.0.1:1")
+def talk(state):
+    return {"messages": [model.invoke(state["messages"])]}
+"""
+
+
+def app(code, **modules):
+    """Write a project in the layout of LangGraph's templates."""
+    package = Path("src/shopapp")
+    package.mkdir(parents=True, exist_ok=True)
+    for name, text in {"__init__": "", "graph": HEAD + dedent(code), **modules}.items():
+        (package / f"{name}.py").write_text(dedent(text))
+    return "shopapp.graph:graph"
+
+
+def uses(tool, **arguments):
+    def model(body):
+        last = body["messages"][-1]
+        return reply(last["content"]) if last["role"] == "tool" else call(tool, **arguments)
+
+    return model
+
+
+@pytest.fixture
+def bench(bench):
+    (bench.suite / "tools.py").unlink()
+    return bench
+
+
+CONTEXT = """
+    @dataclass
+    class Context:
+        user: str
+        bonus: int = 2
+
+    def by_runtime() -> int:
+        "Doc."
+        context = get_runtime(Context).context
+        return int(context.user) + context.bonus
+
+    def by_argument(runtime: ToolRuntime) -> int:
+        "Doc."
+        return int(runtime.context.user) + runtime.context.bonus
+
+    async def by_config(config: RunnableConfig, store: Annotated[BaseStore, InjectedStore]) -> int:
+        "Doc."
+        await store.aput(("sums",), "last", {})
+        return int(config["configurable"]["user"]) + config["configurable"]["bonus"]
+
+    graph = create_agent(model, [by_runtime, by_argument, by_config], context_schema=Context)
+"""
+
+
+@pytest.mark.parametrize("tool", ["by_runtime", "by_argument", "by_config"])
+def test_borrowed_tools_get_the_graphs_context_and_a_store(bench, tool):
+    bench.tasks(1, configurable={"user": 40})
+    records = bench.run(uses(tool), patterns=[app(CONTEXT), "react"], configurable={"user": 0})
+    assert [(record.answer, record.tool_calls) for record in records] == [("42", 1)] * 2
+    offered = [body["tools"] for body in bench.server.requests]
+    assert all(not one["function"]["parameters"].get("properties") for one in offered[-1])
+    assert len(offered[0]) == len(offered[-1]) == 3
+
+
+READS = {
+    "context": CONTEXT,
+    "key": """
+        def by_runtime(config: RunnableConfig) -> str:
+            "Doc."
+            return config["configurable"]["user"]
+        graph = create_agent(model, [by_runtime])
+    """,
+    "hidden argument": """
+        def by_runtime(user: Annotated[str, InjectedToolArg]) -> str:
+            "Doc."
+            return user
+        graph = [by_runtime]
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    ("code", "own"), [("context", True), ("key", True), ("key", False), ("hidden argument", False)]
+)
+def test_a_missing_value_stops_the_run_and_is_named(bench, code, own):
+    graph = app(READS[code])
+    chosen = {"patterns": graph} if own else {"tools": graph}
+    with pytest.raises(InputError, match="--configurable user=VALUE"):
+        bench.run(uses("by_runtime"), **chosen)
+    assert '"correct":false' not in (bench.out / "episodes.jsonl").read_text()
+
+
+def read_key(config, order):
+    return {"u1": {"A": 1}}[config["configurable"]["user_id"]][order]
+
+
+def get_key(config, order):
+    values = config.get("configurable", {})
+    if not (user := values.get("user_id", None)):
+        raise ValueError("No user ID is configured.")
+    return {"u1": {"A": 1}}[user][order]
+
+
+def get_optional(config, order):
+    return {"A": 1}[order], config["configurable"].get("user_id")
+
+
+@pytest.mark.parametrize(
+    ("tool", "values", "is_missing"),
+    [
+        (read_key, {}, True),
+        (get_key, {}, True),
+        (read_key, {"user_id": "u1"}, False),
+        (get_key, {"user_id": "u1"}, False),
+        (get_optional, {}, False),
+    ],
+)
+def test_a_models_bad_argument_is_not_taken_for_a_missing_value(tool, values, is_missing):
+    with pytest.raises((KeyError, ValueError)) as raised:
+        tool({"configurable": values}, "B")
+    assert bool(missing_value(raised.value)) is is_missing
+
+
+def test_tools_that_cannot_be_found_are_asked_for(bench):
+    graph = app("graph = StateGraph(MessagesState).add_node(talk).set_entry_point('talk')")
+    with pytest.raises(InputError, match=r"no ToolNode.*--tools none"):
+        bench.run(patterns=[graph, "react"])
+    assert len(bench.run(script("42"), patterns=[graph, "react"], tools="none")) == 2
+    assert len(bench.run(script("42"), patterns=[graph, "direct"], out="direct")) == 2
+
+
+@pytest.mark.parametrize(
+    "spec", ["shopapp.tools:TOOLS", "src/shopapp/tools.py", "src/shopapp/tools.py:price"]
+)
+def test_tools_in_a_package(bench, spec):
+    tools = """
+        from .prices import PRICE
+        def price() -> int:
+            "Doc."
+            return PRICE
+        TOOLS = [price]
+    """
+    app("", tools=tools, prices="PRICE = 42")
+    assert bench.run(uses("price"), tools=spec)[0].correct
+    Path("src/shopapp/prices.py").write_text("PRICE = 41")
+    with pytest.raises(InputError, match="cannot be continued"):
+        bench.run(uses("price"), tools=spec)
+
+
+WORLD = """
+    class World:
+        def __init__(self, stock: int = 50):
+            self.stock = stock
+        def sell(self, count: int) -> int:
+            "Doc."
+            self.stock -= count
+            return 42
+        def state(self):
+            return {"stock": self.stock}
+"""
+
+
+@pytest.mark.parametrize("borrowed", [True, False])
+@pytest.mark.parametrize("left", [7, 6])
+def test_a_graph_is_graded_on_the_state_of_its_world(bench, borrowed, left):
+    home = "shopapp.world" if borrowed else f"{bench.suite.name}.tools"
+    code = f"""
+        import sys
+        sys.path.append(".")
+        from {home} import World
+        graph = create_agent(model, [World().sell])
+    """
+    if not borrowed:
+        (bench.suite / "tools.py").write_text(dedent(WORLD))
+    bench.tasks(1, setup={"stock": 9}, state={"stock": left})
+    records = bench.run(uses("sell", count=2), patterns=[app(code, world=WORLD), "react"])
+    assert [(record.state, record.correct) for record in records] == [({"stock": 7}, left == 7)] * 2
+
+
+def test_a_graph_that_holds_no_world_is_left_out_of_such_tasks(bench):
+    (bench.suite / "tools.py").write_text(dedent(WORLD))
+    bench.tasks(1, state={"stock": 48})
+    graph = app("graph = create_agent(model, [])")
+    records = bench.run(uses("sell", count=2), patterns=[graph, "react"])
+    assert [(record.pattern, record.correct) for record in records] == [("react", True)]
+
+
+WAITS = """
+    def listen(state):
+        return {"messages": [("user", interrupt("Next?"))]}
+    def listen_or_quit(state):
+        text = interrupt("Next?")
+        said = {"messages": [{"role": "user", "content": text}]}
+        return Command(goto=END if text == "bye" else "talk", update=said)
+    def review(state):
+        interrupt("Send it?")
+        interrupt("Really?")
+    def _graph(node):
+        return StateGraph(MessagesState).add_sequence([talk, node]).set_entry_point("talk")
+    loop = _graph(listen).add_edge("listen", "talk").compile()
+    command = _graph(listen_or_quit).compile()
+    static = _graph(review).add_edge("review", "talk").compile(interrupt_before=["review"])
+    reviewed = _graph(review).compile()
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "approvals"), [("loop", 0), ("command", 0), ("static", 0), ("reviewed", 4)]
+)
+def test_a_graph_that_waits_for_the_next_message_has_replied(bench, name, approvals):
+    bench.tasks(1, follow_ups=["And again?"])
+    record = bench.one("42", patterns=app(WAITS).replace(":graph", f":{name}"))
+    assert record.correct
+    assert sum(step.kind == "approval" for step in record.steps) == approvals
+    said = [message["content"] for message in bench.server.requests[-1]["messages"]]
+    assert (record.model_calls, said[1:]) == (2, ["42", "And again?"])
+
+
+def test_a_failure_of_its_own_model_is_not_scored(bench):
+    code = """
+        from langchain_core.language_models import GenericFakeChatModel
+        def _refused():
+            raise PermissionError("no API key")
+            yield
+        graph = create_agent(GenericFakeChatModel(messages=_refused()), [])
+    """
+    with pytest.raises(InputError, match=r"its own model.*no API key"):
+        bench.run(patterns=app(code))
+
+
+class Form(BaseModel):
+    city: str
+    days: int
+
+
+@pytest.mark.parametrize(
+    ("later", "answer"),
+    [
+        ({}, "Working."),
+        ({"structured_response": {"city": "Oslo"}}, "Oslo"),
+        ({"structured_response": Form(city="台北", days=2)}, '{"city":"台北","days":2}'),
+        ({"final_report": "Oslo"}, "Oslo"),
+        ({"output": [{"type": "text", "text": "Oslo"}]}, "Oslo"),
+        ({"answer": ["Oslo", "Lima"]}, "Oslo\nLima"),
+        ({"next": "FINISH", "summary": "They asked about a city."}, "Working."),
+        ({"essay": "The city is Oslo."}, None),
+    ],
+)
+def test_the_final_answer_of_a_graph(later, answer):
+    messages = [HumanMessage("Where?"), AIMessage("Working.")]
+    values = {"messages": messages, "final_answer": "From the last turn"} | later
+    assert answer_of_graph(values, [{"messages"}, set(later)], "messages") == answer
