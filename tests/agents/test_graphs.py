@@ -149,6 +149,17 @@ def test_a_models_bad_argument_is_not_taken_for_a_missing_value(tool, values, is
     assert bool(missing_value(raised.value)) is is_missing
 
 
+def test_a_projects_variables_are_set_as_by_its_server(bench):
+    Path("langgraph.json").write_text('{"env": "local.env"}')
+    Path("local.env").write_text("SHOP_SUM=42\n")
+    code = """
+        import os
+        from langchain_core.runnables import RunnableLambda
+        graph = RunnableLambda(lambda text: os.environ["SHOP_SUM"])
+    """
+    assert bench.one(patterns=app(code)).correct
+
+
 def test_tools_that_cannot_be_found_are_asked_for(bench):
     graph = app("graph = StateGraph(MessagesState).add_node(talk).set_entry_point('talk')")
     with pytest.raises(InputError, match=r"no ToolNode.*--tools none"):

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib
 import json
+import os
 import re
 import sys
 import sysconfig
@@ -18,6 +19,8 @@ from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Literal
+
+from dotenv import dotenv_values
 
 from patternbench.errors import InputError, naming
 
@@ -73,6 +76,7 @@ def _package_root(path: Path, code: bytes) -> Path | None:
 def load_object(spec: str, folder: Path) -> tuple[Source, object]:
     """Import `package.module:name` or `file.py:name`, as seen from a folder."""
     place, _, name = spec.rpartition(":")
+    _load_project_variables(Path("langgraph.json"))
     if place.endswith(".py"):
         source = load_source(folder / Path(place).expanduser())
     else:
@@ -85,6 +89,20 @@ def load_object(spec: str, folder: Path) -> tuple[Source, object]:
         raise InputError(
             f"{place} has no {name!r}. It has: {', '.join(names) or 'none'}."
         ) from error
+
+
+def _load_project_variables(project: Path) -> None:
+    """Set the variables that a LangGraph project's own server would, unless they are set."""
+    if not project.is_file():
+        return
+    try:
+        given = json.loads(read_code(project)).get("env") or {}
+    except (ValueError, AttributeError) as error:
+        raise InputError(f"{project}: it is not a JSON object: {error}") from error
+    variables = dotenv_values(given, encoding="utf-8-sig") if isinstance(given, str) else given
+    for name, value in variables.items():
+        if value:
+            os.environ.setdefault(name, str(value))
 
 
 def _may_be_meant(value: object) -> bool:
