@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 import socket
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -27,6 +29,21 @@ def reply(content="", calls=(), **overrides):
         "eval_duration": 3_000_000,
     }
     return {key: value for key, value in (body | overrides).items() if value is not None}
+
+
+def words(text):
+    return re.findall(r"\s*\S+|\s+", text or "")
+
+
+def in_pieces(whole):
+    """Yield a reply's lines as Ollama streams them, a word at a time."""
+    said = whole["message"]
+    parts = [{name: word} for name in ("thinking", "content") for word in words(said.get(name))]
+    parts += [{"tool_calls": [call]} for call in said.get("tool_calls", [])]
+    empty = {"role": "assistant", "content": ""}
+    for part in parts:
+        yield {"model": "fake", "message": empty | part, "done": False}
+    yield whole | {"message": empty}
 
 
 CHECKUP = "This is a check-up."
@@ -55,7 +72,10 @@ def tagged(name):
 
 
 class FakeOllama:
-    """`chat(body)` returns `reply(...)` or `(status, error text)`; it may wait on `closing`."""
+    """`chat(body)` returns `reply(...)` or `(status, error text)`; it may wait on `closing`.
+
+    It may also return an iterator, whose lines are sent as it yields them.
+    """
 
     def __init__(self, chat=None, models=None, port=0):
         self.chat = chat or (lambda body: reply("ok"))
@@ -116,7 +136,9 @@ class FakeOllama:
                     "model_info": self.facts,
                 }
             case "/api/chat" | "/api/generate":
-                return self._generate(name, body)
+                given = self._generate(name, body)
+                is_reply = isinstance(given, dict) and "message" in given
+                return in_pieces(given) if body.get("stream") and is_reply else given
         return 404, "page not found"
 
     def _generate(self, name, body):
@@ -183,12 +205,30 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(201, b"")
         self.server.fake.authorization = self.headers.get("Authorization")
         result = self.server.fake.answer(self.path, json.loads(data or "{}"))
+        if isinstance(result, Iterator):
+            return self._stream(result)
         status, result = result if isinstance(result, tuple) else (200, result)
         result = {"error": result} if status != 200 and isinstance(result, str) else result
         lines = result if isinstance(result, list) else [result]
         return self._send(status, "".join(json.dumps(line) + "\n" for line in lines).encode())
 
     do_GET = do_POST
+
+    def _stream(self, lines):
+        is_openai = self.path.startswith("/v1")
+        self.send_response(200)
+        self.send_header(
+            "Content-Type", "text/event-stream" if is_openai else "application/x-ndjson"
+        )
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for line in lines:
+            text = line if isinstance(line, str) else json.dumps(line, ensure_ascii=not is_openai)
+            data = (f"data: {text}\n\n" if is_openai else f"{text}\n").encode(
+                errors="backslashreplace"
+            )
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        self.wfile.write(b"0\r\n\r\n")
 
     def _send(self, status, data):
         self.send_response(status)

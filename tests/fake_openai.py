@@ -2,7 +2,7 @@
 
 import json
 
-from fake_ollama import FakeOllama
+from fake_ollama import FakeOllama, words
 
 
 class FakeOpenAI(FakeOllama):
@@ -24,12 +24,16 @@ class FakeOpenAI(FakeOllama):
         if refused := self.refused_fields & body.keys():
             return 422, {"detail": f"extra fields are not permitted: {refused}"}
         self.bodies.append(body)
+        given = self._complete(body)
+        return in_chunks(given) if body.get("stream") and isinstance(given, dict) else given
+
+    def _complete(self, body):
         shape = body.get("response_format", {}).get("json_schema", {}).get("schema")
         think = body.get("chat_template_kwargs", {}).get("enable_thinking")
         given = self._generate(
             body["model"], body | {"format": shape, "think": think, "options": {"num_ctx": 4096}}
         )
-        if isinstance(given, tuple) or "choices" in given:
+        if not isinstance(given, dict) or "choices" in given:
             return given
         said = given["message"]
         calls = [call["function"] for call in said.get("tool_calls", [])]
@@ -40,6 +44,25 @@ class FakeOpenAI(FakeOllama):
             {"prompt_tokens": given["prompt_eval_count"], "completion_tokens": 10},
             reasoning_content=said.get("thinking"),
         )
+
+
+def in_chunks(whole):
+    """Yield a completion's events as a server streams them, a word at a time."""
+    for index, choice in enumerate(whole["choices"]):
+        said = choice["message"]
+        deltas = [
+            {n: word} for n in ("reasoning_content", "content") for word in words(said.get(n))
+        ]
+        for place, call in enumerate(said.get("tool_calls") or []):
+            name, text = call["function"]["name"], call["function"]["arguments"]
+            parts = [{"name": name}, *({"arguments": word} for word in words(text))]
+            deltas += [{"tool_calls": [{"index": place, "function": part}]} for part in parts]
+        for delta in deltas:
+            yield {"choices": [{"index": index, "delta": {"role": "assistant"} | delta}]}
+        end = {name: choice.get(name) for name in ("finish_reason", "logprobs")}
+        yield {"choices": [{"index": index, "delta": {}} | end]}
+    yield whole | {"choices": []}
+    yield "[DONE]"
 
 
 def completion(content, calls=(), finish="stop", usage=None, **fields):

@@ -21,7 +21,7 @@ def checked(reply: Reply) -> Reply:
     }
     for name in ("content", "thinking", "done_reason"):
         text = getattr(reply, name)
-        fields[name] = text and text[:MOST_CHARS].encode(errors="replace").decode()
+        fields[name] = text and valid_text(text[:MOST_CHARS])
     if max(len(reply.content), len(reply.thinking)) > MOST_CHARS:
         fields["done_reason"] = "length"
     try:
@@ -30,6 +30,11 @@ def checked(reply: Reply) -> Reply:
     except ValueError as error:
         fields |= {"error": "bad_tool_call", "content": str(error), "calls": []}
     return reply.model_copy(update=fields)
+
+
+def valid_text(text: str) -> str:
+    """Replace half surrogates, which are valid JSON but cannot be stored."""
+    return text.encode(errors="replace").decode()
 
 
 def plain_json(value: Any) -> Any:

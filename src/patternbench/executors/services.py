@@ -11,13 +11,14 @@ from langsmith import tracing_context
 from patternbench.base.threads import in_thread
 from patternbench.episode.failures import Failure, outside_fault
 from patternbench.episode.meter import Snapshot
-from patternbench.episode.model import Backend
+from patternbench.episode.model import WARM_UP, Backend
 from patternbench.episode.record import build_record, ending_of
-from patternbench.episode.replies import checked
+from patternbench.episode.replies import checked, valid_text
 from patternbench.episode.tools import failed_call
 from patternbench.executors.session import EpisodeSpec
-from patternbench.records.episode import Call, EpisodeRecord, Reply, Request, Step, ToolError
-from patternbench.records.events import Emit
+from patternbench.records.episode import Call, EpisodeRecord, Piece, Reply, Request, Step, ToolError
+from patternbench.records.events import Emit, Token
+from patternbench.servers.streams import listener
 from patternbench.tools import waits
 
 POLL_S = 0.1
@@ -52,11 +53,23 @@ class Services:
 
     async def call_model(self, request: Request, seed: int) -> Reply:
         assert self._backend
+        is_open = True
+
+        def report(piece: Piece) -> None:
+            if is_open and piece.content:
+                self._emit(Token(request.role, valid_text(piece.content)))
+
+        # The harness's own check of the server is no part of the conversation.
+        streams = self._spec.streams and request.max_tokens != WARM_UP.max_tokens
+        earlier = listener.set(report if streams else None)
         try:
             with tracing_context(enabled=False):
                 return checked(await self._backend(request, seed))
         except Exception as error:  # It would reach the pattern, and be scored as its crash.
             return checked(Reply(error="unavailable", content=f"unreadable reply: {error!r}"))
+        finally:
+            is_open = False  # A chat model's thread outlives a call that was given up.
+            listener.reset(earlier)
 
     async def call_tool(self, call: Call) -> tuple[str, ToolError | None, float]:
         """Return a shared tool's observation, and how long it worked."""

@@ -140,6 +140,13 @@ class Request(BaseModel):
         return fingerprint(self.model_dump(exclude_defaults=True))
 
 
+class Piece(NamedTuple):
+    """A part of a reply, as it arrives."""
+
+    content: str = ""
+    thinking: str = ""
+
+
 class Reply(BaseModel):
     """What the server said to one request."""
 

@@ -1,25 +1,36 @@
 """A LangChain chat model from the user's program as a `ModelServer`."""
 
+import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from http import HTTPStatus
 from typing import Any
 
 import ollama
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.messages.tool import default_tool_parser
 from langchain_core.runnables import Runnable
 from langchain_ollama import ChatOllama
 from langsmith import tracing_context
 
 from patternbench.base.threads import in_thread
 from patternbench.episode.model import Backend
-from patternbench.records.episode import Call, Message, Reply, Request
+from patternbench.records.episode import Call, Message, Piece, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer
 from patternbench.servers.chat import call_ids, error_reply
 from patternbench.servers.ollama.chat import request_options
+from patternbench.servers.streams import Listener, listener
 
 MESSAGE_TYPES = {"system": SystemMessage, "user": HumanMessage}
 
@@ -54,17 +65,35 @@ class ChatModelServer(ModelServer):
         """Do nothing."""
 
     def backend(self, model: str, options: Options) -> Backend:
-        # On a thread, since the model's async client may belong to the user's own event loop.
-        return lambda request, seed: in_thread(partial(self._call, request, seed, options))
+        async def send(request: Request, seed: int) -> Reply:
+            loop, report = asyncio.get_running_loop(), listener.get()
 
-    def _call(self, request: Request, seed: int, options: Options) -> Reply:
+            def report_on_loop(piece: Piece) -> None:
+                assert report
+                loop.call_soon_threadsafe(report, piece)
+
+            # On a thread, since the model's async client may belong to the user's own event loop.
+            call = partial(self._call, request, seed, options, report_on_loop if report else None)
+            return await in_thread(call)
+
+        return send
+
+    def _call(
+        self, request: Request, seed: int, options: Options, report: Listener | None
+    ) -> Reply:
         try:
             chat: Runnable[Any, AIMessage] = self._chat
             if request.tools:
                 chat = self._chat.bind_tools(request.tools)
             with tracing_context(enabled=False):
                 arguments = self._arguments(request, seed, options)
-                return _to_reply(chat.invoke(_to_langchain(request.messages), **arguments))
+                messages = _to_langchain(request.messages)
+                if not report:
+                    return _to_reply(chat.invoke(messages, **arguments))
+                arguments.pop("stream", None)
+                if hasattr(self._chat, "stream_usage"):  # ChatOpenAI counts only if asked to.
+                    arguments["stream_usage"] = True
+                return _to_reply(_joined(chat.stream(messages, **arguments), report))
         except Exception as error:
             # Clients share no base class for their errors, and have done their own retries.
             return error_reply(f"{type(error).__name__}: {error}", HTTPStatus.BAD_REQUEST)
@@ -102,6 +131,23 @@ def _to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
         else:
             converted.append(MESSAGE_TYPES[message.role](message.content))
     return converted
+
+
+def _joined(stream: Iterable[AIMessage], report: Listener) -> AIMessage:
+    chunks = []
+    for chunk in stream:
+        report(Piece(str(chunk.text), chunk.additional_kwargs.get("reasoning_content") or ""))
+        if not isinstance(chunk, AIMessageChunk):
+            return chunk  # The model cannot stream.
+        chunks.append(chunk)
+    whole = add_ai_message_chunks(*chunks)
+    # A chunk would complete arguments that were cut off, so they are read again.
+    written = [
+        {"function": {"name": call["name"], "arguments": call["args"] or "{}"}}
+        for call in whole.tool_call_chunks
+    ]
+    whole.tool_calls, whole.invalid_tool_calls = default_tool_parser(written)
+    return whole
 
 
 def _to_reply(message: AIMessage) -> Reply:

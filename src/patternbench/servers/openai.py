@@ -34,6 +34,7 @@ from patternbench.servers.chat import (
     warm_up,
     with_calls,
 )
+from patternbench.servers.streams import listener, whole_openai
 
 Json = dict[str, Any]
 
@@ -169,10 +170,17 @@ class OpenAIServer(ModelServer):
         body = {"model": model, "seed": seed} | _standard_fields(request, options)
         if model not in self._standard_only:
             body |= _extra_fields(options)
+        if report := listener.get():
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
         self._client = self._client or httpx.AsyncClient(timeout=NO_LIMIT, **self._http_options())
+        url = f"{self._url}/chat/completions"
         try:
-            response = await self._client.post(f"{self._url}/chat/completions", json=body)
-        except httpx.HTTPError as error:
+            async with self._client.stream("POST", url, json=body) as response:
+                is_stream = "event-stream" in response.headers.get("content-type", "")
+                if report and is_stream and response.is_success:
+                    response = await whole_openai(response, report)
+                await response.aread()
+        except (httpx.HTTPError, ValueError) as error:
             return error_reply(str(error) or type(error).__name__, None)
         if not response.is_success:
             return error_reply(self._error_text(response), response.status_code)

@@ -14,6 +14,7 @@ from patternbench.base.hosts import bypasses_proxy, tls_context
 from patternbench.records.episode import Message, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options
 from patternbench.servers.chat import call_ids, error_reply, with_calls
+from patternbench.servers.streams import listener, whole_ollama
 
 # ChatOllama evaluates string arguments, so "[1,2]" becomes a list and "{{1}}" raises. It leaves
 # nested values alone, so a call's arguments pass through it under this key.
@@ -131,13 +132,20 @@ class ChatTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         body = _complete(json.loads(request.content), _sending.get()) | {"think": self._think}
+        # ChatOllama always gets a whole reply, so that it is read in one way.
+        body["stream"] = bool(report := listener.get())
         del request.headers["content-length"]
         request = httpx.Request(
             "POST", request.url, json=body, headers=request.headers, extensions={"timeout": TIMEOUT}
         )
         inner = self._inner
-        send = inner.send if isinstance(inner, httpx.AsyncClient) else inner.handle_async_request
-        async with aclosing(await send(request)) as response:
+        if isinstance(inner, httpx.AsyncClient):
+            response = await inner.send(request, stream=True)
+        else:
+            response = await inner.handle_async_request(request)
+        async with aclosing(response):
+            if report and response.is_success:
+                response = await whole_ollama(response, report)
             await response.aread()
         if not response.is_success:
             return httpx.Response(response.status_code, content=response.content)
