@@ -93,6 +93,8 @@ class FakeOllama:
         self.ps = {}
         # Model name to the lines that its pull streams. Any other model is not in the registry.
         self.registry = {}
+        # The requests for embeddings. Only the model `embedder` gives any.
+        self.embedded = []
         self.closing = threading.Event()
         self._http = _Server(("127.0.0.1", port), _Handler)
         self._http.fake, self._http.connections = self, set()
@@ -127,6 +129,8 @@ class FakeOllama:
                 self.creates.append(body)
                 self.models[name] = ["completion", *["tools"] * ("template" in body)]
                 return [{"status": "converting model"}, {"status": "success"}]
+            case "/api/embed" | "/api/embeddings":
+                return self._embed(body)
             case "/api/show" | "/api/chat" | "/api/generate" if name not in self.models:
                 return 404, f"model '{body.get('model')}' not found"
             case "/api/show":
@@ -158,6 +162,15 @@ class FakeOllama:
             return self.checkup(body)
         self.requests.append(body)
         return self.chat(body)
+
+    def _embed(self, body):
+        if body["model"] != "embedder":
+            return 404, f"model '{body['model']}' not found"
+        self.embedded.append(body)
+        if "prompt" in body:
+            return {"embedding": [len(body["prompt"]), 0.5]}
+        texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
+        return {"embeddings": [[len(text), 0.5] for text in texts], "prompt_eval_count": 7}
 
     def _pull(self, name):
         self.pulls.append(name)

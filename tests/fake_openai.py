@@ -19,6 +19,11 @@ class FakeOpenAI(FakeOllama):
             return 401, {"error": {"message": f"bad key: {self.authorization}"}}
         if path == "/v1/models":
             return {"object": "list", "data": self.listed}
+        if path == "/v1/embeddings":
+            if isinstance(given := self._embed(body), tuple):
+                return given
+            data = [{"index": n, "embedding": one} for n, one in enumerate(given["embeddings"])]
+            return {"data": data[::-1], "usage": {"prompt_tokens": 7}}
         if path != "/v1/chat/completions":
             return 404, "not found"
         if refused := self.refused_fields & body.keys():

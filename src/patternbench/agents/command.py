@@ -15,7 +15,8 @@ from tempfile import TemporaryFile
 from typing import IO
 from urllib.parse import urlsplit
 
-from patternbench.agents.endpoint import MODEL, Endpoint
+from patternbench.agents.endpoint import Endpoint
+from patternbench.agents.responses import MODEL
 from patternbench.base.pins import hash_path
 from patternbench.base.redaction import mask_command
 from patternbench.base.source import find_siblings, fingerprint, read_code
@@ -136,7 +137,8 @@ class _RequestedCalls:
             waiting.duration_s = max(0, step.start_s - waiting.start_s)
         self._waiting = [ToolStep(tool=call.tool, arguments=call.arguments) for call in step.calls]
         for waiting in self._waiting:
-            self._calls.add(waiting)
+            if not self._calls.is_answer(waiting.tool):  # Built-in patterns answer with no call.
+                self._calls.add(waiting)
 
 
 def _serve(calls: OwnCalls) -> str:
@@ -156,9 +158,10 @@ def _serve(calls: OwnCalls) -> str:
                 status, kind, body = endpoint.respond(urlsplit(self.path).path, self._body(size))
                 self.send_response(status)
                 self.send_header("Content-Type", kind)
-                self.send_header("Content-Length", str(len(body)))
+                if isinstance(body, bytes):  # A stream ends with its connection.
+                    self.send_header("Content-Length", str(len(body)))
                 self.end_headers()
-                self.wfile.write(body)
+                self.wfile.writelines([body] if isinstance(body, bytes) else body)
 
         do_GET = do_POST
 

@@ -2,26 +2,24 @@
 
 import json
 import re
-from collections.abc import Callable
-from concurrent.futures import CancelledError
-from itertools import groupby
-from typing import Any, NamedTuple
-from uuid import uuid4
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future
+from functools import partial
+from queue import SimpleQueue
+from typing import NamedTuple
 
-from pydantic import ValidationError
-
+from patternbench.agents.requests import read_request
+from patternbench.agents.responses import MODEL, OllamaForm, OpenAIForm, choices_of, embeddings_body
+from patternbench.base.threads import on_new_thread
 from patternbench.episode.failures import Failure, InvalidOutput, PatternError
 from patternbench.episode.own_calls import OwnCalls
-from patternbench.episode.replies import plain_json
-from patternbench.records.episode import Call, Message, ModelStep, Request
-from patternbench.records.manifest import Options
+from patternbench.episode.replies import plain_json, valid_text
+from patternbench.episode.streams import ReplyStream
+from patternbench.records.episode import ModelStep, Piece, Request
 
-Json = dict[str, Any]
 CHAT = re.compile(r"/(?:api/chat|api/generate|chat/completions)$")
-MODEL = "patternbench"
-# OpenAI's names for the run's options.
-RENAMED = {"max_tokens": "num_predict", "max_completion_tokens": "num_predict"}
-SAMPLERS = ("temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty", *RENAMED)
+EMBEDDINGS = re.compile(r"/(?:api/embed|embeddings)$")
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # So that a client which checks its server first finds one.
 FIXED = {
     "/api/version": {"version": "0.24.0"},
@@ -34,7 +32,19 @@ FIXED = {
 class Response(NamedTuple):
     status: int
     content_type: str
-    body: bytes
+    # A stream blocks until its next part has come.
+    body: bytes | Iterator[bytes]
+
+
+class Refusal(NamedTuple):
+    status: int
+    message: str
+
+    def response(self) -> Response:
+        return _json(self.status, {"error": self.message})
+
+
+Outcome = list[ModelStep] | Refusal
 
 
 class Endpoint:
@@ -46,185 +56,108 @@ class Endpoint:
         self._calls, self._seen = calls, seen
 
     def respond(self, path: str, data: bytes, role: str = "agent") -> Response:
-        """Block until the model has replied. Every failure becomes an HTTP error."""
+        """Block until the model has replied, or its stream has begun. No failure is raised."""
+        if EMBEDDINGS.search(path):
+            return self._embed(path, data)
         if not CHAT.search(path):
             known = (body for end, body in FIXED.items() if path.endswith(end))
             if body := next(known, None):
                 return _json(200, body)
-            return self._error(
-                404, PatternError(f"it asked for {path}, and only chat is forwarded")
-            )
+            cause = f"it asked for {path}, and only chat and embeddings are forwarded"
+            return self._refuse(404, PatternError(cause)).response()
         try:
             asked = plain_json(json.loads(data))
-            request = self._request(asked, role)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            return self._error(400, PatternError(f"its request cannot be forwarded: {error}"))
+            form = OpenAIForm(asked) if path.endswith("completions") else OllamaForm(asked)
+            request, ignored = read_request(asked, role)
+        except UNREADABLE as error:
+            return self._unreadable(error)
+        if isinstance(form, OllamaForm) and request.extra.pop("n", None):
+            ignored.add("n")  # This form has no place for other choices.
+        self._note_ignored(ignored)
+        if form.streams:
+            return self._stream(request, form)
+        outcome = self._chat(request, None)
+        return (
+            outcome.response() if isinstance(outcome, Refusal) else _json(200, form.whole(outcome))
+        )
+
+    def _stream(self, request: Request, form: OllamaForm | OpenAIForm) -> Response:
+        events: SimpleQueue[Piece | Future[Outcome]] = SimpleQueue()
+        # On its own thread, so that the call is counted even if the agent stops reading.
+        chat = on_new_thread(partial(self._chat, request, ReplyStream(events.put)))
+        chat.add_done_callback(events.put)
+        self._calls.streams.append(chat)
+
+        def parts(event: Piece | Future[Outcome]) -> Iterator[str]:
+            while isinstance(event, Piece):
+                yield form.piece(event)
+                event = events.get()
+            end = event.result()
+            yield form.error(end.message) if isinstance(end, Refusal) else form.end(end)
+
+        first = events.get()
+        if isinstance(first, Future) and isinstance(outcome := first.result(), Refusal):
+            return outcome.response()
+        return Response(200, form.stream_type, map(str.encode, parts(first)))
+
+    def _chat(self, request: Request, stream: ReplyStream | None) -> Outcome:
+        """Make one call, and more where the server gives fewer choices than were asked for."""
+        single = {name: value for name, value in request.extra.items() if name != "n"}
         try:
-            step = self._calls.model(request).result()
-            self._seen(request, step)
+            steps = [self._calls.model(request, stream).result()]
+            while not steps[-1].error and len(choices_of(steps)) < request.extra.get("n", 1):
+                again = request.model_copy(update={"extra": single})
+                steps.append(self._calls.model(again).result())
+            self._seen(request, steps[0])
         except (Failure, CancelledError) as error:
-            return self._error(400, error if isinstance(error, Failure) else None)
-        if step.error:
-            unreadable = InvalidOutput(f"error parsing tool call: {step.content}", "bad_tool_call")
-            return self._error(500, unreadable)
+            return self._refuse(400, error)
+        if steps[-1].error:
+            cause = f"error parsing tool call: {steps[-1].content}"
+            return self._refuse(500, InvalidOutput(cause, "bad_tool_call"))
+        self._note_ignored(_without_effect(request, steps[0]))
         self._calls.failure = None
-        return _as_openai(step, asked) if path.endswith("completions") else _as_ollama(step, asked)
+        return steps
 
-    def _error(self, status: int, failure: Failure | None) -> Response:
-        self._calls.failure = failure
-        return _json(status, {"error": str(failure or "the episode is over")})
+    def _embed(self, path: str, data: bytes) -> Response:
+        try:
+            asked = json.loads(valid_text(json.dumps(json.loads(data), ensure_ascii=False)))
+            if not isinstance(asked.get("model"), str):
+                raise ValueError("it names no embedding model")
+        except UNREADABLE as error:
+            return self._unreadable(error)
+        request = {name: value for name, value in asked.items() if name != "encoding_format"}
+        try:
+            reply = self._calls.embed(request).result()
+        except (Failure, CancelledError) as error:
+            return self._refuse(400, error).response()
+        self._calls.failure = None
+        return _json(200, embeddings_body(path, asked, reply))
 
-    def _request(self, body: Json, role: str) -> Request:
-        turns = body.get("messages")
-        if "prompt" in body:
-            system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-            turns = [
-                *system,
-                {"role": "user", "content": body["prompt"], "images": body.get("images")},
-            ]
-        options = {name: body[name] for name in SAMPLERS if name in body} | (
-            body.get("options") or {}
-        )
-        stop = options.pop("stop", None) or body.get("stop") or []
-        think = body.get("think", body.get("reasoning_effort"))
-        return Request(
-            role=role,
-            messages=[_message(turn) for turn in _in_call_order(turns or [])],
-            tools=[_tool(tool["function"]) for tool in body.get("tools") or []],
-            format=_format(body),
-            stop=[stop] if isinstance(stop, str) else stop,
-            options=self._options(options | {"think": False if think == "none" else think}),
-        )
+    def _note_ignored(self, names: Iterable[str]) -> None:
+        setup = self._calls.meter.own_setup
+        setup.ignored = sorted({*setup.ignored, *names})
 
-    def _options(self, given: Json) -> Json:
-        """Return the options that a run has too, and note the others."""
-        options, setup = {}, self._calls.meter.own_setup
-        for name, value in given.items():
-            if value is not None:
-                try:
-                    known = RENAMED.get(name, name)
-                    options[known] = getattr(Options.model_validate({known: value}), known)
-                except ValidationError:
-                    setup.ignored = sorted({*setup.ignored, name})
-        return options
+    def _unreadable(self, error: Exception) -> Response:
+        failure = PatternError(f"its request cannot be forwarded: {error}")
+        return self._refuse(400, failure).response()
+
+    def _refuse(self, status: int, error: Failure | CancelledError) -> Refusal:
+        self._calls.failure = failure = error if isinstance(error, Failure) else None
+        return Refusal(status, str(failure or "the episode is over"))
 
 
-def _in_call_order(turns: list[Json]) -> list[Json]:
-    """Sort tool results by their calls, since a `Request` pairs them by position."""
-    places: dict[object, int] = {}
-    ordered: list[Json] = []
-    for is_result, group in groupby(turns, lambda turn: turn["role"] == "tool"):
-        if is_result:
-            ordered += sorted(group, key=lambda turn: places.get(turn.get("tool_call_id"), 0))
-        else:
-            ordered += group
-            calls = ordered[-1].get("tool_calls") or []
-            places = {call.get("id"): place for place, call in enumerate(calls)}
-    return ordered
-
-
-def _message(turn: Json) -> Message:
-    content = turn.get("content") or ""
-    parts = content if isinstance(content, list) else [{"text": content}]
-    if turn.get("images") or not all("text" in part for part in parts):
-        raise ValueError("only text is forwarded, and it has an image or a file")
-    calls = []
-    for function in (call["function"] for call in turn.get("tool_calls") or []):
-        given = function.get("arguments") or {}
-        calls.append(
-            Call(
-                tool=function["name"],
-                arguments=json.loads(given) if isinstance(given, str) else given,
-            )
-        )
-    return Message(
-        role="system" if turn["role"] == "developer" else turn["role"],
-        content="\n".join(part["text"] for part in parts),
-        calls=calls,
-        thinking=turn.get("thinking") or turn.get("reasoning_content") or "",
-    )
-
-
-def _tool(function: Json) -> Json:
-    kept = {
-        name: function[name] for name in ("name", "description", "parameters") if name in function
+def _without_effect(request: Request, step: ModelStep) -> set[str]:
+    """Name the fields that the server does not take, or that its reply shows it to have ignored."""
+    extra, is_whole = request.extra, step.done_reason != "length"
+    choice = extra.get("tool_choice")
+    is_forced = choice == "required" or (isinstance(choice, dict) and "function" in choice)
+    shown = {
+        "tool_choice": choice == "none" if step.calls else is_forced and is_whole,
+        "parallel_tool_calls": extra.get("parallel_tool_calls") is False and len(step.calls) > 1,
+        "logprobs": extra.get("logprobs") and step.content and not step.logprobs,
     }
-    return {"type": "function", "function": {"name": function["name"]} | kept}
-
-
-def _format(body: Json) -> Json | None:
-    wanted = body.get("response_format") or {}
-    if body.get("format") == "json" or wanted.get("type") == "json_object":
-        return {"type": "object"}
-    return body.get("format") or wanted.get("json_schema", {}).get("schema") or None
+    return {*step.ignored, *filter(shown.get, shown)} - {"n"}
 
 
 def _json(status: int, body: object) -> Response:
     return Response(status, "application/json", json.dumps(body).encode())
-
-
-def _as_ollama(step: ModelStep, asked: Json) -> Response:
-    calls = [{"function": {"name": call.tool, "arguments": call.arguments}} for call in step.calls]
-    said = {"content": step.content, "thinking": step.thinking or None, "tool_calls": calls or None}
-    start = {"model": asked.get("model", MODEL), "created_at": "1970-01-01T00:00:00Z"}
-    end = start | {
-        "done": True,
-        "done_reason": step.done_reason or "stop",
-        "prompt_eval_count": step.input_tokens,
-        "eval_count": step.output_tokens,
-    }
-
-    def part(fields: Json) -> Json:
-        if "prompt" in asked:
-            return {"response": fields["content"]}
-        return {
-            "message": {"role": "assistant"} | {k: v for k, v in fields.items() if v is not None}
-        }
-
-    if asked.get("stream") is False:
-        return _json(200, end | part(said))
-    lines = [start | part(said) | {"done": False}, end | part({"content": ""})]
-    return Response(
-        200, "application/x-ndjson", "".join(f"{json.dumps(one)}\n" for one in lines).encode()
-    )
-
-
-def _as_openai(step: ModelStep, asked: Json) -> Response:
-    message: Json = {"role": "assistant", "content": step.content}
-    if step.thinking:
-        message["reasoning_content"] = step.thinking
-    if step.calls:
-        message["tool_calls"] = [
-            {
-                "index": place,
-                # From the request, since an agent may quote it in a prompt that a replay must
-                # match.
-                "id": f"call_{step.request[:8]}{place}",
-                "type": "function",
-                "function": {"name": call.tool, "arguments": json.dumps(call.arguments)},
-            }
-            for place, call in enumerate(step.calls)
-        ]
-    reason = "length" if step.done_reason == "length" else "tool_calls" if step.calls else "stop"
-    inputs, outputs = step.input_tokens or 0, step.output_tokens or 0
-    usage = {
-        "prompt_tokens": inputs,
-        "completion_tokens": outputs,
-        "total_tokens": inputs + outputs,
-    }
-    start = {"id": f"chatcmpl-{uuid4().hex}", "created": 1, "model": asked.get("model", MODEL)}
-    if not asked.get("stream"):
-        choice = {"index": 0, "message": message, "finish_reason": reason}
-        return _json(
-            200, start | {"object": "chat.completion", "choices": [choice], "usage": usage}
-        )
-    chunks: list[Json] = [
-        {"choices": [{"index": 0, "delta": message, "finish_reason": None}]},
-        {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]},
-    ]
-    if (asked.get("stream_options") or {}).get("include_usage"):
-        chunks.append({"choices": [], "usage": usage})
-    events = [json.dumps(start | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
-    return Response(
-        200, "text/event-stream", "".join(f"data: {e}\n\n" for e in [*events, "[DONE]"]).encode()
-    )

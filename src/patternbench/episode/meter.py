@@ -10,6 +10,7 @@ from patternbench.episode.failures import BudgetExceeded, Failure, Timeout
 from patternbench.records.episode import (
     ApprovalStep,
     Attempt,
+    EmbeddingCall,
     ModelStep,
     OwnSetup,
     Step,
@@ -32,6 +33,8 @@ class Snapshot(NamedTuple):
     flags: set[str]
     own_setup: OwnSetup
     state: dict[str, Any] | None
+    # A call for embeddings that has just ended.
+    embedding: EmbeddingCall | None
 
 
 class Meter:
@@ -42,6 +45,7 @@ class Meter:
         self.concurrency = 1
         self.on_change: Callable[[Snapshot], None] = lambda snapshot: None
         self.steps: list[Step] = []
+        self.embeddings: list[EmbeddingCall] = []
         self.attempts: list[Attempt] = []
         # By turn, what an agent that runs elsewhere said that it spent.
         self.reported: dict[int, Usage] = {}
@@ -70,12 +74,12 @@ class Meter:
     def close(self) -> None:
         """Make the steps final. It is called once, before the record is built."""
 
-    def changed(self, step: Step | None = None) -> None:
+    def changed(self, step: Step | None = None, embedding: EmbeddingCall | None = None) -> None:
         """Send a snapshot, so that the episode's record outlasts its process."""
         number = next((n for n, one in enumerate(self.steps) if one is step), 0)
         is_open = any(one is step for one in self._open)
         rest = self.turn, self.attempts, set(self.flags), self.own_setup, self.state
-        self.on_change(Snapshot(step, number, is_open, *rest))
+        self.on_change(Snapshot(step, number, is_open, *rest, embedding))
 
     @property
     def model_steps(self) -> list[ModelStep]:

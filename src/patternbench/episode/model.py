@@ -31,6 +31,7 @@ from patternbench.episode.schemas import (
     read_shape,
     schema_of,
 )
+from patternbench.episode.streams import ReplyStream
 from patternbench.episode.stuck import keep_last_call, with_repeat_notices
 from patternbench.episode.thoughts import only_a_thought
 from patternbench.episode.tools import MeteredTools
@@ -170,9 +171,12 @@ class ModelCaller:
             wanted = "Make the call, or give" if offered else "No tool can be called now. Give"
             raise InvalidOutput(f"You wrote only a thought. {wanted} the answer.", "only_thought")
 
-    async def send(self, request: Request) -> ModelStep:
+    async def send(self, request: Request, stream: ReplyStream | None) -> ModelStep:
         async with self._one_at_a_time:
-            return await self._call(request)
+            if not stream:
+                return await self._call(request)
+            with stream.opened() as stream_id:
+                return await self._call(request.model_copy(update={"stream_id": stream_id}), stream)
 
     async def _ask(
         self, request: Request, parse: Callable[[Reply], Parsed], answers: bool = False
@@ -194,7 +198,7 @@ class ModelCaller:
                     repairs -= 1
                     request = _with_repair(request, step)
 
-    async def _call(self, request: Request) -> ModelStep:
+    async def _call(self, request: Request, stream: ReplyStream | None = None) -> ModelStep:
         request.options = request.options | self._options
         self.meter.own_setup.options |= request.options
         if "num_predict" not in request.options:
@@ -206,9 +210,12 @@ class ModelCaller:
             reply = await self._send(request, seed)
             for field in Reply.model_fields:
                 setattr(step, field, getattr(reply, field))
-            if not step.error:
-                thinking, step.content = split_thinking(step.content)
-                step.thinking = "\n".join(filter(None, [step.thinking, thinking]))
+            for choice in (step, *step.other_choices):
+                if not choice.error:
+                    thinking, choice.content = split_thinking(choice.content)
+                    choice.thinking = "\n".join(filter(None, [choice.thinking, thinking]))
+            if stream and not stream.finish(step):
+                step.error, step.content = "unavailable", "it failed while it streamed a reply"
         cut_off = step.done_reason == "length"
         flags = {
             "cut_off": cut_off,

@@ -1,6 +1,7 @@
 """Meter the calls of a user's own agent, which has its own prompt, tools and client."""
 
 import asyncio
+import re
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, InvalidStateError, wait
 from contextlib import ExitStack, suppress
@@ -9,16 +10,23 @@ from typing import Any, TypeVar
 
 from langsmith import tracing_context
 
+from patternbench.episode.embeddings import EmbeddingCaller
 from patternbench.episode.failures import Failure
 from patternbench.episode.model import ModelCaller
 from patternbench.episode.observations import cap
-from patternbench.records.episode import Call, ModelStep, Request, ToolError, ToolStep
+from patternbench.episode.streams import ReplyStream
+from patternbench.records.episode import Call, Embeddings, ModelStep, Request, ToolError, ToolStep
+
+# The tools through which smolagents and pydantic-ai take their model's answer.
+ANSWER_TOOL = re.compile(r"final_answer|final_result(_.+)?")
 
 Result = TypeVar("Result")
 
 
 class OwnCalls:
     """One episode's calls. Its methods may be used on any thread."""
+
+    embeddings: EmbeddingCaller
 
     def __init__(self, caller: ModelCaller, configurable: Mapping[str, Any]) -> None:
         self._caller, self.meter = caller, caller.meter
@@ -28,15 +36,30 @@ class OwnCalls:
         # The last failure that the agent was told of. It explains a crash that follows.
         self.failure: Failure | None = None
         self._offered: set[str] = set()
-        self.configurable = configurable
+        self.configurable, self.tools = configurable, caller.tools
+        # The calls whose replies are streamed to the agent.
+        self.streams: list[Future[Any]] = []
 
-    def model(self, request: Request) -> Future[ModelStep]:
+    def model(self, request: Request, stream: ReplyStream | None = None) -> Future[ModelStep]:
         """Send a request as it is, with no protocol and no repair."""
         self.note_tools(tool["function"]["name"] for tool in request.tools)
-        return self._submit(lambda: self._caller.send(request))
+        setup = self.meter.own_setup
+        setup.passed_on = sorted({*setup.passed_on, *request.extra_names})
+        return self._submit(lambda: self._caller.send(request, stream))
+
+    def embed(self, request: dict[str, Any]) -> Future[Embeddings]:
+        return self._submit(lambda: self.embeddings.embed(request))
+
+    async def finish_streams(self) -> None:
+        """Wait for replies that the agent stopped reading, since only a whole one has counts."""
+        while self.streams:
+            await asyncio.wrap_future(self.streams.pop())
+
+    def is_answer(self, tool: str) -> bool:
+        return bool(ANSWER_TOOL.fullmatch(tool)) and tool not in self.tools.specs
 
     def note_tools(self, names: Iterable[str]) -> None:
-        self._offered.update(names)
+        self._offered.update(name for name in names if not self.is_answer(name))
         setup, suite = self.meter.own_setup, self._caller.tools.specs.keys()
         setup.extra_tools = sorted(self._offered - suite)
         setup.missing_tools = sorted(suite - self._offered)

@@ -76,11 +76,14 @@ def build_record(
         latency_s=latency,
         waiting_s=sum(call.waiting_s for call in calls),
         **usage,
-        retries=sum(call.retries for call in calls),
+        retries=sum(call.retries for call in calls) + sum(one.retries for one in meter.embeddings),
         reloads=sum(call.reloaded for call in calls),
+        embedding_calls=len(meter.embeddings),
+        embedding_tokens=total(call.tokens for call in meter.embeddings) or None,
         own_setup=None if meter.own_setup == OwnSetup() else meter.own_setup,
         attempts=meter.attempts,
         steps=meter.steps,
+        embeddings=meter.embeddings,
     )
 
 

@@ -5,13 +5,16 @@ import difflib
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from patternbench.base.redaction import hide_keys, known_keys, restore_keys
+from patternbench.base.source import fingerprint
 from patternbench.episode.clock_readings import Period, same_but_for_clock, until_now
 from patternbench.episode.failures import ServerError, Unrecorded
 from patternbench.episode.meter import Meter
 from patternbench.records.episode import (
+    EmbeddingCall,
+    Embeddings,
     EpisodeRecord,
     Message,
     ModelStep,
@@ -36,6 +39,7 @@ class Recording(NamedTuple):
     flags: list[str]
     # When it ran, if its prompts say.
     period: Period | None
+    embeddings: list[EmbeddingCall]
 
     @classmethod
     def of(cls, record: EpisodeRecord) -> Self:
@@ -43,7 +47,7 @@ class Recording(NamedTuple):
         steps = record.model_validate(restore_keys(record.model_dump())).steps
         end = record.ended_at
         period = Period(datetime.fromisoformat(end), record.latency_s) if end else None
-        return cls(steps, timed_out, record.latency_s, record.flags, period)
+        return cls(steps, timed_out, record.latency_s, record.flags, period, record.embeddings)
 
 
 class RecordedEpisode(Meter):
@@ -55,6 +59,8 @@ class RecordedEpisode(Meter):
         steps = recorded.steps if recorded else []
         calls = [step for step in steps if isinstance(step, ModelStep)]
         self._unused = list(zip(calls, prompts(steps), strict=True))
+        self._unused_embeddings = list(recorded.embeddings) if recorded else []
+        self._last_vectors: dict[str, list[str]] = {}
         self._replayed: list[tuple[ModelStep, ModelStep]] = []
         # The deadline falls after the same step as it did, however quick this machine is.
         self._last_step = len(steps) if recorded and recorded.timed_out else None
@@ -66,9 +72,7 @@ class RecordedEpisode(Meter):
             self.stop(Unrecorded(self._what_differs(request)))
         step, _ = self._unused.pop(place)
         self._replayed.append((self.model_steps[-1], step))
-        # Time spent on this machine must not add up to a time-out that never happened.
-        now = min(self.elapsed() + step.duration_s, step.start_s + step.duration_s)
-        self.pause_clock(self.elapsed() - now)
+        now = self._pass_time(step)
         if step.error in ("unavailable", "refused"):
             self.stop(ServerError(step.content, step.error))
         if step.error == "abandoned":
@@ -82,6 +86,33 @@ class RecordedEpisode(Meter):
             self._replayed.pop()
             self._time_out()
         return step.model_copy()
+
+    async def embed(self, request: dict[str, Any]) -> Embeddings:
+        asked, unused = fingerprint(request), self._unused_embeddings
+        if not (call := next((one for one in unused if one.request == asked), None)):
+            self.stop(Unrecorded(f"these embeddings from {request['model']} were not recorded"))
+        if call.too_many:
+            self.stop(Unrecorded(f"the embeddings from {call.model} were too many to record"))
+        unused.remove(call)
+        self._pass_time(call)
+        if call.error == "unavailable":
+            self.stop(ServerError(call.content, call.error))
+        if call.error == "abandoned":
+            if self._last_step is not None:
+                if self._has_more_time():
+                    self.stop(Unrecorded("the recording timed out sooner"))
+                self._time_out()
+            await asyncio.Event().wait()
+        vectors = self._last_vectors[asked] = call.vectors or self._last_vectors.get(asked, [])
+        return Embeddings(
+            vectors=vectors, tokens=call.tokens, error=call.error, content=call.content
+        )
+
+    def _pass_time(self, call: ModelStep | EmbeddingCall) -> float:
+        # Time spent on this machine must not add up to a time-out that never happened.
+        now = min(self.elapsed(), call.start_s) + call.duration_s
+        self.pause_clock(self.elapsed() - now)
+        return now
 
     def close(self) -> None:
         """Give each replayed call its recorded time and ending."""

@@ -24,6 +24,11 @@ def checked(reply: Reply) -> Reply:
         fields[name] = text and valid_text(text[:MOST_CHARS])
     if max(len(reply.content), len(reply.thinking)) > MOST_CHARS:
         fields["done_reason"] = "length"
+    fields["other_choices"] = [checked(choice) for choice in reply.other_choices]
+    if reply.logprobs:
+        # JSON has no infinity, so OpenAI gives this for a token that cannot occur.
+        text = valid_text(json.dumps(reply.logprobs, ensure_ascii=False))
+        fields["logprobs"] = json.loads(text, parse_constant=lambda name: -9999.0)
     try:
         plain = plain_json([[call.tool, call.arguments] for call in reply.calls])
         fields["calls"] = [Call(tool=tool, arguments=arguments) for tool, arguments in plain]

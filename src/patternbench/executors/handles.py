@@ -66,6 +66,7 @@ class WorkerHandle:
     async def run(self, spec: EpisodeSpec, services: Services) -> EpisodeRecord:
         self._services, self._loop = services, asyncio.get_running_loop()
         self.ended_in_time = False
+        services.deliver = partial(self._process.channel.notify, "deliver")
         running = asyncio.wrap_future(self._process.channel.call("run", spec))
         try:
             if await services.ends_in_time(running):

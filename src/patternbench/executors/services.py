@@ -14,10 +14,21 @@ from patternbench.episode.meter import Snapshot
 from patternbench.episode.model import WARM_UP, Backend
 from patternbench.episode.record import build_record, ending_of
 from patternbench.episode.replies import checked, valid_text
+from patternbench.episode.streams import deliver
 from patternbench.episode.tools import failed_call
 from patternbench.executors.session import EpisodeSpec
-from patternbench.records.episode import Call, EpisodeRecord, Piece, Reply, Request, Step, ToolError
+from patternbench.records.episode import (
+    Call,
+    Embeddings,
+    EpisodeRecord,
+    Piece,
+    Reply,
+    Request,
+    Step,
+    ToolError,
+)
 from patternbench.records.events import Emit, Token
+from patternbench.servers import ModelServer
 from patternbench.servers.streams import listener
 from patternbench.tools import waits
 
@@ -41,6 +52,9 @@ class Services:
         self._spec, self._emit, self._backend, self._tools = spec, emit, backend, tools
         self._oracle, self._approver = oracle, approver
         self._meter = spec.new_meter()
+        # What gives embeddings, and what takes a reply's pieces to the session's process.
+        self.server: ModelServer | None = None
+        self.deliver: Callable[[str, Piece | None], None] = deliver
         # By their places, the steps that are under way.
         self.open_steps: dict[int, Step] = {}
         self._paused_s, self._idle_s = 0.0, time.perf_counter() - time.process_time()
@@ -56,12 +70,17 @@ class Services:
         is_open = True
 
         def report(piece: Piece) -> None:
-            if is_open and piece.content:
-                self._emit(Token(request.role, valid_text(piece.content)))
+            piece = Piece(*map(valid_text, piece))
+            if is_open and emits and piece.content:
+                self._emit(Token(request.role, piece.content))
+            if is_open and request.stream_id and any(piece):
+                self.deliver(request.stream_id, piece)
 
         # The harness's own check of the server is no part of the conversation.
-        streams = self._spec.streams and request.max_tokens != WARM_UP.max_tokens
-        earlier = listener.set(report if streams else None)
+        emits = self._spec.streams and request.max_tokens != WARM_UP.max_tokens
+        if request.stream_id:
+            self.deliver(request.stream_id, None)
+        earlier = listener.set(report if emits or request.stream_id else None)
         try:
             with tracing_context(enabled=False):
                 return checked(await self._backend(request, seed))
@@ -70,6 +89,14 @@ class Services:
         finally:
             is_open = False  # A chat model's thread outlives a call that was given up.
             listener.reset(earlier)
+
+    async def embed(self, request: dict[str, Any]) -> Embeddings:
+        assert self.server
+        try:
+            reply = await self.server.embed(request)
+        except Exception as error:  # As above.
+            reply = Embeddings(error="unavailable", content=repr(error))
+        return reply.model_copy(update={"content": valid_text(reply.content)})
 
     async def call_tool(self, call: Call) -> tuple[str, ToolError | None, float]:
         """Return a shared tool's observation, and how long it worked."""
@@ -102,6 +129,8 @@ class Services:
         meter, step, number = self._meter, snapshot.step, snapshot.number
         meter.turn, meter.attempts, meter.state = snapshot.turn, snapshot.attempts, snapshot.state
         meter.flags, meter.own_setup = snapshot.flags, snapshot.own_setup
+        if snapshot.embedding:
+            meter.embeddings.append(snapshot.embedding)
         if step:
             meter.steps[number : number + 1] = [step]
             if snapshot.is_open:

@@ -26,6 +26,7 @@ from patternbench.episode import Episode, PatternInputs
 from patternbench.episode.failures import SETUP_FAILED, outside_fault
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.state import FinalState, read_state
+from patternbench.episode.streams import deliver
 from patternbench.errors import ConditionsChanged, InputError, OutsideFault
 from patternbench.executors.session import EpisodeSpec, Session
 from patternbench.graders.actions import CallRules
@@ -73,6 +74,9 @@ class WorkerCalls:
         self._threads.tools.serve()
 
     def _start(self, name: str, arguments: tuple[Any, ...]) -> Future[Any]:
+        if name == "deliver":  # At once, so that a reply cannot overtake its own pieces.
+            deliver(*arguments)
+            return Future()
         job = partial(getattr(self, name), *arguments)
         is_async = inspect.iscoroutinefunction(job)
         return self._metering.run(job) if is_async else self._threads.tools.call(job)

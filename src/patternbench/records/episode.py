@@ -37,6 +37,8 @@ STUCK = "stuck:"
 LAST_CALL_ROLE = "last-call"
 # Graders that give no verdict when an episode ends: a model's, which comes later, and nobody's.
 JUDGE, UNGRADED = "judge", "none"
+# Fields of a request that do not shape its reply, and may hold a new id each time.
+LABELS = ("user", "metadata", "prompt_cache_key", "safety_identifier")
 
 Outcome = Literal[
     "answered",
@@ -135,9 +137,19 @@ class Request(BaseModel):
     options: dict[str, Any] = {}
     # Whether thoughts were asked for as text beside native calls, which not every template shows.
     thoughts_as_text: bool = Field(False, exclude=True)
+    # An own agent's other fields, as it sent them. Ollama's are under `options`.
+    extra: dict[str, Any] = {}
+    # Where an own agent waits for the reply's pieces.
+    stream_id: str | None = Field(None, exclude=True)
+
+    @property
+    def extra_names(self) -> list[str]:
+        return sorted({*self.extra, *self.extra.get("options", {})} - {"options"})
 
     def hash(self) -> str:
-        return fingerprint(self.model_dump(exclude_defaults=True))
+        extra = {name: value for name, value in self.extra.items() if name not in LABELS}
+        asked = self.model_copy(update={"extra": extra})
+        return fingerprint(asked.model_dump(exclude_defaults=True))
 
 
 class Piece(NamedTuple):
@@ -172,6 +184,38 @@ class Reply(BaseModel):
     reloaded: bool = _unless_set(False)
     # The time that those took, which is left out of all other times.
     excluded_s: float = _unless_set(0.0)
+    # What an own agent's `logprobs` and `n` gave. The counts above cover every choice.
+    logprobs: list[dict[str, Any]] = _unless_set([])
+    other_choices: list["Reply"] = _unless_set([])
+    # Those of its fields that this server does not take.
+    ignored: list[str] = _unless_set([])
+    # What was streamed to it, where that is not `content` and `thinking`.
+    streamed: Piece | None = _unless_set(None)
+
+
+class Embeddings(BaseModel):
+    """What the server said to a request for embeddings."""
+
+    # Each is base64 of little-endian 32-bit floats, as in OpenAI's API.
+    vectors: list[str] = _unless_set([])
+    tokens: PositiveInt | None = None
+    load_s: float = _unless_set(0.0)
+    # Why there are none, with the server's words.
+    error: ReplyError | Literal["no_model"] | None = _unless_set(None)
+    content: str = _unless_set("")
+
+
+class EmbeddingCall(Embeddings):
+    """Its `vectors` are left out if the last call with this `request` had the same."""
+
+    model: str
+    # A hash, since the texts may be a whole corpus.
+    request: str
+    start_s: float
+    duration_s: float = 0.0
+    retries: int = _unless_set(0)
+    # Whether they are left out because the episode had stored too many. It cannot be replayed.
+    too_many: bool = _unless_set(False)
 
 
 def split_thinking(text: str) -> tuple[str, str]:
@@ -285,8 +329,10 @@ class OwnSetup(BaseModel):
     """What an episode had in place of the run's options, model, prompt and tools."""
 
     options: dict[str, Any] = _unless_set({})
-    # Options that its agent sent, and that were not passed on.
+    # Other fields that its agent sent, and those that the run or the server did not apply.
+    passed_on: list[str] = _unless_set([])
     ignored: list[str] = _unless_set([])
+    embedding_models: list[str] = _unless_set([])
     own_prompt: bool = _unless_set(False)
     # Tools that the suite lacks, and the suite's tools that were not offered.
     extra_tools: list[str] = _unless_set([])
@@ -381,9 +427,13 @@ class EpisodeRecord(BaseModel):
     # Requests that were sent again, and calls for which the server loaded the model again.
     retries: int = 0
     reloads: int = 0
+    # An own agent's embeddings, which are in none of the counts above.
+    embedding_calls: int = _unless_set(0)
+    embedding_tokens: int | None = _unless_set(None)
 
     attempts: list[Attempt] = []
     steps: list[Step] = []
+    embeddings: list[EmbeddingCall] = _unless_set([])
 
     @field_serializer("strict")
     def _within_correct(self, strict: bool | None) -> bool | None:

@@ -21,6 +21,7 @@ _TIMES = {
 
 def without_times(record: EpisodeRecord) -> dict[str, Any]:
     nested = {"steps": {"__all__": _TIMES}, "attempts": {"__all__": {"elapsed_s"}}}
+    nested["embeddings"] = {"__all__": _TIMES}
     left_out: dict[str, Any] = dict.fromkeys([*_PLACE, "ended_at"], True) | nested
     return record.model_dump(exclude=left_out)
 
@@ -36,4 +37,9 @@ def combined(hashes: Iterable[str]) -> str:
 
 def _exchanges(record: EpisodeRecord) -> list[object]:
     calls = (step for step in record.steps if isinstance(step, ModelStep))
-    return [[step.request, step.content, list(map(str, step.calls))] for step in calls]
+    replies = [
+        [step.request, choice.content, list(map(str, choice.calls))]
+        for step in calls
+        for choice in (step, *step.other_choices)
+    ]
+    return [*replies, *([call.request, call.vectors] for call in record.embeddings)]

@@ -193,9 +193,13 @@ def _own_setups(findings: Findings) -> Iterator[str]:
             f"{n} {v}" for one in setups for n, v in one.options.items() if usual.get(n) != v
         )
         missing = set.intersection(*(set(one.missing_tools) for one in setups))
+        ignored = {name for one in setups for name in one.ignored}
+        embedders = {name for one in setups for name in one.embedding_models}
         lists = {
             "it sets {}": sorted(set(options)),
-            "its {} could not be passed on": sorted({n for one in setups for n in one.ignored}),
+            "it sends {}": sorted({name for one in setups for name in one.passed_on} - ignored),
+            "its {} could not be applied": sorted(ignored),
+            "its embeddings from {} are in its time, but not its tokens": sorted(embedders),
             "it has the tools {}": sorted({name for one in setups for name in one.extra_tools}),
             "it lacks the tools {}": sorted(missing),
         }

@@ -76,6 +76,8 @@ def describe_step(step: Step) -> Line:
         facts.append("{} in, {} out".format(*counts))
         said = [step.thinking and f"(thinking) {step.thinking}", step.content]
         said += [*map(str, step.calls), f"(rejected) {step.rejected}" if step.rejected else ""]
+        for number, choice in enumerate(step.other_choices, 2):
+            said += [f"(choice {number}) {choice.content}", *map(str, choice.calls)]
     elif isinstance(step, ApprovalStep):
         facts[0] = "approved" if step.approved else "refused"
         said = [
@@ -96,7 +98,11 @@ def describe_step(step: Step) -> Line:
 
 def totals(record: EpisodeRecord) -> str:
     tokens = "unknown" if record.tokens is None else f"{record.tokens:,}"
-    return f"{text.amount(record.latency_s)} s · {tokens} tokens"
+    spent = f"{text.amount(record.latency_s)} s · {tokens} tokens"
+    if record.embedding_calls:
+        embedded = "unknown" if record.embedding_tokens is None else f"{record.embedding_tokens:,}"
+        spent += f" · embedding calls: {record.embedding_calls:,}, with {embedded} tokens"
+    return spent
 
 
 def ending(record: EpisodeRecord) -> str:

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from patternbench.episode.model import Backend
 from patternbench.errors import IncompleteError
+from patternbench.records.episode import Embeddings
 from patternbench.records.manifest import ModelCapabilities, ModelInfo, Options, ServerInfo
 
 
@@ -64,6 +66,10 @@ class ModelServer(ABC):
     @abstractmethod
     def backend(self, model: str, options: Options) -> Backend:
         """Return what answers the model's calls. It is asked for again at every call."""
+
+    async def embed(self, request: dict[str, Any]) -> Embeddings:
+        """Pass on an own agent's request, which has a `model`, and an `input` or a `prompt`."""
+        return Embeddings(error="no_model", content="it serves only chat")
 
     def changed(self, models: Sequence[str]) -> str | None:
         """Describe how the server or one of these models is no longer the one that was fetched.

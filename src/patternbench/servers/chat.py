@@ -16,6 +16,7 @@ BACK_OFF_S = (0.5, 2.0, 6.0)
 LOAD_TIMEOUT_S = 600
 # Ollama's older runner reads an abandoned prompt to its end first, which takes minutes on a CPU.
 PROBE_TIMEOUT_S = 300
+QUOTED_CHARS = 1000
 # Errors that are the model's or the pattern's doing. Sending the request again would not help.
 CAUSES: dict[ReplyError, str] = {
     "context_overflow": r"exceeds the (available )?context|exceed_context_size"

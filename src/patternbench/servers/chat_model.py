@@ -74,7 +74,7 @@ class ChatModelServer(ModelServer):
 
             # On a thread, since the model's async client may belong to the user's own event loop.
             call = partial(self._call, request, seed, options, report_on_loop if report else None)
-            return await in_thread(call)
+            return (await in_thread(call)).model_copy(update={"ignored": request.extra_names})
 
         return send
 

@@ -23,17 +23,19 @@ from patternbench.base.source import fingerprint
 from patternbench.base.threads import run_to_end
 from patternbench.episode.model import WARM_UP, Backend
 from patternbench.errors import IncompleteError, InputError
-from patternbench.records.episode import Message, Reply, Request
+from patternbench.records.episode import Embeddings, Message, Piece, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer
 from patternbench.servers.chat import (
     LOAD_TIMEOUT_S,
+    QUOTED_CHARS,
     call_ids,
     error_reply,
     responds,
     warm_up,
     with_calls,
 )
+from patternbench.servers.embeddings import no_embeddings, read_embeddings
 from patternbench.servers.streams import listener, whole_openai
 
 Json = dict[str, Any]
@@ -43,7 +45,6 @@ QUICK = httpx.Timeout(30, connect=5)
 NO_LIMIT = httpx.Timeout(None, connect=10)
 # Finish reasons with which a server says that it gave up.
 ABORTED = ("abort", "error", "server_interrupted")
-QUOTED_CHARS = 1000
 # Servers by the `owned_by` of their models.
 KNOWN = ("llamacpp", "vllm", "sglang")
 
@@ -135,6 +136,17 @@ class OpenAIServer(ModelServer):
     def backend(self, model: str, options: Options) -> Backend:
         return partial(self._complete, model, options)
 
+    async def embed(self, request: Json) -> Embeddings:
+        makers = {entry.get("owned_by") for entry in self._listed.values()}
+        # llama-server answers under any name, with whatever model it has.
+        if "llamacpp" in makers and request["model"] not in self._listed:
+            return Embeddings(error="no_model", content=f"it has: {self._names()}")
+        body = {"input" if name == "prompt" else name: value for name, value in request.items()}
+        response = await self._connection().post(f"{self._url}/embeddings", json=body)
+        if not response.is_success:
+            return no_embeddings(self._error_text(response), response.status_code)
+        return read_embeddings(response)
+
     def changed(self, models: Sequence[str]) -> str | None:
         with suppress(IncompleteError, InputError):
             now = copy(self)
@@ -164,30 +176,42 @@ class OpenAIServer(ModelServer):
             usual = request.model_copy(update={"max_tokens": None})
             reply = await self._post(model, options, usual, seed)
             reply.retries += 1
+        if model in self._standard_only:
+            reply.ignored = sorted(request.extra.get("options", {}))
         return reply
 
     async def _post(self, model: str, options: Options, request: Request, seed: int) -> Reply:
         body = {"model": model, "seed": seed} | _standard_fields(request, options)
+        own = dict(request.extra)
+        ollamas_options = own.pop("options", {})
         if model not in self._standard_only:
-            body |= _extra_fields(options)
+            body |= _extra_fields(options, own.pop("chat_template_kwargs", {})) | ollamas_options
+        body |= own
         if report := listener.get():
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        self._client = self._client or httpx.AsyncClient(timeout=NO_LIMIT, **self._http_options())
         url = f"{self._url}/chat/completions"
         try:
-            async with self._client.stream("POST", url, json=body) as response:
+            async with self._connection().stream("POST", url, json=body) as response:
                 is_stream = "event-stream" in response.headers.get("content-type", "")
                 if report and is_stream and response.is_success:
                     response = await whole_openai(response, report)
+                    report = None
                 await response.aread()
         except (httpx.HTTPError, ValueError) as error:
             return error_reply(str(error) or type(error).__name__, None)
         if not response.is_success:
             return error_reply(self._error_text(response), response.status_code)
         try:
-            return _to_reply(response.json())
+            reply = _to_reply(response.json())
         except (ValueError, LookupError, TypeError, AttributeError):
             return error_reply(f"not a chat completion: {self._error_text(response)}", None)
+        if report and not reply.error:  # The server does not stream.
+            report(Piece(reply.content, reply.thinking))
+        return reply
+
+    def _connection(self) -> httpx.AsyncClient:
+        self._client = self._client or httpx.AsyncClient(timeout=NO_LIMIT, **self._http_options())
+        return self._client
 
     def _http_options(self) -> Json:
         return {
@@ -272,16 +296,17 @@ def _standard_fields(request: Request, options: Options) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _extra_fields(options: Options) -> Json:
+def _extra_fields(options: Options, template_kwargs: Json) -> Json:
     """Pin the other samplers and thinking, under each server's name for them."""
     think = options.think
     level = {"reasoning_effort": think} if isinstance(think, str) else {}
+    switches = {"enable_thinking": bool(think), "thinking": bool(think)} | level
     return level | {
         "top_k": options.top_k or -1,
         "min_p": 0,
         "repeat_penalty": options.repeat_penalty,
         "repetition_penalty": options.repeat_penalty,
-        "chat_template_kwargs": {"enable_thinking": bool(think), "thinking": bool(think)} | level,
+        "chat_template_kwargs": switches | template_kwargs,
     }
 
 
@@ -310,22 +335,30 @@ def _to_messages(messages: Sequence[Message]) -> list[Json]:
 
 
 def _to_reply(body: Json) -> Reply:
-    choice, usage = body["choices"][0], body.get("usage") or {}
-    message, reason = choice["message"], choice.get("finish_reason")
-    if reason in ABORTED:
-        return error_reply(f"the server ended the reply with {reason!r}", None)
+    for reason in (choice.get("finish_reason") for choice in body["choices"]):
+        if reason in ABORTED:
+            return error_reply(f"the server ended the reply with {reason!r}", None)
+    reply, *others = map(_read_choice, body["choices"])
+    reply.other_choices = others
+    usage = body.get("usage") or {}
+    reply.input_tokens = _count(usage.get("prompt_tokens"))
+    reply.output_tokens = _count(usage.get("completion_tokens"))
     # llama-server's and vLLM's own times, in milliseconds.
     times = (body.get("timings") or {}) | (body.get("metrics") or {})
     prefill = times.get("prompt_ms") or times.get("time_to_first_token_ms")
     decode = times.get("predicted_ms") or times.get("generation_time_ms")
+    reply.prefill_s = prefill / 1000 if prefill else None
+    reply.decode_s = decode / 1000 if decode else None
+    return reply
+
+
+def _read_choice(choice: Json) -> Reply:
+    message, reason = choice["message"], choice.get("finish_reason")
     reply = Reply(
         content=message.get("content") or "",
         thinking=message.get("reasoning_content") or message.get("reasoning") or "",
         done_reason=reason,
-        input_tokens=_count(usage.get("prompt_tokens")),
-        output_tokens=_count(usage.get("completion_tokens")),
-        prefill_s=prefill / 1000 if prefill else None,
-        decode_s=decode / 1000 if decode else None,
+        logprobs=(choice.get("logprobs") or {}).get("content") or [],
         error="repetition" if reason == "repetition" else None,
     )
     functions = [call.get("function") or {} for call in message.get("tool_calls") or []]

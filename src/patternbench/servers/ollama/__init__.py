@@ -3,17 +3,20 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import httpx
 from rich.console import Console
 
-from patternbench.base.hosts import bypasses_proxy, display_host
+from patternbench.base.hosts import bypasses_proxy, display_host, tls_context
 from patternbench.errors import IncompleteError
+from patternbench.records.episode import Embeddings
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer, ServerLost
-from patternbench.servers.chat import responds, warm_up
+from patternbench.servers.chat import QUOTED_CHARS, responds, warm_up
+from patternbench.servers.embeddings import no_embeddings, read_embeddings
 from patternbench.servers.ollama.api import OllamaApi
-from patternbench.servers.ollama.chat import OllamaChat, thinking
+from patternbench.servers.ollama.chat import TIMEOUT, OllamaChat, thinking
 from patternbench.servers.ollama.launch import PrivateOllama
 from patternbench.servers.ollama.models import default_models, ensure_model
 from patternbench.servers.ollama.tuning import tuning_for
@@ -77,6 +80,15 @@ class OllamaServer(ModelServer):
                 self._api.url, self._names[model], options, think, self._two_passes
             )
         return self._chats[model, options]
+
+    async def embed(self, request: dict[str, Any]) -> Embeddings:
+        # The older route does not normalise its vectors.
+        url = f"{self._api.url}/api/{'embeddings' if 'prompt' in request else 'embed'}"
+        async with httpx.AsyncClient(verify=tls_context(), trust_env=self.is_remote) as client:
+            response = await client.post(url, json=request, timeout=TIMEOUT)
+        if not response.is_success:
+            return no_embeddings(response.text.strip()[:QUOTED_CHARS], response.status_code)
+        return read_embeddings(response)
 
     def changed(self, models: Sequence[str]) -> str | None:
         with suppress(IncompleteError):

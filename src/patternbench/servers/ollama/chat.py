@@ -6,9 +6,10 @@ from contextvars import ContextVar
 from typing import Any
 
 import httpx
+import ollama
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage
 from langchain_ollama import ChatOllama
-from ollama import ResponseError
+from pydantic_core import to_jsonable_python
 
 from patternbench.base.hosts import bypasses_proxy, tls_context
 from patternbench.records.episode import Message, Reply, Request
@@ -19,7 +20,10 @@ from patternbench.servers.streams import listener, whole_ollama
 # ChatOllama evaluates string arguments, so "[1,2]" becomes a list and "{{1}}" raises. It leaves
 # nested values alone, so a call's arguments pass through it under this key.
 VERBATIM = "verbatim"
-TIMEOUT = httpx.Timeout(None, connect=10).as_dict()
+TIMEOUT = httpx.Timeout(None, connect=10)
+# Of an own agent's other fields, those that Ollama reads among its options, and beside them.
+SAMPLERS = {*ollama.Options.model_fields, "min_p"}
+FIELDS = {"logprobs", "top_logprobs", "options"}
 
 # The request under way, for the transport to add what ChatOllama drops of it.
 _sending: ContextVar[Request] = ContextVar("sending")
@@ -67,12 +71,13 @@ class OllamaChat:
                 options=request_options(request, self._options | {"seed": seed}),
                 format=request.format,
             )
-        except ResponseError as error:
+        except ollama.ResponseError as error:
             return error_reply(str(error.error), error.status_code)
         except (httpx.HTTPError, ConnectionError, ValueError) as error:
             return error_reply(str(error) or type(error).__name__, None)
         reply = _to_reply(message)
         reply.undercounted = bool(self._two_passes and request.format and reply.thinking)
+        reply.ignored = sorted(request.extra.keys() - SAMPLERS - FIELDS)
         return reply
 
     async def close(self) -> None:
@@ -111,6 +116,7 @@ def _to_reply(message: AIMessage) -> Reply:
         load_s=seconds("load_duration"),
         prefill_s=seconds("prompt_eval_duration"),
         decode_s=seconds("eval_duration"),
+        logprobs=to_jsonable_python(facts.get("logprobs") or [], exclude_none=True),
         error=None if facts.get("done") else "repetition",
     )
     return with_calls(
@@ -136,7 +142,11 @@ class ChatTransport(httpx.AsyncBaseTransport):
         body["stream"] = bool(report := listener.get())
         del request.headers["content-length"]
         request = httpx.Request(
-            "POST", request.url, json=body, headers=request.headers, extensions={"timeout": TIMEOUT}
+            "POST",
+            request.url,
+            json=body,
+            headers=request.headers,
+            extensions={"timeout": TIMEOUT.as_dict()},
         )
         inner = self._inner
         if isinstance(inner, httpx.AsyncClient):
@@ -167,7 +177,11 @@ def _complete(body: dict[str, Any], request: Request) -> dict[str, Any]:
             sent["tool_name"] = calls[0].tool
         if message.thinking:
             sent["thinking"] = message.thinking
-    return body | {"tools": request.tools}
+    extra = request.extra
+    samplers = {name: value for name, value in extra.items() if name in SAMPLERS}
+    options = body["options"] | samplers | extra.get("options", {})
+    rest = {name: value for name, value in extra.items() if name not in SAMPLERS}
+    return rest | body | {"tools": request.tools, "options": options}
 
 
 def _wrap_arguments(reply: object) -> dict[str, Any]:
