@@ -15,6 +15,7 @@ from patternbench.base.source import describe_crash
 from patternbench.base.threads import CallThread, LoopCaller, in_thread
 from patternbench.episode import Episode, PatternInputs
 from patternbench.episode.approvals import Approvals
+from patternbench.episode.embeddings import Embedder, EmbeddingCaller
 from patternbench.episode.examples import copied_from
 from patternbench.episode.failures import (
     BudgetExceeded,
@@ -62,6 +63,7 @@ class EpisodeContext:
     oracle: Callable[[EpisodeRecord], Awaitable[bool]] | None = None
     # Decides on requests for approval, in place of the task.
     approver: Callable[[Call], Awaitable[object]] | None = None
+    embedder: Embedder | None = None
 
 
 async def run_episode(
@@ -141,6 +143,8 @@ def _new_episode(
         context.back_off_s,
     )
     episode = Episode(caller, inputs, context.history, is_right if context.oracle else None)
+    if context.embedder:
+        episode.own_calls.embeddings = EmbeddingCaller(context.embedder, meter, context.back_off_s)
     return episode, loop_caller
 
 
@@ -164,7 +168,9 @@ async def _run_turns(
         try:
             answer = await solve(question, episode)
         except Exception as error:
+            await episode.own_calls.finish_streams()
             raise _as_failure(error, source) from error
+        await episode.own_calls.finish_streams()
         if not isinstance(answer, str | int | float):
             raise PatternError(f"{source.name}: solve returned {type(answer).__name__}, not text")
         if only_a_call(str(answer), offered):

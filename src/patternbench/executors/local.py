@@ -178,6 +178,7 @@ class LocalExecutor(Executor):
 
         backend = self._models.backend(spec.key.arm) if self._models else None
         services = Services(spec, emit, backend, session.shared, is_right, approver)
+        services.server = self._models.server if self._models else None
         record = await session.handle.run(spec, services)
         if self._models and record.outcome in LOST:
             self._models.forget()

@@ -106,6 +106,9 @@ class Session:
             heartbeat=link.heartbeat,
             oracle=partial(link.ask, "is_right") if pattern.upper_bound else None,
             approver=partial(link.ask, "approve") if spec.has_approver else None,
+            embedder=meter.embed
+            if isinstance(meter, RecordedEpisode)
+            else partial(link.ask, "embed"),
         )
         return await run_episode(solve, spec.task, tools, backend, meter, context)
 
