@@ -260,3 +260,9 @@ def test_a_frameworks_way_to_answer_is_no_tool_call(bench, name):
     record = bench.one(call("add", a=40, b=2), call(name, answer="42"), patterns=program(code))
     assert (record.tool_calls, record.steps[1].content) == (1, "42")
     assert record.own_setup.extra_tools == []
+
+
+@pytest.mark.parametrize(("end", "outcome"), [("Answer: 42", "answered"), ("", "invalid_output")])
+def test_a_program_may_log_a_call_before_its_answer(bench, end, outcome):
+    logged = '{"tool": "add", "arguments": {"a": 40, "b": 2}}'
+    assert bench.one(patterns=program(f"print({logged!r}); print({end!r})")).outcome == outcome

@@ -36,6 +36,7 @@ from patternbench.episode.thoughts import only_a_thought
 from patternbench.episode.tools import EpisodeTools, MeteredTools
 from patternbench.episode.written_calls import only_a_call
 from patternbench.errors import MISCONFIGURED
+from patternbench.records.answers import final_answer
 from patternbench.records.episode import COPIED_EXAMPLE, Call, EpisodeKey, EpisodeRecord, Request
 from patternbench.records.task import Task
 
@@ -173,7 +174,9 @@ async def _run_turns(
         await episode.own_calls.finish_streams()
         if not isinstance(answer, str | int | float):
             raise PatternError(f"{source.name}: solve returned {type(answer).__name__}, not text")
-        if only_a_call(str(answer), offered):
+        # A program may log its calls before the line that has its answer.
+        said = final_answer(str(answer)) if meter.own_setup.own_prompt else str(answer)
+        if only_a_call(said, offered):
             raise InvalidOutput("The answer is a tool call written as text.", "bad_tool_call")
         # A user's own agent gets no repair, so only a labelled thought counts against it.
         names = [] if meter.own_setup.own_prompt else [tool.name for tool in offered]
