@@ -313,7 +313,7 @@ def test_a_private_server_starts_only_without_another_and_ends_with_the_agent(
         ({"protocol": "xml"}, "protocols"),
         ({"tools": add}, "give a list"),
         ({"tools": {"add": add}}, "tools: give a list"),
-        ({"examples": None}, "examples: give a list"),
+        ({"examples": "one"}, "examples: give a list"),
         ({"instructions": ["Be brief."]}, "instructions"),
         ({"config": 3}, "config"),
         ({"tools": [partial(add, 1)]}, "not a function or a LangChain tool"),

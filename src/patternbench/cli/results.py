@@ -34,28 +34,36 @@ def report(folders: tuple[Path, ...], out: Path | None, **flags: Any) -> None:
     """Write a page, charts and summaries of one or more runs."""
     from patternbench.records.settings import load_settings
 
-    present(load_findings(folders, load_settings(**flags)), out or default_out(folders[0]))
+    findings = load_findings(folders, load_settings(**flags))
+    present(findings, out or default_out(folders[0]), flags["config"])
 
 
 @click.command()
 @options.runs
 @click.option("--json", "as_json", is_flag=True, help="For programs.")
+@click.option("--save", type=Path, metavar="FILE", help="Write the pick as an agent.toml.")
 @options.limits
 @options.config
-def recommend(folders: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
+def recommend(folders: tuple[Path, ...], as_json: bool, save: Path | None, **flags: Any) -> None:
     """Name the arm to ship, and how far it could be behind the most accurate."""
     from rich.console import Console
 
+    from patternbench.deploy.shipping import ship
     from patternbench.records.settings import load_settings
     from patternbench.report import exports, terminal
 
     findings = load_findings(folders, load_settings(**flags))
+    snippet = ship(findings, save, flags["config"])
     if as_json:
         click.echo(exports.to_json(exports.recommendation(findings)).encode(), nl=False)
+        for note in snippet.notes if save else []:
+            click.echo(plain(note), err=True)
     else:
-        terminal.print_advice(findings, Console())
+        terminal.print_advice(findings, snippet, Console())
     if findings.recommendation.verdict == "no_data":
         raise IncompleteError("there is nothing to recommend")
+    if save and not snippet.code:
+        raise IncompleteError(f"no complete agent was saved to {save}")
 
 
 def load_findings(folders: Sequence[Path], settings: "Settings") -> "Findings":
@@ -69,22 +77,24 @@ def default_out(run: Path) -> Path:
     return Path("reports") / run.resolve().name
 
 
-def present(findings: "Findings", out: Path | None) -> None:
+def present(findings: "Findings", out: Path | None, config: str | None = None) -> None:
     """Print the table, write the report if there is a place for it, and end with the advice."""
     from rich.console import Console
 
+    from patternbench.deploy.shipping import ship, ship_with_report
     from patternbench.report import terminal
 
     terminal.print_results(findings, Console())
+    snippet = ship_with_report(findings, out, config) if out else ship(findings, None, config)
     if out:
         from patternbench.report.write import write_report
 
         gc.freeze()  # Or freeing each chart would scan all that was imported.
-        write_report(findings, out)
+        write_report(findings, out, snippet)
         click.echo(f"\nOpen {plain(str(out / 'index.html'))}. Its charts are beside it.")
     if not findings.runs.episodes.empty:
         click.echo()
-        terminal.print_advice(findings, Console())
+        terminal.print_advice(findings, snippet, Console())
 
 
 @click.command()

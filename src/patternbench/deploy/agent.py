@@ -10,9 +10,11 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel, ValidationError
 
+from patternbench.base.source import OBJECT
 from patternbench.base.threads import CallThread, CodeThreads
 from patternbench.deploy.conversation import check_deployable
 from patternbench.deploy.runnable import Agent
+from patternbench.deploy.saved import open_saved
 from patternbench.errors import InputError, explain
 from patternbench.job import Job, check_approvals, load_patterns, with_policy
 from patternbench.job.connect import connect, connect_to
@@ -28,16 +30,16 @@ from patternbench.tools.functions import as_tools
 
 
 def agent(
-    pattern: str | Path,
+    pattern: str | Path | None = None,
     *,
-    model: str | BaseChatModel,
-    tools: Iterable[Any] = (),
+    model: str | BaseChatModel | None = None,
+    tools: Iterable[Any] | None = None,
     host: str | None = None,
     protocol: str = "auto",
-    instructions: str = "",
-    examples: Iterable[Example | Mapping[str, Any]] = (),
+    instructions: str | None = None,
+    examples: Iterable[Example | Mapping[str, Any]] | None = None,
     config: str | Path | Mapping[str, Any] | None = None,
-    needs_approval: Iterable[str] = (),
+    needs_approval: Iterable[str] | None = None,
     approve: Callable[[Call], object] | None = None,
 ) -> Agent:
     """Return a Runnable that answers questions as this arm did in a run.
@@ -45,10 +47,12 @@ def agent(
     Args:
         pattern: A built-in name, a variant from `config`, or a `.py` file.
         model: A name as for `-m`, or a LangChain chat model.
-        tools: Functions and LangChain tools. A string or a path is a suite, a tools file, a data
-            file, `docs:FOLDER` or `mcp:COMMAND_OR_URL`. A suite also brings its instructions and
-            examples.
-        config: A settings file in place of `bench.toml`, or a dict of settings that override it.
+        tools: Functions and LangChain tools. A string or a path is a suite, a tools file,
+            `package.module:NAME`, a data file, `docs:FOLDER` or `mcp:COMMAND_OR_URL`. A suite also
+            brings its instructions and examples.
+        config: An `agent.toml`, or a run's folder, which needs no other argument. Any that is
+            given replaces what was measured, except `needs_approval`, which adds to it. Or a
+            settings file in place of `bench.toml`, or a dict of settings that override it.
         needs_approval: Names of tools that run only if `approve` allows the call.
         approve: Takes a call that needs approval, or whose tool calls LangGraph's `interrupt`, and
             returns whether it may go ahead. Without it, no such call does.
@@ -56,26 +60,44 @@ def agent(
     Raises InputError for bad arguments, and IncompleteError if the server cannot be reached.
     """
     server = ChatModelServer(model) if isinstance(model, BaseChatModel) else None
-    if not server and not (isinstance(model, str) and model):
+    if not server and not (model is None or (isinstance(model, str) and model)):
         raise InputError(f"model: give a name or a chat model, and not {reprlib.repr(model)}")
-    if not isinstance(instructions, str):
+    if not isinstance(instructions, str | None):
         raise InputError("instructions: give one text")
     if not isinstance(config, str | Path | Mapping | None):
         raise InputError("config: give a file or a dict")
-    chosen = {"patterns": [pattern], "models": server.default_models() if server else [model]}
-    settings = _settings(config, protocol, chosen | {"hosts": host})
-    listed = [*settings.needs_approval, *_listed("needs_approval", needs_approval)]
-    settings = settings.model_copy(update={"needs_approval": listed})
+    approvals = [] if needs_approval is None else _listed("needs_approval", needs_approval)
+    given = {
+        "pattern": pattern and str(pattern),
+        "model": server.default_models()[0] if server else model,
+        "protocol": None if protocol == "auto" else protocol,
+        "host": "" if server else host,
+        "tools": tools,
+        "instructions": instructions,
+        "examples": examples,
+        "needs_approval": needs_approval,
+    }
+    saved = open_saved(config, {key: value for key, value in given.items() if value is not None})
+    if not saved and not (pattern and model):
+        raise InputError('give a pattern and a model, or config="agent.toml"')
+    chosen = {"patterns": [pattern], "models": [given["model"]], "hosts": host}
+    settings = saved.settings() if saved else _settings(config, protocol, chosen)
+    settings = settings.model_copy(update={"needs_approval": settings.needs_approval + approvals})
     if server:  # Its calls may cost money, and there is no digest to cache a check-up by.
         settings = settings.model_copy(update={"checkup": False})
     console = progress_console()
     with ExitStack() as opened:
         threads = opened.enter_context(closing(CodeThreads.start()))
-        patterns = load_patterns(settings, threads.pattern)
+        patterns = saved.patterns(threads.pattern) if saved else None
+        patterns = patterns or load_patterns(settings, threads.pattern)
         if len(patterns) > 1:
             raise InputError("an agent has one pattern: name it")
-        suite = opened.enter_context(closing(_suite(tools, threads.tools)))
-        suite = _with_guidance(suite, instructions, examples)
+        if saved and tools is None:
+            suite = saved.tools(threads.tools)
+        else:
+            suite = _suite(() if tools is None else tools, threads.tools)
+        opened.callback(suite.close)
+        suite = _with_guidance(saved.guide(suite) if saved else suite, instructions, examples)
         job = Job(settings, {suite.name: with_policy(suite, settings)}, patterns, threads)
         check_approvals(settings, [suite])
         check_deployable(job)
@@ -85,6 +107,9 @@ def agent(
             raise InputError("a host, or a variant with models for its roles, needs a model's name")
         else:
             connection = connect_to([server], job, console)
+        if saved:
+            saved.set_thoughts(connection)
+            saved.warn_of_changes(connection)
         return Agent(connection, opened.pop_all(), approve)
 
 
@@ -113,7 +138,7 @@ def _suite(tools: Iterable[Any], thread: CallThread) -> Suite:
             sources += ToolSources(mcp=[name.removeprefix("mcp:")])
         elif name.startswith("docs:"):
             sources += ToolSources(docs=[Path(name.removeprefix("docs:")).expanduser()])
-        elif (path := Path(name).expanduser()).suffix == ".py":
+        elif (path := Path(name).expanduser()).suffix == ".py" or _names_object(name):
             sources += ToolSources(tools=[path])
         elif name in builtin_suites() or path.is_dir() or path.suffix in ("", ".toml"):
             suites.append(name)
@@ -126,11 +151,18 @@ def _suite(tools: Iterable[Any], thread: CallThread) -> Suite:
     )
 
 
+def _names_object(name: str) -> bool:
+    # `orders:dev` is a suite's split.
+    place = name.rpartition(":")[0]
+    is_split = place in builtin_suites() or (name.endswith(":dev") and Path(place).is_dir())
+    return bool(OBJECT.fullmatch(name)) and not is_split
+
+
 def _with_guidance(
-    suite: Suite, instructions: str, examples: Iterable[Example | Mapping[str, Any]]
+    suite: Suite, instructions: str | None, examples: Iterable[Example | Mapping[str, Any]] | None
 ) -> Suite:
     checked = []
-    for number, example in enumerate(_listed("examples", examples), 1):
+    for number, example in enumerate([] if examples is None else _listed("examples", examples), 1):
         try:
             checked.append(Example.model_validate(example))
             check_example(checked[-1], suite.suite_tools)

@@ -129,11 +129,15 @@ def at_think_levels(pattern: Pattern, levels: Sequence[bool | str]) -> list[Patt
     ]
 
 
-def _make_variant(name: str, variant: Variant, base: Pattern) -> Pattern:
+def check_roles(pattern: Pattern, named: Sequence[str]) -> None:
     # A misspelt role would run the plain pattern under the variant's name.
-    if unknown := {*variant.models, *variant.prompts} - set(base.templates):
-        roles = ", ".join(base.templates) or "none"
-        raise InputError(f"{base.name} has no role {min(unknown)!r}. Its ROLES: {roles}.")
+    if unknown := set(named) - set(pattern.templates):
+        roles = ", ".join(pattern.templates) or "none"
+        raise InputError(f"{pattern.name} has no role {min(unknown)!r}. Its ROLES: {roles}.")
+
+
+def _make_variant(name: str, variant: Variant, base: Pattern) -> Pattern:
+    check_roles(base, [*variant.models, *variant.prompts])
     pinned = json.dumps([variant.settings, variant.models], sort_keys=True, default=str)
     files = base.files | {"its settings": pinned}
     if base.remote and (variant.options or not variant.examples):

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from patternbench.base.redaction import mask_keys
 from patternbench.base.source import fingerprint
 from patternbench.job import Job
+from patternbench.job.setups import describe_setups
 from patternbench.records.episode import A2A, EXTERNAL, REVISION, Arm
 from patternbench.records.manifest import (
     Budget,
@@ -18,7 +19,9 @@ from patternbench.records.manifest import (
     Options,
     Plan,
     ServerInfo,
+    SuiteInfo,
 )
+from patternbench.records.setups import hidden_values
 from patternbench.servers.checkup import general_faults, protocol_faults
 from patternbench.servers.hardware import describe_hardware
 
@@ -126,6 +129,13 @@ def _faults(
     return [f"{n}: {fault}" for n in checked for fault in protocol_faults(checkups[n], protocol)]
 
 
+def suite_info(job: Job, name: str) -> SuiteInfo:
+    info = job.suites[name].info()
+    if gated := sorted({*job.settings.needs_approval, *job.suites[name].needs_approval}):
+        info.parts["approvals"] = fingerprint(gated)
+    return info
+
+
 def make_manifest(
     job: Job,
     server: ServerInfo,
@@ -133,10 +143,9 @@ def make_manifest(
     plans: list[Plan],
     unsupported: list[str],
 ) -> Manifest:
-    suites = {name: job.suites[name].info() for plan in plans for name in plan.tasks}
+    suites = {name: suite_info(job, name) for plan in plans for name in plan.tasks}
+    values = hidden_values(job.settings.configurable, by_variable=False)
     for name, info in suites.items():
-        if gated := sorted({*job.settings.needs_approval, *job.suites[name].needs_approval}):
-            info.parts["approvals"] = fingerprint(gated)
         info.tasks = {task: info.tasks[task] for plan in plans for task in plan.tasks.get(name, [])}
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -158,5 +167,7 @@ def make_manifest(
         no_answers=job.settings.no_answers,
         reuse_worker=job.settings.reuse_worker,
         mcp=fingerprint(list(map(mask_keys, job.settings.mcp))) if job.settings.mcp else None,
+        configurable=fingerprint(values) if values else None,
         from_file=job.settings.from_file,
+        setups=describe_setups(job),
     )

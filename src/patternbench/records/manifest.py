@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from patternbench.records.answers import UNMARKED_FORMAT, AnswerFormat
 from patternbench.records.episode import SCHEMA, Arm, EpisodeKey
+from patternbench.records.setups import Setups
 
 SortedSet = Annotated[set[str], PlainSerializer(sorted)]
 # From this version, Ollama's runner is llama-server.
@@ -208,6 +209,8 @@ class Conditions(BaseModel):
     reuse_worker: bool = Field(False, exclude_if=lambda reused: not reused)
     # A hash of the MCP servers' commands and addresses, with their keys masked.
     mcp: str | None = Field(None, exclude_if=lambda digest: digest is None)
+    # A hash of the run's `configurable`, with its keys masked.
+    configurable: str | None = Field(None, exclude_if=lambda digest: digest is None)
 
     def absorb(self, other: "Conditions") -> None:
         """Add what another part of the same run brings."""
@@ -257,6 +260,8 @@ class Manifest(Conditions):
     from_file: list[str] = Field([], exclude_if=lambda names: not names)
     # Whether its last command left nothing to continue.
     finished: bool = Field(False, exclude_if=lambda finished: not finished)
+    # What it takes to build an arm again. The hashes above decide whether runs compare.
+    setups: Setups = Field(Setups(), exclude_if=lambda setups: setups == Setups())
 
     def planned(self) -> set[EpisodeKey]:
         return {key for plan in self.plans for key in self.expected(plan)}
@@ -295,6 +300,8 @@ def conditions(manifest: Conditions) -> dict[str, object]:
     found["answer_format"] = {"its text": manifest.answer_format}
     if manifest.mcp:
         found["suite tools from MCP"] = {"--mcp": manifest.mcp}
+    if manifest.configurable:
+        found["configurable"] = {"its values": manifest.configurable}
     if manifest.judge:
         found["the judge"] = manifest.judge.model_dump()
     if manifest.server.version:  # A run of agents that are elsewhere has no server.
@@ -323,6 +330,8 @@ def conditions(manifest: Conditions) -> dict[str, object]:
 def changes(old: Conditions, new: Conditions, libraries: bool = False) -> list[str]:
     """Return a phrase for each condition that both runs have, and that differs."""
     before, after = conditions(old), conditions(new)
+    for found in (before, after):  # To have none is a condition too.
+        found.setdefault("configurable", {})
     if libraries:
         before |= {f"{name} version": version for name, version in old.libraries.items()}
         after |= {f"{name} version": version for name, version in new.libraries.items()}

@@ -16,7 +16,7 @@ from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
 from patternbench.report.advice import advise
 from patternbench.report.notes import notes
-from patternbench.report.snippet import snippet
+from patternbench.report.snippet import Snippet
 from patternbench.report.tables import episodes
 from patternbench.report.text import encodable
 
@@ -52,17 +52,19 @@ def print_results(findings: Findings, console: Console) -> None:
             say(note)
 
 
-def print_advice(findings: Findings, console: Console) -> None:
+def print_advice(findings: Findings, snippet: Snippet, console: Console) -> None:
     headline, *rest = advise(findings)
     _say(console, headline, "bold")
     for sentence in rest:
         _say(console, sentence)
-    if lines := snippet(findings):
+    if lines := snippet.code:
         _say(console, "")
         _say(console, "To use it in your own program:")
         for line in ["", *lines]:
             # Never wrapped, so that it can be copied.
             console.print(Text(encodable(line, console)), soft_wrap=True)
+    for note in ["", *snippet.notes] if snippet.notes else []:
+        _say(console, note)
 
 
 def _say(console: Console, line: str, style: str = "") -> None:

@@ -20,25 +20,25 @@ from patternbench.report.charts import STEMS, draw_charts, users_text
 from patternbench.report.charts.style import chart_style, save
 from patternbench.report.notes import notes
 from patternbench.report.page import page_data
-from patternbench.report.snippet import snippet
+from patternbench.report.snippet import NO_SNIPPET, Snippet
 from patternbench.report.tables import tables
 from patternbench.report.text import escape
 
 FORMATS = ("png", "svg")
 
 
-def write_report(findings: Findings, out: Path) -> list[Path]:
+def write_report(findings: Findings, out: Path, snippet: Snippet = NO_SNIPPET) -> list[Path]:
     runs = findings.runs
     if runs.episodes.empty:
         raise IncompleteError(f"{', '.join(map(str, runs.paths))}: no episodes to report yet")
     try:
         out.mkdir(parents=True, exist_ok=True)
-        return list(_write(findings, out))
+        return list(_write(findings, out, snippet))
     except OSError as error:
         raise InputError(f"{out}: cannot write the report here: {error.strerror}") from error
 
 
-def _write(findings: Findings, out: Path) -> Iterator[Path]:
+def _write(findings: Findings, out: Path, snippet: Snippet) -> Iterator[Path]:
     summary, episodes = out / "summary.json", out / "episodes.csv"
     summary.write_text(exports.to_json(exports.summary(findings)), encoding="utf-8")
     exports.write_episodes(findings, episodes)
@@ -56,10 +56,12 @@ def _write(findings: Findings, out: Path) -> Iterator[Path]:
     for stem in set(STEMS) - set(titles):
         for kind in FORMATS:
             (out / f"{stem}.{kind}").unlink(missing_ok=True)
-    yield from write_documents(findings, titles, out)
+    yield from write_documents(findings, titles, out, snippet)
 
 
-def write_documents(findings: Findings, charts: dict[str, str], out: Path) -> list[Path]:
+def write_documents(
+    findings: Findings, charts: dict[str, str], out: Path, snippet: Snippet = NO_SNIPPET
+) -> list[Path]:
     """Write the page and `report.md`. `charts` has the titles of those in `out`, by file stem."""
     runs = findings.runs
     sizes = (len(findings.arms), "arm"), (runs.tasks, "task"), (len(runs.episodes), "episode")
@@ -67,7 +69,8 @@ def write_documents(findings: Findings, charts: dict[str, str], out: Path) -> li
     shared = {
         "facts": text.plain("; ".join(filter(None, facts))),
         "advice": list(map(text.plain, advise(findings))),
-        "snippet": snippet(findings),
+        "snippet": snippet.code,
+        "snippet_notes": list(map(text.plain, snippet.notes)),
         "notes": list(map(text.plain, notes(findings))),
         "tables": tables(findings),
         "charts": charts,

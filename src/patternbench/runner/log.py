@@ -154,6 +154,7 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
     merged.unsupported += [line for line in new.unsupported if line not in old.unsupported]
     merged.warnings = list(dict.fromkeys(map(mask_keys, [*old.warnings, *new.warnings])))
     merged.checkups |= new.checkups
+    merged.setups |= new.setups
     merged.no_answers |= new.no_answers
     return merged
 

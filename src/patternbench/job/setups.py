@@ -1,0 +1,79 @@
+"""Describe a job's patterns and suites, for its manifest."""
+
+from pathlib import Path
+
+from patternbench.base.redaction import mask_keys
+from patternbench.base.source import builtin
+from patternbench.job import Job
+from patternbench.job.patterns import Pattern
+from patternbench.records.settings import Settings
+from patternbench.records.setups import (
+    Changes,
+    PatternSetup,
+    Setups,
+    SuiteSetup,
+    hidden_text,
+    hidden_values,
+    is_module,
+    stored_path,
+    stored_server,
+)
+from patternbench.suite.suite import Suite
+
+
+def describe_setups(job: Job) -> Setups:
+    suites, host = job.suites.items(), job.settings.first_host
+    return Setups(
+        patterns={name: _pattern(pattern) for name, pattern in job.patterns.items()},
+        suites={name: _suite(suite, job.settings) for name, suite in suites},
+        tool_hashes={name: tool_hashes(suite) for name, suite in suites},
+        task_data=[name for name, suite in suites if any(task.data for task in suite.tasks)],
+        # With its scheme, a password in it is found.
+        host=host and mask_keys(f"://{host}").removeprefix("://"),
+    )
+
+
+def tool_hashes(suite: Suite) -> dict[str, str]:
+    """Return the hashes of the code, tables and documents that all of a suite's tasks have."""
+    tools = suite.suite_tools
+    names = {*dict(tools.code.hashes), "documents", *(f"data/{p.name}" for p in tools._data)}
+    return {name: digest for name, digest in tools.files.items() if name in names}
+
+
+def _pattern(pattern: Pattern) -> PatternSetup:
+    if pattern.own or pattern.remote:
+        return PatternSetup(pattern=None)
+    code = pattern.code
+    return PatternSetup(
+        pattern=code.spec if code.is_builtin else stored_path(pattern.path),
+        variant=Changes(
+            settings=hidden_values(code.settings),
+            models=pattern.models,
+            options=pattern.options,
+            prompts=hidden_text({role: prompt.text for role, prompt in pattern.prompts.items()}),
+        ),
+        examples=pattern.examples,
+    )
+
+
+def _suite(suite: Suite, settings: Settings) -> SuiteSetup:
+    tools, folder = suite.suite_tools, suite.suite_tools.folder.resolve()
+    # A built-in suite goes by name, since its files move with the installation.
+    is_builtin = folder.parent == builtin("tasks") and suite.name.partition(":")[0] == folder.name
+
+    def named(paths: list[Path]) -> list[str]:
+        others = (p for p in paths if not (is_builtin and p.resolve().is_relative_to(folder)))
+        return [str(path) if is_module(path) else stored_path(path) for path in others]
+
+    return SuiteSetup(
+        suite=folder.name if is_builtin else None,
+        tools=named(list(tools.code.files)),
+        data=named(tools._data),
+        docs=named(settings.docs),
+        mcp=list(map(stored_server, tools.code.mcp)),
+        instructions=hidden_text(suite.instructions),
+        needs_approval=sorted({*settings.needs_approval, *suite.needs_approval}),
+        tool_groups=suite.tool_groups,
+        configurable=hidden_values(settings.configurable),
+        examples=hidden_text([example.model_dump() for example in suite.examples]),
+    )

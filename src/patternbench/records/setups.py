@@ -1,0 +1,159 @@
+"""What a run stores of its patterns and suites so that an arm can be built again.
+
+Runs are shared, so paths are relative to the working directory, and keys are hidden.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from patternbench.base.pins import name_from
+from patternbench.base.redaction import (
+    MASK,
+    hide_keys,
+    is_surely_key,
+    known_keys,
+    mask_command,
+    mask_keys,
+    restore_keys,
+)
+from patternbench.base.source import OBJECT
+from patternbench.records.task import Example
+
+HOME = "[hidden HOME]"
+URL = re.compile(r"\s*https?://", re.IGNORECASE)
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Changes(Table):
+    """What a variant, or a think level, changes. `models` and `prompts` go by role."""
+
+    settings: dict[str, Any] = {}
+    models: dict[str, str] = {}
+    options: dict[str, Any] = {}
+    prompts: dict[str, str] = {}
+
+
+class PatternSetup(Table):
+    # A built-in name or a file. None for the user's own agent, and for a remote one.
+    pattern: str | None
+    variant: Changes = Changes()
+    examples: bool = True
+
+
+class SuiteSetup(Table):
+    # A built-in suite, whose tools come before the others.
+    suite: str | None = None
+    tools: list[str] = []
+    data: list[str] = []
+    docs: list[str] = []
+    mcp: list[str] = []
+    instructions: str = ""
+    needs_approval: list[str] = []
+    tool_groups: dict[str, list[str]] = {}
+    configurable: dict[str, Any] = {}
+    examples: list[Example] = []
+
+
+class Setups(Table):
+    patterns: dict[str, PatternSetup] = {}
+    suites: dict[str, SuiteSetup] = {}
+    # By suite, those of its parts that the tools of its setup hash to.
+    tool_hashes: dict[str, dict[str, str]] = {}
+    # The suites in which tasks bring their own tables.
+    task_data: list[str] = []
+    # The first host that was named.
+    host: str | None = None
+
+    def __or__(self, new: "Setups") -> "Setups":
+        return Setups(
+            patterns=self.patterns | new.patterns,
+            suites=self.suites | new.suites,
+            tool_hashes=self.tool_hashes | new.tool_hashes,
+            task_data=sorted({*self.task_data, *new.task_data}),
+            host=new.host,
+        )
+
+
+def is_module(spec: str | Path) -> bool:
+    """Say whether this is `package.module:NAME`, which is imported and is no path."""
+    return bool(OBJECT.fullmatch(str(spec))) and ".py:" not in str(spec)
+
+
+def file_of(name: str) -> Path:
+    """Return the file of a stored path, which may be `file.py:NAME`."""
+    return Path(name.rpartition(":")[0] if OBJECT.fullmatch(name) else name).expanduser()
+
+
+def stored_path(path: Path, start: Path = Path()) -> str:
+    """Name a path from `start`, or from `~` if the way there would spell out the home folder."""
+    # Links are not followed: a virtual environment's Python is one.
+    path, start = Path(os.path.normpath(path.expanduser().absolute())), start.resolve()
+    if path.drive != start.drive:  # On Windows, no relative path leads there.
+        return path.name
+    if path.is_relative_to(Path.home()) and not start.is_relative_to(Path.home()):
+        return f"~/{name_from(Path.home(), path)}"
+    return name_from(start, path)
+
+
+def stored_server(spec: str) -> str:
+    """Return an MCP server's command or address, with no key and no absolute path."""
+
+    def relative(word: str) -> str:
+        # `/api` may be no path at all.
+        is_path = os.path.exists(word) or Path(word).is_relative_to(Path.home())  # noqa: PTH110
+        if not (is_path and Path(word).is_absolute()):
+            return word
+        name = stored_path(Path(word))
+        return name if name.startswith(("~/", "../")) else f"./{name}"
+
+    return mask_keys(spec) if URL.match(spec) else mask_command(map_words(spec, relative))
+
+
+def map_words(command: str, change: Callable[[str], str]) -> list[str]:
+    """Split a command, and change each word, or the value of each `--flag=value`."""
+    words = shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+    parts = (word.partition("=") if word.startswith("-") else ("", "", word) for word in words)
+    return [flag + equals + (value and change(value)) for flag, equals, value in parts]
+
+
+def hidden_text(data: Any) -> Any:
+    """Hide the known keys in prose, where a word that only looks like a key has to stay."""
+    return hide_keys(data, {v: name for v, name in known_keys().items() if is_surely_key(v, name)})
+
+
+def hidden_values(data: Any, name: str = "", by_variable: bool = True) -> Any:
+    """Hide the keys and the home folder in settings. `by_variable` names a key where it can."""
+    if isinstance(data, dict):
+        return {key: hidden_values(value, str(key), by_variable) for key, value in data.items()}
+    if isinstance(data, list):
+        return [hidden_values(value, name, by_variable) for value in data]
+    if isinstance(data, bool) or not isinstance(data, str | int):
+        return data
+    if by_variable and (variable := known_keys().get(str(data))) and variable in os.environ:
+        return f"[hidden {variable}]"
+    # The name alone may say that it is a key.
+    if mask_keys(f"{name}={data}") != f"{name}={data}":
+        return MASK
+    home = f"{Path.home()}{os.sep}"
+    is_at_home = isinstance(data, str) and data.startswith(home)
+    return f"{HOME}/{str(data).removeprefix(home)}" if is_at_home else data
+
+
+def restored(data: Any) -> Any:
+    """Put back what was hidden, as far as this process knows it."""
+    if isinstance(data, dict):
+        return {key: restored(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return list(map(restored, data))
+    if isinstance(data, str) and "[hidden " in data:
+        return restore_keys(data.replace(HOME, str(Path.home())))
+    return data
