@@ -260,7 +260,7 @@ def test_an_old_run_takes_nothing_that_has_changed(bench):
     Path("policy.md").write_text("Always guess.")
     command("recommend", bench.out, "--save", "agent.toml")
     assert "Always guess." not in Path("agent.toml").read_text("utf-8")
-    with pytest.raises(InputError, match="instructions: the run is too old"):
+    with pytest.raises(InputError, match="instructions: the run stored only a hash"):
         ask()
 
 

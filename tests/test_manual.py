@@ -26,6 +26,7 @@ PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("doc
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 MODELS = {name: ["completion", "tools"] for name in ("qwen3.5:2b", "qwen3.5:9b", "llama3.2:3b")}
 SMALL = 'models = ["qwen3.5:2b"]\npatterns = ["react"]\nsuites = ["directory"]\nlimit = 8\n'
+PICK = ("run", "-s", "questions.csv", "--tools", "my_tools.py", "--out", "runs/pick")
 
 
 def text(page):
@@ -107,6 +108,8 @@ def test_commands_run(page, desk):
     }
     if "runs/mine" in text(page):
         follow("run", "-s", "questions.xlsx", "--out", "runs/mine")
+    if page == "agent.md":
+        follow(*PICK)
     if page == "ci.md":  # A gate needs a task that is answered rightly.
         own = 'suites = ["questions.csv"]\ntools = ["my_tools.py"]'
         Path("bench.toml").write_text(SMALL.replace('suites = ["directory"]', own))
@@ -125,6 +128,9 @@ def test_python_examples_run(page, desk):
     if "runs/monday" in text(page):
         follow("run", "--out", "runs/monday")
         follow("run", "--out", "runs/tuesday", "--seed", "1")
+    if 'config="agent.toml"' in "".join(blocks(page, "python")):
+        follow(*PICK)
+        follow("recommend", "runs/pick", "--save", "agent.toml")
     for code in blocks(page, "python"):
         names = {}
         exec(code, names)

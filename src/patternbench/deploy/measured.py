@@ -13,7 +13,7 @@ from patternbench.records.episode import EXTERNAL, Arm
 from patternbench.records.manifest import Manifest
 from patternbench.records.setups import PatternSetup, Setups, file_of, is_module, stored_path
 
-# By the key of `[missing]`, what it stands for. Each key but the last is an argument of `agent`.
+# What must be alike in all of an arm's suites, by the name that `[missing]` gives it.
 GROUPS = {
     "tools": ("suite", "tools", "data", "docs", "mcp", "tool_groups", "hashes", "defaults"),
     "instructions": ("instructions",),
@@ -21,7 +21,7 @@ GROUPS = {
     "needs_approval": ("needs_approval",),
     "configurable": ("configurable",),
 }
-NOT_STORED = "the run is too old to have stored this, and nothing here has the same hash"
+NOT_STORED = "the run stored only a hash, and neither the built-ins nor bench.toml match it now"
 
 
 class Source(NamedTuple):

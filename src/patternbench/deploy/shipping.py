@@ -32,7 +32,7 @@ def ship(findings: Findings, file: Path | None, config: str | None = None) -> Sn
         write_agent_file(agent, file)
     if gaps := agent.gaps():
         where = f"{stored_path(file)} has" if file else f"{save} writes"
-        start = f"{where} the pick's settings, but `agent()` refuses them until you supply these:"
+        start = f"{where} the pick's settings, but agent() refuses them until you supply these:"
         return Snippet([start, *gaps])
     if file:
         return Snippet(arguments=[f"config={_quoted(stored_path(file))}"])
