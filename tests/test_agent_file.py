@@ -16,7 +16,6 @@ from made_runs import episode, write_run
 
 import patternbench
 from patternbench.cli import cli
-from patternbench.deploy.agent import _suite
 from patternbench.deploy.measured import describe_run
 from patternbench.errors import InputError
 from patternbench.records.agent_file import read_agent_file, write_agent_file
@@ -47,6 +46,19 @@ prompts = { judge = "critic.md" }
 options = { temperature = 0.7 }
 examples = false
 """
+GRAPH = '''
+from langchain.agents import create_agent
+from langchain_core.runnables import RunnableConfig
+from langchain_ollama import ChatOllama
+
+
+def add(a: int, b: int, config: RunnableConfig) -> int:
+    """Add two numbers."""
+    return a + b + config["configurable"]["bonus"]
+
+
+graph = create_agent(ChatOllama(model="fake"), [add], system_prompt="Mine.")
+'''
 SERVER = '''
 from mcp.server.mcpserver import MCPServer
 
@@ -227,10 +239,22 @@ def test_a_null_is_not_dropped_in_silence(bench):
         ask()
 
 
-def test_a_named_object_stays_a_source_of_tools(monkeypatch):
-    monkeypatch.setattr("patternbench.deploy.agent.tools_alone", lambda sources: sources)
-    named = ["myapp.tools:TOOLS", "app/tools.py:TOOLS"]
-    assert _suite(named, None).tools == list(map(Path, named))
+@pytest.mark.parametrize("spec", ["shipped.graph:graph", "src/shipped/graph.py:graph"])
+def test_tools_that_a_graph_lent_are_shipped(bench, monkeypatch, caplog, spec):
+    (bench.suite / "tools.py").unlink()
+    Path("src/shipped").mkdir(parents=True)
+    Path("src/shipped/graph.py").write_text(GRAPH)
+    bench.run(patterns=["react", spec], configurable={"bonus": 5})
+    measured = [body for body in taken(bench.server) if "Do sums." in str(body)]
+    assert measured[-1]["messages"][-1]["content"] == "47"
+    where = {"model": "fake", "host": bench.server.url}
+    ask(config={"configurable": {"bonus": 5}}, tools=[spec], pattern="react", **where)
+    assert taken(bench.server)[-1]["messages"][-1]["content"] == "47"
+    monkeypatch.chdir(bench.suite)
+    save(bench, pattern="react")
+    ask()
+    assert taken(bench.server) == measured
+    assert "changed" not in caplog.text
 
 
 @pytest.mark.parametrize("then", [{}, {"user": "u1"}])

@@ -11,7 +11,7 @@ from patternbench.errors import InputError
 from patternbench.records.agent_file import AgentFile, Measured
 from patternbench.records.episode import EXTERNAL, Arm
 from patternbench.records.manifest import Manifest
-from patternbench.records.setups import PatternSetup, Setups, file_of, is_module, stored_path
+from patternbench.records.setups import PatternSetup, Setups, is_in, stored_path
 
 # What must be alike in all of an arm's suites, by the name that `[missing]` gives it.
 GROUPS = {
@@ -164,9 +164,9 @@ def _had(manifest: Manifest, suite: str) -> list[str]:
 
 def _project(agent: AgentFile, run: Path) -> Path:
     """Return the folder in which the run was made: here, or the one above it with its files."""
-    code = [name for name in [agent.pattern, *agent.tools] if ".py" in name and not is_module(name)]
-    files = [file_of(name) for name in [*code, *agent.data, *agent.docs]]
+    names = [*agent.tools, *agent.data, *agent.docs]
+    names += [agent.pattern] if agent.pattern.endswith(".py") else []
     run, here = run.resolve(), Path.cwd()
     folders = [here, *run.parents] if run.is_relative_to(here) else [*run.parents, here]
-    whole = (folder for folder in folders if all((folder / file).exists() for file in files))
-    return next(whole, here) if files else here
+    whole = (folder for folder in folders if all(is_in(folder, name) for name in names))
+    return next(whole, here) if names else here

@@ -22,7 +22,7 @@ from patternbench.records.agent_file import AgentFile, read_agent_file
 from patternbench.records.episode import REVISION, Arm
 from patternbench.records.manifest import ModelCapabilities
 from patternbench.records.settings import Settings, Variant
-from patternbench.records.setups import URL, file_of, is_module, map_words, restored
+from patternbench.records.setups import URL, is_in, is_module, map_words, restored
 from patternbench.records.store import read_manifest
 from patternbench.suite import check_example, check_groups, find_suite, tools_alone
 from patternbench.suite.suite import Suite, ToolSources
@@ -106,7 +106,7 @@ class SavedAgent:
     def tools(self, thread: CallThread) -> Suite:
         file = self.file
         sources = ToolSources(
-            tools=[Path(name) if is_module(name) else self._locate(name) for name in file.tools],
+            tools=list(map(self._locate, file.tools)),
             data=list(map(self._locate, file.data)),
             mcp=list(map(self._server, file.mcp)),
             docs=list(map(self._locate, file.docs)),
@@ -165,7 +165,7 @@ class SavedAgent:
             yield "the server now drops a call that has a thought: set show_thoughts = false"
 
     def _locate(self, name: str) -> Path:
-        if not (self.folder / file_of(name)).exists():
+        if not (is_in(self.folder, name) or is_module(name)):  # A module may be installed.
             raise InputError(f"{self.path}: no {name} in {self.folder}. Is its `folder` right?")
         return self.folder / Path(name).expanduser()
 

@@ -14,7 +14,6 @@ from patternbench.records.setups import (
     SuiteSetup,
     hidden_text,
     hidden_values,
-    is_module,
     stored_path,
     stored_server,
 )
@@ -63,7 +62,7 @@ def _suite(suite: Suite, settings: Settings) -> SuiteSetup:
 
     def named(paths: list[Path]) -> list[str]:
         others = (p for p in paths if not (is_builtin and p.resolve().is_relative_to(folder)))
-        return [str(path) if is_module(path) else stored_path(path) for path in others]
+        return list(map(stored_path, others))
 
     return SuiteSetup(
         suite=folder.name if is_builtin else None,

@@ -83,14 +83,18 @@ class Setups(Table):
         )
 
 
-def is_module(spec: str | Path) -> bool:
-    """Say whether this is `package.module:NAME`, which is imported and is no path."""
-    return bool(OBJECT.fullmatch(str(spec))) and ".py:" not in str(spec)
+def is_module(name: str) -> bool:
+    """Say whether a path ends in `package.module:NAME`, which is imported from its folder."""
+    return bool(OBJECT.fullmatch(Path(name).name)) and ".py:" not in name
 
 
-def file_of(name: str) -> Path:
-    """Return the file of a stored path, which may be `file.py:NAME`."""
-    return Path(name.rpartition(":")[0] if OBJECT.fullmatch(name) else name).expanduser()
+def is_in(folder: Path, name: str) -> bool:
+    """Say whether a folder has the file or the module that a stored path names."""
+    path = folder / Path(name).expanduser()
+    if is_module(name):
+        top = re.split("[.:]", path.name)[0]
+        return any((path.parent / place).exists() for place in (top, f"{top}.py", f"src/{top}"))
+    return path.exists() or (path.parent / path.name.partition(":")[0]).exists()
 
 
 def stored_path(path: Path, start: Path = Path()) -> str:
