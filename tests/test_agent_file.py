@@ -232,6 +232,15 @@ def test_keys_and_the_home_folder_are_not_stored(bench, monkeypatch):
         ask()
 
 
+def test_a_host_with_a_login_has_to_be_given_again(bench):
+    bench.run(hosts=bench.server.url.replace("//", "//alice:sesame@"))
+    save(bench)
+    assert read_agent_file(Path("agent.toml")).host == bench.server.url.replace("//", "//***@")
+    with pytest.raises(InputError, match="host: a key in it is masked"):
+        ask()
+    assert ask(host=bench.server.url) == "42"
+
+
 def test_a_null_is_not_dropped_in_silence(bench):
     bench.run(configurable={"user": None})
     save(bench)

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from patternbench.base.redaction import mask_keys
 from patternbench.base.source import builtin
 from patternbench.job import Job
 from patternbench.job.patterns import Pattern
@@ -14,6 +13,7 @@ from patternbench.records.setups import (
     SuiteSetup,
     hidden_text,
     hidden_values,
+    stored_address,
     stored_path,
     stored_server,
 )
@@ -27,8 +27,7 @@ def describe_setups(job: Job) -> Setups:
         suites={name: _suite(suite, job.settings) for name, suite in suites},
         tool_hashes={name: tool_hashes(suite) for name, suite in suites},
         task_data=[name for name, suite in suites if any(task.data for task in suite.tasks)],
-        # With its scheme, a password in it is found.
-        host=host and mask_keys(f"://{host}").removeprefix("://"),
+        host=host and stored_address(host),
     )
 
 

@@ -108,6 +108,11 @@ def stored_path(path: Path, start: Path = Path()) -> str:
     return name_from(start, path)
 
 
+def stored_address(address: str) -> str:
+    """Mask the user name too, which may be a token."""
+    return mask_keys(re.sub(r"^(\s*\w+://)?[^/]*@", rf"\1{MASK}@", address))
+
+
 def stored_server(spec: str) -> str:
     """Return an MCP server's command or address, with no key and no absolute path."""
 
@@ -119,7 +124,7 @@ def stored_server(spec: str) -> str:
         name = stored_path(Path(word))
         return name if name.startswith(("~/", "../")) else f"./{name}"
 
-    return mask_keys(spec) if URL.match(spec) else mask_command(map_words(spec, relative))
+    return stored_address(spec) if URL.match(spec) else mask_command(map_words(spec, relative))
 
 
 def map_words(command: str, change: Callable[[str], str]) -> list[str]:
