@@ -155,7 +155,7 @@ def test_it_is_a_runnable_and_writes_nothing(bench, agent):
     assert isinstance(made, Runnable)
     assert made.batch([QUESTION] * 3) == asyncio.run(ask()) == asyncio.run(ask()) == ["42"] * 3
     assert (made | int).invoke(QUESTION) == 42
-    assert list(made.stream(QUESTION)) == ["42"]
+    assert "".join(made.stream(QUESTION)) == "42"
     assert len(bench.server.warmups) == 2  # For the check-up, and for the first call.
     assert set(bench.folder.rglob("*")) == before
 

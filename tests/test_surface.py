@@ -47,6 +47,7 @@ FLAGS = {
 # By module: each name, with the parameters of a function or the attributes of a class.
 NAMES = {
     "patternbench": {
+        "AgentReply": "value record step token",
         "Episode": "model tools instructions examples history tool_groups",
         "Episode.call_tool": "self name arguments",
         "Episode.describe_tools": "self tools",

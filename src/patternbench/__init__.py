@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from patternbench.analysis.load import load_runs
     from patternbench.deploy.agent import agent
+    from patternbench.deploy.reply import AgentReply
     from patternbench.deploy.runnable import EpisodeError
     from patternbench.episode import Episode
     from patternbench.episode.examples import example_turn
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from patternbench.runner import run
 
 __all__ = [
+    "AgentReply",
     "Episode",
     "EpisodeError",
     "Example",
@@ -32,6 +34,7 @@ __all__ = [
 
 # Imported on first use: LangGraph and pandas take seconds, and `--help` needs neither.
 _MODULES = {
+    "AgentReply": "deploy.reply",
     "Episode": "episode",
     "EpisodeError": "deploy.runnable",
     "Example": "records.task",

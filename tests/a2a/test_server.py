@@ -145,6 +145,14 @@ def test_steps_are_streamed_without_their_contents(bench, serve):
     assert "secret" not in str(events)
 
 
+def test_a_caller_gets_the_whole_reply_and_an_arm_is_graded_on_the_marked_answer(bench, serve):
+    whole = "It is not 41.\nAnswer: 42"
+    bench.server.chat, server = script(whole), serve()
+    events = send(server, request("What is 40 plus 2?"))
+    assert [get_stream_response_text(event) for event in events[-2:]] == ["42", whole]
+    assert bench.run(patterns=f"a2a:{server.url}")[0].answer == "42"
+
+
 def test_memory_and_tool_state_are_per_context_and_bounded(bench, serve, monkeypatch):
     def ticking(body):
         last = body["messages"][-1]

@@ -22,6 +22,7 @@ from rich.console import Console
 
 from patternbench.agents.a2a import EPISODE, USAGE
 from patternbench.deploy.conversation import BLANK, Conversation
+from patternbench.deploy.reply import readable
 from patternbench.errors import IncompleteError
 from patternbench.executors.local import LocalExecutor
 from patternbench.job.connect import Connection
@@ -135,9 +136,11 @@ class TaskExecutor(AgentExecutor):
             if record.answer is None:
                 await self._fail(task, record.outcome, record.error, metadata)
                 return
-            answer = self._service.job.shipped(record.answer)
+            answer = self._service.job.marked_answer(record.answer)
             await task.add_artifact([new_text_part(answer)], name="answer", last_chunk=True)
-            await task.update_status(TaskState.TASK_STATE_COMPLETED, metadata=metadata)
+            whole = readable(record.answer)
+            said = None if whole == answer else task.new_agent_message([new_text_part(whole)])
+            await task.update_status(TaskState.TASK_STATE_COMPLETED, said, metadata=metadata)
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
         # The SDK then cancels `execute`, and with it the episode.

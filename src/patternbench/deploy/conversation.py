@@ -1,6 +1,5 @@
 """`Conversation`: people's questions to one arm, with no grading and no stored run."""
 
-import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -8,10 +7,10 @@ from dataclasses import replace
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from patternbench.base.threads import CodeThreads, in_thread
-from patternbench.episode.approvals import Approver
 from patternbench.errors import InputError
 from patternbench.executors.handles import InProcessHandle
 from patternbench.executors.local import LocalExecutor, OpenSession
+from patternbench.executors.session import Caller
 from patternbench.job import Job, check_approvals, load_patterns, tool_sources, with_policy
 from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord
 from patternbench.records.events import Observer
@@ -32,9 +31,9 @@ class Conversation:
         executor: LocalExecutor,
         arm: Arm,
         history: Sequence[BaseMessage] = (),
-        approver: Approver | None = None,
+        instructions: str = "",
     ) -> None:
-        self._executor, self._arm, self._approver = executor, arm, approver
+        self._executor, self._arm, self._instructions = executor, arm, instructions
         [self._suite] = executor.job.suites.values()
         self.history, self.turns = list(history), 0
         self._session: OpenSession | None = None
@@ -42,30 +41,31 @@ class Conversation:
         self._task_id, self._model_calls = BLANK.id, 0
 
     async def ask(
-        self, task: Task, observer: Observer, tool_loop: asyncio.AbstractEventLoop | None = None
+        self, task: Task, observer: Observer, caller: Caller | None = None, streams: bool = False
     ) -> EpisodeRecord:
-        """Answer the task's question. Raises IncompleteError or OutsideFault if it cannot start.
-
-        In this process, async tools run on `tool_loop` if that is given.
-        """
+        """Answer the task's question. Raises IncompleteError or OutsideFault if it cannot start."""
         executor = self._executor
-        first = str(self.history[0].text) if self.history else task.question
+        asked = (str(one.text) for one in self.history if isinstance(one, HumanMessage))
+        first = next(asked, task.question)
         if not self.turns:  # One of the suite's own questions gets the seeds that it has in a run.
             same = (one.id for one in self._suite.tasks if one.question == first)
             self._task_id = next(same, BLANK.id) if task.id == BLANK.id else task.id
         key = EpisodeKey(self._suite.name, self._task_id, *self._arm, 0)
         await executor.load(self._arm, observer.emit)
         session = self._session = self._session or await executor.open(key, task)
-        if tool_loop and isinstance(session.handle, InProcessHandle):
-            session.handle.tool_loop = tool_loop
+        if isinstance(session.handle, InProcessHandle):
+            session.handle.caller = caller
+        spec = executor.spec(key, task, session.specs, first)
+        instructions = "\n".join(filter(None, [spec.inputs.instructions, self._instructions]))
         spec = replace(
-            executor.spec(key, task, session.specs, first),
+            spec,
+            inputs=replace(spec.inputs, instructions=instructions),
             history=self.history,
             earlier_calls=self._model_calls,
-            has_approver=bool(self._approver),
+            streams=streams,
         )
         observer.started(key, executor.job.patterns[key.pattern].upper_bound)
-        record = await executor.answer(session, spec, task, observer.emit, self._approver)
+        record = await executor.answer(session, spec, task, observer.emit)
         if record.answer is not None:
             self.history = [*self.history, HumanMessage(task.question), AIMessage(record.answer)]
             self.turns += 1

@@ -5,12 +5,12 @@ import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypedDict
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 from langgraph.graph import StateGraph
 from langgraph.types import Command
@@ -34,6 +34,8 @@ from patternbench.errors import explain
 from patternbench.records.episode import Call, ToolError, ToolStep
 
 Observation = tuple[str, ToolError | None]
+# Makes one tool call, with these additions to its config.
+RunTool = Callable[[RunnableConfig], Awaitable[Observation]]
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,9 @@ class EpisodeTools:
     loop: asyncio.AbstractEventLoop | None = None
     # What each call is given, with the run's and the task's `configurable`.
     config: RunnableConfig = field(default_factory=RunnableConfig)
+    # Under `agent()`, the caller's context variables, and what each call is made through.
+    context: Context | None = None
+    around: Callable[[Call, RunTool], Awaitable[Observation]] = lambda call, run: run({})
 
 
 class MeteredTools:
@@ -90,8 +95,9 @@ class MeteredTools:
         if self._meter.attempts and self._source.state:
             await self._keep_state()
         with self._meter.measure(step):
+            observe = partial(self._observe, call, offered)
             text, step.error = (
-                await self._observe(call, offered) if approved else (DECLINED, "declined")
+                await self._source.around(call, observe) if approved else (DECLINED, "declined")
             )
             step.content = cap(text, self._meter.budget.observation_chars)
         return step.content
@@ -103,12 +109,12 @@ class MeteredTools:
             state = await asyncio.wait_for(asyncio.wrap_future(reading), STATE_LIMIT_S)
             self._meter.state = state.value
 
-    async def _observe(self, call: Call, offered: list[str]) -> Observation:
+    async def _observe(self, call: Call, offered: list[str], added: RunnableConfig) -> Observation:
         if call.tool not in offered:
             names = ", ".join(offered) or "none"
             return f"Error: there is no tool {call.tool}. The tools are: {names}.", "unknown_tool"
         try:
-            return await self._result(call)
+            return await self._result(call, added)
         except Failure:
             raise
         except Exception as error:
@@ -116,13 +122,14 @@ class MeteredTools:
                 self._meter.stop(fault)
             return failed_call(error, self.specs[call.tool])
 
-    async def _result(self, call: Call) -> Observation:
+    async def _result(self, call: Call, added: RunnableConfig) -> Observation:
         if not (tool := self._source.local.get(call.tool)):
             return await self._source.call_shared(call)
+        config = self._source.config
         if not calls_interrupt(tool):
             try:
                 # The result becomes text on the tool's own thread, since it may be a cursor.
-                return await self._run(tool, tool, call.arguments, as_text), None
+                return await self._run(tool, tool, call.arguments, config | added, as_text), None
             except Exception as error:
                 if not is_interrupt(error):
                     raise
@@ -132,7 +139,8 @@ class MeteredTools:
         once = runnable.with_config(configurable={"thread_id": "tool"})
         given: Any = {"text": ""}
         approved = True
-        while interrupts := (result := await self._run(tool, once, given)).get("__interrupt__"):
+        run = partial(self._run, tool, once)
+        while interrupts := (result := await run(given, config)).get("__interrupt__"):
             allowed, answer = await self.approvals.resume(interrupts[0].value, call)
             approved, given = approved and allowed, Command(resume={interrupts[0].id: answer})
         return result["text"], None if approved else "declined"
@@ -142,23 +150,24 @@ class MeteredTools:
         tool: BaseTool,
         runnable: Runnable[Any, Any],
         given: Any,
+        config: RunnableConfig,
         then: Callable[[Any], Any] = lambda result: result,
     ) -> Any:
         """Run a tool, or a graph around it, where that tool must run."""
 
         def function() -> Any:
             with tracing_context(enabled=False):
-                return then(runnable.invoke(given, self._source.config))
+                return then(runnable.invoke(given, config))
 
         async def coroutine() -> Any:
-            if runnable is not tool:
-                var_child_runnable_config.set(None)  # Or it would be a subgraph of the pattern's.
-            return then(await runnable.ainvoke(given, self._source.config))
+            with tracing_context(enabled=False):
+                return then(await runnable.ainvoke(given, config))
 
-        thread = self._source.thread
+        thread, context = self._source.thread, (self._source.context or Context()).copy()
         if _is_async(tool):
-            return await asyncio.wrap_future(run_on(self._source.loop or thread.loop, coroutine))
-        return await asyncio.wrap_future(thread.call(function))
+            loop = self._source.loop or thread.loop
+            return await asyncio.wrap_future(context.run(run_on, loop, coroutine))
+        return await asyncio.wrap_future(thread.call(partial(context.run, function)))
 
 
 class MeteredTool(BaseTool):

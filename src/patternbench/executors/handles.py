@@ -30,7 +30,7 @@ from patternbench.episode.failures import (
 from patternbench.episode.state import STATE_LIMIT_S, FinalState
 from patternbench.errors import OutsideFault
 from patternbench.executors.services import GRACE_S, Services
-from patternbench.executors.session import EpisodeSpec, Session
+from patternbench.executors.session import Caller, EpisodeSpec, Session
 from patternbench.executors.worker import loaded_pattern, loaded_tools
 from patternbench.graders.actions import CallRules
 from patternbench.graders.base import Verdict
@@ -153,14 +153,15 @@ class InProcessHandle:
         self._threads = free if free and not overlaps else CodeThreads.start()
         self._has_own_threads = self._threads is not free
         # Where async tools run. An async client belongs to the loop that first used it.
-        self.tool_loop = free.tools.loop if free else None
+        self._tool_loop = free.tools.loop if free else None
+        self.caller: Caller | None = None
 
     def open(
         self, pattern: Pattern, tools: SuiteTools, setup: dict[str, Any], limit_s: float
     ) -> None:
         assert pattern.loaded
         if tools.world:
-            self.tool_loop = None
+            self._tool_loop = None
         loaded = tools.loaded if tools.loaded and not pattern.remote else LoadedTools(ToolCode())
         making = partial(Session, pattern.loaded, loaded, setup, self._threads)
         try:
@@ -169,7 +170,8 @@ class InProcessHandle:
             raise _setup_hung(limit_s) from None
 
     async def run(self, spec: EpisodeSpec, services: Services) -> EpisodeRecord:
-        return await self._session.run(spec, services.serve, services.note, self.tool_loop)
+        serve, note = services.serve, services.note
+        return await self._session.run(spec, serve, note, self._tool_loop, self.caller)
 
     def is_usable(self) -> bool:
         return self._threads.respond()

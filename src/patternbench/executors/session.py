@@ -2,11 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from contextvars import Context
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import CONFIG_KEY_RUNTIME
+from langgraph.runtime import Runtime
 
 from patternbench.base.threads import CodeThreads
 from patternbench.episode import PatternInputs
@@ -15,12 +19,13 @@ from patternbench.episode.model import Backend
 from patternbench.episode.replay import RecordedEpisode, Recording
 from patternbench.episode.run import HEARTBEAT_S, EpisodeContext, run_episode
 from patternbench.episode.schemas import ToolSpec
-from patternbench.episode.tools import EpisodeTools, Observation
+from patternbench.episode.tools import EpisodeTools, Observation, RunTool
 from patternbench.job.pattern_code import LoadedPattern
-from patternbench.records.episode import EXTERNAL, Call, EpisodeKey, EpisodeRecord
+from patternbench.records.episode import EXTERNAL, Call, EpisodeKey, EpisodeRecord, Reply, Request
 from patternbench.records.manifest import Budget
 from patternbench.records.task import Task
 from patternbench.tools.loading import LoadedTools
+from patternbench.tools.runtime import runtime_of
 
 # Calls the method of `Services` that has this name. Returns its result, and the time paused so far.
 Ask = Callable[..., Awaitable[tuple[Any, float]]]
@@ -42,10 +47,9 @@ class EpisodeSpec:
     host_flags: Sequence[str]
     # In a replay, the episode whose replies replace the model's, if it was recorded.
     recorded: Recording | None = None
-    # In a conversation: its earlier turns, their model calls, and whether someone approves calls.
+    # In a conversation: its earlier turns, and their model calls.
     history: Sequence[BaseMessage] = ()
     earlier_calls: int = 0
-    has_approver: bool = False
     # Whether the model's replies are reported as they arrive.
     streams: bool = False
 
@@ -55,6 +59,24 @@ class EpisodeSpec:
         meter.host, meter.concurrency = self.host, self.concurrency
         meter.host_flags, meter.earlier_calls = list(self.host_flags), self.earlier_calls
         return meter
+
+
+class Caller(Protocol):
+    """A program in this process that has asked the question, and takes part in the episode."""
+
+    # What its tools get. Async ones run on `loop`, if there is one.
+    config: RunnableConfig
+    runtime: Runtime[Any] | None
+    context: Context
+    loop: asyncio.AbstractEventLoop | None
+
+    async def call_model(
+        self, meter: Meter, send: Backend, request: Request, seed: int
+    ) -> Reply: ...
+
+    async def call_tool(self, meter: Meter, call: Call, run: RunTool) -> Observation: ...
+
+    async def approve(self, call: Call) -> object: ...
 
 
 class Session:
@@ -77,10 +99,15 @@ class Session:
         ask: Ask,
         tell: Callable[[Snapshot], None],
         tool_loop: asyncio.AbstractEventLoop | None = None,
+        caller: Caller | None = None,
     ) -> EpisodeRecord:
         meter, (pattern, solve, _) = spec.new_meter(), self._pattern
         meter.on_change, link = tell, _ServicesLink(ask, meter)
-        config = self._config({**spec.inputs.configurable, **spec.task.configurable})
+        given = caller.config if caller else RunnableConfig()
+        values = {**spec.inputs.configurable, **spec.task.configurable}
+        config = given | self._config(values | given.get("configurable", {}))
+        if caller and caller.runtime:  # A calling graph's context, store and stream writer.
+            config["configurable"][CONFIG_KEY_RUNTIME] = runtime_of(config).merge(caller.runtime)
         tools = EpisodeTools(
             spec.tools,
             self._tools,
@@ -91,10 +118,15 @@ class Session:
             config,
         )
         backend: Backend | None = partial(link.ask, "call_model")
-        if isinstance(meter, RecordedEpisode):
+        if caller:
+            around, loop = partial(caller.call_tool, meter), caller.loop or tool_loop
+            tools = replace(tools, loop=loop, context=caller.context, around=around)
+            backend = partial(caller.call_model, meter, partial(link.ask, "call_model"))
+        elif isinstance(meter, RecordedEpisode):
             backend = meter.reply
         elif spec.key.model == EXTERNAL:
             backend = None
+        embedder = meter.embed if isinstance(meter, RecordedEpisode) else partial(link.ask, "embed")
         context = EpisodeContext(
             spec.key,
             spec.seed,
@@ -105,10 +137,8 @@ class Session:
             spec.back_off_s,
             heartbeat=link.heartbeat,
             oracle=partial(link.ask, "is_right") if pattern.upper_bound else None,
-            approver=partial(link.ask, "approve") if spec.has_approver else None,
-            embedder=meter.embed
-            if isinstance(meter, RecordedEpisode)
-            else partial(link.ask, "embed"),
+            approver=caller.approve if caller else None,
+            embedder=embedder,
         )
         return await run_episode(solve, spec.task, tools, backend, meter, context)
 

@@ -109,8 +109,8 @@ class Job:
     def format_of(self, suite: str, task: str) -> str:
         return format_for(self.settings.format, self.task(suite, task).question)
 
-    def shipped(self, reply: str) -> str:
-        """Return what a user's program gets: the marked answer, if arms were asked to mark it."""
+    def marked_answer(self, reply: str) -> str:
+        """Return the marked answer, or the whole reply if arms were not asked to mark one."""
         return final_answer(reply) if self.settings.format else reply
 
     def task(self, suite: str, task: str) -> Task:
