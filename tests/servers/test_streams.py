@@ -36,7 +36,7 @@ def call(kind, chat, streams, request=ASKED):
     events = []
 
     async def send(backend):
-        return await Services(spec, events.append, backend, {}, bool, None).call_model(request, 7)
+        return await Services(spec, events.append, backend, {}, bool).call_model(request, 7)
 
     async def run(url):
         if kind == "ollama":

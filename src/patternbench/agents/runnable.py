@@ -79,7 +79,7 @@ class RunnableAgent:
 
         given = self._input(question, episode, remembers=isinstance(runnable, Pregel))
         try:
-            with redirected(respond, respond_to_thread):
+            with redirected(respond, respond_to_thread, calls.meter.host):
                 if isinstance(runnable, Pregel):
                     given = Command(resume=question) if calls.kept.pop("listens", False) else given
                     output, answer = await self._run_graph(runnable, given, config, calls, recorder)

@@ -52,6 +52,7 @@ def pin(
         "answer_format": fingerprint(manifest.answer_format)[:8],
         "digest": model.digest.removeprefix("sha256:") if model else "unknown",
         "code": fingerprint(sorted(manifest.patterns.get(arm.pattern, {}).values())),
+        "configurable": (manifest.configurable or "none")[:8],
     }
     for name in sorted(reworked & manifest.suites.keys()):
         settings[f"suite {name}"] = fingerprint(manifest.suites[name].parts)[:8]

@@ -119,14 +119,17 @@ def mask_keys(text: str) -> str:
     return str(_replaced(text, dict.fromkeys(known_keys(), MASK)))
 
 
-def mask_command(words: Sequence[str]) -> str:
-    """Join a command's words, with its keys masked."""
+def mask_command(words: Sequence[str], in_doubt: bool = False) -> str:
+    """Join a command's words, with its keys masked. `in_doubt` masks `--key short` too."""
+    names = [KEY_NAME, MAYBE_KEY_NAME] if in_doubt else [KEY_NAME]
     shown = []
     for before, word in zip(["", *words], words, strict=False):
         flag, equals, _ = word.partition("=")
-        if _is_key(before, word) and re.fullmatch(r"-[\w-]+", before) and word[:2] != "--":
+        is_key = _is_key(before, word) or any(name.search(before.lstrip("-")) for name in names)
+        is_named = any(name.search(flag.lstrip("-")) for name in names)
+        if is_key and re.fullmatch(r"-[\w-]+", before) and word[:2] != "--":
             shown.append(MASK)
-        elif equals and KEY_NAME.search(flag.lstrip("-")) and re.fullmatch(r"[\w-]+", flag):
+        elif equals and is_named and re.fullmatch(r"[\w-]+", flag):
             shown.append(f"{flag}={MASK}")
         elif RANDOM_WORD.fullmatch(word) and not find_keys(word):
             # It may be a commit and no key, so two arms that differ in it must stay apart.

@@ -16,7 +16,7 @@ from langgraph.pregel._messages import StreamMessagesHandler
 
 from patternbench.episode.tools import Observation, RunTool
 from patternbench.records.episode import Call, Reply, Request
-from patternbench.servers.chat_model import _to_langchain
+from patternbench.servers.chat_model import to_langchain
 
 # Starts a coroutine where the caller's own code runs.
 Dispatch = Callable[[Callable[[], Any]], Awaitable[Any]]
@@ -46,7 +46,7 @@ class Callbacks:
     async def call_model(
         self, model: str, request: Request, send: Callable[[OnToken], Awaitable[Reply]]
     ) -> Reply:
-        manager, messages = self._manager.copy(), [_to_langchain(request.messages)]
+        manager, messages = self._manager.copy(), [to_langchain(request.messages)]
         manager.add_metadata({"ls_model_type": "chat", "ls_model_name": model})
         [run] = await self._tell(
             manager.on_chat_model_start,

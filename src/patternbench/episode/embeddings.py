@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from patternbench.base.source import fingerprint
-from patternbench.episode.failures import MISCONFIGURED, ContextOverflow, ServerError
+from patternbench.episode.failures import ContextOverflow, ServerError
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import RELOAD_S
+from patternbench.errors import MISCONFIGURED
 from patternbench.records.episode import EmbeddingCall, Embeddings
 
 # A report cannot read a line of any length. This is about 4,000 vectors of 768 numbers.

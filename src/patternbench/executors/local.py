@@ -32,7 +32,7 @@ from patternbench.graders.base import Grader
 from patternbench.graders.queries import run_queries
 from patternbench.graders.record import grade_record, store_answer_key, would_pass
 from patternbench.job import Job
-from patternbench.records.episode import LOST, Arm, Call, EpisodeKey, EpisodeRecord, ModelStep
+from patternbench.records.episode import LOST, Arm, EpisodeKey, EpisodeRecord, ModelStep
 from patternbench.records.events import Emit, Imported, Notice
 from patternbench.records.task import Task
 from patternbench.servers import ModelServer, chat
@@ -166,7 +166,6 @@ class LocalExecutor(Executor):
         spec: EpisodeSpec,
         task: Task,
         emit: Emit,
-        approver: Callable[[Call], object] | None = None,
     ) -> EpisodeRecord:
         """Run one episode in a session, and return its record with no verdict."""
 
@@ -177,7 +176,7 @@ class LocalExecutor(Executor):
             return would_pass(record, task, actions, grader)
 
         backend = self._models.backend(spec.key.arm) if self._models else None
-        services = Services(spec, emit, backend, session.shared, is_right, approver)
+        services = Services(spec, emit, backend, session.shared, is_right)
         services.server = self._models.server if self._models else None
         record = await session.handle.run(spec, services)
         if self._models and record.outcome in LOST:

@@ -47,10 +47,9 @@ class Services:
         backend: Backend | None,
         tools: Mapping[str, BaseTool],
         oracle: Callable[[EpisodeRecord], bool],
-        approver: Callable[[Call], object] | None,
     ) -> None:
         self._spec, self._emit, self._backend, self._tools = spec, emit, backend, tools
-        self._oracle, self._approver = oracle, approver
+        self._oracle = oracle
         self._meter = spec.new_meter()
         # What gives embeddings, and what takes a reply's pieces to the session's process.
         self.server: ModelServer | None = None
@@ -118,9 +117,6 @@ class Services:
 
     async def is_right(self, record: EpisodeRecord) -> bool:
         return await in_thread(lambda: self._oracle(record))
-
-    async def approve(self, call: Call) -> object:
-        return await in_thread(lambda: self._approver and self._approver(call))
 
     async def heartbeat(self, time_left: float) -> None:
         self._deadline = self._now() + time_left

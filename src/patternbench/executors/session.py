@@ -104,8 +104,7 @@ class Session:
         meter, (pattern, solve, _) = spec.new_meter(), self._pattern
         meter.on_change, link = tell, _ServicesLink(ask, meter)
         given = caller.config if caller else RunnableConfig()
-        values = {**spec.inputs.configurable, **spec.task.configurable}
-        config = given | self._config(values | given.get("configurable", {}))
+        config = given | self._config({**spec.inputs.configurable, **given.get("configurable", {})})
         if caller and caller.runtime:  # A calling graph's context, store and stream writer.
             config["configurable"][CONFIG_KEY_RUNTIME] = runtime_of(config).merge(caller.runtime)
         tools = EpisodeTools(

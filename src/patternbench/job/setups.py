@@ -34,7 +34,7 @@ def describe_setups(job: Job) -> Setups:
 def tool_hashes(suite: Suite) -> dict[str, str]:
     """Return the hashes of the code, tables and documents that all of a suite's tasks have."""
     tools = suite.suite_tools
-    names = {*dict(tools.code.hashes), "documents", *(f"data/{p.name}" for p in tools._data)}
+    names = {*dict(tools.code.hashes), "documents", *(f"data/{p.name}" for p in tools.data)}
     return {name: digest for name, digest in tools.files.items() if name in names}
 
 
@@ -66,7 +66,7 @@ def _suite(suite: Suite, settings: Settings) -> SuiteSetup:
     return SuiteSetup(
         suite=folder.name if is_builtin else None,
         tools=named(list(tools.code.files)),
-        data=named(tools._data),
+        data=named(tools.data),
         docs=named(settings.docs),
         mcp=list(map(stored_server, tools.code.mcp)),
         instructions=hidden_text(suite.instructions),

@@ -6,6 +6,7 @@ Runs are shared, so paths are relative to the working directory, and keys are hi
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -122,9 +123,14 @@ def stored_server(spec: str) -> str:
         if not (is_path and Path(word).is_absolute()):
             return word
         name = stored_path(Path(word))
+        # From a folder that shares only the root with it, the way there is the absolute path.
+        if name.endswith(f"..{Path(word).as_posix()}") and word != sys.executable:
+            return f"{MASK}/{Path(word).name}"
         return name if name.startswith(("~/", "../")) else f"./{name}"
 
-    return stored_address(spec) if URL.match(spec) else mask_command(map_words(spec, relative))
+    if URL.match(spec):
+        return stored_address(spec)
+    return mask_command(map_words(spec, relative), in_doubt=True)
 
 
 def map_words(command: str, change: Callable[[str], str]) -> list[str]:

@@ -50,7 +50,7 @@ class Task(BaseModel):
 
     def as_asked(self) -> "Task":
         """Return what an episode needs, which is nothing of the answer key."""
-        needed = ("id", "question", "follow_ups", "setup", "approval", "configurable", "data")
+        needed = ("id", "question", "follow_ups", "setup", "approval", "data")
         return Task(**{name: getattr(self, name) for name in needed})
 
 

@@ -87,7 +87,7 @@ class ChatModelServer(ModelServer):
                 chat = self._chat.bind_tools(request.tools)
             with tracing_context(enabled=False):
                 arguments = self._arguments(request, seed, options)
-                messages = _to_langchain(request.messages)
+                messages = to_langchain(request.messages)
                 if not report:
                     return _to_reply(chat.invoke(messages, **arguments))
                 arguments.pop("stream", None)
@@ -116,7 +116,7 @@ class ChatModelServer(ModelServer):
         }
 
 
-def _to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
+def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
     converted: list[BaseMessage] = []
     for message, ids in zip(messages, call_ids(messages), strict=True):
         if message.role == "assistant":

@@ -106,7 +106,7 @@ class SuiteTools:
         self._database: Database | None = None
         # The tables of the last task that had both its own data and an `answer_sql`.
         self._query_data: dict[tuple[str, ...], Database] = {}
-        self._data = _distinct(sources.data)
+        self.data = _distinct(sources.data)
         with ExitStack() as opened:
             opened.callback(self.close_query_data)
             # Before the code, which may change the working directory if it runs here.
@@ -144,11 +144,11 @@ class SuiteTools:
             documents = Documents(_distinct(sources.docs))
             tools += [(tool, "the documents") for tool in documents.tools()]
             self.pin("documents", documents.hash)
-        if self._data:
-            for path in self._data:
+        if self.data:
+            for path in self.data:
                 self.pin(f"data/{path.name}", hash_file(path))
-            self._database = opened.enter_context(closing(Database(self._data)))
-            self._data = [path.absolute() for path in self._data]
+            self._database = opened.enter_context(closing(Database(self.data)))
+            self.data = [path.absolute() for path in self.data]
             tools.append((self._database.tool(), "the data files"))
         self.shared = {tool.name: tool for tool, _ in tools}
         return [(_spec(tool, origin), origin) for tool, origin in tools]
@@ -181,13 +181,13 @@ class SuiteTools:
 
     def has_data(self, name: str) -> bool:
         """Say whether every task has a data file of this name."""
-        return Path(name).name in {path.name for path in self._data}
+        return Path(name).name in {path.name for path in self.data}
 
     def answer_rows(self, task: Task) -> list[list[str]]:
         """Run a task's `answer_sql` on the tables that its agent will have."""
         if task.data and tuple(task.data) not in self._query_data:
             self.close_query_data()
-            files = [*self._data, *(self.folder / name for name in task.data)]
+            files = [*self.data, *(self.folder / name for name in task.data)]
             self._query_data[tuple(task.data)] = Database(files)
         if not (database := self._query_data[tuple(task.data)] if task.data else self._database):
             raise InputError("answer_sql needs tables: name their file with --data")
@@ -208,7 +208,7 @@ class SuiteTools:
         if not task.data:
             yield self.shared
             return
-        with closing(Database([*self._data, *map(self._pinned_data, task.data)])) as database:
+        with closing(Database([*self.data, *map(self._pinned_data, task.data)])) as database:
             yield self.shared | {SQL: database.tool()}
 
     def _pinned_data(self, name: str) -> Path:
