@@ -255,6 +255,31 @@ def test_a_graph_that_waits_for_the_next_message_has_replied(bench, name, approv
     assert (record.model_calls, said[1:]) == (2, ["42", "And again?"])
 
 
+def test_a_call_that_a_node_makes_by_itself_is_a_step(bench):
+    code = """
+        def run_tool(state):
+            [asked] = state["messages"][-1].tool_calls
+            return {"messages": [{"role": "tool", "content": "42", "tool_call_id": asked["id"]}]}
+        steps = [talk, run_tool, ("reply", talk)]
+        graph = StateGraph(MessagesState).add_sequence(steps).set_entry_point("talk")
+    """
+    bench.tasks(1, calls=[{"tool": "save", "arguments": {"fact": "x"}}], follow_ups=["And again?"])
+    [record] = bench.run(uses("save", fact="x"), patterns=app(code))
+    assert (record.correct, record.tool_calls, record.steps[1].content) == (True, 2, "42")
+
+
+def test_filling_in_a_response_format_is_no_tool_call(bench):
+    code = """
+        from langchain.agents.structured_output import ToolStrategy
+        @dataclass
+        class Sum:
+            total: int
+        graph = create_agent(model, [], response_format=ToolStrategy(Sum))
+    """
+    record = bench.one(call("Sum", total=42), patterns=app(code))
+    assert (record.answer, record.tool_calls) == ("42", 0)
+
+
 def test_a_failure_of_its_own_model_is_not_scored(bench):
     code = """
         from langchain_core.language_models import GenericFakeChatModel

@@ -1,22 +1,24 @@
 """Record a Runnable's tool calls, and calls to a model that could not be redirected."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from pydantic import ValidationError
 
+from patternbench.episode.approvals import DECLINED
 from patternbench.episode.failures import ServerError, Unrecorded, outside_fault
 from patternbench.episode.observations import plain_text
 from patternbench.episode.own_calls import OwnCalls
 from patternbench.errors import MISCONFIGURED
-from patternbench.records.episode import OWN_MODEL, Call, ModelStep, ToolError
+from patternbench.records.episode import OWN_MODEL, Call, ModelStep, ToolError, ToolStep
 
 # The model calls under way in this branch of a graph. Parallel branches each have their own.
 _branch_calls: ContextVar[tuple[UUID, ...]] = ContextVar("branch_calls", default=())
@@ -31,6 +33,8 @@ class StepRecorder(BaseCallbackHandler):
         self._tools: dict[UUID, tuple[Call, Callable[[str | None, ToolError | None], None]]] = {}
         self._models: dict[UUID, tuple[ModelStep, str]] = {}
         self._redirected: set[UUID] = set()
+        # By tool, the calls whose results the graph's state has yet to show.
+        self._heard: Counter[str] = Counter()
         # The calls whose approval is awaited or was refused.
         self.interrupted: list[Call] = []
         self.refused: list[Call] = []
@@ -38,6 +42,29 @@ class StepRecorder(BaseCallbackHandler):
     def mark_redirected(self, any_branch: bool = False) -> None:
         """Note that the model call under way is metered by the endpoint, and so not here."""
         self._redirected.update(list(self._models) if any_branch else _branch_calls.get())
+
+    def note_results(self, state: dict[str, Any]) -> None:
+        """Record the calls that a node answered with a plain function, which no callback hears."""
+        messages = state.get("messages")
+        if not isinstance(messages, list):
+            return
+        asked = {c["id"]: c for m in messages if isinstance(m, AIMessage) for c in m.tool_calls}
+        noted = self._calls.kept.setdefault("noted", set())
+        for result in messages:
+            if not isinstance(result, ToolMessage) or result.tool_call_id in noted:
+                continue
+            noted.add(result.tool_call_id)
+            if not (call := asked.get(result.tool_call_id)):
+                continue
+            # A `response_format` is filled in through a call, whose result says so.
+            is_form = result.text.startswith("Returning structured response")
+            if self._heard[call["name"]] > 0:
+                self._heard[call["name"]] -= 1
+            elif result.status != "error" and result.text != DECLINED and not is_form:
+                content = self._calls.capped(result.text)
+                self._calls.add(
+                    ToolStep(tool=call["name"], arguments=call["args"], content=content)
+                )
 
     def on_tool_start(
         self,
@@ -54,6 +81,7 @@ class StepRecorder(BaseCallbackHandler):
                 json.dumps({"input": input_str} if inputs is None else inputs, default=str)
             )
             call = Call(tool=serialized["name"], arguments=given)
+            self._heard[call.tool] += 1
             self._tools[run_id] = call, self._calls.start_tool(call)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:

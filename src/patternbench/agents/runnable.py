@@ -139,6 +139,7 @@ class RunnableAgent:
                 elif not isinstance(chunk, dict):
                     output = chunk
                 else:
+                    recorder.note_results(chunk)
                     output = {k: v for k, v in chunk.items() if k != "__interrupt__"} or output
             state = await graph.aget_state(config)
             if any("messages" in keys for keys in writes) and awaits_message(graph, state):
