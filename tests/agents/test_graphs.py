@@ -7,6 +7,7 @@ import pytest
 from bench import call, script
 from fake_ollama import reply
 from langchain_core.messages import AIMessage, HumanMessage
+from pandas import DataFrame
 from pydantic import BaseModel
 
 from patternbench.agents.outputs import answer_of_graph
@@ -308,9 +309,39 @@ class Form(BaseModel):
         ({"answer": ["Oslo", "Lima"]}, "Oslo\nLima"),
         ({"next": "FINISH", "summary": "They asked about a city."}, "Working."),
         ({"essay": "The city is Oslo."}, None),
+        ({"essay": "城市是台北。"}, None),
+        ({"is_final": True, "should_reply": True, "response_time": 1.5}, "Working."),
+        ({"grade_result": "yes", "answer_quality": "good"}, "Working."),
+        ({"result": 0}, "0"),
+        ({"table": DataFrame({"a": [1, 2]})}, "Working."),
+        ({"structured_response": {"a": 1, "day_report": "b"}}, '{"a":1,"day_report":"b"}'),
     ],
 )
 def test_the_final_answer_of_a_graph(later, answer):
     messages = [HumanMessage("Where?"), AIMessage("Working.")]
     values = {"messages": messages, "final_answer": "From the last turn"} | later
     assert answer_of_graph(values, [{"messages"}, set(later)], "messages") == answer
+
+
+@pytest.mark.parametrize(
+    ("steps", "answer"),
+    [
+        ([{"search_results": "Lima"}, {"research_report": "Oslo"}], "Oslo"),
+        ([{"search_results": "Lima"}, {"essay": "It is Oslo."}], None),
+        ([{"api_response": "Lima"}, {"essay": "It is Oslo."}], None),
+        ([{"result": "Lima"}, {"generation": "Oslo"}, {"note": "It is good."}], "Oslo"),
+        ([{"messages": [AIMessage("Written.")], "final_report": "Oslo"}], "Oslo"),
+        ([{"messages": [HumanMessage("Oslo", name="researcher")]}, {"next": "FINISH"}], "Oslo"),
+        ([{"messages": [HumanMessage("Where?"), "Oslo"]}], "Oslo"),
+        ([{"messages": [HumanMessage("Try again.")]}], ""),
+    ],
+)
+def test_working_is_not_taken_for_the_answer(steps, answer):
+    values = {key: value for step in steps for key, value in step.items()}
+    assert answer_of_graph(values, list(map(set, steps)), "question") == answer
+
+
+@pytest.mark.parametrize("written", [set(), {"route", "tries"}])
+def test_a_graph_that_gives_up_has_an_empty_answer(written):
+    values = {"route": "off_topic", "tries": 3, "answer": "From the last turn"}
+    assert answer_of_graph(values, [written], "question") == ""

@@ -5,10 +5,7 @@ from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
-from langchain_core.messages import (
-    HumanMessage,
-    ToolMessage,
-)
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config
 from langgraph.errors import GraphRecursionError
@@ -147,7 +144,7 @@ class RunnableAgent:
             else:
                 inputs = await _resume(graph, state, config, calls, recorder)
         if isinstance(output, dict) and not isinstance(graph.output_channels, str):
-            output = {key: output[key] for key in graph.output_channels if key in output}
+            output = {key: output.get(key) for key in graph.output_channels}
             return output, answer_of_graph(output, writes, self._key)
         return output, answer_in(output, self._key)
 
