@@ -266,6 +266,20 @@ def test_tools_that_a_graph_lent_are_shipped(bench, monkeypatch, caplog, spec):
     assert "changed" not in caplog.text
 
 
+def test_shipped_tools_get_their_projects_variables(bench, monkeypatch):
+    (bench.suite / "tools.py").unlink()
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    Path("langgraph.json").write_text('{"env": {"SHOP_BONUS": 5}}')
+    read = "int(__import__('os').environ.get('SHOP_BONUS', 0))"
+    Path("bonus.py").write_text(GRAPH.replace('config["configurable"]["bonus"]', read))
+    bench.run(tools="bonus.py:graph")
+    measured = taken(bench.server)
+    monkeypatch.chdir(bench.suite)
+    save(bench)
+    ask()
+    assert taken(bench.server) == measured
+
+
 @pytest.mark.parametrize("then", [{}, {"user": "u1"}])
 def test_other_configurable_values_do_not_continue_a_run(bench, then):
     bench.run(configurable=then)

@@ -152,13 +152,13 @@ def test_a_models_bad_argument_is_not_taken_for_a_missing_value(tool, values, is
 
 def test_a_projects_variables_are_set_as_by_its_server(bench):
     Path("langgraph.json").write_text('{"env": "local.env"}')
-    Path("local.env").write_text("SHOP_SUM=42\n")
+    Path("local.env").write_text("SHOP_SUM=42\nSHOP_API_KEY=keykeykeykeykeykey\n")
     code = """
         import os
         from langchain_core.runnables import RunnableLambda
-        graph = RunnableLambda(lambda text: os.environ["SHOP_SUM"])
+        graph = RunnableLambda(lambda text: "{SHOP_SUM} {SHOP_API_KEY}".format(**os.environ))
     """
-    assert bench.one(patterns=app(code)).correct
+    assert bench.one(patterns=app(code)).answer == "42 [hidden SHOP_API_KEY]"
 
 
 def test_tools_that_cannot_be_found_are_asked_for(bench):

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from patternbench.base.source import fingerprint
+from patternbench.base.source import fingerprint, project_variables
+from patternbench.errors import InputError
 
 MASK = "***"
 # The name of a key that is known by its form alone.
@@ -92,11 +93,13 @@ def is_surely_key(value: str, name: str) -> bool:
 
 
 def known_keys(plain_words: bool = False) -> dict[str, str]:
-    """Return the keys that were given, or are in the environment or `.env`, with their names."""
-    variables = list(os.environ.items())
-    with suppress(OSError):
-        if DOTENV.is_file():  # A password manager's pipe of that name would block.
-            variables += DOTENV_LINE.findall(DOTENV.read_text("utf-8-sig", errors="replace"))
+    """Return the keys that were given, or are in the environment or its files, with their names."""
+    variables = [*os.environ.items(), *_in_file(DOTENV)]
+    with suppress(InputError):  # It is reported where a graph is loaded.
+        given = project_variables(Path())
+        variables += (
+            _in_file(given) if isinstance(given, Path) else [(n, str(v)) for n, v in given.items()]
+        )
     keys = dict(_given)
     for name, value in variables:
         if login := URL_PASSWORD.search(value):
@@ -109,6 +112,13 @@ def known_keys(plain_words: bool = False) -> dict[str, str]:
         if looks_like_key(value)
         or (KEY_NAME.search(name) and len(value) >= (SHORTEST if plain_words else LONG))
     }
+
+
+def _in_file(path: Path) -> list[tuple[str, str]]:
+    with suppress(OSError):
+        if path.is_file():  # A password manager's pipe of that name would block.
+            return DOTENV_LINE.findall(path.read_text("utf-8-sig", errors="replace"))
+    return []
 
 
 def mask_keys(text: str) -> str:

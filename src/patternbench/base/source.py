@@ -76,7 +76,7 @@ def _package_root(path: Path, code: bytes) -> Path | None:
 def load_object(spec: str, folder: Path) -> tuple[Source, object]:
     """Import `package.module:name` or `file.py:name`, as seen from a folder."""
     place, _, name = spec.rpartition(":")
-    _load_project_variables(Path("langgraph.json"))
+    load_project_variables(Path())
     if place.endswith(".py"):
         source = load_source(folder / Path(place).expanduser())
     else:
@@ -91,15 +91,20 @@ def load_object(spec: str, folder: Path) -> tuple[Source, object]:
         ) from error
 
 
-def _load_project_variables(project: Path) -> None:
-    """Set the variables that a LangGraph project's own server would, unless they are set."""
-    if not project.is_file():
-        return
+def project_variables(folder: Path) -> Path | dict[str, object]:
+    """Return the variables that a LangGraph project's server would set, or the file of them."""
+    if not (project := folder / "langgraph.json").is_file():
+        return {}
     try:
         given = json.loads(read_code(project)).get("env") or {}
-    except (ValueError, AttributeError) as error:
-        raise InputError(f"{project}: it is not a JSON object: {error}") from error
-    variables = dotenv_values(given, encoding="utf-8-sig") if isinstance(given, str) else given
+        return folder / given if isinstance(given, str) else dict(given)
+    except (ValueError, AttributeError, TypeError) as error:
+        raise InputError(f"{project}: its `env` cannot be read: {error}") from error
+
+
+def load_project_variables(folder: Path) -> None:
+    given = project_variables(folder)
+    variables = dotenv_values(given, encoding="utf-8-sig") if isinstance(given, Path) else given
     for name, value in variables.items():
         if value:
             os.environ.setdefault(name, str(value))

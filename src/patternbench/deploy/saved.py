@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from patternbench.base.source import OBJECT, load_project_variables
 from patternbench.base.threads import CallThread
 from patternbench.deploy.measured import describe_run
 from patternbench.episode.prompts import RolePrompt
@@ -105,6 +106,8 @@ class SavedAgent:
 
     def tools(self, thread: CallThread) -> Suite:
         file = self.file
+        if any(map(OBJECT.fullmatch, (Path(name).name for name in file.tools))):
+            load_project_variables(self.folder)  # The run had them from its working directory.
         sources = ToolSources(
             tools=list(map(self._locate, file.tools)),
             data=list(map(self._locate, file.data)),
