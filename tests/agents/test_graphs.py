@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from patternbench.agents.outputs import answer_of_graph
 from patternbench.errors import InputError
+from patternbench.records.store import read_manifest
 from patternbench.tools.runtime import missing_value
 
 HEAD = """
@@ -89,6 +90,82 @@ def test_borrowed_tools_get_the_graphs_context_and_a_store(bench, tool):
     offered = [body["tools"] for body in bench.server.requests]
     assert all(not one["function"]["parameters"].get("properties") for one in offered[-1])
     assert len(offered[0]) == len(offered[-1]) == 3
+
+
+LENT = """
+    from langchain.agents.middleware import HumanInTheLoopMiddleware
+    from langchain_core.messages import ToolMessage
+    from langchain_core.tools import InjectedToolCallId
+    from langgraph.prebuilt import InjectedState
+
+    def by_id(call_id: Annotated[str, InjectedToolCallId]) -> Command:
+        "Doc."
+        return Command(update={"messages": [ToolMessage("42", tool_call_id=call_id)]})
+
+    def bound(config: RunnableConfig) -> str:
+        "Doc."
+        return config["configurable"]["thread_id"] and config["configurable"].get("sum", "0")
+
+    def transfer(state: Annotated[dict, InjectedState]) -> Command:
+        "Doc."
+        return Command(goto="other", graph=Command.PARENT)
+
+    def subagent() -> str:
+        "Doc."
+        return create_agent(model, []).invoke({"messages": "Sum?"})["messages"][-1].text
+
+    async def hidden_subagent(runtime: ToolRuntime) -> str:
+        "Doc."
+        return (await model.ainvoke("Sum?")).text
+
+    def by_get(runtime: ToolRuntime) -> str:
+        "Doc."
+        return runtime.state.get("sum", "0")
+
+    def by_attribute(runtime: ToolRuntime) -> str:
+        "Doc."
+        return runtime.state.sum
+
+    tools = [by_id, bound, transfer, subagent, hidden_subagent, by_get, by_attribute]
+    graph = create_agent(model, tools).with_config(configurable={"sum": "42"})
+    asks = create_agent(model, tools, middleware=[HumanInTheLoopMiddleware({"by_id": True})])
+    pauses = create_agent(model, [by_id], interrupt_before=["tools"])
+    twins = StateGraph(MessagesState).add_node("one", graph).set_entry_point("one")
+    twins.add_node("two", create_agent(model, [tool("bound")(by_id)])).add_edge("one", "two")
+"""
+
+
+@pytest.mark.parametrize("tool", ["by_id", "bound"])
+def test_a_lent_tool_gives_what_it_gives_in_the_graph(bench, tool):
+    records = bench.run(uses(tool), patterns=[app(LENT), "react"])
+    assert [(record.answer, record.steps[1].content) for record in records] == [("42", "42")] * 2
+
+
+@pytest.mark.parametrize(
+    ("tool", "cause"),
+    [
+        ("subagent", "calls a model"),
+        ("hidden_subagent", "calls a model"),
+        ("by_get", "reads 'sum' from a graph's state"),
+        ("by_attribute", "reads 'sum' from a graph's state"),
+    ],
+)
+def test_a_tool_that_cannot_be_lent_is_not_scored(bench, tool, cause):
+    with pytest.raises(InputError, match=cause):
+        bench.run(uses(tool), tools=app(LENT))
+
+
+def test_two_tools_of_one_name_are_not_lent(bench):
+    with pytest.raises(InputError, match="a tool named 'bound'"):
+        bench.run(tools=app(LENT).replace(":graph", ":twins"))
+
+
+@pytest.mark.parametrize("name", ["asks", "pauses"])
+def test_a_lent_tool_keeps_its_need_for_approval(bench, name):
+    bench.tasks(1, approval=False)
+    [record] = bench.run(uses("by_id"), tools=app(LENT).replace(":graph", f":{name}"))
+    assert [step.error for step in record.steps if step.kind == "tool"] == ["declined"]
+    assert read_manifest(bench.out).setups.suites["sums"].needs_approval == ["by_id"]
 
 
 READS = {

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from patternbench.episode.approvals import DECLINED
 from patternbench.episode.failures import ServerError, Unrecorded, outside_fault
-from patternbench.episode.observations import plain_text
+from patternbench.episode.observations import for_model, plain_text
 from patternbench.episode.own_calls import OwnCalls
 from patternbench.errors import MISCONFIGURED
 from patternbench.records.episode import OWN_MODEL, Call, ModelStep, ToolError, ToolStep
@@ -86,9 +86,9 @@ class StepRecorder(BaseCallbackHandler):
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         # Converting a generator would use it up, so only a message's text is taken.
-        text = output.text if isinstance(output, ToolMessage) else plain_text(output)
+        text = plain_text(for_model(output))
         failed = isinstance(output, ToolMessage) and output.status == "error"
-        self._end_tool(run_id, str(text), "tool_error" if failed else None)
+        self._end_tool(run_id, text, "tool_error" if failed else None)
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if isinstance(error, GraphInterrupt) and run_id in self._tools:

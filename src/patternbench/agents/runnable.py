@@ -3,7 +3,6 @@
 import reprlib
 from contextlib import suppress
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -25,7 +24,7 @@ from patternbench.episode.approvals import DECLINED, new_checkpointer
 from patternbench.episode.failures import Failure, ServerError, outside_fault
 from patternbench.episode.own_calls import OwnCalls
 from patternbench.errors import MISCONFIGURED, InputError
-from patternbench.tools.graphs import Graph, outermost
+from patternbench.tools.graphs import Graph, graph_values, outermost
 from patternbench.tools.runtime import run_config
 
 QUESTION_KEYS = ("question", "query", "input", "text", "prompt", "user_input", "task")
@@ -60,7 +59,8 @@ class RunnableAgent:
         calls = episode.own_calls
         calls.meter.own_setup.own_prompt = True
         if not calls.kept:
-            calls.kept |= {"runnable": _for_episode(self._runnable), "thread": uuid4().hex}
+            calls.kept["runnable"] = _for_episode(self._runnable)
+            calls.kept["values"] = graph_values(self._runnable)
         runnable, recorder, endpoint = calls.kept["runnable"], StepRecorder(calls), Endpoint(calls)
         config = _config(runnable, calls)
         config["callbacks"] = [recorder]
@@ -186,8 +186,7 @@ def _listed(update: object) -> list[Any]:
 def _config(runnable: Runnable[Any, Any], calls: OwnCalls) -> RunnableConfig:
     """Return a config as LangGraph's server makes it, with the run's and the task's values."""
     graph = outermost(runnable)
-    bound = (getattr(runnable, "config", None) or {}).get("configurable", {})
-    values = {**bound, "thread_id": calls.kept["thread"], **calls.configurable}
+    values = {**calls.kept["values"], **calls.configurable}
     if not graph:
         return {"configurable": values}
     store = calls.kept.setdefault("store", graph.store or InMemoryStore())

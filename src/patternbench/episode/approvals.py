@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection
 from copy import deepcopy
 from typing import Any
 
-from langchain_core.tools import BaseTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphInterrupt
 
@@ -91,11 +90,6 @@ def _decision(answer: object) -> bool | None:
         return bool(answer)
     words = answer.strip().lower()
     return False if not words or REFUSES.match(words) else True if APPROVES.match(words) else None
-
-
-def calls_interrupt(tool: BaseTool) -> bool:
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-    return INTERRUPT in getattr(getattr(function, "__code__", None), "co_names", ())
 
 
 def is_interrupt(error: Exception) -> bool:

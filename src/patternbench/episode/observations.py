@@ -8,6 +8,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from langchain_core.messages import ToolMessage, convert_to_messages
+from langgraph.types import Command
 from pydantic import BaseModel
 
 # Far more than any observation holds. It bounds the work on a huge or endless result.
@@ -16,7 +18,16 @@ MOST_DEPTH = 20
 
 
 def as_text(result: object) -> str:
-    return plain_text(_expand(result, MOST_DEPTH, {}))
+    return plain_text(_expand(for_model(result), MOST_DEPTH, {}))
+
+
+def for_model(result: object) -> object:
+    """Return what a graph would show its model of a `Command` or a message, or else the result."""
+    if isinstance(result, Command) and isinstance(result.update, dict):
+        given = result.update.get("messages") or []
+        messages = convert_to_messages(given if isinstance(given, list) else [given])
+        result = next((one for one in reversed(messages) if isinstance(one, ToolMessage)), result)
+    return (result.text or result.content) if isinstance(result, ToolMessage) else result
 
 
 def plain_text(result: object) -> str:

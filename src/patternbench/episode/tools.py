@@ -20,8 +20,8 @@ from pydantic import Field, InstanceOf, ValidationError
 from patternbench.base.threads import CallThread, LoopCaller, run_on
 from patternbench.episode.approvals import (
     DECLINED,
+    INTERRUPT,
     Approvals,
-    calls_interrupt,
     is_interrupt,
     new_checkpointer,
 )
@@ -32,6 +32,7 @@ from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.state import STATE_LIMIT_S, read_state
 from patternbench.errors import explain
 from patternbench.records.episode import Call, ToolError, ToolStep
+from patternbench.tools.injection import is_async, names_used
 
 Observation = tuple[str, ToolError | None]
 # Makes one tool call, with these additions to its config.
@@ -126,7 +127,7 @@ class MeteredTools:
         if not (tool := self._source.local.get(call.tool)):
             return await self._source.call_shared(call)
         config = self._source.config
-        if not calls_interrupt(tool):
+        if INTERRUPT not in names_used(tool):
             try:
                 # The result becomes text on the tool's own thread, since it may be a cursor.
                 return await self._run(tool, tool, call.arguments, config | added, as_text), None
@@ -164,7 +165,7 @@ class MeteredTools:
                 return then(await runnable.ainvoke(given, config))
 
         thread, context = self._source.thread, (self._source.context or Context()).copy()
-        if _is_async(tool):
+        if is_async(tool):
             loop = self._source.loop or thread.loop
             return await asyncio.wrap_future(context.run(run_on, loop, coroutine))
         return await asyncio.wrap_future(thread.call(partial(context.run, function)))
@@ -204,15 +205,11 @@ class _Result(TypedDict):
     text: str
 
 
-def _is_async(tool: BaseTool) -> bool:
-    return bool(getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun))
-
-
 def _as_node(tool: BaseTool, arguments: dict[str, Any]) -> Any:
     async def awaited(state: _Result) -> _Result:
         return {"text": as_text(await tool.ainvoke(arguments))}
 
-    return awaited if _is_async(tool) else lambda state: {"text": as_text(tool.invoke(arguments))}
+    return awaited if is_async(tool) else lambda state: {"text": as_text(tool.invoke(arguments))}
 
 
 def failed_call(error: Exception, spec: ToolSpec) -> Observation:

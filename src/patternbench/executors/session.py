@@ -25,7 +25,7 @@ from patternbench.records.episode import EXTERNAL, Call, EpisodeKey, EpisodeReco
 from patternbench.records.manifest import Budget
 from patternbench.records.task import Task
 from patternbench.tools.loading import LoadedTools
-from patternbench.tools.runtime import runtime_of
+from patternbench.tools.runtime import NoModelCalls, runtime_of
 
 # Calls the method of `Services` that has this name. Returns its result, and the time paused so far.
 Ask = Callable[..., Awaitable[tuple[Any, float]]]
@@ -91,7 +91,7 @@ class Session:
     ) -> None:
         self._pattern, self._threads = pattern, threads
         self._tools, self.state = tools.for_episode(setup, pattern.world)
-        self._config = tools.config_maker()
+        self._config, self._is_lent = tools.config_maker(), tools.lender is not None
 
     async def run(
         self,
@@ -107,6 +107,8 @@ class Session:
         config = given | self._config({**spec.inputs.configurable, **given.get("configurable", {})})
         if caller and caller.runtime:  # A calling graph's context, store and stream writer.
             config["configurable"][CONFIG_KEY_RUNTIME] = runtime_of(config).merge(caller.runtime)
+        if self._is_lent and not caller:
+            config["callbacks"] = [NoModelCalls()]
         tools = EpisodeTools(
             spec.tools,
             self._tools,

@@ -110,7 +110,10 @@ def load_questions(path: Path, sources: ToolSources, grading: Grading, split: st
 
 
 def tools_alone(sources: ToolSources) -> Suite:
-    return Suite("tools", "", "", examples=[], tasks=[], suite_tools=SuiteTools(sources, Path()))
+    tools = SuiteTools(sources, Path())
+    return Suite(
+        "tools", "", "", [], tasks=[], suite_tools=tools, needs_approval=tools.needs_approval
+    )
 
 
 def _assemble(
@@ -142,7 +145,7 @@ def _assemble(
             credit=header.credit.strip(),
             licence=header.licence.strip(),
             tool_groups=header.tool_groups,
-            needs_approval=header.needs_approval,
+            needs_approval=[*header.needs_approval, *suite_tools.needs_approval],
             budget=header.budget.model_dump(exclude_defaults=True),
             num_predict=header.num_predict,
         )

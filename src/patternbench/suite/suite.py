@@ -62,12 +62,13 @@ class CodeDescription:
     hashes: list[tuple[str, str]]
     warnings: list[str]
     world: WorldShape | None
+    needs_approval: list[str]
 
     @classmethod
     def of(cls, loaded: LoadedTools) -> "CodeDescription":
         specs = [(_spec(tool, origin), origin) for tool, origin in loaded.tools]
         world = loaded.world.shape() if loaded.world else None
-        return cls(specs, loaded.hashes, loaded.warnings, world)
+        return cls(specs, loaded.hashes, loaded.warnings, world, loaded.needs_approval)
 
 
 def describe_code(code: ToolCode) -> CodeDescription:
@@ -114,6 +115,8 @@ class SuiteTools:
             began = time.monotonic()
             described = self._describe(sources, opened)
             self.import_s, self.world = time.monotonic() - began, described.world
+            # Those that the graph which lent them runs only after an approval.
+            self.needs_approval = described.needs_approval
             self.code = replace(self.code, hashes=tuple(described.hashes))
             for warning in described.warnings:
                 logging.getLogger(__name__).warning(warning)

@@ -4,14 +4,16 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn, get_args, get_origin, get_type_hints
+from uuid import uuid4
 
+from langchain_core.messages.tool import tool_call
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, StructuredTool
 from langgraph.prebuilt import InjectedState, ToolRuntime
 from langgraph.store.base import BaseStore
 
 from patternbench.errors import MISCONFIGURED, InputError, OutsideFault
-from patternbench.tools.runtime import Values, runtime_of
+from patternbench.tools.runtime import NoModelCalls, Values, runtime_of
 
 Filler = Callable[[RunnableConfig], object]
 
@@ -23,46 +25,61 @@ def takes_hidden(function: Callable[..., Any]) -> bool:
     )
 
 
+def function_of(tool: BaseTool) -> Callable[..., Any]:
+    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+
+
+def names_used(tool: BaseTool) -> tuple[str, ...]:
+    """Return the globals and attributes that a tool's own code names."""
+    return getattr(getattr(function_of(tool), "__code__", None), "co_names", ())
+
+
+def is_async(tool: BaseTool) -> bool:
+    return bool(getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun))
+
+
 def with_injection(origin: str, tool: BaseTool) -> BaseTool:
     """Return the tool, or one around it that takes only the model's arguments."""
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-    hints = _hints(tool.args_schema) | _hints(function)
-    takes = inspect.signature(function).parameters
+    hints = _hints(tool.args_schema) | _hints(function_of(tool))
+    takes = inspect.signature(function_of(tool)).parameters
     fillers: dict[str, Filler] = {}
+    takes_id = False
     for name, hint in hints.items():
         has_default = name in takes and takes[name].default is not takes[name].empty
-        if not _is_hidden(hint):
-            continue
-        if {InjectedState, InjectedToolCallId} & _kinds(hint):
+        if InjectedToolCallId in _kinds(hint):
+            takes_id = True
+        elif InjectedState in _kinds(hint):
             if not has_default:
                 raise InputError(
                     f"{origin}: the tool {tool.name!r} needs {name!r} from a graph's state, and a "
                     "pattern has none. Give it a default, or wrap the tool in a function."
                 )
-        else:
+        elif _is_hidden(hint):
             fillers[name] = _filler(
                 tool.name, name, hint, takes[name].default if has_default else ...
             )
-    if not fillers:
+    if not (fillers or takes_id):
         return tool
 
-    def filled(arguments: dict[str, Any], config: RunnableConfig) -> dict[str, Any]:
-        return arguments | {name: fill(config) for name, fill in fillers.items()}
+    def filled(arguments: dict[str, Any], config: RunnableConfig) -> tuple[Any, RunnableConfig]:
+        given = arguments | {name: fill(config) for name, fill in fillers.items()}
+        # No other callback is passed on, so that a caller hears of one call.
+        handlers = getattr(callbacks := config.get("callbacks"), "handlers", callbacks or [])
+        inner = config | {"callbacks": [one for one in handlers if isinstance(one, NoModelCalls)]}
+        return tool_call(name=tool.name, args=given, id=uuid4().hex) if takes_id else given, inner
 
-    # The inner tool is given no callbacks, so that a caller hears of one call.
     def call(config: RunnableConfig, **arguments: Any) -> object:
-        return tool.invoke(filled(arguments, config), config | {"callbacks": []})
+        return tool.invoke(*filled(arguments, config))
 
     async def call_async(config: RunnableConfig, **arguments: Any) -> object:
-        return await tool.ainvoke(filled(arguments, config), config | {"callbacks": []})
+        return await tool.ainvoke(*filled(arguments, config))
 
-    is_async = bool(getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun))
     return StructuredTool(
         name=tool.name,
         description=tool.description,
         args_schema=tool.tool_call_schema,
-        func=None if is_async else call,
-        coroutine=call_async if is_async else None,
+        func=None if is_async(tool) else call,
+        coroutine=call_async if is_async(tool) else None,
     )
 
 
@@ -90,6 +107,16 @@ def _filler(tool: str, name: str, hint: object, default: object) -> Filler:
         def __missing__(self, key: str) -> NoReturn:
             cause = f"the tool {tool!r} reads {key!r} from a graph's state, and a pattern has none"
             raise OutsideFault(cause, MISCONFIGURED)
+
+        # A default, or an AttributeError, would be scored as if it were the graph's value.
+        def get(self, key: str, default: object = None) -> Any:
+            return self[key]
+
+        def __contains__(self, key: Any) -> Any:
+            return self[key]
+
+        def __getattr__(self, key: str) -> Any:
+            return super().__getattribute__(key) if key.startswith("_") else self[key]
 
     def fill(config: RunnableConfig) -> object:
         runtime = runtime_of(config)

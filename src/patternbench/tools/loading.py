@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from langgraph.store.memory import InMemoryStore
 from patternbench.base.source import OBJECT, is_builtin, load_object, load_source
 from patternbench.errors import InputError
 from patternbench.tools.functions import as_tools, load_tools
-from patternbench.tools.graphs import Graph, graph_tools, is_graph, outermost
+from patternbench.tools.graphs import gated_tools, graph_tools, graph_values, is_graph, outermost
 from patternbench.tools.runtime import run_config
 from patternbench.tools.world import HeldWorld, World, held_world
 
@@ -50,8 +49,9 @@ class LoadedTools:
         self.hashes: list[tuple[str, str]] = []
         self.warnings: list[str] = []
         self.world: World | HeldWorld | None = None
-        # The graph that the tools were taken from, whose context and store they expect.
-        self._graph: Graph | None = None
+        # The graph that the tools were taken from, whose values, context and store they expect.
+        self.lender: object = None
+        self.needs_approval: list[str] = []
         self._revive: list[Callable[[], None]] = []
         folder = Path.cwd()
         for path in code.files:
@@ -80,15 +80,19 @@ class LoadedTools:
 
     def config_maker(self) -> Callable[[dict[str, Any]], RunnableConfig]:
         """Return what turns `configurable` into the config of one session's tool calls."""
-        graph = self._graph
+        graph = outermost(self.lender)
         store = graph.store if graph and graph.store else InMemoryStore()
-        return partial(run_config, schema=graph.context_schema if graph else None, store=store)
+        schema = graph.context_schema if graph else None
+        its_own = graph_values(self.lender) if graph else {}
+        return lambda values: run_config(its_own | values, schema, store)
 
     def _add_object(self, spec: Path) -> None:
         source, found = load_object(spec.name, spec.parent.resolve())
         tools: Sequence[object]
         if is_graph(found):
-            tools, self._graph = graph_tools(found), self._graph or outermost(found)
+            tools = lent = graph_tools(found)
+            self.lender = self.lender or found
+            self.needs_approval += sorted(gated_tools(found) & {tool.name for tool in lent})
         else:
             tools = list(found) if isinstance(found, list | tuple) else [found]
         if not tools:

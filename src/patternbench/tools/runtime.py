@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, get_type_hints
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 from langgraph.runtime import Runtime
@@ -38,6 +39,20 @@ class Values(dict[str, Any]):
         if key.startswith("_"):
             raise AttributeError(key)
         return self[key]
+
+
+class NoModelCalls(BaseCallbackHandler):
+    """Stops a lent tool that calls a model: that call is metered only in the graph's own arm."""
+
+    raise_error = run_inline = True
+
+    def on_llm_start(self, *arguments: Any, **keywords: Any) -> None:
+        raise OutsideFault(
+            "a tool of the graph calls a model, as a subagent does, and under another pattern that "
+            "call would be neither counted nor sent to the run's model. Name the tools that do "
+            "the work, with --tools package.module:NAME",
+            MISCONFIGURED,
+        )
 
 
 def run_config(values: Mapping[str, Any], schema: type | None, store: BaseStore) -> RunnableConfig:
