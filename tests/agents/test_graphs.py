@@ -7,6 +7,8 @@ import pytest
 from bench import call, script
 from fake_ollama import reply
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.tools import tool
+from langgraph.config import get_config
 from pandas import DataFrame
 from pydantic import BaseModel
 
@@ -227,6 +229,17 @@ def test_a_models_bad_argument_is_not_taken_for_a_missing_value(tool, values, is
     assert bool(missing_value(raised.value)) is is_missing
 
 
+def test_a_value_that_was_given_is_never_asked_for():
+    @tool
+    def find(order: str) -> str:
+        """Doc."""
+        raise ValueError(f"User {get_config()['configurable']['user']} has no order {order}.")
+
+    with pytest.raises(ValueError, match="no order") as raised:
+        find.invoke({"order": "B"}, {"configurable": {"user": "u1"}})
+    assert missing_value(raised.value) is None
+
+
 def test_a_projects_variables_are_set_as_by_its_server(bench):
     Path("langgraph.json").write_text('{"env": "local.env"}')
     Path("local.env").write_text("SHOP_SUM=42\nSHOP_API_KEY=keykeykeykeykeykey\n")
@@ -318,11 +331,15 @@ WAITS = """
     command = _graph(listen_or_quit).compile()
     static = _graph(review).add_edge("review", "talk").compile(interrupt_before=["review"])
     reviewed = _graph(review).compile()
+    def send(state):
+        assert interrupt("Approve sending it?") == "approve"
+    asking = _graph(send).add_node(listen).add_edge("send", "listen").add_edge("listen", "talk")
 """
 
 
 @pytest.mark.parametrize(
-    ("name", "approvals"), [("loop", 0), ("command", 0), ("static", 0), ("reviewed", 4)]
+    ("name", "approvals"),
+    [("loop", 0), ("command", 0), ("static", 0), ("reviewed", 4), ("asking", 2)],
 )
 def test_a_graph_that_waits_for_the_next_message_has_replied(bench, name, approvals):
     bench.tasks(1, follow_ups=["And again?"])

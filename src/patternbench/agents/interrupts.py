@@ -22,10 +22,11 @@ def awaits_message(graph: Graph, state: StateSnapshot) -> bool:
     if not state.next or not is_reply(dict(state.values).get("messages")):
         return False
     node = state.next[0]
-    if not _can_end(graph, node):
-        return True
-    asked = " ".join([node, *(str(interrupt.value) for interrupt in state.interrupts)])
-    return bool(WRITES_AS_USER.search(_source(graph, node))) and not ASKS_CONSENT.search(asked)
+    listens = bool(WRITES_AS_USER.search(_source(graph, node)))
+    asked = " ".join(str(interrupt.value) for interrupt in state.interrupts)
+    if not _can_end(graph, node):  # A chat loop may still ask before it acts.
+        return listens or not ASKS_CONSENT.search(asked)
+    return listens and not ASKS_CONSENT.search(f"{node} {asked}")
 
 
 def _can_end(graph: Graph, node: str) -> bool:

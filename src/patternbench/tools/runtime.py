@@ -99,15 +99,18 @@ def missing_value(error: BaseException) -> MissingValue | None:
     LangChain copies that mapping into plain dicts, so only the failing code shows which it was.
     """
     said = re.sub(r"[\W_]", "", str(error).lower())
-    for frame, _ in traceback.walk_tb(error.__traceback__):
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for frame in frames:
         if "configurable" not in frame.f_code.co_consts:
             continue
         with suppress(OSError):
             for key, is_optional in _keys_read(inspect.getsource(frame.f_code)):
+                # Code that calls `get_config` holds no config, but its callers do.
                 is_absent = all(
                     key not in value["configurable"]
-                    for value in frame.f_locals.values()
-                    if isinstance(value, dict) and isinstance(value.get("configurable"), dict)
+                    for caller in frames
+                    for value in caller.f_locals.values()
+                    if type(value) is dict and isinstance(value.get("configurable"), dict)
                 )
                 is_cause = key.replace("_", "").lower() in said or (is_optional and "none" in said)
                 if is_absent and is_cause:
