@@ -98,7 +98,7 @@ LENT = """
     from langchain.agents.middleware import HumanInTheLoopMiddleware
     from langchain_core.messages import ToolMessage
     from langchain_core.tools import InjectedToolCallId
-    from langgraph.prebuilt import InjectedState
+    from langgraph.prebuilt import InjectedState, ToolNode
 
     def by_id(call_id: Annotated[str, InjectedToolCallId]) -> Command:
         "Doc."
@@ -131,7 +131,9 @@ LENT = """
     tools = [by_id, bound, transfer, subagent, hidden_subagent, by_get, by_attribute]
     graph = create_agent(model, tools).with_config(configurable={"sum": "42"})
     asks = create_agent(model, tools, middleware=[HumanInTheLoopMiddleware({"by_id": True})])
-    pauses = create_agent(model, [by_id], interrupt_before=["tools"])
+    node = ToolNode([by_id]).with_fallbacks([model])
+    pauses = StateGraph(MessagesState).add_node("risky", node).set_entry_point("risky")
+    pauses = pauses.compile(interrupt_before=["risky"])
     twins = StateGraph(MessagesState).add_node("one", graph).set_entry_point("one")
     twins.add_node("two", create_agent(model, [tool("bound")(by_id)])).add_edge("one", "two")
 """
@@ -227,6 +229,16 @@ def test_a_models_bad_argument_is_not_taken_for_a_missing_value(tool, values, is
     with pytest.raises((KeyError, ValueError)) as raised:
         tool({"configurable": values}, "B")
     assert bool(missing_value(raised.value)) is is_missing
+
+
+def test_a_graph_with_no_context_keeps_its_own_defaults(bench):
+    code = """
+        def price(runtime: ToolRuntime) -> int:
+            "Doc."
+            return runtime.context.price if runtime.context else 42
+        graph = create_agent(model, [price])
+    """
+    assert all(one.correct for one in bench.run(uses("price"), patterns=[app(code), "react"]))
 
 
 def test_a_value_that_was_given_is_never_asked_for():

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config
-from langgraph.errors import GraphRecursionError
+from langgraph.errors import GraphRecursionError, InvalidUpdateError
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.store.memory import InMemoryStore
@@ -105,7 +105,7 @@ class RunnableAgent:
         ):
             return error
         cause = f"it failed before its first call, with {error!r}"
-        if isinstance(error, KeyError | ValidationError):
+        if isinstance(error, KeyError | TypeError | ValidationError | InvalidUpdateError):
             cause += f", on the input {reprlib.repr(given)}. {self._example}"
         return ServerError(cause, MISCONFIGURED)
 

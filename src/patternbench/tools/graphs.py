@@ -35,10 +35,11 @@ def gated_tools(graph: object) -> set[str]:
     names: set[str] = set()
     for part in (part for part in _parts(graph) if isinstance(part, Pregel)):
         for name, node in part.nodes.items():
-            if name in part.interrupt_before_nodes or part.interrupt_before_nodes == "*":
-                names.update(getattr(node.bound, "tools_by_name", ()))
+            pauses = name in part.interrupt_before_nodes or part.interrupt_before_nodes == "*"
+            if pauses and not node.subgraphs:
+                names.update(tool.name for tool in graph_tools(node.bound))
             # The node is a method of LangChain's HumanInTheLoopMiddleware.
-            middleware = getattr(getattr(node.bound, "func", None), "__self__", None)
+            middleware = getattr(vars(node.bound).get("func"), "__self__", None)
             names.update(getattr(middleware, "interrupt_on", ()))
     return names
 

@@ -3,6 +3,7 @@
 import inspect
 import re
 import traceback
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass
@@ -16,6 +17,9 @@ from langgraph.store.base import BaseStore
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from patternbench.errors import MISCONFIGURED, OutsideFault, explain
+
+# A bare `ToolRuntime` declares no context, so pydantic would warn of ours at every call.
+warnings.filterwarnings("ignore", r"(?s)Pydantic serializer warnings.*input_type=Values\]")
 
 
 class MissingValue(OutsideFault, KeyError, AttributeError):  # type: ignore[misc]
@@ -31,6 +35,10 @@ class MissingValue(OutsideFault, KeyError, AttributeError):  # type: ignore[misc
 
 class Values(dict[str, Any]):
     """A context for code whose graph declares no class for it."""
+
+    def __bool__(self) -> bool:
+        # Code such as `runtime.context or Context()` gets its own defaults.
+        return bool(self.keys() - {"thread_id"})
 
     def __missing__(self, key: str) -> Any:
         raise MissingValue(key)
