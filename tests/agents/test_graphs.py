@@ -15,6 +15,8 @@ from pydantic import BaseModel
 from patternbench.agents.outputs import answer_of_graph
 from patternbench.errors import InputError
 from patternbench.records.store import read_manifest
+from patternbench.runner.rescore import rescore
+from patternbench.suite.suite import ToolSources
 from patternbench.tools.runtime import missing_value
 
 HEAD = """
@@ -385,6 +387,33 @@ def test_filling_in_a_response_format_is_no_tool_call(bench):
     """
     record = bench.one(call("Sum", total=42), patterns=app(code))
     assert (record.answer, record.tool_calls) == ("42", 0)
+
+
+def test_an_entrypoint_that_asks_for_approval_is_resumed(bench):
+    code = """
+        from langgraph.func import entrypoint, task
+        @entrypoint()
+        def graph(question: str):
+            said = task(talk)({"messages": question}).result()
+            return interrupt("Send it?") and said
+    """
+    record = bench.one("42", patterns=app(code))
+    assert (record.correct, record.model_calls) == (True, 1)
+
+
+def test_calls_are_not_rescored_without_the_lent_tools(bench):
+    code = """
+        def price(unit: str = "kg") -> int:
+            "Doc."
+            return 42
+        graph = create_agent(model, [price])
+    """
+    bench.tasks(1, calls=[{"tool": "price", "arguments": {"unit": "kg"}}])
+    assert all(one.correct for one in bench.run(uses("price"), patterns=[app(code), "react"]))
+    with pytest.raises(InputError, match=r"--tools shopapp\.graph:graph"):
+        rescore(bench.out, [str(bench.suite)])
+    lent = ToolSources([Path("shopapp.graph:graph")])
+    assert not rescore(bench.out, [str(bench.suite)], extra=lent).flips
 
 
 def test_a_failure_of_its_own_model_is_not_scored(bench):

@@ -19,7 +19,9 @@ ASKS_CONSENT = re.compile(
 
 def awaits_message(graph: Graph, state: StateSnapshot) -> bool:
     """Say whether it has replied, and what it would do next is to listen to the user."""
-    if not state.next or not is_reply(dict(state.values).get("messages")):
+    # An entrypoint's values are what it last returned, or None.
+    messages = state.values.get("messages") if isinstance(state.values, dict) else None
+    if not state.next or not is_reply(messages):
         return False
     node = state.next[0]
     listens = bool(WRITES_AS_USER.search(_source(graph, node)))

@@ -236,6 +236,12 @@ def _find_suites(
                 f"{spec}: has no tasks of this run, or is given twice. "
                 f"The run's suites: {', '.join(manifest.suites)}."
             )
+        had = manifest.setups.suites.get(name)
+        # Without their defaults and types, a right call would be graded as wrong.
+        needs_tools = any(CallRules.of(task).have_arguments for task in suite.tasks)
+        if had and had.tools and needs_tools and not suite.suite_tools.code.files:
+            flags = " ".join(f"--tools {path}" for path in had.tools)
+            raise InputError(f"{spec}: its calls are graded with the run's tools. Give {flags}")
         found[name] = suite
     for name in manifest.suites:
         if name not in found and name.removesuffix(":dev") in builtin_suites():

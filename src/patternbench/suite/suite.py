@@ -176,7 +176,10 @@ class SuiteTools:
         if self.world:
             self.world.check(task.setup, task.state is not None)
         elif task.setup or task.state is not None:
-            raise InputError("setup and state need a class named World in the tools file")
+            raise InputError(
+                "setup and state need a class named World, in the tools file or in a graph that "
+                "--tools names"
+            )
         for name in task.data:
             self._claim(SQL, "the data files", again=True)
             if f"data/{name}" not in self.files:
