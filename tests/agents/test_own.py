@@ -130,19 +130,23 @@ def test_an_interrupt_is_answered_as_the_task_says(bench, approval):
 def test_a_static_interrupt(bench, approval):
     bench.tasks(1, approval=approval)
     [record] = bench.run(uses("price"), patterns=f"{module(MODELS['ollama'], GRAPH)}:paused")
-    assert (record.correct, record.tool_calls) == (approval, int(approval))
+    assert (record.correct, record.tool_calls) == (approval, 1)
 
 
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
 @pytest.mark.parametrize("approval", [True, False])
-def test_langchains_approval_middleware(bench, approval):
-    agent = """
+def test_langchains_approval_middleware(bench, approval, mode):
+    agent = f"""
         from langchain.agents import create_agent
         from langchain.agents.middleware import HumanInTheLoopMiddleware
-        agent = create_agent(model, [price], middleware=[HumanInTheLoopMiddleware({"price": True})])
+        asks = HumanInTheLoopMiddleware({{"price": True}}, interrupt_mode={mode!r})
+        agent = create_agent(model, [price], middleware=[asks])
     """
     bench.tasks(1, approval=approval)
     [record] = bench.run(uses("price"), patterns=f"{module(MODELS['ollama'], GRAPH, agent)}:agent")
     assert (record.correct, record.steps[1].approved) == (approval, approval)
+    assert [s.error for s in record.steps if s.kind == "tool"] == [None if approval else "declined"]
+    assert " with id " not in bench.prompt()
 
 
 @pytest.mark.parametrize("kind", ["", "async "])
@@ -172,6 +176,7 @@ def test_built_in_patterns_ask_for_approval_too(bench, approval, kind):
             (a, False)
             for a in ["No, do not.", "not approved", "不同意", "Later", {"type": "ignore"}]
         ),
+        ({"decisions": [{"type": "edit", "edited_action": {"args": {"a": 4}}}]}, False),
         *((a, True) for a in ["Yes, please", "同意", {"type": "accept", "args": None}]),
     ],
 )

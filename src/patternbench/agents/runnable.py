@@ -20,10 +20,11 @@ from patternbench.agents.interrupts import awaits_message
 from patternbench.agents.outputs import answer_in, answer_of_graph
 from patternbench.agents.redirect import redirected
 from patternbench.episode import Episode
-from patternbench.episode.approvals import DECLINED, new_checkpointer
+from patternbench.episode.approvals import DECLINED, new_checkpointer, refused_calls
 from patternbench.episode.failures import Failure, ServerError, outside_fault
 from patternbench.episode.own_calls import OwnCalls
 from patternbench.errors import MISCONFIGURED, InputError
+from patternbench.records.episode import ToolStep
 from patternbench.tools.graphs import Graph, graph_values, outermost
 from patternbench.tools.runtime import run_config
 
@@ -161,6 +162,7 @@ async def _resume(
         answers = {}
         for interrupt in state.interrupts:
             approved, answers[interrupt.id] = await calls.resume(interrupt.value)
+            _note_refusals(refused_calls(interrupt.value, answers[interrupt.id]), calls)
             waited = recorder.interrupted[:1]
             del recorder.interrupted[:1]
             recorder.refused += [] if approved else waited
@@ -174,9 +176,18 @@ async def _resume(
         asked = getattr(last, "tool_calls", [])
         if not asked:
             return []
+        _note_refusals(asked, calls)
         refusals = [ToolMessage(DECLINED, tool_call_id=call["id"]) for call in asked]
         await graph.aupdate_state(config, {"messages": refusals}, as_node=state.next[0])
     return [None]
+
+
+def _note_refusals(requests: list[Any], calls: OwnCalls) -> None:
+    """Record calls that were refused before they began, as other arms do, for `forbidden`."""
+    for one in requests:
+        step = ToolStep(tool=one.get("name", ""), arguments=one.get("args", {}), content=DECLINED)
+        step.error = "declined"
+        calls.add(step)
 
 
 def _listed(update: object) -> list[Any]:

@@ -18,12 +18,17 @@ REFUSES = re.compile(
     r"|stop)(?:l?e?d)?\b|不|否|拒|取消|[别別]"
 )
 APPROVES = re.compile(
-    r"(?:y|yes|true|ok|okay|sure|go ahead|approve|accept|allow|confirm|proceed|edit)(?:e?d)?\b"
+    r"(?:y|yes|true|ok|okay|sure|go ahead|approve|accept|allow|confirm|proceed)(?:e?d)?\b"
     r"|是|好|可以|同意|批准|核准|允[许許]|[确確][认認定]"
 )
 DECISION_KEYS = ("decisions", "decision", "approved", "approve", "type", "action")
 DECLINED = "Error: the user did not approve this call, so it was not made."
 INTERRUPT = "interrupt"
+# With no reason, LangChain's middleware would tell the model a random id, which cannot be replayed.
+REJECTION = {
+    "type": "reject",
+    "message": "The tool was not executed. Do not retry it unless the user explicitly requests it.",
+}
 Approver = Callable[[Call], object]
 
 
@@ -34,15 +39,19 @@ class Approvals:
         self._meter, self._answers, self.tools = meter, answers, tools
         self._asked = 0
 
-    async def ask(self, call: Call, otherwise: bool = False) -> tuple[bool, object]:
+    async def ask(
+        self, call: Call, otherwise: bool = False, may_edit: bool = False
+    ) -> tuple[bool, object]:
         """Record a request. Return whether it is approved, and the answer as it was given.
 
-        `otherwise` is the verdict on an answer that is neither yes nor no.
+        `otherwise` is the verdict on an answer that is neither yes nor no. An edit approves
+        another call than this one, so it is a yes only where the asker's code applies it.
         """
         step = ApprovalStep(tool=call.tool, arguments=call.arguments)
         with self._meter.measure(step):
             answer = await self._next(call)
-            step.approved = otherwise if (decision := _decision(answer)) is None else decision
+            decision = _decision(answer, may_edit)
+            step.approved = otherwise if decision is None else decision
             step.content = json.dumps(answer, ensure_ascii=False, default=str)
         return step.approved, answer
 
@@ -51,11 +60,13 @@ class Approvals:
         shown = json.loads(json.dumps(value, default=str, skipkeys=True))
         # An interrupt may ask for anything, such as an address, and its own code reads the answer.
         asked = call or Call(tool=INTERRUPT, arguments={"value": shown})
-        approved, answer = await self.ask(asked, otherwise=not _takes_decisions(value))
+        approved, answer = await self.ask(asked, not _takes_decisions(value), may_edit=True)
         if not isinstance(answer, bool | str):
             return approved, answer
         if isinstance(value, dict) and _takes_decisions(value):
-            decision = {"type": "approve" if approved else "reject"}
+            decision = {"type": "approve"} if approved else REJECTION
+            if "action_requests" not in value:
+                return approved, decision
             return approved, {"decisions": [decision] * len(value["action_requests"])}
         if isinstance(value, list) and _takes_decisions(value):
             response = {"type": "accept" if approved else "ignore", "args": None}
@@ -76,19 +87,36 @@ def _takes_decisions(value: object) -> bool:
     """Say whether it is from LangChain's HumanInTheLoopMiddleware or LangGraph's HumanInterrupt."""
     if isinstance(value, list):
         return all(isinstance(one, dict) and "action_request" in one for one in value)
-    return isinstance(value, dict) and isinstance(value.get("action_requests"), list)
+    return bool(_requests(value))
 
 
-def _decision(answer: object) -> bool | None:
+def _requests(value: object) -> list[Any]:
+    """Return the calls that the middleware asks about, in a batch or one at a time."""
+    if not isinstance(value, dict):
+        return []
+    found = [value] if value.get("type") == "tool_approval" else value.get("action_requests")
+    return found if isinstance(found, list) else []
+
+
+def refused_calls(value: object, answer: object) -> list[Any]:
+    """Return the middleware's requests that this answer keeps from running."""
+    decisions = answer.get("decisions", [answer]) if isinstance(answer, dict) else []
+    pairs = zip(_requests(value), decisions, strict=False)
+    return [request for request, decision in pairs if not _decision(decision, may_edit=True)]
+
+
+def _decision(answer: object, may_edit: bool) -> bool | None:
     """Return whether the answer approves or refuses, or None if it does neither."""
     if isinstance(answer, dict):
-        return next((_decision(answer[key]) for key in DECISION_KEYS if key in answer), None)
+        return next((_decision(answer[k], may_edit) for k in DECISION_KEYS if k in answer), None)
     if isinstance(answer, list):
-        found = set(map(_decision, answer))
+        found = {_decision(one, may_edit) for one in answer}
         return False if False in found else True if found == {True} else None
     if not isinstance(answer, str):
         return bool(answer)
     words = answer.strip().lower()
+    if re.match(r"edit(ed)?\b", words):
+        return may_edit
     return False if not words or REFUSES.match(words) else True if APPROVES.match(words) else None
 
 
