@@ -7,6 +7,7 @@ import random
 import threading
 from contextvars import ContextVar
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 import test_library
@@ -250,6 +251,26 @@ def test_a_tool_has_the_calling_graphs_context_store_and_writer(agent):
     graph.store = InMemoryStore()
     written = graph.stream(ASKED, THREAD, context={"user": "u7"}, stream_mode="custom")
     assert (list(written), graph.store.get(("sums",), "u7").value) == (["adding"], {"sum": 42})
+
+
+def test_lent_tools_keep_their_context_and_take_the_calling_graphs_values(agent, tmp_path):
+    code = """
+        from dataclasses import make_dataclass
+        from langchain.agents import create_agent
+        from langchain_ollama import ChatOllama
+        from langgraph.runtime import get_runtime
+        def add(a: int, b: int) -> int:
+            "Add two numbers."
+            runtime = get_runtime()
+            runtime.stream_writer((runtime.context.user, runtime.context.unit))
+            return a + b
+        Context = make_dataclass("Context", [("user", str), ("unit", str, "kg")])
+        graph = create_agent(ChatOllama(model="fake"), [add], context_schema=Context)
+    """
+    (tmp_path / "lender.py").write_text(dedent(code))
+    graph = graph_of(agent(tools=["lender.py:graph"]))
+    written = graph.stream(ASKED, THREAD, context={"user": "u7"}, stream_mode="custom")
+    assert list(written) == [("u7", "kg")]
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 from langgraph.runtime import Runtime
 
 from patternbench.base.threads import CodeThreads
@@ -25,7 +24,7 @@ from patternbench.records.episode import EXTERNAL, Call, EpisodeKey, EpisodeReco
 from patternbench.records.manifest import Budget
 from patternbench.records.task import Task
 from patternbench.tools.loading import LoadedTools
-from patternbench.tools.runtime import NoModelCalls, runtime_of
+from patternbench.tools.runtime import NoModelCalls, context_values, in_calling_graph
 
 # Calls the method of `Services` that has this name. Returns its result, and the time paused so far.
 Ask = Callable[..., Awaitable[tuple[Any, float]]]
@@ -104,9 +103,13 @@ class Session:
         meter, (pattern, solve, _) = spec.new_meter(), self._pattern
         meter.on_change, link = tell, _ServicesLink(ask, meter)
         given = caller.config if caller else RunnableConfig()
-        config = given | self._config({**spec.inputs.configurable, **given.get("configurable", {})})
-        if caller and caller.runtime:  # A calling graph's context, store and stream writer.
-            config["configurable"][CONFIG_KEY_RUNTIME] = runtime_of(config).merge(caller.runtime)
+        calling = caller.runtime if caller else None
+        in_context = context_values(calling.context) if calling else {}
+        in_context = {name: value for name, value in in_context.items() if value is not None}
+        values = {**spec.inputs.configurable, **in_context, **given.get("configurable", {})}
+        config = given | self._config(values)
+        if calling:
+            config = in_calling_graph(config, calling)
         if self._is_lent and not caller:
             config["callbacks"] = [NoModelCalls()]
         tools = EpisodeTools(

@@ -66,7 +66,7 @@ class NoModelCalls(BaseCallbackHandler):
 def run_config(values: Mapping[str, Any], schema: type | None, store: BaseStore) -> RunnableConfig:
     """Return a config that has these values, also as a context of the class `schema`."""
     context = _context(values, schema)
-    defaults = {} if isinstance(context, Values) else dict(getattr(context, "__dict__", {}))
+    defaults = context_values(context)
     runtime = Runtime(context=context, store=store)
     return {"configurable": {**defaults, **values, CONFIG_KEY_RUNTIME: runtime}}
 
@@ -74,6 +74,20 @@ def run_config(values: Mapping[str, Any], schema: type | None, store: BaseStore)
 def runtime_of(config: RunnableConfig) -> Runtime[Any]:
     runtime: Runtime[Any] = config["configurable"][CONFIG_KEY_RUNTIME]
     return runtime
+
+
+def context_values(context: object) -> dict[str, Any]:
+    if is_dataclass(context):
+        return {field.name: getattr(context, field.name) for field in fields(context)}
+    return dict(context) if isinstance(context, Mapping | BaseModel) else {}
+
+
+def in_calling_graph(config: RunnableConfig, calling: Runtime[Any]) -> RunnableConfig:
+    """Add a calling graph's context, store and stream writer. Lent tools keep their class."""
+    own = runtime_of(config)
+    fits = isinstance(own.context, Values) or isinstance(calling.context, type(own.context))
+    runtime = own.merge(calling if fits else calling.override(context=None))
+    return config | {"configurable": {**config["configurable"], CONFIG_KEY_RUNTIME: runtime}}
 
 
 def _context(values: Mapping[str, Any], schema: type | None) -> Any:
