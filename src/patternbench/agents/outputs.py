@@ -10,13 +10,14 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-KINDS = ("answer", "report", "reply", "response", "output")
-ANSWER_KEYS = ("structured_response", "final_answer", "answer", "final_result")
-ANSWER_KEYS += tuple(f"final_{kind}" for kind in KINDS[1:])
+FINAL_KEYS = ("final_report", "final_reply", "final_response", "final_output", "final_result")
+ANSWER_KEYS = ("structured_response", "final_answer", "answer", *FINAL_KEYS)
 # These may hold a step's working, so a message from the model comes first, unless it is older.
 OUTPUT_KEYS = ("output", "response", "result", "generation")
 # Such as `research_report`, but not `search_results` or `answer_quality`.
-OUTPUT_NAME = re.compile(rf"(?i)\w*({'|'.join(KINDS)})(_text)?|final(_text|_summary)?")
+OUTPUT_NAME = re.compile(
+    r"(?i)\w*(answer|report|reply|response|output)(_text)?|final(_text|_summary)?"
+)
 # What a chat graph writes about its conversation.
 NOTES = ("summary", "title")
 PROSE = re.compile(r"\S +\S+ +\S|[，。！？]|[\u4e00-\u9fff]{8}")
@@ -75,8 +76,9 @@ def _as_answer(value: object) -> str:
 
 
 def _is_output(key: str, value: object) -> bool:
-    is_flag = isinstance(value, bool)
-    return key in (*ANSWER_KEYS, *OUTPUT_KEYS) or bool(OUTPUT_NAME.fullmatch(key) and not is_flag)
+    # Under a name that is only a guess, a flag is no answer.
+    is_guessed = bool(OUTPUT_NAME.fullmatch(key)) and not isinstance(value, bool)
+    return is_guessed or key in (*ANSWER_KEYS, *OUTPUT_KEYS)
 
 
 def _is_given(value: object) -> bool:

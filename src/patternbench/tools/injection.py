@@ -8,6 +8,7 @@ from uuid import uuid4
 
 from langchain_core.messages.tool import tool_call
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import get_callback_manager_for_config
 from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, StructuredTool
 from langgraph.prebuilt import InjectedState, ToolRuntime
 from langgraph.store.base import BaseStore
@@ -64,8 +65,9 @@ def with_injection(origin: str, tool: BaseTool) -> BaseTool:
     def filled(arguments: dict[str, Any], config: RunnableConfig) -> tuple[Any, RunnableConfig]:
         given = arguments | {name: fill(config) for name, fill in fillers.items()}
         # No other callback is passed on, so that a caller hears of one call.
-        handlers = getattr(callbacks := config.get("callbacks"), "handlers", callbacks or [])
-        inner = config | {"callbacks": [one for one in handlers if isinstance(one, NoModelCalls)]}
+        handlers = get_callback_manager_for_config(config).handlers
+        kept = [one for one in handlers if isinstance(one, NoModelCalls)]
+        inner: RunnableConfig = {**config, "callbacks": [*kept]}
         return tool_call(name=tool.name, args=given, id=uuid4().hex) if takes_id else given, inner
 
     def call(config: RunnableConfig, **arguments: Any) -> object:

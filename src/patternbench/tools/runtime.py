@@ -78,7 +78,7 @@ def runtime_of(config: RunnableConfig) -> Runtime[Any]:
 
 def context_values(context: object) -> dict[str, Any]:
     if is_dataclass(context):
-        return {field.name: getattr(context, field.name) for field in fields(context)}
+        return {field.name: getattr(context, field.name, None) for field in fields(context)}
     return dict(context) if isinstance(context, Mapping | BaseModel) else {}
 
 
@@ -87,7 +87,7 @@ def in_calling_graph(config: RunnableConfig, calling: Runtime[Any]) -> RunnableC
     own = runtime_of(config)
     fits = isinstance(own.context, Values) or isinstance(calling.context, type(own.context))
     runtime = own.merge(calling if fits else calling.override(context=None))
-    return config | {"configurable": {**config["configurable"], CONFIG_KEY_RUNTIME: runtime}}
+    return {**config, "configurable": {**config["configurable"], CONFIG_KEY_RUNTIME: runtime}}
 
 
 def _context(values: Mapping[str, Any], schema: type | None) -> Any:
