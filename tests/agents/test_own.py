@@ -335,6 +335,19 @@ def test_a_program_is_metered_and_replayed(bench):
     assert bench.server.requests[0]["messages"][0]["content"] == record.question
 
 
+def test_a_programs_calls_are_unknown_if_its_model_writes_one_as_text(bench):
+    arm = program(
+        """
+        tools = [{"type": "function", "function": {"name": "price", "parameters": {}}}]
+        chat(asked, tools=tools)
+        chat(asked, {"role": "user", "content": "Observation: 42"}, tools=tools)
+        print(42)
+        """
+    )
+    record = bench.one('Action: {"name": "price", "arguments": {}}', "42", patterns=arm)
+    assert (record.correct, record.tool_calls) == (True, None)
+
+
 @pytest.mark.parametrize(
     ("code", "outcome"),
     [

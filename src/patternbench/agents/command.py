@@ -125,10 +125,18 @@ class _RequestedCalls:
     def __init__(self, calls: OwnCalls) -> None:
         self._calls = calls
         self._waiting: list[ToolStep] = []
+        self._in_text = False
 
     def note(self, request: Request, step: ModelStep) -> None:
+        # smolagents runs a call that its model wrote as text, and only the program knows if it did.
+        names = (tool["function"]["name"] for tool in request.tools)
+        self._in_text |= not step.calls and any(
+            re.search(rf"\b{re.escape(name)}\W{{0,4}}[({{,]", step.content) and "{" in step.content
+            for name in names
+            if not self._calls.is_answer(name)
+        )
         if request.tools:
-            self._calls.meter.own_setup.tool_calls = "requested"
+            self._calls.meter.own_setup.tool_calls = "unknown" if self._in_text else "requested"
         results = list(
             takewhile(lambda message: message.role == "tool", reversed(request.messages))
         )
