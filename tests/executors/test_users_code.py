@@ -175,19 +175,17 @@ INJECTED = """
 
 
 @pytest.mark.parametrize("decorator", ["@tool", ""])
-@pytest.mark.parametrize(
-    "kind",
-    [
-        "Annotated[dict, InjectedState]",
-        "Annotated[str, InjectedToolArg]",
-        "Annotated[str, InjectedToolCallId]",
-        "ToolRuntime",
-    ],
-)
-def test_an_injected_argument_is_refused_by_name(bench, decorator, kind):
+def test_an_argument_from_a_graphs_state_is_refused_by_name(bench, decorator):
     with pytest.raises(InputError, match=r"tools\.py.*look"):
-        observed(bench, INJECTED.format(decorator=decorator, kind=kind))
+        observed(bench, INJECTED.format(decorator=decorator, kind="Annotated[dict, InjectedState]"))
     assert not bench.server.requests
+
+
+@pytest.mark.parametrize(
+    ("decorator", "kind"), [("@tool", "Annotated[str, InjectedToolCallId]"), ("", "ToolRuntime")]
+)
+def test_other_injected_arguments_are_filled_in(bench, decorator, kind):
+    assert observed(bench, INJECTED.format(decorator=decorator, kind=kind), item="bolt") == "42"
 
 
 def test_an_injected_argument_with_a_default_works(bench):

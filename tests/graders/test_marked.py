@@ -80,7 +80,7 @@ def test_the_text_protocol_keeps_the_marker(bench, reply):
     assert bench.one(reply, protocols="text").strict
 
 
-def test_an_agent_returns_the_answer_without_its_marker(bench):
+def test_an_agent_gives_the_marked_answer_as_its_value(bench):
     bench.server.chat = script("It adds up.\nAnswer: 42")
     with patternbench.agent("direct", model="fake", host=bench.server.url) as agent:
-        assert agent.invoke("What is 40 plus 2?") == "42"
+        assert agent.invoke("What is 40 plus 2?").value == "42"
