@@ -254,6 +254,7 @@ Ann Wu ¦ Bob Wu
 王小明 ¦ 答案：王大明 ¦ 誰是經理？
 王小明 ¦ 王小明沒有經理 ¦ 陳怡安的經理是誰？
 4 ¦ 4, 5 or 6
+Tainan ¦ I'm sorry, but I don't have access to where you live. Ask a map service.
 林冠宇 ¦ ochre_import
 5 ¦ 5k
 1.2 ¦ $1.2M

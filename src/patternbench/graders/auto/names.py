@@ -186,7 +186,9 @@ def _is_one_of_several(reply: Reply, span: Span, phrase: str) -> bool:
 def _gives_another(reply: Reply, phrase: str) -> bool:
     """Say whether a reply that lacks the phrase cannot mean it in other words either."""
     opening = reply.cased[: reply.sentence(Span(0, 0)).end]
-    if abstains(opening.lower()) and not re.search(TURN, reply.text):
+    # The "but" of an apology takes nothing back.
+    said_after = re.sub(r"^[^.。]*(?:sorry|apolog|抱歉)[^.。]*?(?:but|但)", "", reply.text[:REACH])
+    if abstains(opening.lower()) and not re.search(TURN, said_after + reply.text[REACH:]):
         return not abstains(phrase.lower())
     said = reply.new_words(reply.text) or keywords(reply.text)
     if re.fullmatch(_ID, reply.text) and not set(said) & set(keywords(phrase)):
