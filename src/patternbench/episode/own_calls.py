@@ -60,7 +60,7 @@ class OwnCalls:
 
     def note_tools(self, names: Iterable[str]) -> None:
         self._offered.update(name for name in names if not self.is_answer(name))
-        setup, suite = self.meter.own_setup, self._caller.tools.specs.keys()
+        setup, suite = self.meter.own_setup, self.tools.specs.keys()
         setup.extra_tools = sorted(self._offered - suite)
         setup.missing_tools = sorted(suite - self._offered)
 
@@ -106,7 +106,7 @@ class OwnCalls:
 
     async def resume(self, value: object) -> tuple[bool, object]:
         """Answer an interrupt."""
-        approvals = self._caller.tools.approvals
+        approvals = self.tools.approvals
         return await asyncio.wrap_future(self._submit(lambda: approvals.resume(value)))
 
     def _submit(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Future[Result]:

@@ -35,9 +35,10 @@ def _rivals(key: AnswerKey) -> list[Part]:
 
 def _rule(key: AnswerKey, decide: Callable[[Reply], bool | None]) -> Rule:
     """Apply `decide` to the marked answer, and if it is unsure, to the line that sums it up."""
+    expected = fold(key.expected).lower()
 
     def rule(answer: str) -> bool | None:
-        if fold(answer).lower() == fold(key.expected).lower():
+        if fold(answer).lower() == expected:
             return True
         whole = Reply.read(answer, key.question)
         reply = whole.marked or whole
