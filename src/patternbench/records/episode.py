@@ -35,6 +35,10 @@ COPIED_EXAMPLE = "copied_example"
 # The start of a flag that names what stopped a pattern, whose answer then came from a last call.
 STUCK = "stuck:"
 LAST_CALL_ROLE = "last-call"
+# The flag of an episode whose arm's fixed prompts the server may not have read before.
+COLD = "cold"
+# The flag of an episode that timed out beside others, and so was run again alone.
+RERUN_ALONE = "rerun_alone"
 # Graders that give no verdict when an episode ends: a model's, which comes later, and nobody's.
 JUDGE, UNGRADED = "judge", "none"
 # Fields of a request that do not shape its reply, and may hold a new id each time.
@@ -451,6 +455,11 @@ class EpisodeRecord(BaseModel):
         """Input and output together, if they are known in full."""
         counts = [self.input_tokens, self.output_tokens]
         return None if "undercounted" in self.flags else total(counts)
+
+    @property
+    def alone_and_warm(self) -> bool:
+        """Whether its times are a fair sample of the arm's. Only slow episodes are run again."""
+        return self.concurrency == 1 and not {COLD, RERUN_ALONE}.intersection(self.flags)
 
     @property
     def timed_out(self) -> bool:

@@ -128,6 +128,8 @@ class Plan(BaseModel):
     race: bool = False
     # Whether it is a race that `choose` ran, which owes no episode that it did not get to.
     chosen: bool = Field(False, exclude_if=lambda chosen: not chosen)
+    # Whether it is a `run --time`, of which only the tasks that all its arms have met count.
+    time_boxed: bool = Field(False, exclude_if=lambda boxed: not boxed)
     # By pattern and suite, the tasks that it cannot run.
     excluded: dict[str, dict[str, SortedSet]] = {}
 
@@ -267,8 +269,9 @@ class Manifest(Conditions):
         return {key for plan in self.plans for key in self.expected(plan)}
 
     def expected(self, plan: Plan) -> Iterator[EpisodeKey]:
-        """Yield the plan's episodes, except those of arms that a race stopped early."""
-        out = plan.arms if plan.chosen else [drop.arm for drop in self.dropped if plan.race]
+        """Yield the episodes that a plan owes. None is owed by a stopped arm, or in a time box."""
+        stopped = [drop.arm for drop in self.dropped if plan.race]
+        out = plan.arms if plan.chosen or plan.time_boxed else stopped
         return plan.part([arm for arm in plan.arms if arm not in out], plan.tasks).episodes()
 
 
