@@ -84,6 +84,8 @@ class FakeOllama:
         self.version, self.digest = "0.24.0", None
         self.requests, self.warmups, self.unloads, self.pulls, self.creates = [], [], [], [], []
         self.checkup, self.checkups = sound_setup, []
+        # The warm-ups of fixed prompts, and the requests that measure throughput, with their model.
+        self.prefixes, self.counts, self.count = [], [], lambda body: (400, "it cannot count")
         # What /api/show gives as `model_info`.
         self.facts = {}
         self.blobs = {}
@@ -154,12 +156,16 @@ class FakeOllama:
         self.running[name] = (body.get("options") or {}).get("num_ctx", 4096)
         if not messages:
             return {"model": body["model"], "response": "", "done": True, "done_reason": "load"}
-        if [(m["role"], m.get("content")) for m in messages] == [("user", "Hi")]:
-            self.warmups.append(body)
+        if (messages[-1]["role"], messages[-1].get("content")) == ("user", "Hi"):
+            is_bare = len(messages) == 1 and not body.get("tools")
+            (self.warmups if is_bare else self.prefixes).append(body)
             return reply("Hello")
         if messages[0].get("content") == CHECKUP:
             self.checkups.append(body)
             return self.checkup(body)
+        if "Count upward" in str(messages[0].get("content")):
+            self.counts.append(body)
+            return self.count(body)
         self.requests.append(body)
         return self.chat(body)
 

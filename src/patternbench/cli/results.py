@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from patternbench.analysis import Findings
     from patternbench.records.manifest import Manifest
     from patternbench.records.settings import Settings
+    from patternbench.report.snippet import Snippet
     from patternbench.runner.rescore import Rescored
 
 LISTED = 20
@@ -77,20 +78,27 @@ def default_out(run: Path) -> Path:
     return Path("reports") / run.resolve().name
 
 
+def write(findings: "Findings", out: Path, config: str | None = None) -> "Snippet":
+    """Write the report, and return the code that ships its pick."""
+    from patternbench.deploy.shipping import ship_with_report
+    from patternbench.report.write import write_report
+
+    snippet = ship_with_report(findings, out, config)
+    gc.freeze()  # Or freeing each chart would scan all that was imported.
+    write_report(findings, out, snippet)
+    return snippet
+
+
 def present(findings: "Findings", out: Path | None, config: str | None = None) -> None:
     """Print the table, write the report if there is a place for it, and end with the advice."""
     from rich.console import Console
 
-    from patternbench.deploy.shipping import ship, ship_with_report
+    from patternbench.deploy.shipping import ship
     from patternbench.report import terminal
 
     terminal.print_results(findings, Console())
-    snippet = ship_with_report(findings, out, config) if out else ship(findings, None, config)
+    snippet = write(findings, out, config) if out else ship(findings, None, config)
     if out:
-        from patternbench.report.write import write_report
-
-        gc.freeze()  # Or freeing each chart would scan all that was imported.
-        write_report(findings, out, snippet)
         click.echo(f"\nOpen {plain(str(out / 'index.html'))}. Its charts are beside it.")
     if not findings.runs.episodes.empty:
         click.echo()

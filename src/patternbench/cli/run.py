@@ -1,7 +1,6 @@
 """The commands that run patterns: `run`, `choose`, `record`, `ask` and `serve`."""
 
 import gc
-import re
 import sys
 from contextlib import redirect_stdout
 from functools import partial
@@ -12,42 +11,40 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patternbench.cli import options
-from patternbench.cli.results import default_out, load_findings, present
+from patternbench.cli.results import default_out, load_findings, present, write
 from patternbench.errors import IncompleteError, InputError
 from patternbench.report.text import listed, plain
 
 if TYPE_CHECKING:
     from patternbench.records.settings import Settings
 
-
-@click.command()
-@options.run
-def run(with_report: bool, dry_run: bool, **flags: Any) -> None:
-    """Run patterns over suites on local models. The same command continues an unfinished run."""
-    from patternbench.records.settings import load_settings
-
-    _run(load_settings(**flags), with_report, dry_run)
-
-
-def _seconds(context: click.Context, option: click.Parameter, text: str) -> float:
-    part = r"(\d+(?:\.\d+)?) ?(h|min|m|s) ?"
-    parts = re.findall(part, text.lower()) if re.fullmatch(f"(?:{part})+", text.lower()) else []
-    if not (seconds := sum(float(n) * {"h": 3600, "s": 1}.get(unit, 60) for n, unit in parts)):
-        raise click.BadParameter("give a time with its unit, such as 90s, 20m or 1h30m")
-    return seconds
+CHOOSE_S = 30 * 60.0
 
 
 @click.command()
 @options.run
 @click.option(
     "--time",
-    "seconds",
-    default="30m",
-    show_default=True,
-    callback=_seconds,
     metavar="T",
-    help="How long this command may take.",
+    help="Stop after this long, such as 30m, and report. auto: 30m on a GPU, 15m on a CPU.",
 )
+def run(with_report: bool, dry_run: bool, **flags: Any) -> None:
+    """Run patterns over suites on local models. The same command continues an unfinished run."""
+    from patternbench.records.settings import load_settings
+
+    settings = load_settings(**flags)
+    is_boxed = bool(settings.time) and not settings.replay
+    _run(settings, with_report or is_boxed, dry_run, renew_report=partial(_renew_report, settings))
+
+
+def _renew_report(settings: "Settings", folder: Path) -> None:
+    write(load_findings([folder], settings), out := default_out(folder))
+    click.echo(plain(f"The report so far is {out / 'index.html'}"), err=True)
+
+
+@click.command()
+@options.run
+@click.option("--time", metavar="T", help="How long this command may take.  [default: 30m]")
 @click.option(
     "--tolerance",
     type=click.FloatRange(0, 1),
@@ -55,15 +52,14 @@ def _seconds(context: click.Context, option: click.Parameter, text: str) -> floa
     show_default=True,
     help="Stop once no arm can score this much more than the pick.",
 )
-def choose(
-    seconds: float, tolerance: float, with_report: bool, dry_run: bool, **flags: Any
-) -> None:
+def choose(tolerance: float, with_report: bool, dry_run: bool, **flags: Any) -> None:
     """Pick an arm in a given time, by running episodes only where the pick is open."""
     from patternbench.records.settings import load_settings
     from patternbench.runner.choose import Chooser, Goal
 
     flags["race"] = False
-    goal, settings = Goal(seconds, tolerance), load_settings(**flags)
+    settings = load_settings(**flags)
+    goal = Goal(settings.time if isinstance(settings.time, float) else CHOOSE_S, tolerance)
     if settings.shard or settings.replay:
         raise InputError(
             f"choose does not combine with --{'shard' if settings.shard else 'replay'}"
@@ -74,7 +70,8 @@ def choose(
     from patternbench.records.events import progress_console
 
     chooser = partial(Chooser, goal, console=progress_console())
-    _run(settings.model_copy(update={"race": True}), with_report, dry_run, choose=chooser)
+    settings = settings.model_copy(update={"race": True, "time": goal.seconds})
+    _run(settings, with_report, dry_run, choose=chooser)
 
 
 def _run(settings: "Settings", with_report: bool, dry_run: bool, **hooks: Any) -> None:

@@ -16,8 +16,12 @@ class Executor(ABC):
     label: str
 
     @abstractmethod
-    async def run(self, key: EpisodeKey, emit: Emit) -> EpisodeRecord:
-        """Run one episode, and grade it. Several may run at once."""
+    async def run(self, key: EpisodeKey, emit: Emit, concurrency: int = 1) -> EpisodeRecord:
+        """Run one episode, and grade it. Up to `concurrency` run at once."""
+
+    @abstractmethod
+    async def best_concurrency(self, arm: Arm, emit: Emit) -> int:
+        """Measure how many episodes at once pay on the arm's model. No other may be running."""
 
     @abstractmethod
     async def load(self, arm: Arm, emit: Emit) -> None:

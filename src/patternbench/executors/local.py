@@ -76,9 +76,11 @@ class LocalExecutor(Executor):
         self._idle: list[WorkerHandle] = []
         self._reuses, self._warned_of_setup = job.settings.reuse_worker, False
 
-    async def run(self, key: EpisodeKey, emit: Emit) -> EpisodeRecord:
+    async def run(self, key: EpisodeKey, emit: Emit, concurrency: int = 1) -> EpisodeRecord:
+        warms = False
         if self._models:
             await self._models.load(key.arm, emit, pinned=True)
+            warms = self._models.begin_episode(key, concurrency)
         task = self.job.task(key.suite, key.task)
         try:
             session = await self.open(key, task)
@@ -90,7 +92,10 @@ class LocalExecutor(Executor):
             store_answer_key(record, task)
             return record.model_copy(update=task_labels(task))
         try:
-            record = await self.answer(session, self.spec(key, task, session.specs), task, emit)
+            spec = replace(self.spec(key, task, session.specs), warms=warms)
+            if self._recording is None:
+                spec = replace(spec, concurrency=concurrency)
+            record = await self.answer(session, spec, task, emit)
             record = await in_thread(partial(self._graded, record, task, session))
             self._report_imports(key, session, emit)
         finally:
@@ -177,7 +182,9 @@ class LocalExecutor(Executor):
 
         backend = self._models.backend(spec.key.arm) if self._models else None
         services = Services(spec, emit, backend, session.shared, is_right)
-        services.server = self._models.server if self._models else None
+        if self._models:
+            services.server = self._models.server
+            services.warm = partial(self._models.warm, spec.key)
         record = await session.handle.run(spec, services)
         if self._models and record.outcome in LOST:
             self._models.forget()
@@ -244,6 +251,9 @@ class LocalExecutor(Executor):
     async def load(self, arm: Arm, emit: Emit) -> None:
         if self._models:
             await self._models.load(arm, emit)
+
+    async def best_concurrency(self, arm: Arm, emit: Emit) -> int:
+        return await self._models.best_concurrency(arm, emit) if self._models else 1
 
     def forget_loaded(self) -> None:
         if self._models:

@@ -6,12 +6,14 @@ from collections.abc import Awaitable
 from patternbench.base.threads import in_thread
 from patternbench.episode.model import Backend
 from patternbench.errors import ConditionsChanged
+from patternbench.executors.prefixes import Prefixes
 from patternbench.job import Job
-from patternbench.records.episode import LAST_CALL_ROLE, Arm, Reply, Request
+from patternbench.records.episode import LAST_CALL_ROLE, Arm, EpisodeKey, Reply, Request
 from patternbench.records.events import Emit, Loaded, Notice
-from patternbench.records.manifest import ModelCapabilities, ModelInfo
-from patternbench.servers import ModelServer, hardware
+from patternbench.records.manifest import ModelCapabilities
+from patternbench.servers import ModelServer
 from patternbench.servers.checkup import adapted
+from patternbench.servers.throughput import best_concurrency
 
 
 class LoadedModels:
@@ -23,7 +25,7 @@ class LoadedModels:
         # Those that turned out not to fit together.
         self._swapping: list[list[str]] = []
         self._loading = asyncio.Lock()
-        self._warned_of: set[str] = set()
+        self._prefixes = Prefixes(server.keeps_prompts)
 
     async def load(self, arm: Arm, emit: Emit, pinned: bool = False) -> None:
         """Load the arm's models unless they were loaded last. If `pinned`, refuse other ones."""
@@ -33,14 +35,14 @@ class LoadedModels:
             if self._loaded == (models, options.num_ctx):
                 return
             self._in_memory |= dict.fromkeys(models)
+            self._prefixes.begin(None)
             loaded = await self.server.load(models, options)
             if pinned and (change := await self.changed(arm)):
                 raise ConditionsChanged(change)
             for model, info in loaded.items():
                 if options.num_ctx == self._options.num_ctx:  # The manifest has the run's size.
                     emit(Loaded(model, info))
-                if model not in self._warned_of and (warning := self._off_the_gpu(model, info)):
-                    self._warned_of.add(model)
+                if warning := self.server.gpu_warning(model, info):
                     emit(Notice(warning))
             self._loaded = models, options.num_ctx
             resident = [bool(info.context_size) for info in loaded.values()]
@@ -49,19 +51,29 @@ class LoadedModels:
                 cost = "latency will include loading them in turn"
                 emit(Notice(f"{' and '.join(models)} do not fit in memory together, so {cost}."))
 
-    def _off_the_gpu(self, model: str, info: ModelInfo) -> str | None:
-        if info.gpu_share and info.gpu_share < 1:
-            return (
-                f"only {info.gpu_share:.0%} of {model} fits in GPU memory, "
-                "so latency includes work on the CPU."
-            )
-        if info.gpu_share == 0 and not self.server.is_remote and (gpus := hardware.gpus()):
-            return (
-                f"this machine has a GPU ({gpus[0]}), but {model} is running on the CPU. "
-                "Free the GPU's memory, or install the Ollama for this GPU from "
-                "https://ollama.com/download. The server's log says why it was not used."
-            )
-        return None
+    async def best_concurrency(self, arm: Arm, emit: Emit) -> int:
+        job = self._job
+        local = (name for name, pattern in job.patterns.items() if not pattern.remote)
+        needs = {
+            (*job.models_for(arm.model, name), job.options_for(name).num_ctx) for name in local
+        }
+        await self.load(arm, emit)
+        # Such episodes would unload each other's models.
+        if len(needs) > 1 or self.swaps(arm):
+            return 1
+        self._prefixes.begin(None)
+        return await best_concurrency(self.backend(arm))
+
+    def begin_episode(self, key: EpisodeKey, concurrency: int) -> bool:
+        """Say whether its prompts are to be warmed. Loading models in turn is the arm's cost."""
+        warms = concurrency == 1 and not self.swaps(key.arm)
+        stretch = key.arm, key.suite, self._job.format_of(key.suite, key.task)
+        self._prefixes.begin(stretch if warms else None)
+        return warms
+
+    async def warm(self, key: EpisodeKey, request: Request, is_first: bool) -> bool:
+        is_builtin = self._job.patterns[key.pattern].code.is_builtin
+        return await self._prefixes.warm(key, is_builtin, self.backend(key.arm), request, is_first)
 
     def forget(self) -> None:
         """Make the next `load` ask the server again, since it may have restarted."""

@@ -76,7 +76,10 @@ class Node:
     async def begin(self, settings: Settings, emit: Emit) -> None:
         """Take the settings that all nodes' check-ups have led to."""
         self._executor = LocalExecutor(replace(self._job, settings=settings), self._server)
-        self.run, self.load = self._executor.run, self._executor.load
+        self.load, self.best_concurrency = self._executor.load, self._executor.best_concurrency
+
+    async def run(self, key: EpisodeKey, concurrency: int, emit: Emit) -> EpisodeRecord:
+        return await self._executor.run(key, emit, concurrency)
 
     async def unload(self, emit: Emit) -> None:
         await self._executor.unload()
@@ -109,9 +112,12 @@ class RayExecutor(Executor):
             raise type(result)(f"on the Ray node {self.label}: {result}")
         return result
 
-    async def run(self, key: EpisodeKey, emit: Emit) -> EpisodeRecord:
-        record: EpisodeRecord = await self.call("run", key, emit=emit)
+    async def run(self, key: EpisodeKey, emit: Emit, concurrency: int = 1) -> EpisodeRecord:
+        record: EpisodeRecord = await self.call("run", key, concurrency, emit=emit)
         return record
+
+    async def best_concurrency(self, arm: Arm, emit: Emit) -> int:
+        return int(await self.call("best_concurrency", arm, emit=emit))
 
     async def load(self, arm: Arm, emit: Emit) -> None:
         await self.call("load", arm, emit=emit)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from langchain_core.tools import BaseTool
@@ -54,6 +54,8 @@ class Services:
         # What gives embeddings, and what takes a reply's pieces to the session's process.
         self.server: ModelServer | None = None
         self.deliver: Callable[[str, Piece | None], None] = deliver
+        # If the spec `warms`, `Prefixes.warm` for this episode.
+        self.warm: Callable[[Request, bool], Awaitable[bool]] | None = None
         # By their places, the steps that are under way.
         self.open_steps: dict[int, Step] = {}
         self._paused_s, self._idle_s = 0.0, time.perf_counter() - time.process_time()
@@ -88,6 +90,14 @@ class Services:
         finally:
             is_open = False  # A chat model's thread outlives a call that was given up.
             listener.reset(earlier)
+
+    async def warm_prefix(self, request: Request, is_first: bool) -> bool:
+        assert self.warm
+        try:
+            with tracing_context(enabled=False):
+                return await self.warm(request, is_first)
+        except Exception:  # The call that follows reports it.
+            return False
 
     async def embed(self, request: dict[str, Any]) -> Embeddings:
         assert self.server

@@ -20,7 +20,15 @@ from patternbench.episode.run import HEARTBEAT_S, EpisodeContext, run_episode
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.tools import EpisodeTools, Observation, RunTool
 from patternbench.job.pattern_code import LoadedPattern
-from patternbench.records.episode import EXTERNAL, Call, EpisodeKey, EpisodeRecord, Reply, Request
+from patternbench.records.episode import (
+    COLD,
+    EXTERNAL,
+    Call,
+    EpisodeKey,
+    EpisodeRecord,
+    Reply,
+    Request,
+)
 from patternbench.records.manifest import Budget
 from patternbench.records.task import Task
 from patternbench.tools.loading import LoadedTools
@@ -51,6 +59,8 @@ class EpisodeSpec:
     earlier_calls: int = 0
     # Whether the model's replies are reported as they arrive.
     streams: bool = False
+    # Whether the server reads each role's fixed prompt first, off the clock.
+    warms: bool = False
 
     def new_meter(self) -> Meter:
         replays = "replayed" in self.host_flags
@@ -121,7 +131,7 @@ class Session:
             tool_loop,
             config,
         )
-        backend: Backend | None = partial(link.ask, "call_model")
+        backend: Backend | None = link.call_warm if spec.warms else partial(link.ask, "call_model")
         if caller:
             around, loop = partial(caller.call_tool, meter), caller.loop or tool_loop
             tools = replace(tools, loop=loop, context=caller.context, around=around)
@@ -155,6 +165,7 @@ class _ServicesLink:
         self._paused_s = self._answered_at = 0.0
         # When each call that the episode is waiting for was made.
         self._waiting: list[float] = []
+        self._roles: set[str] = set()
 
     async def ask(self, service: str, *arguments: object) -> Any:
         self._waiting.append(began := self._meter.elapsed())
@@ -178,6 +189,16 @@ class _ServicesLink:
             self._paused_s = paused_s
         self._answered_at = meter.elapsed()
         return result
+
+    async def call_warm(self, request: Request, seed: int) -> Reply:
+        """Call the model, once the server has read the role's fixed prompt."""
+        if request.role not in self._roles:
+            self._roles.add(request.role)
+            with self._meter.excluding_time():
+                if not await self.ask("warm_prefix", request, len(self._roles) == 1):
+                    self._meter.flags.add(COLD)
+        reply: Reply = await self.ask("call_model", request, seed)
+        return reply
 
     async def call_tool(self, call: Call) -> Observation:
         """Run a shared tool. Its work counts, and its wait for other episodes' calls does not."""

@@ -19,16 +19,16 @@ from patternbench.records.manifest import (
     Options,
     ServerInfo,
 )
-from patternbench.servers import ModelServer, ServerLost
+from patternbench.servers import ModelServer, ServerLost, hardware
 from patternbench.servers.checkup import cached_checkup, check_model, thought_faults, worst_of
 from patternbench.servers.ollama import OllamaServer
 from patternbench.servers.ollama.launch import find_or_start
 from patternbench.servers.ollama.models import STARTER
 from patternbench.servers.openai import openai_server
 
-# With five arms, this sample takes the starter model about a quarter of an hour on 2 cores.
-STARTER_SUITES = ("directory", "tables")
-STARTER_TASKS = 3
+# A model that is small enough for a CPU solves only easy tasks, and each further suite costs it
+# a minute of reading prompts.
+CPU_SUITES, CPU_TAG = ("directory", "tables"), "easy"
 THINKING_NUM_PREDICT = 4096
 
 
@@ -68,10 +68,12 @@ def open_server(host: str | None, console: Console, start: bool = True) -> Itera
 
 
 def connect_to(servers: Sequence[ModelServer], job: Job, console: Console) -> Connection:
-    if servers and not job.settings.models:
-        job = with_default_models(
-            job, servers[0].default_models(), isinstance(servers[0], OllamaServer), console
-        )
+    if servers:
+        models = job.settings.models or servers[0].default_models()
+        on_cpu = _misses_the_gpu(servers[0], models[0], job.settings.options, console)
+        if not job.settings.models:
+            on_cpu = on_cpu or models == [STARTER]
+            job = with_default_models(job, models[:1] if on_cpu else models, on_cpu, console)
     found = {server.label: prepare(server, job, console) for server in servers}
     job = with_thinking_token_limit(job, list(found.values()), console)
     manifest = shared_manifest(
@@ -79,6 +81,21 @@ def connect_to(servers: Sequence[ModelServer], job: Job, console: Console) -> Co
     )
     manifest.remote_hosts = sorted(server.label for server in servers if server.is_remote)
     return Connection(job, servers, manifest)
+
+
+def _misses_the_gpu(server: ModelServer, model: str, options: Options, console: Console) -> bool:
+    """Load one model before any other download or check-up, and say at once if the GPU is idle."""
+    if not isinstance(server, OllamaServer) or server.is_remote or not hardware.gpus():
+        return False
+
+    async def load() -> ModelInfo:
+        async with aclosing(server):
+            return (await server.load([model], options.model_copy(update={"think": False})))[model]
+
+    server.fetch(model)
+    if (info := run_to_end(load())).gpu_share == 0:
+        console.print(f"Warning: {server.gpu_warning(model, info)}", markup=False)
+    return info.gpu_share == 0
 
 
 def prepare(server: ModelServer, job: Job, console: Console, use_cache: bool = True) -> Prepared:
@@ -215,16 +232,14 @@ def _open_servers(named: list[str], console: Console, stack: ExitStack) -> list[
     return servers
 
 
-def with_default_models(job: Job, models: list[str], is_ollama: bool, console: Console) -> Job:
+def with_default_models(job: Job, models: list[str], on_cpu: bool, console: Console) -> Job:
     settings = job.settings
-    on_cpu = models == [STARTER]
-    choice = f"No model was named and {'no' if on_cpu else 'a'} GPU was found, so this runs "
-    if not is_ollama:
-        choice = "No model was named, so this runs "
+    chosen: dict[str, object] = {"models": models}
+    choice = f"No model was named{' and no GPU is in use' if on_cpu else ''}, so this runs "
     choice += " and ".join(models)
     if on_cpu and len(job.suites) > 1 and not (settings.suites or settings.limit or settings.tags):
-        settings = settings.model_copy(update={"tags": ["easy"], "limit": STARTER_TASKS})
-        job = replace(job, suites={name: job.suites[name] for name in STARTER_SUITES})
-        choice += f" on {STARTER_TASKS} easy tasks each from {' and '.join(STARTER_SUITES)}"
+        chosen["tags"] = [CPU_TAG]
+        job = replace(job, suites={name: job.suites[name] for name in CPU_SUITES})
+        choice += f" on the {CPU_TAG} tasks of {' and '.join(CPU_SUITES)}"
     console.print(f"{choice}.", markup=False)
-    return replace(job, settings=settings.model_copy(update={"models": models}))
+    return replace(job, settings=settings.model_copy(update=chosen))

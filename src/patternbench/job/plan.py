@@ -73,6 +73,7 @@ def make_plan(
                 )
     tasks = {name: [task.id for task in chosen] for name, chosen in job.tasks.items()}
     choice = job.settings.model_dump(include={"repeats", "limit", "tags", "shard", "race"})
+    choice["time_boxed"] = bool(job.settings.time) and not job.settings.race
     distinct = Notes(*(list(dict.fromkeys(lines)) for lines in astuple(notes)))
     return Plan(arms=arms, tasks=tasks, excluded=excluded, **choice), distinct
 

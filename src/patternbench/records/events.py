@@ -1,6 +1,7 @@
 """What executors report as episodes run, the `Observer` interface, and the progress bar."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -92,6 +93,8 @@ class Progress(Observer):
         self._started = self._logged = time.monotonic()
         self._finished = self._right = self._unsure = self._graded = 0
         self._unit = unit
+        # The seconds until the work is stopped, finished or not.
+        self.time_left: Callable[[], float] = lambda: math.inf
         # These may finish twice: on another host, or relabelled as a server error.
         self._lost: set[EpisodeKey] = set()
         self._bar = rich.progress.Progress(
@@ -129,11 +132,12 @@ class Progress(Observer):
             self._lost.add(record.key)
         done, now = self._before + self._finished, time.monotonic()
         pace = (now - self._started) / self._finished
-        left = timedelta(seconds=round(pace * (self._total - done)))
+        reach = done + min(self._total - done, self.time_left() / max(pace, 1e-9))
+        left = timedelta(seconds=round(pace * (reach - done)))
         right = f"{self._right} of {self._graded} right, " if self._graded else ""
         unsure = f"{self._unsure} unsure, " if self._unsure else ""
         status = f"{done}/{self._total} {self._unit}, {right}{unsure}{left} left"
-        self._bar.update(self._row, completed=done, total=self._total, description=status)
+        self._bar.update(self._row, completed=done, total=reach, description=status)
         due = now - self._logged >= LOG_EVERY_S or done == self._total
         if due and not self._console.is_terminal:
             self._logged = now

@@ -65,6 +65,16 @@ def _shard(value: object) -> object:
     return int(found[1]), int(found[2])
 
 
+def _seconds(value: object) -> object:
+    text, part = str(value).strip().lower(), r"(\d+(?:\.\d+)?) ?(h|min|m|s) ?"
+    if text == "auto":
+        return text
+    parts = re.findall(part, text) if re.fullmatch(f"(?:{part})+", text) else []
+    if not (seconds := sum(float(n) * {"h": 3600, "s": 1}.get(unit, 60) for n, unit in parts)):
+        raise ValueError("give a time with its unit, such as 90s, 20m or 1h30m")
+    return seconds
+
+
 Item = TypeVar("Item")
 Several = Annotated[list[Item], BeforeValidator(_listed)]
 
@@ -192,8 +202,10 @@ class Settings(Table):
     # Empty means a choice that suits the hardware.
     models: Several[str] = []
     hosts: Several[str] = []
-    # Episodes at once, on each host.
+    # Episodes at once, on each host. Unless it is given, a time box measures what pays.
     concurrency: int = Field(1, gt=0, le=256)
+    # The seconds that a command may spend on episodes.
+    time: Annotated[float | Literal["auto"], BeforeValidator(_seconds)] | None = None
     protocols: Several[Literal["auto", "native", "json", "text"]] = Field(["auto"], min_length=1)
     # More tools for every suite of the run: Python files, data files and MCP servers.
     tools: Several[Path] = []
@@ -250,6 +262,10 @@ class Settings(Table):
         return self._think_levels
 
     @property
+    def measures_concurrency(self) -> bool:
+        return bool(self.time) and "concurrency" not in self.model_fields_set
+
+    @property
     def has_file(self) -> bool:
         return self._file.keys is not None
 
@@ -275,6 +291,8 @@ class Settings(Table):
     def _combines(self) -> Self:
         if self.race and (self.shard or self.replay):
             raise ValueError(f"race does not combine with {'shard' if self.shard else 'replay'}")
+        if self.race and self.time:
+            raise ValueError("race does not combine with time. `choose` races in a given time")
         if self.ray and (not self.models or len(self.hosts) > 1):
             raise ValueError("ray needs models to be named, and at most one host, for every node")
         if self.judge_host and not self.judge:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import chain
 from statistics import fmean
+from typing import NamedTuple
 
 from rich.console import Console
 
@@ -33,6 +34,13 @@ CHEAPEST = ("direct", "rewoo", "react")
 WASTED_SHARE = 0.2
 # A step grows until loading a model takes at most this share of it.
 LOADING_SHARE = 0.1
+# Side by side, a step fills the slots this often, since they idle while its last episodes end.
+WAVES = 4
+
+
+class Times(NamedTuple):
+    latency_s: float
+    model_s: float
 
 
 @dataclass(frozen=True)
@@ -83,9 +91,13 @@ class Chooser(Observer):
         self._unit = cost_unit(Price() not in self._prices.values(), chain(*models.values()))
         self._bounds = TokenBounds(manifest)
         self._uncounted: dict[EpisodeKey, EpisodeRecord] = {}
-        self._parallel = settings.concurrency * max(1, len(settings.hosts))
+        self._hosts = max(1, len(settings.hosts))
+        # A limit on latency is judged on every episode, so they all run alone.
+        self._times_all = bool(settings.limits.max_latency or settings.limits.p95_latency)
+        # The latency and model time of each episode that ran alone and warm.
+        self._times: defaultdict[Arm, dict[EpisodeKey, Times]] = defaultdict(dict)
         self._results: defaultdict[tuple[Arm, int], dict[int, Result]] = defaultdict(dict)
-        # The episodes of this command, and the seconds of all that have finished.
+        # The episodes of this command, and the wall time of all that have finished.
         self.ran: set[EpisodeKey] = set()
         self._spent = 0.0
         self._loaded: str | None = None
@@ -106,7 +118,12 @@ class Chooser(Observer):
     def _score(self, record: EpisodeRecord) -> None:
         arm, place = record.key.arm, self._places[record.suite, record.task]
         tries = self._results[arm, place]
-        result = _result(record, self._bounds, self._unit, self._prices[arm])
+        times = Times(record.latency_s, model_seconds(record))
+        if record.alone_and_warm and record.outcome != "server_error":
+            self._times[arm][record.key] = times
+        elif known := self._times[arm].values():
+            times = Times._make(map(fmean, zip(*known, strict=True)))
+        result = _result(record, times, self._bounds, self._unit, self._prices[arm])
         costliest = self._costliest.get(arm, result)
         if record.outcome == "server_error":
             result = costliest._replace(worst=0, best=1, unsure=0)  # As the pick counts it.
@@ -123,7 +140,8 @@ class Chooser(Observer):
             return
         arm = record.key.arm
         self.ran.add(record.key)
-        self._spent += record.latency_s
+        wall_s = record.latency_s / record.concurrency / self._hosts
+        self._spent += wall_s
         self._bounds.add(record)
         self._uncounted.pop(record.key, None)
         if record.tokens is None and record.outcome != "server_error":
@@ -131,7 +149,7 @@ class Chooser(Observer):
         self._score(record)
         if self._cut_off and not self._cut_off.expired():
             if record.timed_out or self._allocation.too_costly(self._arms.index(arm)):
-                self._wasted_s[arm] += record.latency_s / self._parallel
+                self._wasted_s[arm] += wall_s
             if (allowance := self._allowance(arm)) < math.inf:
                 self._cut_off.reschedule(asyncio.get_running_loop().time() + allowance)
         # On a CPU, one step can take a quarter of an hour.
@@ -175,7 +193,7 @@ class Chooser(Observer):
             standing = self._allocation.standing(last)
             self._record(standing, log)
             arms = self._allocation.next(standing, last)
-            if not (arms and in_time and (step := self._step(arms))):
+            if not (arms and in_time and (step := self._step(scheduler, arms))):
                 break
             in_time = await self._run_step(scheduler, *step)
             began = time.monotonic()
@@ -188,19 +206,29 @@ class Chooser(Observer):
         self.settled = not arms
         self._console.print(self._ending(standing, self.settled), markup=False)
 
-    def _step(self, arms: list[int]) -> tuple[list[Arm], list[TaskName]] | None:
+    def _side_by_side(self, scheduler: Scheduler, first: TaskName) -> bool:
+        """Say how a step from this task runs. Every arm's first block is timed, and runs alone."""
+        return (
+            self._places[first] >= BLOCK and not self._times_all and scheduler.may_gain(self._plan)
+        )
+
+    def _step(
+        self, scheduler: Scheduler, arms: list[int]
+    ) -> tuple[list[Arm], list[TaskName]] | None:
         """Return the arms to run and their tasks, or None if nothing more fits."""
         depths, tasks = self._allocation.depths, self._allocation.tasks
         start = int(depths[arms].min())
         going = [arm for arm in arms if depths[arm] == start]
-        pace = sum(map(self._allocation.seconds, going)) * self._plan.repeats / self._parallel
+        crowded = self._side_by_side(scheduler, self._order[start])
+        at_once = min(scheduler.at_once(self._arms[arm].model, crowded) for arm in going)
+        pace = sum(map(self._allocation.seconds, going)) * self._plan.repeats / at_once
         models = {self._arms[arm].model for arm in going} - {self._loaded}
         loading = sum(self._loading_s.get(model, 0) for model in models)
         loading += min(self._judging_s, default=0)
         if (left := self._goal.left - loading) <= pace:
             return None
         # Enough to keep every slot busy.
-        size = math.ceil(self._parallel / self._plan.repeats)
+        size = math.ceil(at_once * (WAVES if crowded else 1) / self._plan.repeats)
         if pace:
             usual = BLOCK - start if start < BLOCK else max(BLOCK, loading / LOADING_SHARE / pace)
             # Half of what fits, so that a slow stretch does not leave one arm ahead of the rest.
@@ -222,18 +250,19 @@ class Chooser(Observer):
                 self._console.print("Episodes that were under way when time ran out are not kept.")
                 return False
             if model != self._loaded and all(ended):
-                worked = (self._spent - spent) / self._parallel
+                worked = self._spent - spent
                 self._loading_s[model] = max(0, time.monotonic() - began - worked)
             self._loaded = model
         return True
 
     async def _run_arm(self, scheduler: Scheduler, arm: Arm, tasks: list[TaskName]) -> bool:
         """Run an arm's part of a step. Return whether it got to the end."""
-        await scheduler.load(arm)  # First, since loading is no waste of the arm's.
+        crowded = self._side_by_side(scheduler, tasks[0])
+        await scheduler.load(arm, crowded)  # First, since that is no waste of the arm's.
         try:
             async with asyncio.timeout(self._allowance(arm)) as limit:
                 self._cut_off = limit
-                await scheduler.run(self._plan.part([arm], by_suite(tasks)), arm.model, 0)
+                await scheduler.run(self._plan.part([arm], by_suite(tasks)), arm.model, 0, crowded)
         except TimeoutError:
             if not limit.expired():
                 raise
@@ -282,22 +311,24 @@ class Chooser(Observer):
         return f"Time is up before the pick is sure.{never} The same command goes on from here."
 
 
-def _result(record: EpisodeRecord, bounds: TokenBounds, unit: CostUnit, price: Price) -> Result:
+def _result(
+    record: EpisodeRecord, times: Times, bounds: TokenBounds, unit: CostUnit, price: Price
+) -> Result:
     calls = [step for step in record.steps if isinstance(step, ModelStep)]
     inputs = record.input_tokens or sum(step.input_tokens or 0 for step in calls)
     outputs = record.output_tokens or sum(step.output_tokens or 0 for step in calls)
 
     def cost(inputs: float, outputs: float) -> float:
         if unit == "money":
-            return price.charge(inputs, outputs, record.latency_s) or 0
-        return inputs + outputs if unit == "tokens" else model_seconds(record)
+            return price.charge(inputs, outputs, times.latency_s) or 0
+        return inputs + outputs if unit == "tokens" else times.model_s
 
     most = (inputs, outputs) if record.outcome == "server_error" else bounds.most(record)
     costed = cost(*most) < math.inf
     return Result(
         worst=float(record.correct is True),
         best=float(record.correct is not False),
-        seconds=record.latency_s,
+        seconds=times.latency_s,
         tokens=inputs + outputs,
         cost=cost(*most) if costed else cost(inputs, outputs),
         uncounted=sum(most) - inputs - outputs,

@@ -20,7 +20,7 @@ from patternbench.records.store import MANIFEST, latest_episodes, read_manifest
 from patternbench.runner.execute import check_judge
 from patternbench.servers.ollama.api import full_name
 from patternbench.servers.ollama.launch import find_server
-from patternbench.servers.ollama.models import default_models, models_on
+from patternbench.servers.ollama.models import STARTER, default_models, models_on
 from patternbench.servers.openai import openai_server
 
 MOST_RUNS = 20
@@ -81,7 +81,8 @@ def _models(job: Job, console: Console) -> tuple[Job, dict[str, ModelInfo], list
         return job, {model: other.fetch(model) for model in job.models}, []
     api = find_server(settings.first_host)
     if not settings.models:
-        job = with_default_models(job, default_models(api), True, console)
+        models = default_models(api)
+        job = with_default_models(job, models, models == [STARTER], console)
     present = set(map(full_name, models_on(api)))
     for model in job.models:
         if full_name(model) not in present:

@@ -23,7 +23,7 @@ from patternbench.job import Job, open_job
 from patternbench.job.connect import connect
 from patternbench.records.episode import JUDGE, EpisodeRecord
 from patternbench.records.events import Observer, Progress
-from patternbench.records.manifest import Manifest, Plan, conditions
+from patternbench.records.manifest import Manifest, conditions
 from patternbench.records.settings import Settings
 from patternbench.records.store import (
     MANIFEST,
@@ -37,6 +37,7 @@ from patternbench.runner.log import RunLog, lost_to_a_tool_twice, mask_variant_s
 from patternbench.runner.race import Race, mixed, rounds
 from patternbench.runner.replay import replay
 from patternbench.runner.scheduler import Scheduler
+from patternbench.runner.time_box import TimeBox
 
 if TYPE_CHECKING:
     from patternbench.runner.choose import Chooser
@@ -54,10 +55,11 @@ def execute(
     console: Console,
     begin: Callable[[Job, Manifest], None] | None = None,
     choose: Callable[[Job, Manifest], "Chooser"] | None = None,
+    renew_report: Callable[[Path], None] = lambda folder: None,
 ) -> Result:
     """`begin` may put episodes into the run's folder, before those that it lacks are run.
 
-    `choose` makes what decides which of them are run at all.
+    `choose` makes what decides which of them are run at all. A time box calls `renew_report`.
     """
     prepare_workers()
     variants = [f"{one.pattern} {one.settings}" for one in settings.variants.values()]
@@ -78,8 +80,10 @@ def execute(
             if warning := judge.warning(manifest):
                 console.print(f"Warning: {warning}.", markup=False)
                 manifest.warnings.append(warning)
-        chooser = choose(job, manifest) if choose else None
+        chooser: Chooser | TimeBox | None = choose(job, manifest) if choose else None
         manifest.plans[0].chosen = bool(chooser)
+        if manifest.plans[0].time_boxed:
+            chooser = TimeBox(job, manifest, console, renew_report)
         folder = settings.out or default_folder(manifest, job)
         manifest.files = job.hashes_now(_pinned_modules(folder))
         if begin:
@@ -143,7 +147,7 @@ def _run_missing(
     job: Job,
     executors: list[Executor],
     judge: Judge | None,
-    chooser: "Chooser | None",
+    chooser: "Chooser | TimeBox | None",
     console: Console,
 ) -> str | None:
     """Run the episodes that the folder lacks. Return what kept the run from completing."""
@@ -173,17 +177,19 @@ def _run_missing(
                 await _run_race(race, scheduler, log, progress, after_round, console)
             else:
                 log.record_drops(plan, [])
-                await _run_round(plan, scheduler)
+                await scheduler.run_round(plan)
                 await judge_answers(scheduler, Observer())
 
     with open_run(folder) as writer:
         log = RunLog(writer, manifest, job, console)
         total, done = sum(1 for _ in plan.episodes()), log.done(plan.episodes())
-        size = f"at most {total}" if plan.race else total
+        size = f"at most {total}" if plan.race or plan.time_boxed else total
         console.print(f"Run {folder}: {size} episodes, {done} of them done before.", markup=False)
         try:
-            with Progress(console, done, 0 if chooser else total) as progress:
-                log.observers += [] if chooser else [progress]
+            with Progress(console, done, 0 if plan.chosen else total) as progress:
+                log.observers += [] if plan.chosen else [progress]
+                if isinstance(chooser, TimeBox):
+                    progress.time_left = lambda: chooser.left
                 run_to_end(work())
         except ConditionsChanged as error:
             return (
@@ -204,12 +210,6 @@ def _owes_work(folder: Path, has_judge: bool) -> bool:
     return any(r.outcome == "server_error" or awaits_judge(r, has_judge) for r in records)
 
 
-async def _run_round(plan: Plan, scheduler: Scheduler, number: int = 0) -> None:
-    # Each round begins with the model that the last one left loaded.
-    for model in plan.models[:: -1 if number % 2 else 1]:
-        await scheduler.run(plan, model, number)
-
-
 async def _run_race(
     race: Race,
     scheduler: Scheduler,
@@ -224,7 +224,7 @@ async def _run_race(
     log.observers.append(race)
     all_rounds = list(rounds(race.plan))
     for number, tasks in enumerate(all_rounds):
-        await _run_round(race.plan.part(race.running, tasks), scheduler, number)
+        await scheduler.run_round(race.plan.part(race.running, tasks), number)
         await after_round()
         later = all_rounds[number + 1 :]
         for drop in race.judge(tasks) if later else []:

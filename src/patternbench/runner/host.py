@@ -13,17 +13,28 @@ from patternbench.episode.failures import (
 from patternbench.episode.record import as_server_error
 from patternbench.errors import MISCONFIGURED, ConditionsChanged, IncompleteError, InputError
 from patternbench.executors import Executor
-from patternbench.records.episode import EXTERNAL, EpisodeKey, EpisodeRecord
+from patternbench.records.episode import (
+    EXTERNAL,
+    RERUN_ALONE,
+    Arm,
+    EpisodeKey,
+    EpisodeRecord,
+    ToolStep,
+)
 from patternbench.runner.log import RunLog
 from patternbench.servers import ServerLost
 
 # A server is given up after this many failed episodes in a row.
 MAX_FAILURES = 3
+# Other episodes did not cause the time-out of one that spent this share of its time in tools.
+IN_TOOLS = 0.9
 
 
 class Host:
-    def __init__(self, executor: Executor, log: RunLog, concurrency: int) -> None:
-        self.executor, self._log, self._concurrency = executor, log, concurrency
+    def __init__(self, executor: Executor, log: RunLog) -> None:
+        self.executor, self._log = executor, log
+        # By model, how many episodes at once were measured to pay.
+        self.measured: dict[str, int] = {}
         self._health = Health()
         # The model whose arms are being run.
         self._model: str | None = None
@@ -46,24 +57,53 @@ class Host:
             self._model, self._health, self._failed = model, Health(), []
             await self.executor.unload()
 
-    async def run_all(self, take: Callable[[], EpisodeKey | None]) -> None:
-        """Run what `take` returns, `concurrency` at a time, until None. Raises ServerLost."""
+    async def best_concurrency(self, arm: Arm) -> int:
+        if arm.model not in self.measured:
+            best = self.measured[arm.model] = await self.executor.best_concurrency(
+                arm, self._log.emit
+            )
+            found = f"{best} episodes at once pay" if best > 1 else "one episode at a time is best"
+            self._log.say(f"Measured for {arm.model} on {self.executor.label}: {found}.")
+        return self.measured[arm.model]
+
+    async def run_all(self, take: Callable[[], EpisodeKey | None], concurrency: int) -> None:
+        """Run what `take` returns, `concurrency` at a time, until None. Raises ServerLost.
+
+        A time-out counts only if it happens alone, where no queue can have caused it.
+        """
+        timed_out: list[EpisodeKey] = []
 
         async def work() -> None:
             while not self._stop and (key := take()):
                 self._running.append(key)
-                try:
-                    record = await self.executor.run(key, self._log.emit)
-                except ConditionsChanged as change:
-                    self._stop = change
-                    return
-                self._log.finished(record)
-                self._running.remove(key)
-                self._check_health(record)
+                record = await self._run(key, concurrency)
+                if record and concurrency > 1 and _may_have_queued(record):
+                    timed_out.append(key)
+                elif record:
+                    self._store(record)
 
-        await together(work() for _ in range(self._concurrency))
+        await together(work() for _ in range(concurrency))
+        if timed_out:
+            self._log.warning(
+                f"episodes that timed out beside others are now run again alone: {len(timed_out)}."
+            )
+        for key in timed_out:
+            if not self._stop and (record := await self._run(key, 1)):
+                self._store(record.model_copy(update={"flags": [*record.flags, RERUN_ALONE]}))
         if self._stop:
             raise self._stop
+
+    async def _run(self, key: EpisodeKey, concurrency: int) -> EpisodeRecord | None:
+        try:
+            return await self.executor.run(key, self._log.emit, concurrency)
+        except ConditionsChanged as change:
+            self._stop = change
+            return None
+
+    def _store(self, record: EpisodeRecord) -> None:
+        self._log.finished(record)
+        self._running.remove(record.key)
+        self._check_health(record)
 
     async def check_server(self) -> None:
         """Raise ServerLost if the last episodes failed because the server is gone."""
@@ -88,6 +128,11 @@ class Host:
                 self._log.finished(relabelled)
                 self._failed.append(relabelled.key)
             raise ServerLost(problem)
+
+
+def _may_have_queued(record: EpisodeRecord) -> bool:
+    in_tools = sum(step.duration_s for step in record.steps if isinstance(step, ToolStep))
+    return record.timed_out and in_tools < IN_TOOLS * record.latency_s
 
 
 class Health:

@@ -54,7 +54,7 @@ class RunLog(Observer):
         if others:
             line = f"the run is continued with other libraries: {', '.join(others)}"
             self.warning(f"{line}.")
-            if not all(map(self._kept.get, new.planned())):
+            if not all(self._kept.get(key) for plan in new.plans for key in plan.episodes()):
                 new.warnings.append(line)
 
     def done(self, keys: Iterable[EpisodeKey]) -> int:
@@ -129,7 +129,10 @@ class RunLog(Observer):
         self._writer.write_manifest(self.manifest)
 
     def warning(self, message: str) -> None:
-        self._console.print(f"Warning: {message}", markup=False)
+        self.say(f"Warning: {message}")
+
+    def say(self, line: str) -> None:
+        self._console.print(line, markup=False)
 
 
 def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
@@ -148,8 +151,9 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
         )
     merged = old.model_copy(deep=True)
     merged.absorb(new)
-    # A race that is then run in full is no longer a race.
-    merged.plans = [p for p in merged.plans if not (p.race and _in_full(p) in new.plans)]
+    # The last command decides whether the same episodes are raced, time-boxed or run in full.
+    again = [_in_full(plan) for plan in new.plans]
+    merged.plans = [p for p in merged.plans if p in new.plans or _in_full(p) not in again]
     merged.plans += [plan for plan in new.plans if plan not in old.plans]
     merged.unsupported += [line for line in new.unsupported if line not in old.unsupported]
     merged.warnings = list(dict.fromkeys(map(mask_keys, [*old.warnings, *new.warnings])))
@@ -168,7 +172,7 @@ def mask_variant_settings(manifest: Manifest) -> None:
 
 
 def _in_full(plan: Plan) -> Plan:
-    return plan.model_copy(update={"race": False, "chosen": False})
+    return plan.model_copy(update={"race": False, "chosen": False, "time_boxed": False})
 
 
 def lost_to_a_tool_twice(folder: Path) -> set[EpisodeKey]:

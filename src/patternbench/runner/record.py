@@ -59,7 +59,7 @@ class Recorder:
         self._folder, self._console = folder.resolve(), console
         self.draft = self._folder.with_name(f".{self._folder.name}.draft")
         self.ready = self.draft / "ready"
-        self._settings = settings.model_copy(update={"out": self.draft})
+        self._settings = settings.model_copy(update={"out": self.draft, "time": None})
         self._old = read_manifest(folder) if (folder / MANIFEST).exists() else None
         self._records = {r.key: r for r in latest_episodes(folder)} if self._old else {}
         self.old_hash, self._accept = recording_hash(self._records.values()), accept

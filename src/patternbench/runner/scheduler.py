@@ -50,31 +50,55 @@ def schedule(
 
 class Scheduler:
     def __init__(self, job: Job, executors: Sequence[Executor], log: RunLog) -> None:
-        self._job, self._log, concurrency = job, log, job.settings.concurrency
-        self._hosts = [Host(executor, log, concurrency) for executor in executors]
-        self._remote = Host(LocalExecutor(job), log, concurrency)
+        self._job, self._log = job, log
+        self._hosts = [Host(executor, log) for executor in executors]
+        self._remote = Host(LocalExecutor(job), log)
 
-    async def run(self, plan: Plan, model: str, rotation: int) -> None:
-        """Run one model's episodes that the log lacks. `rotation` picks the arm that goes first."""
+    def at_once(self, model: str, side_by_side: bool = False) -> int:
+        """Return how many of a model's episodes run at once, over all hosts, as far as is known."""
+        given = self._job.settings.concurrency
+        measured = (
+            host.measured.get(model, given) if side_by_side else given for host in self._hosts
+        )
+        return max(given, sum(measured))
+
+    def may_gain(self, plan: Plan) -> bool:
+        """Say whether to run side by side: no concurrency is given, and one has paid, or may."""
+        models = [model for model in plan.models if model != EXTERNAL]
+        pays = any(host.measured.get(model) != 1 for host in self._hosts for model in models)
+        return self._job.settings.measures_concurrency and pays
+
+    async def run_round(self, plan: Plan, number: int = 0, side_by_side: bool = False) -> None:
+        # Each round begins with the model that the last one left loaded.
+        for model in plan.models[:: -1 if number % 2 else 1]:
+            await self.run(plan, model, number, side_by_side)
+
+    async def run(self, plan: Plan, model: str, rotation: int, side_by_side: bool = False) -> None:
+        """Run one model's episodes that the log lacks. `rotation` picks the arm that goes first.
+
+        With `side_by_side`, each host runs as many at once as are measured to pay.
+        """
         order = schedule(plan, model, len(self._hosts) or 1, rotation, self._job.format_of)
         blocks = self._log.missing(order)
         if model == EXTERNAL:
             # More hosts must not mean more episodes at once for a remote agent.
             keys = chain.from_iterable(blocks)
-            await self._remote.run_all(lambda: next(keys, None))
+            await self._remote.run_all(lambda: next(keys, None), self._job.settings.concurrency)
             return
         # New queues, since a call that was cancelled leaves its episodes in the old ones.
         self._queues = HostQueues((host.executor.label for host in self._hosts), self._log.hosts)
         self._queues.add(blocks)
         # A host may be lost after the others have run out of work, and then they take its share.
+        arm = next(arm for arm in plan.arms if arm.model == model)
         while self._queues.pending:
-            await together([self._run_on(host, model) for host in self._hosts])
+            await together([self._run_on(host, arm, side_by_side) for host in self._hosts])
 
-    async def _run_on(self, host: Host, model: str) -> None:
-        label = host.executor.label
+    async def _run_on(self, host: Host, arm: Arm, side_by_side: bool) -> None:
+        label, given = host.executor.label, self._job.settings.concurrency
         try:
-            await host.switch_to(model)
-            await host.run_all(partial(self._queues.take, label))
+            await host.switch_to(arm.model)
+            concurrency = await host.best_concurrency(arm) if side_by_side else given
+            await host.run_all(partial(self._queues.take, label), concurrency)
             if len(self._hosts) > 1:
                 await host.check_server()
         except ServerLost as error:
@@ -85,13 +109,15 @@ class Scheduler:
             self._queues.remove(label, host.unfinished)
             await host.executor.aclose()
 
-    async def load(self, arm: Arm) -> None:
-        """Load the arm's models ahead of `run`, which gives up a host that is lost."""
+    async def load(self, arm: Arm, side_by_side: bool = False) -> None:
+        """Load the arm's models, and measure, ahead of `run`, which gives up a host that is lost."""
 
         async def load_on(host: Host) -> None:
             try:
                 await host.switch_to(arm.model)
                 await host.executor.load(arm, self._log.emit)
+                if side_by_side:
+                    await host.best_concurrency(arm)
             except ServerLost:
                 if len(self._hosts) == 1:
                     raise

@@ -9,6 +9,7 @@ from patternbench.episode.model import Backend
 from patternbench.errors import IncompleteError
 from patternbench.records.episode import Embeddings
 from patternbench.records.manifest import ModelCapabilities, ModelInfo, Options, ServerInfo
+from patternbench.servers import hardware
 
 
 class ServerLost(IncompleteError):
@@ -22,6 +23,8 @@ class ModelServer(ABC):
     label: str
     # Whether it is on another machine, whose hardware is not known.
     is_remote = False
+    # Whether its prefix cache outlasts a request with another prompt.
+    keeps_prompts = True
 
     @cached_property
     def checkups(self) -> dict[str, ModelCapabilities]:
@@ -32,6 +35,18 @@ class ModelServer(ABC):
     def warnings(self) -> list[str]:
         """What was found wrong with the set-up before the run, for the manifest."""
         return []
+
+    @cached_property
+    def _warned_of(self) -> set[str]:
+        return set()
+
+    def gpu_warning(self, model: str, info: ModelInfo) -> str | None:
+        """Return a warning if a loaded model is not wholly on the GPU, the first time only."""
+        if model in self._warned_of or (self.is_remote and info.gpu_share == 0):
+            return None
+        if warning := hardware.off_the_gpu(model, info.gpu_share):
+            self._warned_of.add(model)
+        return warning
 
     @abstractmethod
     def identify(self) -> ServerInfo:

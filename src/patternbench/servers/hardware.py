@@ -15,6 +15,12 @@ from patternbench.records.manifest import Hardware
 AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 # Integrated graphics have less memory of their own than this, and Ollama leaves them idle.
 MIN_AMD_BYTES = 3 * 2**30
+# By system, what installs an Ollama that has the libraries for every GPU that it supports.
+INSTALL = {
+    "Windows": "winget install Ollama.Ollama",
+    "Darwin": "brew install --cask ollama-app",
+    "Linux": "curl -fsSL https://ollama.com/install.sh | sh",
+}
 
 
 def describe_hardware() -> Hardware:
@@ -32,6 +38,22 @@ def gpus() -> list[str]:
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
         return [_cpu()]
     return nvidia_gpus() + _amd()
+
+
+def off_the_gpu(model: str, gpu_share: float | None) -> str | None:
+    """Return a warning for a model that has only this share of itself in GPU memory."""
+    if gpu_share and gpu_share < 1:
+        return (
+            f"only {gpu_share:.0%} of {model} fits in GPU memory, "
+            "so latency includes work on the CPU."
+        )
+    if gpu_share == 0 and (found := gpus()):
+        return (
+            f"this machine has a GPU ({found[0]}), but {model} is running on the CPU. Unless "
+            "another program holds the GPU's memory, Ollama's own installer fixes that:\n"
+            f"    {INSTALL.get(platform.system(), INSTALL['Linux'])}"
+        )
+    return None
 
 
 def model_memory() -> int:

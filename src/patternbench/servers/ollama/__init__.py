@@ -19,7 +19,7 @@ from patternbench.servers.ollama.api import OllamaApi
 from patternbench.servers.ollama.chat import TIMEOUT, OllamaChat, thinking
 from patternbench.servers.ollama.launch import PrivateOllama
 from patternbench.servers.ollama.models import default_models, ensure_model
-from patternbench.servers.ollama.tuning import tuning_for
+from patternbench.servers.ollama.tuning import has_cache_for_each_role, tuning_for
 
 # From this version, a format with thinking takes one pass, so its counts are whole.
 ONE_PASS = (0, 34, 4)
@@ -61,6 +61,8 @@ class OllamaServer(ModelServer):
             footprints = {model: api.footprint(name) for model, name in self._names.items()}
             sized = [[footprints[model] for model in group] for group in groups]
             api.restart(tuning_for(api.version, sized, options.num_ctx, concurrency))
+        info = self.identify()
+        self.keeps_prompts = info.wraps_llama_server or has_cache_for_each_role(info.tuning or {})
 
     async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:
         for model in models:

@@ -23,7 +23,8 @@ NEW_ENGINE = {
     *("olmo3", "qwen2", "qwen25vl", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "qwen3next"),
     *("qwen3vl", "qwen3vlmoe"),
 }
-MOST_SLOTS = 4
+# A GPU serves its slots together. On a CPU, they mostly keep prompts.
+MOST_GPU_SLOTS, MOST_CPU_SLOTS = 8, 4
 # The rest is left for the runner's buffers and for other programs.
 MEMORY_SHARE = 0.7
 
@@ -47,9 +48,16 @@ def tuning_for(
             "OLLAMA_NUM_PARALLEL": str(slots),
             "OLLAMA_MULTIUSER_CACHE": "1",
         }
+    elif hardware.gpus():
+        # With or without a time box, so that either command can continue the other's run.
+        tuning = {"OLLAMA_NUM_PARALLEL": str(slots)}
     elif concurrency > 1:
         tuning = {"OLLAMA_NUM_PARALLEL": str(min(slots, concurrency))}
     return tuning | users_tuning()
+
+
+def has_cache_for_each_role(tuning: dict[str, str]) -> bool:
+    return "OLLAMA_MULTIUSER_CACHE" in tuning and tuning.get("OLLAMA_NUM_PARALLEL", "1") != "1"
 
 
 def _on_new_engine(model: Footprint) -> bool:
@@ -63,4 +71,4 @@ def _slots_that_fit(group: Sequence[Footprint], num_ctx: int) -> int:
     # Of all memory and not of what is free, so that a continued run gets the same settings.
     room = MEMORY_SHARE * hardware.model_memory() - sum(model.weight_bytes for model in group)
     slot = num_ctx * sum(model.cache_bytes or 0 for model in group)
-    return max(1, min(MOST_SLOTS, int(room / slot)))
+    return max(1, min(MOST_GPU_SLOTS if hardware.gpus() else MOST_CPU_SLOTS, int(room / slot)))

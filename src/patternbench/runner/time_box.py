@@ -1,0 +1,187 @@
+"""`run --time`: run tasks in steps, each with every arm, until the time is spent."""
+
+import asyncio
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from rich.console import Console
+
+from patternbench.errors import IncompleteError
+from patternbench.job import Job
+from patternbench.records.episode import EpisodeKey, EpisodeRecord
+from patternbench.records.events import Observer
+from patternbench.records.manifest import Manifest
+from patternbench.records.store import latest_episodes
+from patternbench.runner.log import RunLog
+from patternbench.runner.scheduler import BLOCK, Scheduler
+
+# What `--time auto` means.
+GPU_S, CPU_S = 30 * 60, 15 * 60
+# Kept back for the closing report: this share of the time, and at most this long.
+CLOSING_SHARE, CLOSING_S = 0.03, 20
+# Episodes run alone for this share of the time, so that their latency can be reported.
+ALONE_SHARE = 0.15
+# A step is planned to take at most this share of the time left, since pace varies with the tasks.
+STEP_SHARE = 2 / 3
+# A step has at most this many times the tasks that its pace is known from.
+GROWTH = 4
+REPORT_EVERY_S = 300
+
+
+@dataclass
+class Pace:
+    """What the steps of one kind have taken so far."""
+
+    seconds: float = 0
+    # With a part of a task for each episode.
+    tasks: float = 0
+
+    def time_for(self, tasks: int) -> float:
+        return tasks * self.seconds / self.tasks if self.tasks else 0
+
+    def tasks_in(self, seconds: float) -> int:
+        return int(min(seconds / self.time_for(1), GROWTH * self.tasks)) if self.tasks else 0
+
+
+class TimeBox(Observer):
+    """`renew_report` is called with the run's folder between steps, when no episode is timed."""
+
+    def __init__(
+        self, job: Job, manifest: Manifest, console: Console, renew_report: Callable[[Path], None]
+    ) -> None:
+        self._job, self._console, self._renew_report = job, console, renew_report
+        [self._plan] = manifest.plans
+        self._seconds, self._began = math.inf, time.monotonic()
+        self._episodes_per_task = len(self._plan.arms) * self._plan.repeats
+        self._alone, self._crowded = Pace(), Pace()
+        # By suite, the tasks that this command has yet to begin.
+        self._pending: dict[str, list[str]] = {}
+        # By episode, whether it was right. None if it has no verdict.
+        self._verdicts: dict[EpisodeKey, bool | None] = {}
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def left(self) -> float:
+        return max(0, self._seconds - self.elapsed)
+
+    @property
+    def settled(self) -> bool:
+        """Whether more time would change nothing."""
+        return all(key in self._verdicts for key in self._plan.episodes())
+
+    @property
+    def ran(self) -> set[EpisodeKey]:
+        """The episodes that count, which are those of the tasks that every arm has met."""
+        return set(self._plan.part(self._plan.arms, self._plan.met(self._verdicts)).episodes())
+
+    def finished(self, record: EpisodeRecord) -> None:
+        self._verdicts[record.key] = record.correct
+
+    async def run(
+        self, scheduler: Scheduler, log: RunLog, judge: Callable[[], Awaitable[None]]
+    ) -> None:
+        self._verdicts = {record.key: record.correct for record in latest_episodes(log.folder)}
+        lacking = {(key.suite, key.task) for key in self._plan.episodes() if not log.done([key])}
+        self._pending = {
+            suite: [task for task in tasks if (suite, task) in lacking]
+            for suite, tasks in self._plan.tasks.items()
+        }
+        log.record_drops(self._plan, [])
+        log.observers.append(self)
+        await scheduler.load(self._plan.arms[0])
+        self._start_clock(log.manifest)
+        try:
+            async with asyncio.timeout(self.left) as limit:
+                await self._run_steps(scheduler, log, judge)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        await judge()
+        if not self.ran:
+            raise IncompleteError("the time was up before every arm had met one task")
+        if not self.settled:
+            self._console.print("Time is up. The same command adds more tasks.")
+
+    def _start_clock(self, manifest: Manifest) -> None:
+        seconds = self._job.settings.time
+        if not isinstance(seconds, float):
+            seconds = CPU_S if any(m.gpu_share == 0 for m in manifest.models.values()) else GPU_S
+        self._console.print(f"Running for {timedelta(seconds=round(seconds))}.")
+        self._seconds = seconds - min(CLOSING_S, CLOSING_SHARE * seconds)
+        self._began = time.monotonic()
+
+    async def _run_steps(
+        self, scheduler: Scheduler, log: RunLog, judge: Callable[[], Awaitable[None]]
+    ) -> None:
+        number, reported_at = 0, 0.0
+        while any(self._pending.values()):
+            pace, size = self._next_step(scheduler)
+            # Twice the likely time, so that a slow step does not make the report late.
+            if number and self.elapsed + 2 * pace.time_for(size) >= reported_at + REPORT_EVERY_S:
+                self._renew_report(log.folder)
+                reported_at = self.elapsed
+            step = self._plan.part(self._plan.arms, self._draw(size))
+            began, owed = self.elapsed, sum(not log.done([key]) for key in step.episodes())
+            await scheduler.run_round(step, number, side_by_side=pace is self._crowded)
+            await judge()
+            pace.seconds += self.elapsed - began
+            pace.tasks += owed / self._episodes_per_task
+            self._show_standings()
+            number += 1
+
+    def _next_step(self, scheduler: Scheduler) -> tuple[Pace, int]:
+        """Return the pace of the kind of step that is due, and how many tasks it should have."""
+        alone, most_s = self._alone, STEP_SHARE * self.left
+        # Latency comes first, up to a block of tasks. It then keeps its share of the time.
+        owed_s = ALONE_SHARE * (self._seconds if alone.tasks < BLOCK else self.elapsed)
+        owed_s -= alone.seconds
+        may_gain = scheduler.may_gain(self._plan)
+        if may_gain and owed_s <= alone.time_for(1) / 2 and alone.tasks:
+            # Until it has a pace of its own, it is taken to be no quicker.
+            size = (self._crowded if self._crowded.tasks else alone).tasks_in(most_s)
+            return self._crowded, max(1, size)
+        size = (
+            min(BLOCK, alone.tasks_in(min(most_s, owed_s))) if may_gain else alone.tasks_in(most_s)
+        )
+        busy = scheduler.at_once(self._plan.models[0]) / self._episodes_per_task
+        # All arms of a task go to one host.
+        return alone, max(size, math.ceil(busy), len(self._job.settings.hosts))
+
+    def _draw(self, size: int) -> dict[str, list[str]]:
+        """Take the next tasks, each from the suite that has given the fewest."""
+        drawn: defaultdict[str, list[str]] = defaultdict(list)
+        for _ in range(min(size, sum(map(len, self._pending.values())))):
+            suite = min(
+                (suite for suite, tasks in self._pending.items() if tasks),
+                key=lambda suite: len(self._plan.tasks[suite]) - len(self._pending[suite]),
+            )
+            pending, own = self._pending[suite], drawn[suite]
+            # Each language has fixed prompts of its own, which a small step reads only once.
+            wanted = self._job.format_of(suite, own[0]) if 0 < len(own) < BLOCK / 2 else None
+            alike = (t for t in pending[:BLOCK] if self._job.format_of(suite, t) == wanted)
+            own.append(next(alike, pending[0]))
+            pending.remove(own[-1])
+        return dict(drawn)
+
+    def _show_standings(self) -> None:
+        ran, arms = self.ran, self._plan.arms
+        verdicts = Counter((key.arm, self._verdicts[key]) for key in ran)
+        varied = [len(set(parts)) > 1 for parts in zip(*arms, strict=True)]
+        scores = [
+            f"{' · '.join(p for p, v in zip(arm, varied, strict=True) if v) or arm.pattern} "
+            f"{verdicts[arm, True]}/{graded}"
+            for arm in sorted(arms, key=lambda arm: -verdicts[arm, True])
+            if (graded := verdicts[arm, True] + verdicts[arm, False])
+        ]
+        tasks = len({(key.suite, key.task) for key in ran})
+        right = f" Right so far: {', '.join(scores)}." if scores else ""
+        left = timedelta(seconds=round(self.left))
+        self._console.print(f"{left} left. Tasks met by every arm: {tasks}.{right}", markup=False)
