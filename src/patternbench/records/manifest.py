@@ -157,6 +157,14 @@ class Plan(BaseModel):
                         for repeat in range(self.repeats):
                             yield EpisodeKey(suite, task, *arm, repeat)
 
+    def met(self, keys: Container[EpisodeKey]) -> dict[str, list[str]]:
+        """Return, for every suite, the tasks whose episodes are all among `keys`."""
+        unmet = {(key.suite, key.task) for key in self.episodes() if key not in keys}
+        return {
+            suite: [task for task in tasks if (suite, task) not in unmet]
+            for suite, tasks in self.tasks.items()
+        }
+
 
 class Drop(BaseModel):
     """An arm that left a race, after this many tasks."""
