@@ -58,6 +58,18 @@ def manifest_for(episodes, **fields):
     return Manifest(**usual | fields)
 
 
+def time_boxed(episodes, tasks, **plan):
+    """A manifest with a time box of every arm of `episodes` on `tasks`, which are by suite."""
+    manifest = manifest_for(episodes)
+    manifest.suites = {
+        suite: SuiteInfo(parts={}, tasks={task: f"hash of {task}" for task in ids})
+        for suite, ids in tasks.items()
+    }
+    fields = {"tasks": tasks, "time_boxed": True} | plan
+    manifest.plans = [manifest.plans[0].model_copy(update=fields)]
+    return manifest
+
+
 def write_run(path, episodes, manifest=None, **fields):
     with open_run(path) as writer:
         writer.write_manifest(manifest or manifest_for(episodes, **fields))

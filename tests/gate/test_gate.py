@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
-from made_runs import episode, lost, manifest_for, write_run
+from made_runs import episode, lost, manifest_for, time_boxed, write_run
 
 from patternbench.cli.results import gate as gate_command
 from patternbench.errors import IncompleteError, InputError
@@ -147,6 +147,47 @@ def test_it_names_what_changed(hold):
 )
 def test_rules(hold, rules, fields, code):
     assert hold(arm(30), arm(30, **fields), **rules).exit_code == code
+
+
+def timed_on(tasks, alone_s, others_s=50):
+    return [
+        one.model_copy(update={"latency_s": alone_s(n)})
+        if n in tasks
+        else one.model_copy(update={"latency_s": others_s, "concurrency": 8})
+        for n, one in enumerate(arm(30))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "growth", "code"),
+    [
+        (range(5), range(5), 1, 0),
+        (range(5), range(5), 2, 1),
+        # Later tasks are slower, and the baseline did not time them.
+        (range(5), range(40), 1, 0),
+        (range(40), range(1, 40), 1, 0),
+        (range(40), range(1, 40), 2, 1),
+        (range(40), range(5), 2, 3),
+        (range(5), range(5, 10), 0.1, 3),
+    ],
+)
+def test_latency_is_compared_on_the_tasks_that_the_baseline_timed(
+    hold, before, after, growth, code
+):
+    old, new = timed_on(before, lambda n: 1 + n), timed_on(after, lambda n: growth * (1 + n))
+    assert hold(old, new, max_latency_growth=0.5).exit_code == code
+
+
+def test_a_time_box_is_a_baseline_once_it_has_met_all_its_tasks(tmp_path):
+    whole, base = arm(30), tmp_path / "base.json"
+    manifest = time_boxed(whole, {"s": [one.task for one in whole]})
+    part, done = (write_run(tmp_path / str(n), whole[:n], manifest) for n in (35, 40))
+    with pytest.raises(IncompleteError, match=r"35 of 40 tasks\. The same command adds more"):
+        write_baseline(part, base)
+    write_baseline(done, base)
+    write_baseline(write_run(tmp_path / "plain", whole), tmp_path / "plain.json")
+    assert base.read_text() == (tmp_path / "plain.json").read_text()
+    assert (gate(done, base).exit_code, gate(part, base).exit_code) == (0, 3)
 
 
 def test_latency_on_other_hardware_is_not_checked(hold):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from itertools import islice
 from xml.etree import ElementTree
 
 import pytest
@@ -14,8 +15,8 @@ from patternbench.analysis.load import load_runs
 from patternbench.cli.results import report
 from patternbench.errors import IncompleteError, InputError
 from patternbench.records.episode import ModelStep, ToolStep
-from patternbench.report import page
-from patternbench.report.charts import STEMS, style
+from patternbench.report import page, write
+from patternbench.report.charts import STEMS, draw_charts, style
 from patternbench.report.write import write_report
 
 MARKUP = "</script><img src=x onerror=\"document.title='broken'\"> **$a^$** {{7*7}} [x](y) |"
@@ -86,6 +87,18 @@ def test_one_message_names_a_missing_font(monkeypatch, caplog):
     with style.chart_style("模式"):
         [message] = caplog.messages
     assert "Noto Sans CJK" in message
+
+
+def test_a_second_report_replaces_each_file_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(write, "draw_charts", lambda found: islice(draw_charts(found), 1))
+    run, out = tmp_path / "run", tmp_path / "out"
+    write_report(Findings(load_runs(write_run(run, [episode("a")]))), out)
+    before = (out / "index.html").read_bytes()
+    (out / "suites.png").touch()
+    (tmp_path / "opened.html").hardlink_to(out / "index.html")
+    written = write_report(Findings(load_runs(write_run(run, [episode("b")]))), out)
+    assert (tmp_path / "opened.html").read_bytes() == before != (out / "index.html").read_bytes()
+    assert set(out.iterdir()) == set(written)
 
 
 def test_nothing_to_report_or_nowhere_to_put_it(tmp_path):

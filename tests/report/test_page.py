@@ -160,6 +160,18 @@ def test_it_follows_dark_mode_and_prints_on_a4(page):
     assert (page.is_visible("#cost-table"), page.is_visible("#pairs-table")) == (True, False)
 
 
+def test_only_timed_episodes_give_seconds_and_all_give_tokens(browser, tmp_path):
+    episodes = [episode("a"), episode("b", concurrency=8, latency_s=60, input_tokens=300)]
+    findings = Findings(load_runs(write_run(tmp_path / "run", episodes)))
+    page = browser.new_page(offline=True)
+    page.goto(write_documents(findings, {}, tmp_path)[0].as_uri())
+    go(page, "Slices")
+    assert "timed episodes" in page.inner_text(".slice thead")
+    cells = [cell.strip() for cell in page.locator(".slice td").all_inner_texts()]
+    assert cells == ["react", "2", "1", "100%", "2.0", "1.0", "210"]
+    page.close()
+
+
 def test_unsure_answers_are_a_range_and_a_result_but_no_failure(browser, tmp_path):
     episodes = [
         *(episode(task, pattern="terse") for task in "ab"),

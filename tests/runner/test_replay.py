@@ -3,8 +3,9 @@ from bench import call, competent, script
 from fake_ollama import reply
 
 from patternbench.errors import IncompleteError, InputError
+from patternbench.records.episode import COLD
 from patternbench.records.settings import Settings
-from patternbench.records.store import read_manifest
+from patternbench.records.store import open_run, read_manifest
 
 TIMES = {"latency_s": True, "flags": True, "steps": {"__all__": {"start_s", "duration_s"}}}
 TIMES["attempts"] = {"__all__": {"elapsed_s"}}
@@ -155,6 +156,21 @@ def test_other_arms_and_options_need_a_live_run(bench, settings, words):
     bench.run()
     with pytest.raises(IncompleteError, match=words):
         replay(bench, **settings)
+
+
+def test_a_time_box_is_replayed_once_it_has_met_all_its_tasks(bench):
+    bench.tasks(2)
+    first, second = bench.run()
+    manifest = read_manifest(bench.out)
+    manifest.plans[0].time_boxed, first.flags = True, [COLD]
+    with open_run(bench.out) as writer:
+        writer.write_manifest(manifest)
+        writer.clear()
+        writer.append(first)
+        with pytest.raises(InputError, match=r"1 of 2 tasks\. The same command adds more"):
+            replay(bench)
+        writer.append(second)
+    assert_reproduced(bench, [first, second])
 
 
 def test_live_and_replayed_episodes_never_share_a_folder(bench):

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from fake_ollama import reply
 from fake_openai import FakeOpenAI
 from items import TOOL, colours, item_of, looker
+from made_runs import episode, write_run
 
 from patternbench import load_runs
 from patternbench.analysis import Findings
@@ -192,6 +193,16 @@ def test_a_dry_run_calls_no_model_and_writes_nothing(bench):
     assert "and more for the 1 arms whose time is unknown" in command(
         *words, "-p", "direct", "--dry-run"
     )
+
+
+def test_a_dry_run_prefers_the_times_of_episodes_that_ran_alone(bench):
+    bench.tasks(3)
+    words = ["run", "-s", "sums", "-m", "fake", "--host", bench.server.url, "-p", "react"]
+    usual = {"suite": "sums", "model": "fake"}
+    write_run(Path("runs/crowded"), [episode(concurrency=8, latency_s=20, **usual)])
+    assert "about 0:01:00, judging by episodes that were cold" in command(*words, "--dry-run")
+    write_run(Path("runs/alone"), [episode(latency_s=2, **usual)])
+    assert "3 episodes, about 0:00:06\n" in command(*words, "--dry-run")
 
 
 @pytest.fixture

@@ -108,9 +108,13 @@ class Curves:
     def changes(self) -> pd.DataFrame:
         return pd.DataFrame(self._changes, columns=["row", "change", "tokens", "seconds"])
 
+    def _counted(self, unit: Unit) -> pd.DataFrame:
+        return self._episodes[self._episodes["timed"]] if unit == "seconds" else self._episodes
+
     def under(self, unit: Unit, caps: list[float]) -> pd.DataFrame:
-        arms = self._episodes["arm"]
-        repeats = self._episodes.groupby(["arm", *TASK])["correct"].transform("size")
+        episodes = self._counted(unit)
+        arms = episodes["arm"]
+        repeats = episodes.groupby(["arm", *TASK])["correct"].transform("size")
         # Each task weighs the same, however often it ran.
         weights = 1 / repeats / (1 / repeats).groupby(arms).transform("sum")
         changes = self.changes.join(pd.DataFrame({"arm": arms, "weight": weights}), on="row")
@@ -137,7 +141,7 @@ def _caps(costs: pd.Series) -> list[float]:
 class Breakdown:
     """Each table has a row for each arm."""
 
-    # Means per episode.
+    # Means per episode. Here and under caps, seconds are those of the timed episodes.
     seconds: pd.DataFrame
     tokens_by_role: pd.DataFrame
     # Counts: of episodes by cause, and of attempts by the grader's and the pattern's verdicts.
@@ -168,6 +172,7 @@ def break_down(runs: Runs) -> Breakdown:
     by_answer: dict[tuple[str, str], tuple[bool, bool]] = {}
     low, high = Curves(runs.episodes, unsure_as=False), Curves(runs.episodes, unsure_as=True)
     labels, judged_unsure = runs.episodes["arm"].tolist(), 0
+    timed = runs.episodes["timed"].tolist()
     found: list[str | None] = [None] * len(labels)
     for row, record in runs.records():
         arm = labels[row]
@@ -187,8 +192,9 @@ def break_down(runs: Runs) -> Breakdown:
         ran[arm] += 1
         low.add(row, record)
         high.add(row, record)
-        for phase, time in phases(record).items():
-            seconds[arm][phase] += time
+        if timed[row]:
+            for phase, time in phases(record).items():
+                seconds[arm][phase] += time
         for step in record.steps:
             if isinstance(step, ModelStep):
                 roles[arm][step.role] += (step.input_tokens or 0) + (step.output_tokens or 0)
@@ -205,9 +211,11 @@ def break_down(runs: Runs) -> Breakdown:
     arms = runs.arms["arm"].tolist()
     episodes = pd.Series([ran[arm] or None for arm in arms], arms, dtype=float)
     changes = pd.concat([low.changes, high.changes]).astype(float)
-    token_caps, second_caps = _caps(changes["tokens"]), _caps(changes["seconds"])
+    timed_arms = runs.episodes.loc[runs.episodes["timed"], "arm"]
+    token_caps = _caps(changes["tokens"])
+    second_caps = _caps(changes.loc[changes["row"].isin(timed_arms.index), "seconds"])
     return Breakdown(
-        seconds=_table(seconds, arms, PHASES).div(episodes, axis="index"),
+        seconds=_table(seconds, arms, PHASES).div(timed_arms.value_counts().reindex(arms), axis=0),
         tokens_by_role=_table(roles, arms).div(episodes, axis="index"),
         causes=_table(causes, arms).astype(int),
         judge=_table(judge, [a for a in arms if a in judge], list(VERDICTS.values())).astype(int),

@@ -22,6 +22,7 @@ import pandas as pd
 from patternbench.analysis.arms import describe, edited_files, pin, reworked_suites, short_models
 from patternbench.analysis.costs import TokenBounds
 from patternbench.analysis.statistics import TASK
+from patternbench.analysis.timing import flagged, timed
 from patternbench.base.source import fingerprint
 from patternbench.errors import InputError, naming
 from patternbench.records.episode import (
@@ -51,9 +52,14 @@ class Runs:
     # One row an arm: its label `arm`, pattern, model, protocol, variant, how many episodes are
     # `missing`, its `role_models`, and whether it is `dropped`, `partial` or an `upper_bound`.
     arms: pd.DataFrame
+    # `timed` marks those that figures of time rest on.
     episodes: pd.DataFrame
+    # The episodes that do not count yet, since other arms of a time box have not met their tasks.
+    waiting: pd.DataFrame
     # How many episodes were set aside because another run has the same ones.
-    superseded: int = 0
+    superseded: int
+    # By run whose time box has tasks left, a phrase for how far it has got.
+    time_boxes: dict[Path, str]
 
     @property
     def missing(self) -> int:
@@ -132,6 +138,7 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     planned: set[tuple[object, ...]] = set()
     dropped: set[str] = set()
     roles: dict[str, dict[str, str]] = {}
+    waiting, time_boxes = [], {}
     for number, manifest in enumerate(manifests):
         labels = {arm: described[pinned[number][arm]]["arm"] for arm in pinned[number]}
         dropped |= {labels[drop.arm] for drop in manifest.dropped}
@@ -143,7 +150,7 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
             for task, version in suite.tasks.items()
         }
         frame = frames[number].drop_duplicates(list(EpisodeKey._fields), keep="last")
-        frames[number] = frame.assign(
+        frame = frame.assign(
             **_token_bounds(paths[number], manifest, frame),
             arm=[labels[Arm(*arm)] for arm in _rows(frame, Arm._fields)],
             task_hash=[hashes.get(task, "") for task in _rows(frame, ["suite", "task"])],
@@ -151,14 +158,23 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
             seed=manifest.seed,
             run=str(paths[number]),
         ).astype({"arm": "str", "task_hash": "str", "task_version": "str", "run": "str"})
+        keys = list(map(EpisodeKey._make, _rows(frame, EpisodeKey._fields)))
+        stored = set(keys)
+        waits = pd.Series(map(manifest.waiting(stored).__contains__, keys), frame.index, bool)
+        frames[number] = frame[~waits]
+        waiting.append(frame[waits])
+        if progress := manifest.time_box_progress(stored):
+            time_boxes[paths[number]] = progress
+        owed = manifest.planned() | manifest.met_in_time_boxes(stored)
         planned |= {
             (labels[Arm(*arm)], suite, task, versions.get((suite, task), ""), manifest.seed, repeat)
-            for suite, task, *arm, repeat in manifest.planned()
+            for suite, task, *arm, repeat in owed
         }
         if any(plan.chosen for plan in manifest.plans):
             planned.update(_rows(frames[number], IDENTITY))
 
     episodes = _count_once(pd.concat(frames, ignore_index=True))
+    episodes["timed"] = timed(episodes)
     dropped = _still_short(episodes, dropped) if len(manifests) > 1 else dropped
     planned.difference_update(_rows(episodes[graded(episodes) | ungraded(episodes)], IDENTITY))
     missing = Counter(label for label, *_ in planned)
@@ -168,13 +184,14 @@ def load_runs(*runs: str | Path | Iterable[str | Path]) -> Runs:
     barred = {name for manifest in manifests for plan in manifest.plans for name in plan.excluded}
     arms["partial"] = arms["pattern"].isin(barred)
     arms["role_models"] = pd.Series([roles[label] for label in arms["arm"]], dtype=object)
-    return Runs(paths, manifests, arms, episodes, sum(map(len, frames)) - len(episodes))
+    superseded = sum(map(len, frames)) - len(episodes)
+    return Runs(paths, manifests, arms, episodes, pd.concat(waiting), superseded, time_boxes)
 
 
 def _token_bounds(run: Path, manifest: Manifest, episodes: pd.DataFrame) -> dict[str, pd.Series]:
     """Return the most tokens that each episode used. Only arms with a gap are read whole."""
     most = episodes[[f"{name}_known" for name in TOKENS]].astype(float)
-    undercounted = episodes["flags"].map(lambda flags: "undercounted" in flags).astype(bool)
+    undercounted = flagged(episodes, "undercounted")
     gaps = episodes[list(TOKENS)].isna().any(axis="columns") | undercounted
     entries = episodes.loc[gaps & ~episodes["outcome"].isin(LOST), "entry"]
     if rows := dict(zip(entries.tolist(), entries.index.tolist(), strict=True)):

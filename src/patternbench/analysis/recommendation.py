@@ -24,8 +24,9 @@ SET_ASIDE = "`choose` ran it on fewer tasks"
 Verdict = Literal["clear", "not_enough_evidence", "only_choice", "no_arm_meets_limits", "no_data"]
 Standing = Literal["as_good", "unresolved", "beaten"]
 
-COSTS = [
-    *("latency_s", "model_s", "input_tokens_known", "output_tokens_known"),
+TIMES = ["latency_s", "model_s"]
+TOKENS = [
+    *("input_tokens_known", "output_tokens_known"),
     *("input_tokens_at_most", "output_tokens_at_most"),
 ]
 
@@ -233,11 +234,17 @@ def _accuracy(arm: ArmSummary) -> float:
     return round(arm.accuracy or 0, 9)
 
 
+def limits_latency(limits: Limits) -> bool:
+    return limits.max_latency is not None or limits.p95_latency is not None
+
+
 def _breach(arm: ArmSummary, limits: Limits) -> str | None:
     latencies = arm.latency_p50_s or 0, arm.latency_p95_s or 0
     most = round(arm.accuracy_high or 0, 9)
     if arm.unsure and limits.breach(most, 0, 0, 0, 0):
         return f"its accuracy is at most {most:.1%}"
+    if limits_latency(limits) and not arm.timed_episodes:
+        return "its latency is not known"
     return limits.breach(most, *latencies, *arm.cost("tokens"))
 
 
@@ -271,14 +278,22 @@ def summarise_at_worst(runs: Runs, prices: Prices) -> list[ArmSummary]:
     if graded(runs.episodes).all():
         return summarise(runs, prices)
     arms = zip(summarise(with_losses_at_worst(runs), prices), summarise(runs), strict=True)
-    return [replace(worst, outcomes=real.outcomes, graded=real.graded) for worst, real in arms]
+    kept = ("outcomes", "graded", "timed_episodes", "timed_tasks")
+    return [replace(worst, **{name: getattr(real, name) for name in kept}) for worst, real in arms]
 
 
 def with_losses_at_worst(runs: Runs) -> Runs:
     """Count an episode with no verdict as wrong, and one cut short as its arm's most costly."""
     episodes = runs.episodes.copy()
     lost = episodes["outcome"].isin(LOST)
-    episodes.loc[lost, COSTS] = episodes.groupby("arm")[COSTS].transform("max")[lost]
+    episodes.loc[lost, TOKENS] = episodes.groupby("arm")[TOKENS].transform("max")[lost]
+    # A lost episode is timed if its task is, and if its arm has a time to put in its place.
+    timed = episodes["timed"]
+    on_timed_task = episodes.groupby(TASK)["timed"].transform("any") | (timed | lost).all()
+    has_time = episodes.groupby("arm")["timed"].transform("any")
+    episodes["timed"] = timed | (lost & on_timed_task & has_time)
+    slowest = episodes[episodes["timed"]].groupby("arm")[TIMES].transform("max")
+    episodes.loc[lost, TIMES] = slowest.reindex(episodes.index)[lost]
     for name in ("input_tokens", "output_tokens"):
         episodes.loc[lost, name] = episodes.loc[lost, f"{name}_known"]
     episodes.loc[lost, "outcome"] = "answered"

@@ -59,6 +59,9 @@ class ArmSummary:
     pass_hat_k: dict[int, float]
     pass_at_k_high: dict[int, float]
     pass_hat_k_high: dict[int, float]
+    # The episodes that its figures of time rest on, and their tasks.
+    timed_episodes: int
+    timed_tasks: int
     # From here on, figures are per episode, without those lost to a server error.
     latency_p50_s: float | None
     latency_p95_s: float | None
@@ -144,12 +147,15 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
     ran = episodes[~episodes["outcome"].isin(LOST)]
     inputs, input_bound = mean_tokens(ran, "input")
     outputs, output_bound = mean_tokens(ran, "output")
-    money = price.charge(inputs or 0, outputs or 0, _mean(ran["latency_s"]) or 0)
+    timed = episodes[episodes["timed"]]
+    seconds = _mean(timed["latency_s"])
+    money = price.charge(inputs or 0, outputs or 0, seconds or 0)
     money_bound = (input_bound and bool(price.input)) or (output_bound and bool(price.output))
+    money_bound |= len(ran) > 0 and seconds is None and bool(price.gpu_hour)
     if ran.empty or (money_bound and not money):
         money = None
     most_in, most_out = (_mean(ran[f"{side}_tokens_at_most"]) or 0 for side in ("input", "output"))
-    most_money = price.charge(most_in, most_out, _mean(ran["latency_s"]) or 0)
+    most_money = price.charge(most_in, most_out, inf if seconds is None else seconds)
     gradable = episodes[~ungraded(episodes)]
     graded = episodes[episodes["correct"].notna()]
     right = estimate(_mean(graded["correct"]) or 0, _mean(graded["unsure"]) or 0)
@@ -183,9 +189,11 @@ def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSumma
         pass_hat_k=_all_of_k(tasks),
         pass_at_k_high=_any_of_k(at_best),
         pass_hat_k_high=_all_of_k(at_best),
-        latency_p50_s=_quantile(ran["latency_s"], 0.5),
-        latency_p95_s=_quantile(ran["latency_s"], 0.95),
-        model_s_mean=_mean(ran["model_s"]),
+        timed_episodes=len(timed),
+        timed_tasks=len(timed.drop_duplicates(TASK)),
+        latency_p50_s=_quantile(timed["latency_s"], 0.5),
+        latency_p95_s=_quantile(timed["latency_s"], 0.95),
+        model_s_mean=_mean(timed["model_s"]),
         model_calls_mean=None if ran["model_calls"].hasnans else _mean(ran["model_calls"]),
         tool_calls_mean=None if ran["tool_calls"].hasnans else _mean(ran["tool_calls"]),
         reference_calls_mean=_mean(ran["reference_calls"]),

@@ -1,13 +1,9 @@
-"""Find the time-outs that a slower host, or a queue behind other episodes, may have caused."""
+"""Find the time-outs that a slower host may have caused."""
 
 import pandas as pd
 
-from patternbench.records.episode import LOST
-
 # A host is slower if an arm's model calls typically take this many times as long as on another.
 SLOWER = 1.25
-# A queue matters if it took this share of an episode's time.
-QUEUED = 0.1
 
 
 def doubtful_timeouts(episodes: pd.DataFrame) -> pd.DataFrame:
@@ -16,13 +12,9 @@ def doubtful_timeouts(episodes: pd.DataFrame) -> pd.DataFrame:
     if not timed_out.any():
         return pd.DataFrame({"arm": [], "cause": []})
     pace = episodes["latency_s"] / episodes["model_calls"].astype(float).where(lambda n: n > 0)
-    pace = pace.where(~episodes["outcome"].isin(LOST))
+    pace = pace.where(episodes["timed"])
     # Two shards may know their servers by the same address.
     here = pace.groupby([episodes[name] for name in ("arm", "run", "host")]).transform("median")
     slower = here > SLOWER * here.groupby(episodes["arm"]).transform("min")
-    waited = episodes["waiting_s"] > QUEUED * episodes["latency_s"]
-    queued = waited & (episodes["concurrency"] > 1)
-    cause = ("on the slower host " + episodes["host"]).where(
-        slower, "after waiting for a busy server"
-    )
-    return pd.DataFrame({"arm": episodes["arm"], "cause": cause})[timed_out & (slower | queued)]
+    cause = "on the slower host " + episodes["host"]
+    return pd.DataFrame({"arm": episodes["arm"], "cause": cause})[timed_out & slower]

@@ -24,6 +24,7 @@ from patternbench.gate.baseline import (
 from patternbench.gate.checks import (
     adjusted_p_values,
     check_costs,
+    check_latency,
     check_live,
     check_power,
     check_replay,
@@ -72,6 +73,8 @@ class Match:
     # A row for each task compared, with the baseline's score as `before`. Unsure answers are
     # wrong in those scores, and right in `score_high` and `before_high`.
     tasks: pd.DataFrame
+    # The latency of each episode on the baseline's timed tasks; NaN if it is not timed now.
+    seconds: pd.Series
     # The error, if the pattern once worked and now crashes on every task.
     crash: str | None
 
@@ -103,7 +106,11 @@ def judge(runs: Runs, baseline: Baseline, rules: Rules) -> Verdict:
             checks += check_live(arm, [match.pairing, match.pairing_high], rules.margin)
         if match.old.pattern in rules.patterns or not rules.patterns:
             checks += check_scores(arm, match.whole, rules)
-            checks += check_costs(match.label, match.old, match.new, rules, replayed, alike)
+            checks += check_costs(match.label, match.old, match.new, rules, replayed)
+            if (cap := rules.max_latency_growth) is not None:
+                same = alike and match.old.concurrency == match.new.concurrency
+                before = match.old.latency_p50_s
+                checks.append(check_latency(arm.label, before, match.seconds, cap, replayed, same))
     groups = [m.tasks.loc[m.tasks["before_high"] > 0, "cluster"].nunique() for m in matches]
     checks += list(check_power(arms, groups, checks, replayed)) if arms else []
     warnings = [*tool_notes(broken_tools(r for _, r in runs.records())), *timeout_notes(runs)]
@@ -131,7 +138,9 @@ def _match(runs: Runs, old: ArmResults, edited: set[TaskName]) -> Match | None:
     label = str(shared["arm"].iloc[0])
     crashed = (shared["outcome"] == "pattern_error").all() and tasks["before_high"].any()
     crash = str(shared["error"].iloc[0]) if crashed else None
-    return Match(label, old, measure(runs, shared), measure(runs, episodes), tasks, crash)
+    was_timed = [old.is_timed(*name) for name in _names(shared)]
+    seconds = shared["latency_s"].where(shared["timed"]).loc[was_timed]
+    return Match(label, old, measure(runs, shared), measure(runs, episodes), tasks, seconds, crash)
 
 
 def _change(match: Match, p_adjusted: float, arms: int) -> ArmChange:

@@ -13,7 +13,7 @@ from patternbench.analysis.summary import summarise
 from patternbench.analysis.unsure import with_unsure_as
 from patternbench.errors import IncompleteError, InputError, check_size, naming
 from patternbench.records.episode import SCHEMA, Arm
-from patternbench.records.manifest import Conditions
+from patternbench.records.manifest import FINISH_TIME_BOX, Conditions
 from patternbench.records.recording import combined, recording_hash
 from patternbench.records.store import parse
 
@@ -35,8 +35,10 @@ class ArmResults(BaseModel):
     tokens_mean: float
     tokens_lower_bound: bool
     tool_calls_mean: float | None
-    latency_p50_s: float
+    latency_p50_s: float | None
     concurrency: int
+    # By suite, the tasks that its latency rests on, where that is not all.
+    timed: dict[str, list[str]] | None = Field(None, exclude_if=lambda found: found is None)
     # By suite, and then by task.
     results: dict[str, dict[str, Annotated[str, AfterValidator(lambda r: counts(r) and r)]]]
     # How many of those tries were unsure, where any were.
@@ -48,6 +50,9 @@ class ArmResults(BaseModel):
 
     def unsure_on(self, suite: str, task: str) -> int:
         return self.unsure.get(suite, {}).get(task, 0)
+
+    def is_timed(self, suite: str, task: str) -> bool:
+        return self.timed is None or task in self.timed.get(suite, [])
 
     def tasks(self) -> dict[tuple[str, str], tuple[int, int]]:
         return {
@@ -114,6 +119,8 @@ def replayed_recording(runs: Runs) -> str | None:
 
 
 def incompleteness(runs: Runs) -> str | None:
+    for progress in runs.time_boxes.values():
+        return f"its time box is unfinished: {progress}. {FINISH_TIME_BOX}"
     ungraded = runs.episodes[~graded(runs.episodes)]
     if len(ungraded):
         first = ungraded.iloc[0]
@@ -138,7 +145,9 @@ def measure(runs: Runs, episodes: pd.DataFrame) -> ArmResults:
         str(suite): own.groupby("task").size().to_dict()
         for suite, own in episodes[episodes["unsure"]].groupby("suite")
     }
-    calls = summary.tool_calls_mean
+    timed = episodes[episodes["timed"]]
+    timed_tasks = {str(suite): sorted(set(own)) for suite, own in timed.groupby("suite")["task"]}
+    calls, latency = summary.tool_calls_mean, summary.latency_p50_s
     return ArmResults(
         pattern=summary.pattern,
         model=summary.model,
@@ -146,8 +155,9 @@ def measure(runs: Runs, episodes: pd.DataFrame) -> ArmResults:
         tokens_mean=round(summary.tokens_mean or 0, 2),
         tokens_lower_bound=summary.tokens_lower_bound,
         tool_calls_mean=None if calls is None else round(calls, 4),
-        latency_p50_s=float(f"{summary.latency_p50_s or 0:.3g}"),
-        concurrency=int(episodes["concurrency"].max()),
+        latency_p50_s=None if latency is None else float(f"{latency:.3g}"),
+        concurrency=max(timed["concurrency"].tolist(), default=1),
+        timed=timed_tasks if len(timed) < len(episodes) else None,
         results=results,
         unsure=unsure,
     )

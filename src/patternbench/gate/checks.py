@@ -1,6 +1,9 @@
 """The gate's checks of one arm: no drop in accuracy, and the rules of `[gate]`."""
 
+import math
 from collections.abc import Iterator, Sequence
+
+import pandas as pd
 
 from patternbench.analysis.statistics import ALPHA, Pairing, detectable_gap, fewest_groups, holm
 from patternbench.gate.baseline import ArmResults
@@ -89,9 +92,9 @@ def check_scores(arm: ArmChange, results: ArmResults, rules: Rules) -> Iterator[
 
 
 def check_costs(
-    label: str, old: ArmResults, new: ArmResults, rules: Rules, replayed: bool, alike: bool
+    label: str, old: ArmResults, new: ArmResults, rules: Rules, replayed: bool
 ) -> Iterator[Check]:
-    """Check the caps on growth in cost. `alike` says that the hardware is the baseline's."""
+    """Check the caps on growth in tokens and tool calls."""
     if (cap := rules.max_token_growth) is not None:
         check = _growth(label, "tokens", old.tokens_mean, new.tokens_mean, cap)
         # A replay's unknown counts are the recording's own.
@@ -104,13 +107,28 @@ def check_costs(
             yield Check(label, "tool calls", "open", "its tool calls are unknown")
         else:
             yield _growth(label, "tool calls", old.tool_calls_mean, new.tool_calls_mean, cap)
-    if (cap := rules.max_latency_growth) is not None:
-        if replayed:
-            yield Check(label, "seconds", "skipped", "latency, which a replay does not measure")
-        elif not alike or old.concurrency != new.concurrency:
-            yield Check(label, "seconds", "skipped", "latency, as hardware or concurrency differs")
-        else:
-            yield _growth(label, "seconds", old.latency_p50_s, new.latency_p50_s, cap)
+
+
+def check_latency(
+    label: str, before: float | None, seconds: pd.Series, cap: float, replayed: bool, alike: bool
+) -> Check:
+    """Check the cap on growth in latency. `alike` is whether hardware and concurrency are.
+
+    `seconds` is of the episodes on the baseline's timed tasks, and NaN where one was not timed.
+    """
+    if replayed:
+        return Check(label, "seconds", "skipped", "latency, which a replay does not measure")
+    if not alike:
+        return Check(label, "seconds", "skipped", "latency, as hardware or concurrency differs")
+    if before is not None and len(seconds):
+        # A verdict must hold however long the untimed episodes would have taken.
+        for unknown, status in ((0, "failed"), (math.inf, "passed")):
+            after = float(f"{seconds.fillna(unknown).median():.3g}")
+            if (check := _growth(label, "seconds", before, after, cap)).status == status:
+                bound = f", with untimed episodes as the {'slowest' if unknown else 'quickest'}"
+                return check._replace(message=check.message + (bound if seconds.hasnans else ""))
+    message = "latency, as too few of the baseline's timed tasks ran alone and warm"
+    return Check(label, "seconds", "open", message)
 
 
 def _growth(label: str, unit: str, before: float, after: float, cap: float) -> Check:

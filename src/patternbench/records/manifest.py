@@ -15,6 +15,7 @@ SortedSet = Annotated[set[str], PlainSerializer(sorted)]
 WRAPS_LLAMA_SERVER = (0, 30)
 # Among a pattern's hashes, the JSON of its value of a repeated `--think`.
 THINK_LEVEL = "its think"
+FINISH_TIME_BOX = "The same command adds more, until all have run."
 
 
 class Options(BaseModel):
@@ -287,6 +288,29 @@ class Manifest(Conditions):
         stopped = [drop.arm for drop in self.dropped if plan.race]
         out = plan.arms if plan.chosen or plan.time_boxed else stopped
         return plan.part([arm for arm in plan.arms if arm not in out], plan.tasks).episodes()
+
+    def met_in_time_boxes(self, keys: Container[EpisodeKey]) -> set[EpisodeKey]:
+        """Return the episodes of the tasks that all arms of a time-boxed plan have met."""
+        parts = (plan.part(plan.arms, plan.met(keys)) for plan in self.plans if plan.time_boxed)
+        return {key for part in parts for key in part.episodes()}
+
+    def waiting(self, keys: set[EpisodeKey]) -> set[EpisodeKey]:
+        """Return those of the stored episodes that wait for the other arms of a time box."""
+        boxed = {key for plan in self.plans if plan.time_boxed for key in plan.episodes()}
+        others = (key for plan in self.plans if not plan.time_boxed for key in plan.episodes())
+        return (boxed & keys).difference(self.met_in_time_boxes(keys), others)
+
+    def time_box_progress(self, keys: Container[EpisodeKey]) -> str | None:
+        """Return a phrase for how far the latest unfinished time box has got, if there is one."""
+        for plan in reversed(self.plans):
+            if plan.time_boxed and (met := plan.met(keys)) != plan.tasks:
+                count, total = (sum(map(len, tasks.values())) for tasks in (met, plan.tasks))
+                if not count:
+                    return f"none of its {total:,} tasks has been run by every arm yet"
+                phrase = f"every arm has run {count:,} of {total:,} tasks"
+                unreached = [suite for suite in met if plan.tasks[suite] and not met[suite]]
+                return f"{phrase}, and none from {', '.join(unreached)}" if unreached else phrase
+        return None
 
 
 def absent_shards(manifests: Iterable[Manifest]) -> str | None:

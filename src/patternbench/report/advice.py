@@ -15,12 +15,15 @@ from patternbench.analysis.recommendation import (
     RACED,
     SET_ASIDE,
     Recommendation,
+    limits_latency,
 )
 from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
+from patternbench.analysis.timing import flagged
+from patternbench.records.episode import LOST
 from patternbench.records.settings import Limits
 from patternbench.report import text
-from patternbench.report.notes import latency_caveat
+from patternbench.report.notes import latency_caveat, time_box_notes, timing_notes
 
 MOST_NAMED = 6
 # A bound above this decides little.
@@ -35,7 +38,10 @@ def advise(findings: Findings) -> list[str]:
         *_uneven_timeouts(findings),
         *_choice(findings),
         *_caveats(found),
+        *time_box_notes(findings.runs),
     ]
+    if limits_latency(found.limits) or found.cost != "tokens":
+        sentences += timing_notes(findings.runs)
     if findings.breakdown.broken_tools:
         sentences.append("A tool failed on every call, by its own fault or the model's.")
     if absent := findings.runs.absent_shards:
@@ -56,7 +62,7 @@ def _could_lead(findings: Findings, lost: Counter[str]) -> list[str]:
 
 def _cut_thinking(findings: Findings) -> Iterator[str]:
     episodes = findings.runs.episodes
-    cut = episodes["flags"].map(lambda flags: "thinking_cut_off" in flags).astype(bool)
+    cut = flagged(episodes, "thinking_cut_off")
     lost = Counter(episodes.loc[cut & ~episodes["correct"].fillna(True), "arm"])
     could_lead = _could_lead(findings, lost)
     if count := sum(lost[label] for label in could_lead):
@@ -90,6 +96,8 @@ def _choice(findings: Findings) -> Iterator[str]:
         yield from _source(findings, found.ship)
         yield from _cost_caveats(findings, found.ship)
         yield from _direct(findings, found.ship)
+    elif findings.runs.episodes.empty and findings.runs.time_boxes:
+        yield "Not enough evidence: no task has been run by every arm yet."
     elif found.verdict == "no_data":
         yield "Not enough evidence: no episode has a verdict yet."
     elif found.best and found.unsure:
@@ -154,9 +162,14 @@ def _performance(arm: ArmSummary, currency: str) -> str:
     tokens = text.tokens(arm.tokens_mean, arm.tokens_lower_bound)
     money = text.money(arm.money_mean, arm.money_lower_bound)
     price = "" if arm.money_mean is None else f" ({money} {currency})"
+    latency = f"a median of {text.amount(arm.latency_p50_s)} s"
+    if not arm.timed_episodes:
+        latency = "an unknown latency"
+    elif arm.timed_episodes < sum(n for name, n in arm.outcomes.items() if name not in LOST):
+        latency += f" (timed on {text.counted(arm.timed_tasks, 'task')})"
     return (
         f"scored {text.accuracy(arm).replace('(', '(95% interval ')} on "
-        f"{text.counted(arm.tasks, 'task')}, with a median of {text.amount(arm.latency_p50_s)} s "
+        f"{text.counted(arm.tasks, 'task')}, with {latency} "
         f"and {tokens} tokens{price} an episode"
     )
 

@@ -19,7 +19,7 @@ COLUMNS = [
     *("arm", "suite", "task", "pattern", "model", "protocol", "repeat", "seed", "group", "tags"),
     *("question", "expected", "answer", "correct", "strict", "outcome", "cause", "error", "flags"),
     *("host", "concurrency", "latency_s", "waiting_s", "model_calls", "tool_calls"),
-    *("reference_calls", "input_tokens", "output_tokens", "retries", "reloads"),
+    *("reference_calls", "input_tokens", "output_tokens", "retries", "reloads", "timed"),
 ]
 # What a spreadsheet would run, or would turn into another value, as it does with 007.
 NOT_TEXT = re.compile(r"(?!-?(0|[1-9]\d{0,14})(\.\d+)?\Z)(\s*[-=+@＝＋－＠]|\d+\Z)")

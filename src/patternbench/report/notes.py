@@ -12,8 +12,9 @@ from patternbench.analysis.load import Runs, graded
 from patternbench.analysis.statistics import TASK
 from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
-from patternbench.records.episode import EXTERNAL, JUDGE, STUCK, UNGRADED
-from patternbench.records.manifest import Manifest, ServerInfo
+from patternbench.analysis.timing import flagged
+from patternbench.records.episode import COLD, EXTERNAL, JUDGE, LOST, RERUN_ALONE, STUCK, UNGRADED
+from patternbench.records.manifest import FINISH_TIME_BOX, Manifest, ServerInfo
 from patternbench.report import text
 
 # A comparison that can see no smaller gap than this decides little.
@@ -30,6 +31,9 @@ def same_tasks(runs: Runs, arms: list[ArmSummary]) -> bool:
 
 def latency_caveat(runs: Runs) -> str | None:
     """Return why the latencies of these runs may not compare, if there is a reason."""
+    timed = runs.episodes[runs.episodes["timed"]]
+    if timed.groupby("arm")["concurrency"].agg(frozenset).nunique() > 1:
+        return "The arms were timed at different concurrency, so latencies may not compare."
     # Shards may well differ, since each has every arm.
     if all(plan.shard for manifest in runs.manifests for plan in manifest.plans):
         return None
@@ -41,6 +45,38 @@ def latency_caveat(runs: Runs) -> str | None:
     return None
 
 
+def timing_notes(runs: Runs) -> Iterator[str]:
+    """Say what the figures of time rest on, unless all episodes ran alone and warm."""
+    ran = runs.episodes[~runs.episodes["outcome"].isin(LOST)]
+    timed = ran[ran["timed"]]
+    cold = int(flagged(timed, COLD).sum())
+    if len(timed) < len(ran):
+        tasks, of_tasks = (len(rows.drop_duplicates(TASK)) for rows in (timed, ran))
+        yield (
+            f"Times rest on {len(timed):,} of {len(ran):,} episodes: those of the {tasks:,} of "
+            f"{of_tasks:,} tasks on which every episode ran alone{'' if cold else ' and warm'}."
+        )
+    if len(crowded := timed[timed["concurrency"] > 1]):
+        timeouts, alone = int((crowded["outcome"] == "timeout").sum()), len(timed) - len(crowded)
+        yield (
+            f"Contended latency: {text.counted(len(crowded), 'episode')} shared a server with "
+            "others, so an episode alone would be quicker."
+            + (f" {timeouts:,} of them timed out." if timeouts else "")
+            + (f" Times mix them with {alone:,} that ran alone." if alone else "")
+        )
+    if cold:
+        yield (
+            f"Cold latency: times include {text.counted(cold, 'episode')} whose fixed prompts "
+            "the server may not have read before, so a warm one would be quicker."
+        )
+
+
+def time_box_notes(runs: Runs) -> Iterator[str]:
+    for path, progress in runs.time_boxes.items():
+        name = f"The time box of {path.resolve().name}" if runs.paths[1:] else "The time box"
+        yield f"{name} is unfinished: {progress}. {FINISH_TIME_BOX}"
+
+
 def notes(findings: Findings) -> list[str]:
     runs, arms = findings.runs, findings.arms
     unsupported = (reason for manifest in runs.manifests for reason in manifest.unsupported)
@@ -48,6 +84,7 @@ def notes(findings: Findings) -> list[str]:
     found = [
         *(f"Set-up: {fault}." for fault in dict.fromkeys(faults)),
         *tool_notes(findings.breakdown.broken_tools),
+        *time_box_notes(runs),
         *_missing(runs, arms),
         *_unsure(arms),
         *timeout_notes(runs),
@@ -89,6 +126,9 @@ def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         )
     if any(arm.tokens_lower_bound for arm in arms):
         yield "≥ Some calls have no full token count, so the true mean may be higher."
+    if len(runs.waiting):
+        waiting = text.counted(len(runs.waiting), "episode")
+        yield f"Left out until the other arms have run their tasks: {waiting}."
     if runs.superseded:
         yield (
             f"Left out: {text.counted(runs.superseded, 'episode')} that another of the runs also "
@@ -253,10 +293,11 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
             f"In {text.counted(swapping, 'episode')}, an arm's models did not fit in memory "
             "together, so its latency includes loading them in turn."
         )
-    if crowded := int((runs.episodes["concurrency"] > 1).sum()):
+    yield from timing_notes(runs)
+    if again := int(flagged(runs.episodes, RERUN_ALONE).sum()):
         yield (
-            f"Contended latency: {text.counted(crowded, 'episode')} shared a server with others, "
-            "so an episode alone would be quicker."
+            f"Run again alone, after timing out beside others: {text.counted(again, 'episode')}. "
+            "Only the second try counts."
         )
 
 

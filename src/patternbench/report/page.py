@@ -7,6 +7,7 @@ import pandas as pd
 from patternbench.analysis import Findings
 from patternbench.analysis.lengths import bands
 from patternbench.analysis.statistics import TASK
+from patternbench.analysis.timing import flagged
 from patternbench.records.answers import language
 from patternbench.records.episode import LOST, EpisodeRecord
 from patternbench.report import text
@@ -67,14 +68,15 @@ def _tasks(firsts: pd.DataFrame) -> list[dict[str, Any]]:
 def _figures(findings: Findings, tasks: pd.Series, labels: list[str]) -> dict[str, list[Any]]:
     """Return columns with a value for each episode, and None where it is not known."""
     episodes = findings.runs.episodes
-    undercounted = episodes["flags"].map(lambda flags: "undercounted" in flags).astype(bool)
+    undercounted = flagged(episodes, "undercounted")
     columns = {
         "task": tasks,
         "arm": episodes["arm"].map(labels.index),
         "repeat": episodes.sort_values(["seed", "repeat"]).groupby([tasks, "arm"]).cumcount(),
         "correct": episodes["correct"].astype("Int64"),
         "result": pd.Series(findings.breakdown.episode_causes, dtype=object).fillna("right"),
-        "seconds": episodes["latency_s"].round(3).where(~episodes["outcome"].isin(LOST)),
+        "seconds": episodes["latency_s"].round(3).where(episodes["timed"]),
+        "lost": episodes["outcome"].isin(LOST).astype(int),
         "toolCalls": episodes["tool_calls"],
         "tokens": episodes["input_tokens_known"] + episodes["output_tokens_known"],
         "atLeast": (

@@ -8,6 +8,7 @@ from patternbench.analysis.comparisons import Comparison
 from patternbench.analysis.summary import ArmSummary
 from patternbench.records.manifest import Budget, Options
 from patternbench.report import text
+from patternbench.report.notes import timing_notes
 
 MOST_PAIRS = 45
 MOST_TRIES = 5
@@ -28,7 +29,7 @@ def tables(findings: Findings) -> dict[str, Table]:
 
 
 def _tables(findings: Findings) -> Iterator[tuple[str, Table]]:
-    yield "results", _results(findings.arms)
+    yield "results", _results(findings)
     yield "repeats", _repeats(findings.arms)
     yield "pairs", _pairs(findings)
     yield "cost", _cost(findings.arms, text.plain(findings.prices.currency))
@@ -43,7 +44,7 @@ def episodes(arm: ArmSummary) -> str:
     return f"{arm.graded:,}" if arm.complete else f"{arm.graded:,}/{planned:,}"
 
 
-def _results(arms: list[ArmSummary]) -> Table:
+def _results(findings: Findings) -> Table:
     headers = ["arm", "episodes", "accuracy (95% CI)", "strict", "p50 s", "p95 s"]
     rows = [
         [
@@ -52,9 +53,10 @@ def _results(arms: list[ArmSummary]) -> Table:
             *map(text.amount, (arm.model_calls_mean, arm.tool_calls_mean)),
             text.tokens(arm.tokens_mean, arm.tokens_lower_bound),
         ]
-        for arm in arms
+        for arm in findings.arms
     ]
     note = "Strict: the answer alone, with nothing around it. Calls and tokens: means per episode."
+    note = " ".join([note, *timing_notes(findings.runs)])
     return Table([*headers, "model calls", "tool calls", "tokens"], rows, note)
 
 

@@ -30,7 +30,7 @@ NARROWEST_NAME = 14
 def print_results(findings: Findings, console: Console) -> None:
     runs, arms, say = findings.runs, findings.arms, partial(_say, console)
     if runs.episodes.empty:
-        say("No episodes yet.")
+        say("No results yet." if runs.time_boxes else "No episodes yet.")
     else:
         shared = shared_names(runs.arms)
         say(f"Results for {shared}" if shared else "Results", "bold")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
+import pandas as pd
 from rich import box
 from rich.console import Console, Group
 from rich.table import Table
@@ -17,6 +18,7 @@ from patternbench.graders.auto import names
 from patternbench.graders.auto.text import fold
 from patternbench.records.answers import final_answer
 from patternbench.records.episode import (
+    COLD,
     ApprovalStep,
     Call,
     EpisodeKey,
@@ -35,7 +37,7 @@ STYLES = {"model": "blue", "tool": "cyan", "problem": "red"}
 
 def find_task(runs: Runs, name: str, patterns: Sequence[str]) -> list[tuple[str, EpisodeRecord]]:
     """Return each episode of a task with its label, in the order of the arms."""
-    episodes, place = runs.episodes, runs.paths[0]
+    episodes, place = pd.concat([runs.episodes, runs.waiting], ignore_index=True), runs.paths[0]
     if episodes.empty:
         raise InputError(f"{place}: no episodes yet")
     paths = episodes["suite"] + "/" + episodes["task"]
@@ -98,7 +100,8 @@ def describe_step(step: Step) -> Line:
 
 def totals(record: EpisodeRecord) -> str:
     tokens = "unknown" if record.tokens is None else f"{record.tokens:,}"
-    spent = f"{text.amount(record.latency_s)} s · {tokens} tokens"
+    when = " beside others" if record.concurrency > 1 else " cold" if COLD in record.flags else ""
+    spent = f"{text.amount(record.latency_s)} s{when} · {tokens} tokens"
     if record.embedding_calls:
         embedded = "unknown" if record.embedding_tokens is None else f"{record.embedding_tokens:,}"
         spent += f" · embedding calls: {record.embedding_calls:,}, with {embedded} tokens"

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -30,10 +31,18 @@ FORMATS = ("png", "svg")
 def write_report(findings: Findings, out: Path, snippet: Snippet = NO_SNIPPET) -> list[Path]:
     runs = findings.runs
     if runs.episodes.empty:
-        raise IncompleteError(f"{', '.join(map(str, runs.paths))}: no episodes to report yet")
+        problem = next(iter(runs.time_boxes.values()), "no episodes to report yet")
+        raise IncompleteError(f"{', '.join(map(str, runs.paths))}: {problem}")
     try:
         out.mkdir(parents=True, exist_ok=True)
-        return list(_write(findings, out, snippet))
+        # A browser may be reading the last report, so each file is replaced whole.
+        with TemporaryDirectory(dir=out, prefix=".draft-") as draft:
+            drafts = list(_write(findings, Path(draft), snippet))
+            written = [path.replace(out / path.name) for path in drafts]
+        # A chart of an earlier report would look like part of this one.
+        for path in {out / f"{stem}.{kind}" for stem in STEMS for kind in FORMATS} - {*written}:
+            path.unlink(missing_ok=True)
+        return written
     except OSError as error:
         raise InputError(f"{out}: cannot write the report here: {error.strerror}") from error
 
@@ -52,10 +61,6 @@ def _write(findings: Findings, out: Path, snippet: Snippet) -> Iterator[Path]:
             save(axes, paths)
             yield from paths
             gc.collect()  # A figure is a cycle of references, and its pixels are large.
-    # A chart of an earlier report would look like part of this one.
-    for stem in set(STEMS) - set(titles):
-        for kind in FORMATS:
-            (out / f"{stem}.{kind}").unlink(missing_ok=True)
     yield from write_documents(findings, titles, out, snippet)
 
 

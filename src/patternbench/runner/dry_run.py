@@ -45,14 +45,17 @@ def dry_run(settings: Settings, console: Console) -> Iterator[str]:
     has_run = settings.out and (settings.out / MANIFEST).is_file()
     stored = latest_episodes(settings.out) if settings.out and has_run else []
     done = {record.key for record in stored if record.outcome not in LOST}
-    history, episodes = _history(settings), list(plan.episodes())
+    fair, unfair = _history(settings)
+    episodes = list(plan.episodes())
     total, unknown = 0.0, 0
     yield "Arms:"
     for arm in plan.arms:
         own = [key for key in episodes if key.arm == arm]
-        seconds = _likely_seconds([key for key in own if key not in done], history, job)
+        seconds = _likely_seconds([key for key in own if key not in done], unfair | fair, job)
         total, unknown = total + (seconds or 0), unknown + (seconds is None)
         time = "time unknown" if seconds is None else f"about {timedelta(seconds=round(seconds))}"
+        if seconds and (arm.pattern, arm.model) not in fair:
+            time += ", judging by episodes that were cold or shared a server"
         yield f"  {arm}: {len(own):,} episodes, {time}"
     size = f"{'At most ' if plan.race else ''}{len(episodes):,} episodes of {len(plan.arms)} arms"
     yield f"{size}, {len(done.intersection(episodes)):,} of them done before."
@@ -94,10 +97,12 @@ def _models(job: Job, console: Console) -> tuple[Job, dict[str, ModelInfo], list
     return job, known, notes
 
 
-def _history(settings: Settings) -> History:
+def _history(settings: Settings) -> tuple[History, History]:
+    """Return the history of the episodes that ran alone and warm, and that of the others."""
     runs = {path.parent.resolve() for path in Path("runs").glob(f"*/{MANIFEST}")}
     latest = sorted(runs, key=lambda run: (run / MANIFEST).stat().st_mtime)[-MOST_RUNS:]
-    history: History = defaultdict(lambda: defaultdict(list))
+    fair: History = defaultdict(lambda: defaultdict(list))
+    unfair: History = defaultdict(lambda: defaultdict(list))
     for run in {*latest, *([settings.out.resolve()] if settings.out else [])}:
         with suppress(InputError):
             manifest = read_manifest(run)
@@ -105,8 +110,9 @@ def _history(settings: Settings) -> History:
             if manifest.options.think == settings.options.think and not manifest.rescored:
                 for record in latest_episodes(run):
                     if record.outcome not in LOST:
+                        history = fair if record.alone_and_warm else unfair
                         history[record.pattern, record.model][record.suite].append(record.latency_s)
-    return history
+    return dict(fair), dict(unfair)
 
 
 def _likely_seconds(keys: list[EpisodeKey], history: History, job: Job) -> float | None:

@@ -28,6 +28,7 @@ from patternbench.records.store import (
 from patternbench.runner.execute import execute
 from patternbench.runner.judging import Judging, replayed_judgements
 from patternbench.runner.log import RunLog
+from patternbench.runner.replay import timed_as
 
 # A change in these shows in the requests, or is weighed for each episode, or alters no reply.
 SEEN_IN_REPLAY = (
@@ -183,7 +184,7 @@ class Recorder:
                 if not log.done([key]):
                     record = await executor.run(key, log.emit)
                     if record.outcome not in LOST:
-                        log.regraded(record)
+                        log.regraded(timed_as(record, self._records[key]))
 
 
 def _standing(record: EpisodeRecord) -> tuple[bool, bool]:

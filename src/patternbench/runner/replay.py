@@ -16,9 +16,9 @@ from patternbench.job import Job, open_job
 from patternbench.job.connect import any_thinks, thinking_token_limit
 from patternbench.job.pattern_code import builtin_patterns
 from patternbench.job.plan import make_manifest
-from patternbench.records.episode import EXTERNAL, Arm, EpisodeKey, EpisodeRecord
+from patternbench.records.episode import COLD, EXTERNAL, RERUN_ALONE, Arm, EpisodeKey, EpisodeRecord
 from patternbench.records.events import Progress
-from patternbench.records.manifest import Manifest, Plan, changes
+from patternbench.records.manifest import FINISH_TIME_BOX, Manifest, Plan, changes
 from patternbench.records.recording import recording_hash
 from patternbench.records.settings import SELECTION, Settings
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
@@ -36,6 +36,13 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
         raise InputError(f"{source}: an agent that runs elsewhere leaves no replies to replay")
     if any(plan.race for plan in recording.plans):
         raise InputError(f"{source}: a raced run cannot be replayed, since it has gaps")
+    if any(plan.time_boxed for plan in recording.plans):
+        keys = {record.key for record in read_episodes(source)}
+        if progress := recording.time_box_progress(keys):
+            raise InputError(
+                f"{source}: an unfinished time box cannot be replayed: {progress}. "
+                f"{FINISH_TIME_BOX}"
+            )
     folder = given.out or Path("runs", f"{source.resolve().name}-replay")
     if folder.resolve() == source.resolve():
         raise InputError(f"{folder}: a replay needs a folder of its own. Give another --out.")
@@ -96,7 +103,14 @@ async def _run_planned(records: dict[EpisodeKey, EpisodeRecord], job: Job, log: 
     keys = sorted(log.manifest.planned(), key=lambda key: (places.get(key, len(places)), key))
     async with aclosing(LocalExecutor(job, recording=records)) as executor:
         for key in keys:
-            log.finished(await executor.run(key, log.emit))
+            log.finished(timed_as(await executor.run(key, log.emit), records.get(key)))
+
+
+def timed_as(replayed: EpisodeRecord, recorded: EpisodeRecord | None) -> EpisodeRecord:
+    """Flag a replayed episode's times as the recording does, since they are the recording's."""
+    wanted = {COLD, RERUN_ALONE, *replayed.flags}
+    kept = [flag for flag in recorded.flags if flag in wanted] if recorded else []
+    return replayed.model_copy(update={"flags": list(dict.fromkeys(kept + replayed.flags))})
 
 
 def _settings(given: Settings, recording: Manifest, source: Path, console: Console) -> Settings:

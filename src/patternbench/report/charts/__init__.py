@@ -8,7 +8,7 @@ from patternbench.analysis import Findings
 from patternbench.analysis.arms import shared_names
 from patternbench.report import text
 from patternbench.report.charts import bars, grids, tradeoff
-from patternbench.report.notes import latency_caveat, same_tasks
+from patternbench.report.notes import latency_caveat, same_tasks, timing_notes
 
 # Every chart that a report may have. One with nothing to show is left out.
 STEMS = (
@@ -36,7 +36,7 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
     bound_note = "≥ A lower bound: some calls have no full token count."
     counted = [*caption, bound_note] if bounded else caption
     uneven = latency_caveat(runs)
-    timed = [*caption, uneven] if uneven else caption
+    timed = [*caption, *timing_notes(runs), *filter(None, [uneven])]
 
     if graded := any(arm.graded for arm in arms) or runs.gradable is runs:
         yield "accuracy", bars.accuracy(arms, caption)

@@ -9,7 +9,6 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from patternbench.analysis.summary import ArmSummary
-from patternbench.records.episode import LOST
 from patternbench.report import text
 from patternbench.report.charts.style import (
     INK,
@@ -68,7 +67,7 @@ def tool_calls(arms: list[ArmSummary], caption: list[str]) -> Axes:
 def latency_spread(arms: list[ArmSummary], caption: list[str], episodes: pd.DataFrame) -> Axes:
     legend = "Box: the middle half, and the median. Whiskers: 5th to 95th percentile. ×: slowest."
     axes = _rows("Latency distribution", "Seconds per episode", arms, [legend, *caption])
-    ran = episodes[~episodes["outcome"].isin(LOST)].groupby("arm")["latency_s"]
+    ran = episodes[episodes["timed"]].groupby("arm")["latency_s"]
     inks = colours(arms)
     for row, arm in enumerate(arms):
         if arm.label in ran.groups:

@@ -13,6 +13,7 @@ const episodes = data.episodes.task
     return { ...Object.fromEntries(fields), trace: data.traces[row] };
   })
   .sort((x, y) => x.task - y.task || x.arm - y.arm || x.repeat - y.repeat);
+const ALL_TIMED = episodes.every((one) => one.lost || one.seconds !== null);
 
 // The address holds all state, so that links, reloading and Back work.
 
@@ -70,14 +71,16 @@ function taskScores(some, unsureAs = 0) {
   return new Map([...byTask].map(([task, tries]) => [task, mean(tries.map(score))]));
 }
 function figures(some) {
-  const ran = some.filter((one) => one.seconds !== null);
+  const ran = some.filter((one) => !one.lost);
+  const times = ran.map((one) => one.seconds).filter((seconds) => seconds !== null);
   const [scores, calls] = [[...taskScores(some).values()], ran.map((one) => one.toolCalls)];
   const [atLeast, tokens] = [ran.some((one) => one.atLeast), mean(ran.map((one) => one.tokens))];
   return {
     tasks: scores.length,
     accuracy: mean(scores),
     accuracyHigh: mean([...taskScores(some, 1).values()]),
-    seconds: median(ran.map((one) => one.seconds)),
+    seconds: median(times),
+    timed: times.length,
     toolCalls: calls.includes(null) ? null : mean(calls),
     tokens: atLeast && !tokens ? null : tokens,
     atLeast,
@@ -136,8 +139,10 @@ function metricsTable(some, slice) {
       node.dataset.value = found[name];
       return node;
     });
-  const lines = rows.map((row) => [row[0].name, whole(row[1].tasks), ...cells(row)]);
-  return table("slice", ["arm", "tasks", ...HEADERS], lines, 1);
+  const counts = { tasks: "tasks", ...(ALL_TIMED ? {} : { timed: "timed episodes" }) };
+  const countsOf = ([, found]) => Object.keys(counts).map((name) => whole(found[name]));
+  const lines = rows.map((row) => [row[0].name, ...countsOf(row), ...cells(row)]);
+  return table("slice", ["arm", ...Object.values(counts), ...HEADERS], lines, 1);
 }
 
 function slices() {
@@ -235,7 +240,7 @@ function column(one, side, own) {
     verdictOf("h3", one),
     make("p", "", ending),
     make("p", "note", grounds),
-    make("p", "note", `${shown(found, "seconds")} s · ${shown(found, "tokens")} tokens`),
+    make("p", "note", `${found.timed ? `${shown(found, "seconds")} s` : "not timed"} · ${shown(found, "tokens")} tokens`),
     ...steps.map(([kind, heading, body]) =>
       make("div", `step ${kind}`, make("h4", "", heading), make("p", "", body)),
     ),
