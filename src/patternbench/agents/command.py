@@ -20,7 +20,7 @@ from patternbench.agents.responses import MODEL
 from patternbench.base.pins import hash_path
 from patternbench.base.redaction import mask_command
 from patternbench.base.source import find_siblings, fingerprint, read_code
-from patternbench.base.watchdog import watched
+from patternbench.base.watchdog import OWN_GROUP, stop_watched, watched
 from patternbench.episode import Episode
 from patternbench.episode.failures import PatternError
 from patternbench.episode.own_calls import OwnCalls
@@ -83,10 +83,9 @@ class CommandAgent:
             stderr=stderr,
             cwd=self._folder,
             env=_environment(calls.kept["address"]),
-            start_new_session=True,
+            **OWN_GROUP,
         )
-        calls.opened.callback(process.wait)
-        calls.opened.callback(process.terminate)
+        calls.opened.callback(stop_watched, process)
         while process.poll() is None:
             if calls.meter.stopped:
                 raise calls.meter.stopped

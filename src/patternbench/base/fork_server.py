@@ -19,7 +19,9 @@ from typing import Any
 
 import psutil
 
-PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
+from patternbench.base.watchdog import PR_SET_CHILD_SUBREAPER
+
+PR_SET_PDEATHSIG = 1
 MESSAGE_BYTES = 2**16
 
 

@@ -21,6 +21,7 @@ import psutil
 
 from patternbench.base.channel import Channel, Handler
 from patternbench.base.threads import CallThread
+from patternbench.base.watchdog import OWN_GROUP
 
 POLL_S = 0.01
 
@@ -47,7 +48,7 @@ def spawn(command: Sequence[str], quiet: bool = False) -> Child:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL if quiet else subprocess.PIPE,
-        start_new_session=True,  # Ctrl-C is for the harness.
+        **OWN_GROUP,
     )
 
     def end() -> int:

@@ -5,24 +5,39 @@ A harness that is killed cannot stop its children, and a stuck server never sees
 
 import ctypes
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import psutil
 
 POLL_S = 0.05
 GRACE_S = 5
 PR_SET_CHILD_SUBREAPER = 36
+# For Popen, to put a child out of reach of Ctrl-C: the harness stops first, and then its children.
+OWN_GROUP: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
 
 
 def watched(command: Sequence[str]) -> list[str]:
     """Return a command line that runs `command` under the watchdog, on the same pipes."""
     # -P keeps this folder off the import path.
     return [sys.executable, "-P", __file__, str(os.getpid()), *command]
+
+
+def stop_watched(watchdog: subprocess.Popen[bytes]) -> None:
+    """End a watchdog and all under it. On Windows, `terminate` leaves it no time to do that."""
+    if watchdog.poll() is None:
+        stop_children(watchdog.pid)
+        watchdog.terminate()  # It may not have started its command yet.
+        watchdog.wait()
 
 
 def stop_children(pid: int) -> None:
@@ -54,7 +69,8 @@ def main(harness_pid: int, command: list[str]) -> None:
     if sys.platform == "linux":  # Adopt descendants whose parents end, even in another session.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
     try:
-        server = subprocess.Popen(command)
+        # Windows itself would not find `npx.cmd`, and would prefer another `python` to PATH's.
+        server = subprocess.Popen([shutil.which(command[0]) or command[0], *command[1:]])
     except OSError as error:
         sys.exit(f"{command[0]}: {error.strerror}")
 

@@ -15,7 +15,7 @@ from rich.filesize import decimal
 
 from patternbench.base.hosts import PORT, display_host, normalise_host
 from patternbench.base.threads import run_to_end
-from patternbench.base.watchdog import stop_children, watched
+from patternbench.base.watchdog import OWN_GROUP, stop_watched, watched
 from patternbench.errors import IncompleteError, InputError
 from patternbench.servers import hardware
 from patternbench.servers.cache import cache, cache_lock
@@ -83,13 +83,9 @@ class PrivateOllama(OllamaApi):
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            # Out of reach of the terminal's Ctrl-C: the harness stops first, then the server.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            **OWN_GROUP,
         )
-        self._running.enter_context(watchdog)
-        self._running.callback(watchdog.terminate)  # It may not have started the server yet.
-        self._running.callback(stop_children, watchdog.pid)
+        self._running.callback(stop_watched, watchdog)
         deadline = time.monotonic() + START_TIMEOUT_S
         while not self.responds():
             if watchdog.poll() is not None or time.monotonic() > deadline:
