@@ -1,14 +1,28 @@
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+SCRIPTS := Scripts
+EXE := .exe
+# Or output that goes to a pipe, as in Git Bash, could not be Chinese.
+export PYTHONUTF8 := 1
+else
 PYTHON ?= python3
-UV ?= $(or $(shell command -v uv),.uv/bin/uv)
-BIN := .venv/bin
+SCRIPTS := bin
+EXE :=
+endif
+OWN_UV := .uv/$(SCRIPTS)/uv$(EXE)
+# This asks for uv in words that both sh and cmd.exe read.
+UV ?= $(or $(filter uv,$(firstword $(shell uv --version 2>&1 || exit 0))),$(OWN_UV))
+BIN := .venv/$(SCRIPTS)
+# Only make's command line changes it: a shell may export TIME as a format for time(1).
+TIME := auto
 REGRESS := tests/regress
 STUDY := runs/study
 STUDY_RUN = $(BIN)/patternbench run --config $(STUDY)/bench.toml
 
 .PHONY: bench study study-report test test-live regress regress-record lint perf perf-whole docs setup setup-dev
 
-bench: setup  ## Compare the patterns and write a report. Takes MODELS="a b" and ARGS="...".
-	$(BIN)/patternbench run --report $(addprefix -m ,$(MODELS)) $(ARGS)
+bench: setup  ## Compare the patterns and write a report. Takes TIME=1h, MODELS="a b" and ARGS="...".
+	$(BIN)/patternbench run --report --time $(TIME) $(addprefix -m ,$(MODELS)) $(ARGS)
 
 # Each model has its own run, since SmolLM3 would turn off the cache tuning for both.
 study: setup  ## Repeat the published study, into runs/my-study. Hours on a CPU.
@@ -57,12 +71,12 @@ perf-whole: setup-dev .peers/installed  ## Whole processes, beside the peers. Ta
 docs: setup
 	$(BIN)/python docs/make_catalogue.py
 
-setup: $(UV)
+setup: $(filter $(OWN_UV),$(UV))
 	$(UV) sync --quiet --frozen --inexact --no-dev
 
-setup-dev: $(UV)
+setup-dev: $(filter $(OWN_UV),$(UV))
 	$(UV) sync --quiet --frozen --inexact --all-extras
 
-.uv/bin/uv:
+$(OWN_UV):
 	$(PYTHON) -m venv .uv
-	.uv/bin/python -m pip install --quiet uv
+	.uv/$(SCRIPTS)/python -m pip install --quiet uv
