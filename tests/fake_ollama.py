@@ -160,7 +160,7 @@ class FakeOllama:
             is_bare = len(messages) == 1 and not body.get("tools")
             (self.warmups if is_bare else self.prefixes).append(body)
             return reply("Hello")
-        if messages[0].get("content") == CHECKUP:
+        if (messages[0].get("content") or "").startswith(CHECKUP):
             self.checkups.append(body)
             return self.checkup(body)
         if "Count upward" in str(messages[0].get("content")):
@@ -226,10 +226,11 @@ class _Handler(BaseHTTPRequestHandler):
         result = self.server.fake.answer(self.path, json.loads(data or "{}"))
         if isinstance(result, Iterator):
             return self._stream(result)
-        status, result = result if isinstance(result, tuple) else (200, result)
+        status, result, *headers = result if isinstance(result, tuple) else (200, result)
         result = {"error": result} if status != 200 and isinstance(result, str) else result
         lines = result if isinstance(result, list) else [result]
-        return self._send(status, "".join(json.dumps(line) + "\n" for line in lines).encode())
+        text = "".join(json.dumps(line) + "\n" for line in lines)
+        return self._send(status, text.encode(), *headers)
 
     do_GET = do_POST
 
@@ -249,8 +250,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         self.wfile.write(b"0\r\n\r\n")
 
-    def _send(self, status, data):
+    def _send(self, status, data, *headers):
         self.send_response(status)
+        for header in headers:
+            self.send_header(*header)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
