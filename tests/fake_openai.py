@@ -13,6 +13,8 @@ class FakeOpenAI(FakeOllama):
         self.url += "/v1"
         self.listed = [{"id": name, "object": "model"} for name in models]
         self.token, self.bodies, self.refused_fields = token, [], set()
+        # A maker's own paths, each with a function of the body.
+        self.routes = {}
 
     def answer(self, path, body):
         if self.token and self.authorization != f"Bearer {self.token}":
@@ -24,6 +26,8 @@ class FakeOpenAI(FakeOllama):
                 return given
             data = [{"index": n, "embedding": one} for n, one in enumerate(given["embeddings"])]
             return {"data": data[::-1], "usage": {"prompt_tokens": 7}}
+        if path in self.routes:
+            return self.routes[path](body)
         if path != "/v1/chat/completions":
             return 404, "not found"
         if refused := self.refused_fields & body.keys():
@@ -49,6 +53,37 @@ class FakeOpenAI(FakeOllama):
             {"prompt_tokens": given["prompt_eval_count"], "completion_tokens": 10},
             reasoning_content=said.get("thinking"),
         )
+
+
+class FakeRouter(FakeOpenAI):
+    """llama-server in router mode. It describes a model only once a request has loaded it."""
+
+    def __init__(self, chat=None, models=("fake",)):
+        super().__init__(chat, models)
+        self.loaded, self.meta = None, {"n_ctx": 4096, "size": 1000}
+
+    def answer(self, path, body):
+        match path:
+            case "/props":
+                settings = {"params": None, "n_ctx": 0}
+                return {
+                    "role": "router",
+                    "build_info": "b1",
+                    "default_generation_settings": settings,
+                }
+            case "/models/unload":
+                self.unloads.append(body["model"])
+                self.loaded = None
+                return {"success": True}
+            case "/v1/models":
+                return {"data": [entry | self._status(entry["id"]) for entry in self.listed]}
+        self.loaded = body["model"]
+        return super().answer(path, body)
+
+    def _status(self, name):
+        if name == self.loaded:
+            return {"owned_by": "llamacpp", "status": {"value": "loaded"}, "meta": self.meta}
+        return {"owned_by": "llamacpp", "status": {"value": "unloaded"}}
 
 
 def in_chunks(whole):

@@ -60,6 +60,18 @@ def test_text_answers_as_models_write_them(text):
     assert (message.content, message.calls) == ("42", [])
 
 
+@pytest.mark.parametrize("remnant", ["Ob", "Observ", "Observation", "Observation:"])
+@pytest.mark.parametrize("action", ["find[Ann]", "find\nAction Input: 'Ann'"])
+def test_a_remnant_of_the_stop_string_is_no_part_of_an_argument(action, remnant):
+    assert decode("text", f"Action: {action}\n{remnant}").calls == FIND_ANN
+
+
+@pytest.mark.parametrize("answer", ["A\nO", "Obs", "Question\nObservation"])
+@pytest.mark.parametrize("remnant", ["", "\nObserv"])
+def test_an_answer_loses_a_remnant_and_none_of_its_own_words(answer, remnant):
+    assert decode("text", f"Final Answer:\n{answer}{remnant}").content == answer
+
+
 @pytest.mark.parametrize(
     ("protocol", "text"),
     [

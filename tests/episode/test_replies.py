@@ -136,7 +136,14 @@ def test_a_marker_inside_json_is_text():
 
 
 @pytest.mark.parametrize(
-    "words", ["EOF", "tool 'get_template' not found", "expected element type <function>"]
+    "words",
+    [
+        "EOF",
+        "tool 'get_template' not found",
+        'tool "memory" is not declared',
+        "expected element type <function>",
+        "failed to parse arguments: invalid argument format: out of memory",
+    ],
 )
 def test_an_error_that_only_this_request_gets_is_the_models(bench, words):
     def chat(body):

@@ -77,6 +77,7 @@ def test_a_weak_model_passes_its_checkup(folder):
     manifest = read_manifest(folder)
     found = manifest.checkups[MODEL]
     assert (found.tools_after_result, found.schema_binds, found.overflow_refused) == (True,) * 3
+    assert (found.system_in_prompt, found.any_role_order, found.several_calls) == (True,) * 3
     assert manifest.warnings == []
 
 

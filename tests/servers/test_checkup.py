@@ -67,7 +67,7 @@ def warnings(bench):
 
 def test_a_sound_set_up_passes_in_a_few_calls_that_are_in_no_metric(bench):
     [record], odd = checked(bench, sound_setup)
-    assert (odd, warnings(bench), len(bench.server.checkups)) == ({}, [], 11)
+    assert (odd, warnings(bench), len(bench.server.checkups)) == ({}, [], 20)
     assert (record.protocol, record.model_calls, record.input_tokens) == ("native", 2, 200)
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from bench import call, competent, script
 from click.testing import CliRunner
-from fake_openai import FakeOpenAI, completion
+from fake_openai import FakeOpenAI, FakeRouter, completion
 
 import patternbench
 from patternbench.cli import cli
@@ -186,6 +186,32 @@ def test_doctor_list_and_agent(bench):
 def test_a_suites_room_for_replies_does_not_overflow_a_server_that_reserves_it(bench):
     (bench.suite / "suite.toml").write_text("num_predict = 4000")
     refusal = 400, "This model's maximum context length is 4096 tokens."
-    [record] = bench.run(lambda body: refusal if body["max_tokens"] > 3900 else completion("42"))
+    [record] = bench.run(lambda body: refusal if "max_tokens" in body else completion("42"))
     assert (record.correct, record.retries) == (True, 1)
-    assert [body["max_tokens"] for body in bench.server.bodies[-2:]] == [4000, 768]
+    assert [body.get("max_tokens") for body in bench.server.bodies[-2:]] == [4000, None]
+
+
+def test_vllm_gets_only_openais_fields_for_a_model_that_refuses_others(bench):
+    bench.server.listed[0]["owned_by"] = "vllm"
+    bench.server.refused_fields = {"chat_template_kwargs"}
+    assert bench.one().correct
+
+
+def test_a_router_loads_and_unloads_each_model_and_the_run_can_be_continued(bench):
+    with FakeRouter(competent, ("one", "two")) as bench.server:
+        for repeats in (1, 2):
+            records = bench.run(models=["one", "two"], repeats=repeats)
+            assert [record.correct for record in records] == [True] * 2 * repeats
+        assert "one" in bench.server.unloads
+        manifest = read_manifest(bench.out)
+        assert (str(manifest.server), manifest.models["two"].context_size) == ("llamacpp b1", 4096)
+
+
+def test_other_weights_behind_a_router_stop_the_run(bench):
+    def chat(body):
+        bench.server.meta["size"] += 1
+        return completion("42")
+
+    with FakeRouter(chat) as bench.server:
+        assert [record.correct for record in bench.run()] == [None]
+        assert "was replaced" in bench.result.problem

@@ -94,3 +94,18 @@ def test_arguments_that_were_cut_off_are_not_completed(kind):
 
 def test_a_check_of_the_server_is_not_reported():
     assert call("ollama", None, True, WARM_UP)[1] == []
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_content_may_be_a_list_of_parts(streams):
+    parts = [
+        {"type": "thinking", "thinking": [{"type": "text", "text": "41"}]},
+        {"type": "thinking", "thinking": "?"},
+        {"type": "text", "text": "4"},
+        {"type": "text", "text": "2"},
+    ]
+    chunks = [{"choices": [{"delta": {"content": [part]}}]} for part in parts]
+    given = iter([*chunks, "[DONE]"]) if streams else completion(parts)
+    said, tokens, _ = call("openai", lambda body: given, streams)
+    assert (said.content, said.thinking) == ("42", "41?")
+    assert [token.text for token in tokens] == ["4", "2"] * streams

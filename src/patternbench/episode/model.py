@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -24,6 +23,7 @@ from patternbench.episode.examples import EXAMPLE, labelled
 from patternbench.episode.failures import ContextOverflow, InvalidOutput, ServerError
 from patternbench.episode.meter import Meter
 from patternbench.episode.protocols import Protocol, unreadable_call, with_system
+from patternbench.episode.replies import names_a_crash, retry_delay
 from patternbench.episode.schemas import (
     ToolSpec,
     describe_shape,
@@ -53,10 +53,6 @@ WARM_UP = Request(role="warm-up", messages=[Message(role="user", content="Hi")],
 # An HTTP 500 that one request gets this often, while others are answered, is about its reply.
 SAME_ERRORS = 3
 CONTROL_S = 60
-# Unless it names a cause that no reply could be.
-NOT_THE_REPLY = re.compile(
-    r"runner|running the model|memory|CUDA|compute error|context size|template|jinja", re.IGNORECASE
-)
 # A model that is in memory takes less than this to be made ready for a call.
 RELOAD_S = 1.0
 # Enough of a bad reply for the model to see its mistake, without paying for a very long one again.
@@ -246,7 +242,7 @@ class ModelCaller:
         """Send a request, and again while the server fails. Only the last try is on the clock."""
         began, excluded = self.meter.elapsed(), 0.0
         tries = [await self._try(request, seed)]
-        for delay in (*self._back_off_s, None):
+        for back_off in (*self._back_off_s, None):
             if tries[-1].error != "unavailable":
                 break
             spent = self.meter.elapsed() - began
@@ -254,7 +250,7 @@ class ModelCaller:
                 # These tries only confirmed whose failure it is, so they count as one.
                 tries[-SAME_ERRORS:] = [tries[-1].model_copy(update={"error": "bad_tool_call"})]
                 break
-            if delay is None:
+            if back_off is None or (delay := retry_delay(tries[-1], back_off)) is None:
                 break
             self.meter.pause_clock(spent + delay)
             excluded += spent + delay
@@ -295,11 +291,6 @@ def _fails_alike(tries: list[Reply]) -> bool:
     """Say whether a request got the same internal error every time, with no sign of a crash."""
     same = {(reply.status, reply.content) for reply in tries} == {(500, tries[0].content)}
     return len(tries) == SAME_ERRORS and same and not names_a_crash(tries[0].content)
-
-
-def names_a_crash(error: str) -> bool:
-    # What an error quotes is the model's own text.
-    return bool(NOT_THE_REPLY.search(re.sub(r"'[^']*'|<[^<>]*>", "", error)))
 
 
 def _exclude_reload(reply: Reply, request: Request) -> float:

@@ -94,11 +94,12 @@ class NativeProtocol(Protocol):
     )
 
     def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
-        if self.writes_thoughts and tools:
-            messages = with_system(request.messages, self.thought_rule)
-            request = request.model_copy(update={"messages": messages, "thoughts_as_text": True})
         functions = [{"type": "function", "function": tool.model_dump()} for tool in tools]
-        return request.model_copy(update={"tools": functions})
+        request = request.model_copy(update={"tools": functions})
+        request.thoughts_as_text = self.writes_thoughts and bool(tools)
+        if request.thoughts_as_text:
+            request.messages = with_system(request.messages, self.thought_rule)
+        return request
 
     def decode(self, reply: Reply, tools: Sequence[ToolSpec]) -> Message:
         text = reply.content.strip()
@@ -176,6 +177,7 @@ REMARK = re.compile(
     r"""|^"[^"]*"\s+[^"]+$"""
 )
 FENCE = re.compile(r"```\w*\n(.*)```", re.DOTALL)
+STOP = "\nObservation:"
 
 
 class TextProtocol(PromptedProtocol):
@@ -203,18 +205,19 @@ class TextProtocol(PromptedProtocol):
     def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
         request = super().encode(request, tools)
         if tools:
-            request.stop = [*request.stop, "\nObservation:"]
+            request.stop = [*request.stop, STOP]
         return request
 
     def decode(self, reply: Reply, tools: Sequence[ToolSpec]) -> Message:
-        sections = _sections(reply.content)
+        content = _without_remnant(reply.content)
+        sections = _sections(content)
         names = [label for label, _ in sections]
-        if "action" not in names and MARKER.search(reply.content):
+        if "action" not in names and MARKER.search(content):
             # The whole reply is the answer, and its last marker says which part is graded.
             first = next((n for n, name in enumerate(names) if name.endswith("answer")), None)
             rest = [text for label, text in sections[first or 0 :] if label.endswith("answer")]
             if first is None or len(rest) > 1:
-                text = "\nAnswer: ".join(rest).strip() or reply.content.strip()
+                text = "\nAnswer: ".join(rest).strip() or content.strip()
                 return Message(role="assistant", content=text)
         thought = " ".join(text for label, text in sections[:2] if label == "thought").strip()
         # The first action or answer counts: whatever follows an action, the model made up.
@@ -245,6 +248,17 @@ class TextProtocol(PromptedProtocol):
             return Message(role="assistant", content=given)
         call = Call(tool=name, arguments=_arguments(given, tool))
         return Message(role="assistant", content=thought, calls=[call])
+
+
+def _without_remnant(text: str) -> str:
+    """Drop a last line that is the start of the stop string, which some servers leave."""
+    before, _, last = text.rstrip().rpartition("\n")
+    if len(last) < len("Ob") or not STOP.startswith(f"\n{last}"):
+        return text
+    label, value = _sections(before)[-1]
+    # It may be a label's whole value, or a word that ends an answer.
+    is_meant = not value or (last == "Observation" and not label.startswith("action"))
+    return text if is_meant else before
 
 
 def _sections(text: str) -> list[tuple[str, str]]:

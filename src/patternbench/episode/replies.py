@@ -1,15 +1,34 @@
-"""Make a server's reply safe to store and to send back, so that an odd one costs one episode."""
+"""Make a server's reply safe to store and to send back, and say what its error calls for."""
 
 import json
 import math
+import re
 from typing import Any
 
-from patternbench.records.episode import Call, Reply
+from patternbench.records.episode import Call, Embeddings, Reply
 
 MOST_CHARS = 1_000_000
 MOST_DEPTH = 50
 # No count of tokens or of seconds is this large.
 MOST = 10**9
+# A server that asks for a longer wait has used up a quota, and the run is best continued later.
+MOST_RETRY_AFTER_S = 120
+# Causes of an error that no reply could be.
+NOT_THE_REPLY = re.compile(
+    r"runner|running the model|memory|CUDA|compute error|context size|template|jinja", re.IGNORECASE
+)
+# The model's own text in an error: what is quoted, and all that follows a parser's complaint.
+QUOTED = re.compile(r"""'[^']*'|"[\w.-]+"|<[^<>]*>|\bpars(?:e|ing)\b.*""", re.DOTALL)
+
+
+def names_a_crash(error: str) -> bool:
+    return bool(NOT_THE_REPLY.search(QUOTED.sub("", error)))
+
+
+def retry_delay(reply: Reply | Embeddings, back_off_s: float) -> float | None:
+    """Return how long to wait before sending a failed request again, or None to give it up."""
+    asked = reply.retry_after_s or 0
+    return max(asked, back_off_s) if asked <= MOST_RETRY_AFTER_S else None
 
 
 def checked(reply: Reply) -> Reply:

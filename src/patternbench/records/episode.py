@@ -140,7 +140,10 @@ class Request(BaseModel):
     # Options of this arm's own, which override the run's.
     options: dict[str, Any] = {}
     # Whether thoughts were asked for as text beside native calls, which not every template shows.
-    thoughts_as_text: bool = Field(False, exclude=True)
+    # None if the native protocol did not make this request.
+    thoughts_as_text: bool | None = Field(None, exclude=True)
+    # Asks for the prompt as the template renders it. A server that cannot do that just replies.
+    render_only: bool = Field(False, exclude=True)
     # An own agent's other fields, as it sent them. Ollama's are under `options`.
     extra: dict[str, Any] = {}
     # Where an own agent waits for the reply's pieces.
@@ -181,6 +184,8 @@ class Reply(BaseModel):
     error: ReplyError | None = None
     # The HTTP status of that error.
     status: int | None = _unless_set(None)
+    # How long the server asked to be left alone.
+    retry_after_s: float | None = _unless_set(None)
     # Whether the server reported only part of the tokens that it generated.
     undercounted: bool = _unless_set(False)
     # How often the request was sent again, and whether the model had to be loaded again.
@@ -207,6 +212,7 @@ class Embeddings(BaseModel):
     # Why there are none, with the server's words.
     error: ReplyError | Literal["no_model"] | None = _unless_set(None)
     content: str = _unless_set("")
+    retry_after_s: float | None = _unless_set(None)
 
 
 class EmbeddingCall(Embeddings):

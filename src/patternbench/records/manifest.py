@@ -61,11 +61,18 @@ class ModelInfo(BaseModel):
 class ModelCapabilities(BaseModel):
     """What a model's check-up found of its set-up. None means that a check could not tell."""
 
+    system_in_prompt: bool | None = None
+    # Whether a user's turn may follow another, or a tool result.
+    any_role_order: bool | None = None
+    # Whether replies come as content, and are not filed as reasoning.
+    replies_in_content: bool | None = None
     tools_in_prompt: bool | None = None
     tools_after_result: bool | None = None
     calls_parsed: bool | None = None
-    # Whether a turn's text and its calls both reach the prompt.
+    # Whether a turn's text and its calls both reach the prompt, with the text first.
     calls_beside_text: bool | None = None
+    # Whether all of a turn's calls reach the prompt.
+    several_calls: bool | None = None
     schema_binds: bool | None = None
     # Whether the server sorts a schema's keys, and whether their order can be kept even so.
     sorts_keys: bool | None = None

@@ -25,10 +25,14 @@ from patternbench.servers.openai import openai_server
 SETUP_GB = 13
 MEMORY_GIB = 4
 CHECKS = {
+    "system_in_prompt": "the system message reaches the prompt",
+    "any_role_order": "a user's turn may follow another, or a tool result",
+    "replies_in_content": "replies are not filed as reasoning",
     "tools_in_prompt": "tools reach the prompt",
     "tools_after_result": "tools reach the prompt after a tool result",
     "calls_parsed": "the server parses tool calls",
-    "calls_beside_text": "a turn keeps both its text and its tool calls",
+    "calls_beside_text": "a turn keeps both its text and its tool calls, in that order",
+    "several_calls": "a turn keeps all of its tool calls",
     "schema_binds": "a schema binds",
     "keys_in_order": "a schema's keys keep their order",
     "thinks_as_asked": "thinking is on or off as asked",

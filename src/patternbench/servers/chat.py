@@ -1,14 +1,17 @@
-"""What all chat servers share: warming a model up, naming errors, and reading calls."""
+"""What all chat servers share: warming a model up, naming errors, and reading replies."""
 
 import asyncio
 import json
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
 from patternbench.episode.model import WARM_UP, Backend
-from patternbench.records.episode import Call, Message, Reply, ReplyError, Request
+from patternbench.episode.replies import retry_delay
+from patternbench.records.episode import Call, Message, Piece, Reply, ReplyError, Request
 from patternbench.servers import ServerLost
 
 # The waits before each new try of a request that the server has failed.
@@ -17,13 +20,18 @@ LOAD_TIMEOUT_S = 600
 # Ollama's older runner reads an abandoned prompt to its end first, which takes minutes on a CPU.
 PROBE_TIMEOUT_S = 300
 QUOTED_CHARS = 1000
-# Errors that are the model's or the pattern's doing. Sending the request again would not help.
+# Errors for which sending the request again would not help.
 CAUSES: dict[ReplyError, str] = {
     "context_overflow": r"exceeds the (available )?context|exceed_context_size"
     r"|context_length_exceeded|(maximum|model's) context length"
     r"|context length of only|maximum model length",
     "repetition": r"repeat limit",
-    "bad_tool_call": r"pars(e|ing).{0,40}tool.?call|tool.?call.{0,40}pars|XML syntax error",
+    "bad_tool_call": r"pars(e|ing).{0,40}tool.?call|tool.?call.{0,40}pars|XML syntax error"
+    r"|parse input at pos",
+    # The set-up does not take the request. llama-server and Ollama say so with a 500.
+    "refused": r"--(tool-call-parser|jinja)|While executing \w+ at line|Jinja Exception"
+    r"|raise_exception|TemplateError|^template: "
+    r"|parse grammar|JSON schema conversion failed|invalid JSON schema in format",
 }
 
 
@@ -41,10 +49,11 @@ async def warm_up(model: str, backend: Backend) -> None:
 async def with_retries(backend: Backend, request: Request) -> Reply:
     """Send one of the harness's own requests, and again while the server is unavailable."""
     reply = await backend(request, 0)
-    for delay in BACK_OFF_S:
-        if reply.error == "unavailable":
-            await asyncio.sleep(delay)
-            reply = await backend(request, 0)
+    for back_off in BACK_OFF_S:
+        if reply.error != "unavailable" or (delay := retry_delay(reply, back_off)) is None:
+            break
+        await asyncio.sleep(delay)
+        reply = await backend(request, 0)
     return reply
 
 
@@ -57,16 +66,49 @@ async def responds(backend: Backend) -> bool:
         return False
 
 
-def error_reply(text: str, status: int | None) -> Reply:
+def error_reply(text: str, status: int | None, headers: Mapping[str, str] | None = None) -> Reply:
     """Name a server's error. No `status` means that no response came."""
-    # A server that is not set up for tools says so in a 400 that mentions its tool call parser.
-    refuses_tools = re.search(r"--(tool-call-parser|jinja)", text)
-    for cause, pattern in CAUSES.items():
-        if re.search(pattern, text, re.IGNORECASE) and not refuses_tools:
-            return Reply(error=cause, content=text, status=status)
-    temporary = status is None or status in (408, 429) or status >= 500
-    error: ReplyError = "unavailable" if temporary and not refuses_tools else "refused"
-    return Reply(error=error, content=text, status=status)
+    places = {
+        cause: found.start()
+        for cause, pattern in CAUSES.items()
+        if (found := re.search(pattern, text, re.IGNORECASE))
+    }
+    if places:
+        # A server's own words come before the reply or the template that it quotes.
+        return Reply(error=min(places, key=places.__getitem__), content=text, status=status)
+    if status is None or status in (408, 429) or status >= 500:
+        wait_s = _retry_after(headers or {})
+        return Reply(error="unavailable", content=text, status=status, retry_after_s=wait_s)
+    return Reply(error="refused", content=text, status=status)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """Read the header as seconds, or as a date by the server's own clock."""
+    given = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", given):
+        return float(given)
+    with suppress(ValueError, OverflowError):
+        if until := parsedate_tz(given):
+            now = parsedate_tz(headers.get("date", ""))
+            return max(0, mktime_tz(until) - (mktime_tz(now) if now else time.time()))
+    return None
+
+
+def read_content(message: dict[str, Any]) -> Piece:
+    """Return the text and the thinking of a message in OpenAI's form. Its content may be parts."""
+    content = message.get("content") or ""
+    thinking = message.get("reasoning_content") or message.get("reasoning") or ""
+    if isinstance(content, list):
+        for part in content:
+            if part.get("type") in ("thinking", "reasoning"):
+                thinking += _text_of(part.get(part["type"]) or part.get("text") or "")
+    return Piece(_text_of(content), thinking)
+
+
+def _text_of(content: str | list[dict[str, Any]]) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content if part.get("type") in ("text", "output_text"))
 
 
 def with_calls(reply: Reply, calls: Sequence[tuple[Any, Any]]) -> Reply:

@@ -28,7 +28,8 @@ def read_embeddings(response: httpx.Response) -> Embeddings:
     )
 
 
-def no_embeddings(text: str, status: int) -> Embeddings:
-    if status in (404, 501) or NO_EMBEDDINGS.search(text):
+def no_embeddings(text: str, response: httpx.Response) -> Embeddings:
+    if response.status_code in (404, 501) or NO_EMBEDDINGS.search(text):
         return Embeddings(error="no_model", content=text)
-    return Embeddings(error=error_reply(text, status).error, content=text)
+    named = error_reply(text, response.status_code, response.headers)
+    return Embeddings(error=named.error, content=text, retry_after_s=named.retry_after_s)

@@ -1,7 +1,6 @@
 """A server with OpenAI's API as a `ModelServer`: llama-server, vLLM, SGLang or LM Studio."""
 
 import asyncio
-import json
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from copy import copy
@@ -23,19 +22,12 @@ from patternbench.base.source import fingerprint
 from patternbench.base.threads import run_to_end
 from patternbench.episode.model import WARM_UP, Backend
 from patternbench.errors import IncompleteError, InputError
-from patternbench.records.episode import Embeddings, Message, Piece, Reply, Request
+from patternbench.records.episode import Embeddings, Piece, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer
-from patternbench.servers.chat import (
-    LOAD_TIMEOUT_S,
-    QUOTED_CHARS,
-    call_ids,
-    error_reply,
-    responds,
-    warm_up,
-    with_calls,
-)
+from patternbench.servers.chat import LOAD_TIMEOUT_S, QUOTED_CHARS, error_reply, responds, warm_up
 from patternbench.servers.embeddings import no_embeddings, read_embeddings
+from patternbench.servers.openai_bodies import count, extra_fields, standard_fields, to_reply
 from patternbench.servers.streams import listener, whole_openai
 
 Json = dict[str, Any]
@@ -43,8 +35,6 @@ Json = dict[str, Any]
 QUICK = httpx.Timeout(30, connect=5)
 # The episode's deadline is the only limit on a reply.
 NO_LIMIT = httpx.Timeout(None, connect=10)
-# Finish reasons with which a server says that it gave up.
-ABORTED = ("abort", "error", "server_interrupted")
 # Servers by the `owned_by` of their models.
 KNOWN = ("llamacpp", "vllm", "sglang")
 
@@ -58,6 +48,7 @@ class OpenAIServer(ModelServer):
         # The name is not quoted, since it may be a token that was pasted there.
         if variable and not self._token:
             raise InputError(f"the environment variable that follows {TOKEN_ENV} is not set")
+        self._root = self._url.removesuffix("/v1")
         self.address = display_host(self._url)
         self.label = self.address.partition("://")[2]
         self.is_remote = not bypasses_proxy(self._url)
@@ -66,6 +57,8 @@ class OpenAIServer(ModelServer):
         self._standard_only: set[str] = set()
         self._listed = self._list_models()
         self._details = self._read_details()
+        # By model, what a router said of it when it was first seen in memory.
+        self._when_loaded: dict[str, Json] = {}
 
     def identify(self) -> ServerInfo:
         makers = sorted({str(entry.get("owned_by") or "") for entry in self._listed.values()})
@@ -86,8 +79,9 @@ class OpenAIServer(ModelServer):
     def fetch(self, model: str) -> ModelInfo:
         if model not in self._listed:
             raise InputError(f"{self.address} has no model {model!r}. It has: {self._names()}")
-        entry = self._listed[model]
-        meta = dict(entry["meta"]) if isinstance(entry.get("meta"), dict) else {}
+        # A router describes a model only while it is loaded, and a digest must not move.
+        entry = {} if self._details.get("router") else self._listed[model]
+        meta = _meta(entry)
         context = (
             meta.pop("n_ctx", None) or entry.get("max_model_len") or self._details.get("n_ctx")
         )
@@ -97,11 +91,11 @@ class OpenAIServer(ModelServer):
             digest=fingerprint(identity),
             # Whether they work is for the check-up to find.
             capabilities=["completion", "tools", "thinking"],
-            context_size=_count(context),
+            context_size=count(context),
         )
 
     def tune(self, groups: Sequence[Sequence[str]], options: Options, concurrency: int) -> None:
-        """Find out whether a server of an unknown make refuses fields that OpenAI's API lacks."""
+        """Find out whether the server refuses fields that OpenAI's API lacks."""
 
         async def try_fields(model: str) -> None:
             backend = self.backend(model, options)
@@ -118,20 +112,33 @@ class OpenAIServer(ModelServer):
             )
 
         for model in dict.fromkeys(model for group in groups for model in group):
-            if self._listed[model].get("owned_by") not in KNOWN:
+            # llama-server takes any field. vLLM refuses some for Mistral's models.
+            if self._listed[model].get("owned_by") != "llamacpp":
                 with suppress(TimeoutError):  # Loading the model reports that.
                     run_to_end(try_fields(model))
 
     async def load(self, models: Sequence[str], options: Options) -> dict[str, ModelInfo]:
         for model in models:
             await warm_up(model, self.backend(model, options))
-        return {model: self.fetch(model) for model in models}
+        described = {model: self.fetch(model) for model in models}
+        if self._details.get("router"):
+            with suppress(IncompleteError):
+                listed = await asyncio.to_thread(self._list_models)
+                for model, info in described.items():
+                    if meta := _meta(listed.get(model, {})):
+                        self._when_loaded.setdefault(model, meta)
+                        info.context_size = count(meta.get("n_ctx"))
+        return described
 
     async def probe(self, model: str, options: Options) -> bool:
         return await responds(self.backend(model, options))
 
     async def unload(self, model: str) -> None:
-        """Do nothing, since the API has no way to."""
+        """Only a router can. A model that it held before the run may not load on demand."""
+        if self._details.get("router") and not _is_loaded(self._listed[model]):
+            with suppress(httpx.HTTPError):
+                url = f"{self._root}/models/unload"
+                await self._connection().post(url, json={"model": model}, timeout=QUICK)
 
     def backend(self, model: str, options: Options) -> Backend:
         return partial(self._complete, model, options)
@@ -144,7 +151,7 @@ class OpenAIServer(ModelServer):
         body = {"input" if name == "prompt" else name: value for name, value in request.items()}
         response = await self._connection().post(f"{self._url}/embeddings", json=body)
         if not response.is_success:
-            return no_embeddings(self._error_text(response), response.status_code)
+            return no_embeddings(self._error_text(response), response)
         return read_embeddings(response)
 
     def changed(self, models: Sequence[str]) -> str | None:
@@ -158,9 +165,7 @@ class OpenAIServer(ModelServer):
                 return f"the server {self.label} was {self.identify()}, and is now {now.identify()}"
             for model in models:
                 # llama-server answers under any name, with whatever model it has.
-                if now._listed and (
-                    model not in now._listed or now.fetch(model) != self.fetch(model)
-                ):
+                if now._listed and (model not in now._listed or self._differs(model, now)):
                     return f"{model} on {self.label} was replaced, or given another context size"
         return None
 
@@ -169,26 +174,55 @@ class OpenAIServer(ModelServer):
             self._client = None
             await client.aclose()
 
+    def _differs(self, model: str, now: "OpenAIServer") -> bool:
+        was, meta = self._when_loaded.get(model), _meta(now._listed[model])
+        return now.fetch(model) != self.fetch(model) or bool(was and meta and meta != was)
+
     async def _complete(self, model: str, options: Options, request: Request, seed: int) -> Reply:
-        reply = await self._post(model, options, request, seed)
-        if reply.error == "context_overflow" and (request.max_tokens or 0) > options.num_predict:
-            # vLLM counts a suite's room for long replies against the context in advance.
-            usual = request.model_copy(update={"max_tokens": None})
-            reply = await self._post(model, options, usual, seed)
+        body = self._body(model, options, request, seed)
+        if request.render_only:
+            return await self._render(body)
+        reply = await self._post(body)
+        if reply.error == "context_overflow" and "exceed_context_size" not in reply.content:
+            # Unlike llama-server, vLLM and SGLang count the reply's limit against the context in
+            # advance. With no limit, the reply gets the room that is left.
+            del body["max_tokens"]
+            reply = await self._post(body)
             reply.retries += 1
         if model in self._standard_only:
             reply.ignored = sorted(request.extra.get("options", {}))
         return reply
 
-    async def _post(self, model: str, options: Options, request: Request, seed: int) -> Reply:
-        body = {"model": model, "seed": seed} | _standard_fields(request, options)
+    def _body(self, model: str, options: Options, request: Request, seed: int) -> Json:
+        body = {"model": model, "seed": seed} | standard_fields(request, options)
         own = dict(request.extra)
         ollamas_options = own.pop("options", {})
         if model not in self._standard_only:
-            body |= _extra_fields(options, own.pop("chat_template_kwargs", {})) | ollamas_options
-        body |= own
+            body |= extra_fields(options, own.pop("chat_template_kwargs", {})) | ollamas_options
+        return body | own
+
+    async def _render(self, body: Json) -> Reply:
+        """Return the prompt as the reply's text, or no text if the server does not show it."""
+
+        async def post(path: str, **fields: bool) -> Any:
+            response = await self._connection().post(self._root + path, json=body | fields)
+            return response.raise_for_status().json()
+
+        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
+            match self._listed[body["model"]].get("owned_by"):
+                case "llamacpp":
+                    return Reply(content=(await post("/apply-template"))["prompt"])
+                case "vllm":
+                    tokens = await post("/tokenize", return_token_strs=True)
+                    return Reply(content="".join(tokens["token_strs"]))
+                case _:  # It may be Ollama.
+                    said = await post("/v1/chat/completions", _debug_render_only=True)
+                    return Reply(content=said["_debug_info"]["rendered_template"])
+        return Reply()
+
+    async def _post(self, body: Json) -> Reply:
         if report := listener.get():
-            body |= {"stream": True, "stream_options": {"include_usage": True}}
+            body = body | {"stream": True, "stream_options": {"include_usage": True}}
         url = f"{self._url}/chat/completions"
         try:
             async with self._connection().stream("POST", url, json=body) as response:
@@ -200,9 +234,9 @@ class OpenAIServer(ModelServer):
         except (httpx.HTTPError, ValueError) as error:
             return error_reply(str(error) or type(error).__name__, None)
         if not response.is_success:
-            return error_reply(self._error_text(response), response.status_code)
+            return error_reply(self._error_text(response), response.status_code, response.headers)
         try:
-            reply = _to_reply(response.json())
+            reply = to_reply(response.json())
         except (ValueError, LookupError, TypeError, AttributeError):
             return error_reply(f"not a chat completion: {self._error_text(response)}", None)
         if report and not reply.error:  # The server does not stream.
@@ -244,15 +278,14 @@ class OpenAIServer(ModelServer):
 
     def _read_details(self) -> Json:
         """Return what llama-server or vLLM says of itself outside the API, if it does."""
-        root, makers = (
-            self._url.removesuffix("/v1"),
-            {e.get("owned_by") for e in self._listed.values()},
-        )
+        makers = {entry.get("owned_by") for entry in self._listed.values()}
         with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
             if "vllm" in makers:
-                return {"build": str(self._get(f"{root}/version").json()["version"])}
+                return {"build": str(self._get(f"{self._root}/version").json()["version"])}
             if "llamacpp" in makers:
-                props = self._get(f"{root}/props").json()
+                props = self._get(f"{self._root}/props").json()
+                if "role" in props and props["role"] == "router":
+                    return {"build": str(props.get("build_info", "")), "router": True}
                 return {
                     "build": str(props["build_info"]),
                     "n_ctx": props["default_generation_settings"]["n_ctx"],
@@ -279,93 +312,9 @@ def openai_server(host: str | None) -> OpenAIServer | None:
     return OpenAIServer(address) if is_openai(address) else None
 
 
-def _standard_fields(request: Request, options: Options) -> Json:
-    schema = {"name": "reply", "schema": request.format}
-    fields = {
-        "messages": _to_messages(request.messages),
-        "tools": request.tools or None,
-        "response_format": request.format and {"type": "json_schema", "json_schema": schema},
-        "stop": request.stop or None,
-        "max_tokens": request.max_tokens or options.num_predict,
-        "temperature": options.temperature if request.temperature is None else request.temperature,
-        "top_p": options.top_p,
-        "presence_penalty": options.presence_penalty,
-        "frequency_penalty": 0,
-        "stream": False,
-    }
-    return {name: value for name, value in fields.items() if value is not None}
+def _meta(entry: Json) -> Json:
+    return dict(entry["meta"]) if isinstance(entry.get("meta"), dict) else {}
 
 
-def _extra_fields(options: Options, template_kwargs: Json) -> Json:
-    """Pin the other samplers and thinking, under each server's name for them."""
-    think = options.think
-    level = {"reasoning_effort": think} if isinstance(think, str) else {}
-    switches = {"enable_thinking": bool(think), "thinking": bool(think)} | level
-    return level | {
-        "top_k": options.top_k or -1,
-        "min_p": 0,
-        "repeat_penalty": options.repeat_penalty,
-        "repetition_penalty": options.repeat_penalty,
-        "chat_template_kwargs": switches | template_kwargs,
-    }
-
-
-def _to_messages(messages: Sequence[Message]) -> list[Json]:
-    converted = []
-    for message, ids in zip(messages, call_ids(messages), strict=True):
-        fields: Json = {"role": message.role, "content": message.content}
-        if message.role == "tool":
-            fields |= {"tool_call_id": ids[0].id, "name": ids[0].tool}
-        elif message.calls:
-            fields["tool_calls"] = [
-                {
-                    "id": made.id,
-                    "type": "function",
-                    "function": {
-                        "name": call.tool,
-                        "arguments": json.dumps(call.arguments, ensure_ascii=False),
-                    },
-                }
-                for call, made in zip(message.calls, ids, strict=True)
-            ]
-        if message.thinking:
-            fields["reasoning_content"] = message.thinking
-        converted.append(fields)
-    return converted
-
-
-def _to_reply(body: Json) -> Reply:
-    for reason in (choice.get("finish_reason") for choice in body["choices"]):
-        if reason in ABORTED:
-            return error_reply(f"the server ended the reply with {reason!r}", None)
-    reply, *others = map(_read_choice, body["choices"])
-    reply.other_choices = others
-    usage = body.get("usage") or {}
-    reply.input_tokens = _count(usage.get("prompt_tokens"))
-    reply.output_tokens = _count(usage.get("completion_tokens"))
-    # llama-server's and vLLM's own times, in milliseconds.
-    times = (body.get("timings") or {}) | (body.get("metrics") or {})
-    prefill = times.get("prompt_ms") or times.get("time_to_first_token_ms")
-    decode = times.get("predicted_ms") or times.get("generation_time_ms")
-    reply.prefill_s = prefill / 1000 if prefill else None
-    reply.decode_s = decode / 1000 if decode else None
-    return reply
-
-
-def _read_choice(choice: Json) -> Reply:
-    message, reason = choice["message"], choice.get("finish_reason")
-    reply = Reply(
-        content=message.get("content") or "",
-        thinking=message.get("reasoning_content") or message.get("reasoning") or "",
-        done_reason=reason,
-        logprobs=(choice.get("logprobs") or {}).get("content") or [],
-        error="repetition" if reason == "repetition" else None,
-    )
-    functions = [call.get("function") or {} for call in message.get("tool_calls") or []]
-    if reason == "length":
-        return reply  # Its last call is unfinished, and the reply counts as cut off.
-    return with_calls(reply, [(one.get("name"), one.get("arguments")) for one in functions])
-
-
-def _count(value: object) -> int | None:
-    return value if isinstance(value, int) and value > 0 else None
+def _is_loaded(entry: Json) -> bool:
+    return (entry.get("status") or {}).get("value") != "unloaded"

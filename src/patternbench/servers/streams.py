@@ -8,13 +8,14 @@ from typing import Any
 import httpx
 
 from patternbench.records.episode import Piece
+from patternbench.servers.chat import read_content
 
 Json = dict[str, Any]
 Listener = Callable[[Piece], None]
 # Where it is set, a backend asks for a stream, and calls this on the event loop with each piece.
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 # The fields of a message or a call that arrive in pieces.
-TEXTS = ("content", "thinking", "reasoning_content", "reasoning", "name", "arguments")
+TEXTS = ("content", "thinking", "reasoning", "name", "arguments")
 
 
 async def whole_ollama(response: httpx.Response, report: Listener) -> httpx.Response:
@@ -58,8 +59,7 @@ async def whole_openai(response: httpx.Response, report: Listener) -> httpx.Resp
             index, delta = part.get("index") or 0, part.get("delta") or {}
             _add_to_choice(choices.setdefault(index, {"message": {}, "calls": {}}), part)
             if not index:
-                thinking = delta.get("reasoning_content") or delta.get("reasoning")
-                report(Piece(delta.get("content") or "", thinking or ""))
+                report(read_content(delta))
     else:
         if not choices or not all(choice.get("finish_reason") for choice in choices.values()):
             raise httpx.RemoteProtocolError("the stream ended before the reply did")
@@ -71,7 +71,8 @@ async def whole_openai(response: httpx.Response, report: Listener) -> httpx.Resp
 
 def _add_to_choice(choice: Json, part: Json) -> None:
     delta, calls = part.get("delta") or {}, choice["calls"]
-    _add_texts(choice["message"], delta)
+    content, thinking = read_content(delta)
+    _add_texts(choice["message"], {"content": content, "reasoning": thinking})
     for call in delta.get("tool_calls") or []:
         _add_texts(calls.setdefault(call.get("index", len(calls)), {}), call.get("function") or {})
     if logprobs := (part.get("logprobs") or {}).get("content"):

@@ -71,8 +71,8 @@ class OllamaChat:
                 options=request_options(request, self._options | {"seed": seed}),
                 format=request.format,
             )
-        except ollama.ResponseError as error:
-            return error_reply(str(error.error), error.status_code)
+        except _ReadByTransport as read:
+            return read.reply
         except (httpx.HTTPError, ConnectionError, ValueError) as error:
             return error_reply(str(error) or type(error).__name__, None)
         reply = _to_reply(message)
@@ -124,6 +124,13 @@ def _to_reply(message: AIMessage) -> Reply:
     )
 
 
+class _ReadByTransport(Exception):
+    """Carries a reply past ChatOllama, which would drop its headers or its rendered prompt."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+
 class ChatTransport(httpx.AsyncBaseTransport):
     """Sends the fields that ChatOllama lacks, and keeps it from altering a call's arguments."""
 
@@ -158,7 +165,10 @@ class ChatTransport(httpx.AsyncBaseTransport):
                 response = await whole_ollama(response, report)
             await response.aread()
         if not response.is_success:
-            return httpx.Response(response.status_code, content=response.content)
+            error = str(ollama.ResponseError(response.text).error)
+            raise _ReadByTransport(error_reply(error, response.status_code, response.headers))
+        if _sending.get().render_only and (debug := response.json().get("_debug_info")):
+            raise _ReadByTransport(Reply(content=debug["rendered_template"]))
         # Half a surrogate pair is valid JSON, but no valid message.
         text = json.dumps(_wrap_arguments(response.json()), ensure_ascii=False)
         return httpx.Response(200, content=text.encode(errors="replace"))
@@ -171,6 +181,8 @@ def _complete(body: dict[str, Any], request: Request) -> dict[str, Any]:
     """Add whole tool schemas, each result's tool name, and the thinking before each call."""
     # Without these two, an overflow silently drops the oldest messages: the question.
     body |= {"truncate": False, "shift": False}
+    if request.render_only:
+        body["_debug_render_only"] = True
     paired = zip(body["messages"], request.messages, call_ids(request.messages), strict=True)
     for sent, message, calls in paired:
         if message.role == "tool":
