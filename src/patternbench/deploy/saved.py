@@ -140,7 +140,7 @@ class SavedAgent:
     def set_thoughts(self, connection: Connection) -> None:
         checkups, shown = connection.servers[0].checkups, self.file.show_thoughts
         found = checkups.get(self.file.model, ModelCapabilities())
-        if shown is not None:
+        if shown is not None and shown != bool(found.calls_beside_text):
             checkups[self.file.model] = found.model_copy(update={"calls_beside_text": shown})
 
     def warn_of_changes(self, connection: Connection) -> None:

@@ -8,6 +8,7 @@ from patternbench.base.source import fingerprint
 from patternbench.episode.failures import ContextOverflow, ServerError
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import RELOAD_S
+from patternbench.episode.replies import retry_delay
 from patternbench.errors import MISCONFIGURED
 from patternbench.records.episode import EmbeddingCall, Embeddings
 
@@ -73,8 +74,8 @@ class EmbeddingCaller:
         """As for chat, failed tries and loading the model are off the clock."""
         meter = self._meter
         reply = await self._embedder(request)
-        for delay in self._back_off_s:
-            if reply.error == "unavailable":
+        for back_off in self._back_off_s:
+            if reply.error == "unavailable" and (delay := retry_delay(reply, back_off)) is not None:
                 meter.pause_clock(meter.elapsed() - call.start_s + delay)
                 await asyncio.sleep(delay)
                 reply, call.retries = await self._embedder(request), call.retries + 1

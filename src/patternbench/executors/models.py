@@ -12,7 +12,7 @@ from patternbench.records.episode import LAST_CALL_ROLE, Arm, EpisodeKey, Reply,
 from patternbench.records.events import Emit, Loaded, Notice
 from patternbench.records.manifest import ModelCapabilities
 from patternbench.servers import ModelServer
-from patternbench.servers.checkup import adapted
+from patternbench.servers.checkup import adapted_backend
 from patternbench.servers.throughput import best_concurrency
 
 
@@ -94,9 +94,10 @@ class LoadedModels:
     def backend(self, arm: Arm) -> Backend:
         def send(request: Request, seed: int) -> Awaitable[Reply]:
             model = self._model_of(arm, request.role)
-            request = adapted(request, self.server.checkups.get(model, ModelCapabilities()))
+            found = self.server.checkups.get(model, ModelCapabilities())
             options = self._options.model_copy(update=request.options)
-            return self.server.backend(model, options)(request, seed)
+            backend = adapted_backend(self.server.backend(model, options), found, options)
+            return backend(request, seed)
 
         return send
 

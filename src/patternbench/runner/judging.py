@@ -9,7 +9,7 @@ from rich.console import Console
 
 from patternbench.base.threads import in_thread, together
 from patternbench.episode.replay import CLOCK_MOVED
-from patternbench.episode.replies import checked
+from patternbench.episode.replies import checked, retry_delay
 from patternbench.episode.schemas import in_key_order
 from patternbench.errors import ConditionsChanged
 from patternbench.graders.actions import STATE_UNREAD, rests_on_answer
@@ -38,6 +38,7 @@ from patternbench.records.manifest import JudgeInfo, Manifest, Options
 from patternbench.records.settings import Settings
 from patternbench.records.store import latest_episodes, read_episodes
 from patternbench.servers import ModelServer, chat
+from patternbench.servers.roles import without_system
 
 CALL_TIMEOUT_S = 600
 
@@ -57,10 +58,14 @@ class Judge:
 
     async def ask(self, record: EpisodeRecord) -> Judgement | str:
         """Return the judgement, or why there is none. Raises ServerLost or ConditionsChanged."""
-        model, unreadable = self.info.model, False
+        model, unreadable, refused = self.info.model, False, False
         for number, delay in enumerate([*chat.BACK_OFF_S, 0]):
             self.asked_again += number == 1
-            reply = await self._send(request_for(record, unreadable), seed=number)
+            request = request_for(record, unreadable)
+            if refused:  # A judge has no check-up, and Gemma 2's template takes no system message.
+                request.messages = without_system(request.messages)
+            reply = await self._send(request, seed=number)
+            refused |= reply.error == "refused"
             if not reply.error and (verdict := read_verdict(reply.content)):
                 correct, reason = verdict
                 return Judgement(
@@ -68,10 +73,10 @@ class Judge:
                 )
             if reply.error == "context_overflow":
                 return "the episode does not fit the judge's context: raise --num-ctx"
-            if reply.error == "abandoned":
+            if reply.error == "abandoned" or (wait_s := retry_delay(reply, delay)) is None:
                 break
             if reply.error in ("unavailable", "refused"):
-                await asyncio.sleep(delay)
+                await asyncio.sleep(wait_s)
             else:
                 unreadable = True
         if not reply.error:

@@ -89,7 +89,7 @@ class OllamaServer(ModelServer):
         async with httpx.AsyncClient(verify=tls_context(), trust_env=self.is_remote) as client:
             response = await client.post(url, json=request, timeout=TIMEOUT)
         if not response.is_success:
-            return no_embeddings(response.text.strip()[:QUOTED_CHARS], response.status_code)
+            return no_embeddings(response.text.strip()[:QUOTED_CHARS], response)
         return read_embeddings(response)
 
     def changed(self, models: Sequence[str]) -> str | None:
