@@ -151,12 +151,6 @@ class Plan(BaseModel):
     def part(self, arms: list[Arm], tasks: dict[str, list[str]]) -> Self:
         return self.model_copy(update={"arms": arms, "tasks": tasks})
 
-    def met(self, keys: Container[EpisodeKey]) -> dict[str, list[str]]:
-        return {
-            s: [t for t in ts if all(k in keys for k in self.part(self.arms, {s: [t]}).episodes())]
-            for s, ts in self.tasks.items()
-        }
-
     def episodes(self) -> Iterator[EpisodeKey]:
         for suite, tasks in self.tasks.items():
             for task in tasks:

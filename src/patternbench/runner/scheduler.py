@@ -110,7 +110,7 @@ class Scheduler:
             await host.executor.aclose()
 
     async def load(self, arm: Arm, side_by_side: bool = False) -> None:
-        """Load the arm's models, and measure, ahead of `run`, which gives up a host that is lost."""
+        """Load and measure the arm's models ahead of `run`, which gives up a host that is lost."""
 
         async def load_on(host: Host) -> None:
             try:
