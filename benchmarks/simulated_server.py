@@ -146,7 +146,7 @@ class Slot:
 class SimulatedOllama(FakeOllama):
     def __init__(self, slots):
         super().__init__(play)
-        self.ps = {"size_vram": 1000}
+        self.ps, self.count = {"size_vram": 1000}, play
         self._slots, self._queue = [Slot() for _ in range(slots)], SimpleQueue()
         threading.Thread(target=self._work, daemon=True).start()
 

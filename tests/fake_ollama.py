@@ -84,7 +84,7 @@ class FakeOllama:
         self.version, self.digest = "0.24.0", None
         self.requests, self.warmups, self.unloads, self.pulls, self.creates = [], [], [], [], []
         self.checkup, self.checkups = sound_setup, []
-        # The warm-ups of fixed prompts, and the requests that measure throughput, with their model.
+        # The warm-ups of fixed prompts, the requests that measure throughput, and their replies.
         self.prefixes, self.counts, self.count = [], [], lambda body: (400, "it cannot count")
         # What /api/show gives as `model_info`.
         self.facts = {}

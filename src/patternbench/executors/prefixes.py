@@ -6,7 +6,7 @@ from itertools import takewhile
 from patternbench.episode.examples import AFTER
 from patternbench.episode.model import WARM_UP, Backend
 from patternbench.records.episode import EpisodeKey, Request
-from patternbench.servers.chat import PROBE_TIMEOUT_S, with_retries
+from patternbench.servers import chat
 
 
 def warm_up_for(request: Request) -> Request | None:
@@ -17,11 +17,13 @@ def warm_up_for(request: Request) -> Request | None:
     if not (fixed or request.tools):
         return None
     options = {name: value for name, value in request.options.items() if name != "num_predict"}
-    same = request.model_dump(include={"role", "tools"})
-    return WARM_UP.model_copy(
-        update=same
-        | {"messages": [*fixed, *WARM_UP.messages], "options": options}
-        | {"thoughts_as_text": request.thoughts_as_text}
+    return Request(
+        role=request.role,
+        messages=[*fixed, *WARM_UP.messages],
+        tools=request.tools,
+        max_tokens=WARM_UP.max_tokens,
+        options=options,
+        thoughts_as_text=request.thoughts_as_text,
     )
 
 
@@ -62,8 +64,8 @@ class Prefixes:
         if self._first_seen.setdefault(prefix, task) == task and not is_builtin:
             return was_called
         try:
-            async with asyncio.timeout(PROBE_TIMEOUT_S):
-                reply = await with_retries(send, warm_up)
+            async with asyncio.timeout(chat.PROBE_TIMEOUT_S):
+                reply = await chat.with_retries(send, warm_up)
         except TimeoutError:
             return False
         return reply.error not in ("unavailable", "refused")
