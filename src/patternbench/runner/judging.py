@@ -65,7 +65,7 @@ class Judge:
             if refused:  # A judge has no check-up, and Gemma 2's template takes no system message.
                 request.messages = without_system(request.messages)
             reply = await self._send(request, seed=number)
-            refused |= reply.error == "refused"
+            refused |= reply.error == "refused" and "role" in reply.content
             if not reply.error and (verdict := read_verdict(reply.content)):
                 correct, reason = verdict
                 return Judgement(
