@@ -235,3 +235,19 @@ def test_a_busy_server_is_left_alone_for_as_long_as_it_asks(bench, fake):
         assert record.steps[0].excluded_s >= 0.3
         record = bench.one((503, "busy", ("Retry-After", "3600")), "42", out="quota")
         assert (record.outcome, record.correct, record.retries) == ("server_error", None, 0)
+
+
+@EITHER
+def test_llama_cpp_is_sent_no_limit_that_would_cost_the_whole_grammar(bench, fake):
+    kept = {"pattern": {"pattern": "^#E[0-9]+$", "maxLength": 9}}
+    lost = {"a": {"pattern": "abc"}, "b": {"pattern": r"^\d+$"}, "c": {"maxLength": 5000}}
+    pattern = bench.pattern(f"""
+        async def solve(question, episode):
+            shape = {{"anyOf": [{{"properties": {kept | lost!r}}}]}}
+            return (await episode.model.with_structured_output(shape).ainvoke(question))["a"]
+    """)
+    with fake() as bench.server:
+        bench.server.listed = [{"id": "fake", "owned_by": "llamacpp"}]
+        assert bench.one({"a": "42"}, patterns=pattern).correct
+    [sent] = bench.server.requests[0]["format"]["anyOf"]
+    assert sent["properties"] == kept | {"a": {}, "b": {}, "c": {}}

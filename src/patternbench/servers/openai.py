@@ -27,6 +27,7 @@ from patternbench.records.manifest import ModelInfo, Options, ServerInfo
 from patternbench.servers import ModelServer
 from patternbench.servers.chat import LOAD_TIMEOUT_S, QUOTED_CHARS, error_reply, responds, warm_up
 from patternbench.servers.embeddings import no_embeddings, read_embeddings
+from patternbench.servers.grammar import within_grammar
 from patternbench.servers.openai_bodies import count, extra_fields, standard_fields, to_reply
 from patternbench.servers.streams import listener, whole_openai
 
@@ -113,7 +114,7 @@ class OpenAIServer(ModelServer):
 
         for model in dict.fromkeys(model for group in groups for model in group):
             # llama-server takes any field. vLLM refuses some for Mistral's models.
-            if self._listed[model].get("owned_by") != "llamacpp":
+            if self._maker(model) != "llamacpp":
                 with suppress(TimeoutError):  # Loading the model reports that.
                     run_to_end(try_fields(model))
 
@@ -174,6 +175,9 @@ class OpenAIServer(ModelServer):
             self._client = None
             await client.aclose()
 
+    def _maker(self, model: str) -> str | None:
+        return self._listed.get(model, {}).get("owned_by")
+
     def _differs(self, model: str, now: "OpenAIServer") -> bool:
         was, meta = self._when_loaded.get(model), _meta(now._listed[model])
         return now.fetch(model) != self.fetch(model) or bool(was and meta and meta != was)
@@ -194,6 +198,8 @@ class OpenAIServer(ModelServer):
         return reply
 
     def _body(self, model: str, options: Options, request: Request, seed: int) -> Json:
+        if self._maker(model) == "llamacpp":
+            request = request.model_copy(update={"format": within_grammar(request.format)})
         body = {"model": model, "seed": seed} | standard_fields(request, options)
         own = dict(request.extra)
         ollamas_options = own.pop("options", {})
@@ -209,7 +215,7 @@ class OpenAIServer(ModelServer):
             return response.raise_for_status().json()
 
         with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
-            match self._listed[body["model"]].get("owned_by"):
+            match self._maker(body["model"]):
                 case "llamacpp":
                     return Reply(content=(await post("/apply-template"))["prompt"])
                 case "vllm":

@@ -15,6 +15,7 @@ from patternbench.base.hosts import bypasses_proxy, tls_context
 from patternbench.records.episode import Message, Reply, Request
 from patternbench.records.manifest import ModelInfo, Options
 from patternbench.servers.chat import call_ids, error_reply, with_calls
+from patternbench.servers.grammar import within_grammar
 from patternbench.servers.streams import listener, whole_ollama
 
 # ChatOllama evaluates string arguments, so "[1,2]" becomes a list and "{{1}}" raises. It leaves
@@ -69,7 +70,7 @@ class OllamaChat:
                 {"callbacks": []},
                 stream=False,
                 options=request_options(request, self._options | {"seed": seed}),
-                format=request.format,
+                format=within_grammar(request.format),
             )
         except _ReadByTransport as read:
             return read.reply
