@@ -305,7 +305,11 @@ class Manifest(Conditions):
         """Return a phrase for how far the latest unfinished time box has got, if there is one."""
         for plan in reversed(self.plans):
             if plan.time_boxed and (met := plan.met(keys)) != plan.tasks:
-                count, total = (sum(map(len, tasks.values())) for tasks in (met, plan.tasks))
+                # A task that no arm can run is met, but was not run.
+                count, total = (
+                    len({(key.suite, key.task) for key in plan.part(plan.arms, tasks).episodes()})
+                    for tasks in (met, plan.tasks)
+                )
                 if not count:
                     return f"none of its {total:,} tasks has been run by every arm yet"
                 phrase = f"every arm has run {count:,} of {total:,} tasks"

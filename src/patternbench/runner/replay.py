@@ -38,10 +38,9 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
         raise InputError(f"{source}: a raced run cannot be replayed, since it has gaps")
     if any(plan.time_boxed for plan in recording.plans):
         keys = {record.key for record in read_episodes(source)}
-        if progress := recording.time_box_progress(keys):
+        if so_far := recording.time_box_progress(keys):
             raise InputError(
-                f"{source}: an unfinished time box cannot be replayed: {progress}. "
-                f"{FINISH_TIME_BOX}"
+                f"{source}: an unfinished time box cannot be replayed: {so_far}. {FINISH_TIME_BOX}"
             )
     folder = given.out or Path("runs", f"{source.resolve().name}-replay")
     if folder.resolve() == source.resolve():
