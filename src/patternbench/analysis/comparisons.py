@@ -68,8 +68,9 @@ class Scores:
         self._clusters = cluster_of(episodes.groupby(TASK)["group"].first().reset_index())
 
     def by_task(self, verdicts: pd.Series) -> NDArray[np.float64]:
-        counts = np.bincount(self._tasks, verdicts.notna())
-        return np.bincount(self._tasks, verdicts.fillna(0)) / np.where(counts, counts, np.nan)
+        values = verdicts.to_numpy()
+        counts = np.bincount(self._tasks, ~np.isnan(values))
+        return np.bincount(self._tasks, np.nan_to_num(values)) / np.where(counts, counts, np.nan)
 
     def pair(self, ours: pd.Series, theirs: pd.Series) -> Pairing:
         return Pairing(self.by_task(ours) - self.by_task(theirs), self._clusters)

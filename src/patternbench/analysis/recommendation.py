@@ -277,9 +277,14 @@ def summarise_at_worst(runs: Runs, prices: Prices) -> list[ArmSummary]:
     """Summarise with lost episodes at their worst, but keep the real counts of outcomes."""
     if graded(runs.episodes).all():
         return summarise(runs, prices)
-    arms = zip(summarise(with_losses_at_worst(runs), prices), summarise(runs), strict=True)
+    episodes = runs.episodes
+    short = runs.arms[runs.arms["arm"].isin(episodes.loc[~graded(episodes), "arm"])]
+    real = {arm.label: arm for arm in summarise(replace(runs, arms=short))}
     kept = ("outcomes", "graded", "timed_episodes", "timed_tasks")
-    return [replace(worst, **{name: getattr(real, name) for name in kept}) for worst, real in arms]
+    return [
+        replace(worst, **{name: getattr(real.get(worst.label, worst), name) for name in kept})
+        for worst in summarise(with_losses_at_worst(runs), prices)
+    ]
 
 
 def with_losses_at_worst(runs: Runs) -> Runs:
@@ -289,7 +294,7 @@ def with_losses_at_worst(runs: Runs) -> Runs:
     episodes.loc[lost, TOKENS] = episodes.groupby("arm")[TOKENS].transform("max")[lost]
     # A lost episode is timed if its task is, and if its arm has a time to put in its place.
     timed = episodes["timed"]
-    on_timed_task = episodes.groupby(TASK)["timed"].transform("any") | (timed | lost).all()
+    on_timed_task = episodes.groupby(TASK)["timed"].transform("any") | all(timed | lost)
     has_time = episodes.groupby("arm")["timed"].transform("any")
     episodes["timed"] = timed | (lost & on_timed_task & has_time)
     slowest = episodes[episodes["timed"]].groupby("arm")[TIMES].transform("max")

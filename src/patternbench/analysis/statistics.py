@@ -4,14 +4,15 @@ The unit is the task, and the tasks of a group are not independent.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 import pandas as pd
-import scipy  # It imports `stats` and `optimize`, which take a second, only when they are used.
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
+from scipy import special  # `stats` and `optimize` would take half a second to import.
 
 # The columns that name a task. Other tools or data make another arm, on the same task.
 TASK = ["suite", "task", "task_version"]
@@ -20,18 +21,16 @@ ALPHA = 0.05
 # Scores are fractions, and this is a whole multiple of every count of repeats up to 16.
 DENOMINATOR = 720_720
 POWER = 0.8
+# A detectable gap is found to within one of this many steps.
+GAP_STEPS = 10**9
 
 
 def task_scores(episodes: pd.DataFrame) -> pd.DataFrame:
     """Return one arm's tasks, with verdicts `n`, `right`, their ratio `score`, and `cluster`."""
-    graded = episodes[episodes["correct"].notna()]
-    tasks = (
-        graded.groupby(TASK)
-        .agg(n=("correct", "size"), right=("correct", "sum"), group=("group", "first"))
-        .reset_index()
-        .astype({"n": int, "right": int})
-    )
-    return tasks.assign(score=tasks["right"] / tasks["n"], cluster=cluster_of(tasks))
+    graded = episodes[[*TASK, "correct", "group"]].dropna(subset="correct").groupby(TASK)
+    n, right = graded.size().to_numpy(int), graded["correct"].sum().to_numpy(int)
+    tasks = graded["group"].first().reset_index()
+    return tasks.assign(n=n, right=right, score=right / n, cluster=cluster_of(tasks))
 
 
 def cluster_of(tasks: pd.DataFrame) -> pd.Series:
@@ -138,7 +137,9 @@ class Pairing:
 @lru_cache(maxsize=1024)
 def _binomial_pmf(count: int) -> NDArray[np.float64]:
     """Return the chance of each number of heads in `count` tosses of a fair coin."""
-    return scipy.stats.binom.pmf(np.arange(count + 1), count, 0.5)
+    ways = accumulate(range(count), lambda last, k: last * (count - k) // (k + 1), initial=1)
+    outcomes = 2**count
+    return np.array([number / outcomes for number in ways])
 
 
 def _whole_numbers(sums: ArrayLike) -> NDArray[np.int64]:
@@ -174,10 +175,13 @@ def detectable_gap(pairing: Pairing, alpha: float, *, on_top: bool = False) -> f
     groups, seen = pairing.effective_groups, _disagreement(pairing)
     noise = max(0.0, seen - abs(pairing.difference)) if on_top else 0.0
 
-    def margin(gap: float) -> float:
-        return _margin(groups, gap, min(1, max(seen, noise + gap)), alpha)
+    def surplus(step: int) -> float:
+        gap = step / GAP_STEPS
+        return groups - _groups_needed(gap, min(1, max(seen, noise + gap)), alpha)
 
-    return 1.0 if margin(1) <= 0 else float(scipy.optimize.brentq(margin, 0, 1))
+    if surplus(GAP_STEPS) <= 0:
+        return 1.0
+    return bisect_right(range(GAP_STEPS), 0.0, lo=1, key=surplus) / GAP_STEPS
 
 
 def tasks_to_resolve(pairing: Pairing, alpha: float) -> int | None:
@@ -186,7 +190,7 @@ def tasks_to_resolve(pairing: Pairing, alpha: float) -> int | None:
     if gap < 1e-6:
         return None
     disagreement = max(gap, _disagreement(pairing))
-    groups = scipy.optimize.brentq(_margin, 1e-3, 1e15, args=(gap, disagreement, alpha))
+    groups = _groups_needed(gap, disagreement, alpha)
     needed = max(groups / pairing.effective_groups, fewest_groups(alpha) / pairing.groups)
     return max(1, math.ceil(pairing.tasks * (needed - 1)))
 
@@ -197,11 +201,12 @@ def _disagreement(pairing: Pairing) -> float:
     return min(1.0, pairing.effective_groups * variance)
 
 
-def _margin(groups: float, gap: float, disagreement: float, alpha: float) -> float:
-    """Return a value that is positive when McNemar's test has enough power.
+def _groups_needed(gap: float, disagreement: float, alpha: float) -> float:
+    """Return the number of groups from which McNemar's test has enough power.
 
     This is Connor's formula, corrected for continuity.
     """
-    bar = 1 + special.ndtri(1 - alpha) * math.sqrt(groups * disagreement)
-    spread = math.sqrt(groups * max(0, disagreement - gap**2))
-    return float(groups * gap - bar - special.ndtri(POWER) * spread)
+    bar = special.ndtri(1 - alpha) * math.sqrt(disagreement)
+    spread = bar + special.ndtri(POWER) * math.sqrt(max(0, disagreement - gap**2))
+    # The root of groups * gap = 1 + spread * sqrt(groups).
+    return float((spread + math.sqrt(spread**2 + 4 * gap)) / (2 * gap)) ** 2

@@ -140,7 +140,8 @@ def summarise(runs: Runs, prices: Prices | None = None) -> list[ArmSummary]:
 
 def _summarise(arm: pd.Series, episodes: pd.DataFrame, price: Price) -> ArmSummary:
     episodes = with_unsure_as(episodes, False)
-    tasks, at_best = task_scores(episodes), task_scores(with_unsure_as(episodes, True))
+    tasks = task_scores(episodes)
+    at_best = task_scores(with_unsure_as(episodes, True)) if episodes["unsure"].any() else tasks
     low, high = (interval(tasks)[0], interval(at_best)[1]) if len(tasks) else (None, None)
     least, most = _mean(tasks["score"]), _mean(at_best["score"])
     # An episode that the server cut short would look quick and cheap.

@@ -56,26 +56,28 @@ def summary(findings: Findings) -> dict[str, Any]:
         "failures": found.causes,
         "judge": found.judge,
     }
+    rows = {name: _rows(table) for name, table in tables.items()}
     return {
         "schema": SCHEMA,
         "recommendation": recommendation(findings),
         "warnings": notes(findings),
         "currency": findings.prices.currency,
         "arms": [
-            _fields(arm) | {name: _row(table, arm.label) for name, table in tables.items()}
+            _fields(arm) | {name: by_arm.get(arm.label, {}) for name, by_arm in rows.items()}
             for arm in findings.arms
         ],
         "comparisons": [asdict(comparison) for comparison in findings.comparisons],
     }
 
 
-def _row(table: pd.DataFrame, label: str) -> dict[str, float]:
-    rows = table[table.index == label].to_dict("records")
+def _rows(table: pd.DataFrame) -> dict[object, dict[str, float]]:
     return {
-        f"{name:.10g}" if isinstance(name, float) else str(name): value
-        for row in rows
-        for name, value in row.items()
-        if pd.notna(value)
+        label: {
+            f"{name:.10g}" if isinstance(name, float) else str(name): value
+            for name, value in row.items()
+            if pd.notna(value)
+        }
+        for label, row in table.to_dict("index").items()
     }
 
 

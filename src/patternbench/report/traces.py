@@ -13,7 +13,6 @@ from rich.text import Text
 from patternbench.analysis.breakdown import cause
 from patternbench.analysis.load import Runs
 from patternbench.errors import InputError
-from patternbench.graders.actions import ACTION_FAILURES
 from patternbench.graders.auto import names
 from patternbench.graders.auto.text import fold
 from patternbench.records.answers import final_answer
@@ -130,7 +129,7 @@ def grounds(record: EpisodeRecord) -> str:
         return "It has no verdict, and is left out of accuracy."
     if record.answer is None:
         return "It ended without an answer, which counts as wrong."
-    if record.failure in ACTION_FAILURES:
+    if record.outcome == "answered" and record.failure:
         return "Its actions decide this, whatever it answered."
     if record.judgement and record.unsure:
         return f"The grader {record.grader} cannot tell, so the judge decides this."

@@ -90,7 +90,7 @@ def pairs(arms: list[ArmSummary], caption: list[str], comparisons: list[Comparis
     axes = grid(
         "Wins and losses",
         [legend, *caption],
-        [f"{name}  {number}" for name, number in zip(_names(arms), numbers, strict=True)],
+        [f"{name}\u2002{number}" for name, number in zip(_names(arms), numbers, strict=True)],
         numbers,
         pd.DataFrame(wins),
         lambda count: f"{count:.0f}",

@@ -10,14 +10,14 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-import matplotlib.style
+import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from rich.cells import cell_len, chop_cells
 
 from patternbench.analysis.summary import ArmSummary
+from patternbench.report.charts.canvas import Canvas
 
 # Okabe and Ito's palette, then Paul Tol's: both were made for colour-blind readers.
 COLOURS = (
@@ -30,8 +30,10 @@ PART_COLOURS = (
     *("#FFAABB", "#DDDDDD", "#99DDFF", "#BBCC33"),
 )
 INK, FAINT = "#222222", "#666666"
-BASE_FONT = "DejaVu Sans"
-DPI = 160
+# The first comes with matplotlib. A browser that lacks it takes the second, which is as wide.
+SANS_FONTS = ["DejaVu Sans", "Verdana"]
+BASE_FONT = "sans-serif"
+DPI = 128
 # Run-length coding suits flat colours, and is the quickest.
 PNG_OPTIONS = {"compress_type": zlib.Z_RLE}
 
@@ -53,12 +55,14 @@ def chart_style(names: str) -> Iterator[None]:
     fonts, lacking = _fonts_for(names)
     if lacking:
         logging.getLogger(__name__).warning(
-            "No installed font has %s, so the charts show boxes there. For Chinese, install "
+            "No installed font has %s, so the PNG charts show boxes there. For Chinese, install "
             "Noto Sans CJK (on Debian or Ubuntu: apt install fonts-noto-cjk) and report again.",
             "".join(sorted(lacking)[:10]),
         )
-    settings = {
+    settings: dict[Any, Any] = {
+        **matplotlib.rcParamsDefault,
         "font.family": fonts,
+        "font.sans-serif": SANS_FONTS,
         "font.size": 12,
         "text.parse_math": False,
         # At this resolution hinting is not seen, and it slows every glyph.
@@ -70,9 +74,13 @@ def chart_style(names: str) -> Iterator[None]:
         "axes.axisbelow": True,
         "grid.color": "#E5E5E5",
         "legend.frameon": False,
+        "svg.fonttype": "none",
         "svg.hashsalt": "patternbench",
     }
-    with matplotlib.style.context(["default", settings]), warnings.catch_warnings():
+    with (
+        matplotlib.rc_context(settings),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
@@ -84,7 +92,7 @@ def _fonts_for(text: str) -> tuple[list[str], set[str]]:
         font = font_manager.get_font(path)
         return {char for char in chars if not font.get_char_index(ord(char))}
 
-    fonts, lacking = [BASE_FONT], absent(font_manager.findfont(BASE_FONT), set(text))
+    fonts, lacking = [BASE_FONT], absent(font_manager.findfont(SANS_FONTS[0]), set(text))
     if not lacking:
         return fonts, lacking
     # Ask the system, because matplotlib's cache misses any font installed after it was built.
@@ -141,7 +149,7 @@ def set_title(axes: Axes, title: str, clearance: float = 0) -> None:
 def frame(title: str, caption: list[str], width: float, height: float) -> Axes:
     """Return axes of this size in inches. Saving grows the picture to hold the text around them."""
     figure = Figure(figsize=(width, height))
-    FigureCanvasAgg(figure)
+    Canvas(figure)
     axes = figure.add_axes((0, 0, 1, 1))
     set_title(axes, title)
     axes.annotate(

@@ -111,7 +111,7 @@ def _draw(
             markeredgewidth=1.8,
             clip_on=False,
             zorder=4,
-            label=f"{number}  {wrap(names[number - 1])}",
+            label=f"{number}\u2002{wrap(names[number - 1])}",
         )
     if keyed:
         axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1), fontsize=10, handletextpad=0.2)
