@@ -123,37 +123,40 @@ class TimeBox(Observer):
     ) -> None:
         number, reported_at = 0, 0.0
         while any(self._pending.values()):
-            pace, size = self._next_step(scheduler)
+            side_by_side, size = self._next_step(scheduler)
             # Twice the likely time, so that a slow step does not make the report late.
-            if number and self.elapsed + 2 * pace.time_for(size) >= reported_at + REPORT_EVERY_S:
+            ends_at = self.elapsed + 2 * self._likely(side_by_side).time_for(size)
+            if number and ends_at >= reported_at + REPORT_EVERY_S:
                 self._renew_report(log.folder)
                 reported_at = self.elapsed
             step = self._plan.part(self._plan.arms, self._draw(size))
             began, owed = self.elapsed, sum(not log.done([key]) for key in step.episodes())
-            await scheduler.run_round(step, number, side_by_side=pace is self._crowded)
+            await scheduler.run_round(step, number, side_by_side)
             await judge()
+            pace = self._crowded if side_by_side else self._alone
             pace.seconds += self.elapsed - began
             pace.tasks += owed / self._episodes_per_task
             self._show_standings()
             number += 1
 
-    def _next_step(self, scheduler: Scheduler) -> tuple[Pace, int]:
-        """Return the pace of the kind of step that is due, and how many tasks it should have."""
+    def _likely(self, side_by_side: bool) -> Pace:
+        return self._crowded if side_by_side and self._crowded.tasks else self._alone
+
+    def _next_step(self, scheduler: Scheduler) -> tuple[bool, int]:
+        """Return whether the next step runs side by side, and how many tasks it should have."""
         alone, most_s = self._alone, STEP_SHARE * self.left
         # Latency comes first, up to a block of tasks. It then keeps its share of the time.
         owed_s = ALONE_SHARE * (self._seconds if alone.tasks < BLOCK else self.elapsed)
         owed_s -= alone.seconds
         may_gain = scheduler.may_gain(self._plan)
         if may_gain and owed_s <= alone.time_for(1) / 2 and alone.tasks:
-            # Until it has a pace of its own, it is taken to be no quicker.
-            size = (self._crowded if self._crowded.tasks else alone).tasks_in(most_s)
-            return self._crowded, max(1, size)
+            return True, max(1, self._likely(True).tasks_in(most_s))
         size = (
             min(BLOCK, alone.tasks_in(min(most_s, owed_s))) if may_gain else alone.tasks_in(most_s)
         )
         busy = scheduler.at_once(self._plan.models[0]) / self._episodes_per_task
         # All arms of a task go to one host.
-        return alone, max(size, math.ceil(busy), len(self._job.settings.hosts))
+        return False, max(size, math.ceil(busy), len(self._job.settings.hosts))
 
     def _draw(self, size: int) -> dict[str, list[str]]:
         """Take the next tasks, each from the suite that has given the fewest."""
