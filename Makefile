@@ -13,6 +13,7 @@ OWN_UV := .uv/$(SCRIPTS)/uv$(EXE)
 # This asks for uv in words that both sh and cmd.exe read.
 UV ?= $(or $(filter uv,$(firstword $(shell uv --version 2>&1 || exit 0))),$(OWN_UV))
 BIN := .venv/$(SCRIPTS)
+# An empty one runs every task.
 # Only make's command line changes it: a shell may export TIME as a format for time(1).
 TIME := auto
 REGRESS := tests/regress
@@ -22,7 +23,7 @@ STUDY_RUN = $(BIN)/patternbench run --config $(STUDY)/bench.toml
 .PHONY: bench study study-report test test-live regress regress-record lint perf perf-whole docs setup setup-dev
 
 bench: setup  ## Compare the patterns and write a report. Takes TIME=1h, MODELS="a b" and ARGS="...".
-	$(BIN)/patternbench run --report --time $(TIME) $(addprefix -m ,$(MODELS)) $(ARGS)
+	$(BIN)/patternbench run --report $(addprefix --time ,$(TIME)) $(addprefix -m ,$(MODELS)) $(ARGS)
 
 # Each model has its own run, since SmolLM3 would turn off the cache tuning for both.
 study: setup  ## Repeat the published study, into runs/my-study. Hours on a CPU.

@@ -156,8 +156,9 @@ class FakeOllama:
         self.running[name] = (body.get("options") or {}).get("num_ctx", 4096)
         if not messages:
             return {"model": body["model"], "response": "", "done": True, "done_reason": "load"}
-        if (messages[-1]["role"], messages[-1].get("content")) == ("user", "Hi"):
-            is_bare = len(messages) == 1 and not body.get("tools")
+        last = str(messages[-1].get("content"))
+        if messages[-1]["role"] == "user" and last.rpartition("\n\n")[2] == "Hi":
+            is_bare = len(messages) == 1 and last == "Hi" and not body.get("tools")
             (self.warmups if is_bare else self.prefixes).append(body)
             return reply("Hello")
         if (messages[0].get("content") or "").startswith(CHECKUP):

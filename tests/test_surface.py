@@ -39,7 +39,7 @@ FLAGS = {
     "label": "--out",
     "rescore": "-s --suite --grader --out --tools --data --mcp --judge --judge-host --config",
     "run": f"{ARM} {LIMITS} --out --tag --repeats --limit --concurrency --race --no-race --shard "
-    "--ray --replay --report --grader --judge --judge-host --no-answers --dry-run",
+    "--ray --replay --report --grader --judge --judge-host --no-answers --dry-run --time",
     "serve": f"{ARM} --port --bind --concurrency",
     "show": "-p --pattern --prompts",
 }

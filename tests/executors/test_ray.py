@@ -78,7 +78,8 @@ def test_episodes_on_nodes_are_as_here_and_a_killed_worker_costs_one(bench, clus
     assert {r.host.rpartition(":")[2] for r in records} == {str(bench.server.port), str(other.port)}
 
     here = sorted(bench.run(out="here", **chosen), key=lambda record: record.key)
-    times = {"host": True, "latency_s": True, "waiting_s": True}
+    # Each host's first episode is flagged as cold.
+    times = dict.fromkeys(["host", "latency_s", "waiting_s", "flags"], True)
     times["steps"] = {"__all__": {"start_s", "duration_s"}}
     assert [r.model_dump(exclude=times) for r in records] == [
         r.model_dump(exclude=times) for r in here

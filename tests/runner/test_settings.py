@@ -6,6 +6,7 @@ from patternbench.errors import InputError
 from patternbench.job.pattern_code import PatternCode
 from patternbench.job.patterns import find_pattern
 from patternbench.records.settings import Settings, load_settings
+from patternbench.records.store import read_manifest
 from patternbench.suite import builtin_suites
 
 
@@ -69,13 +70,18 @@ def test_tags_choose_tasks(bench):
         bench.run(tags=["easy", "zh"])
 
 
-@pytest.mark.parametrize(("gpus", "models", "episodes"), [([], 1, 6), (["H100"], 2, None)])
-def test_with_no_model_named_the_hardware_decides(bench, monkeypatch, gpus, models, episodes):
+@pytest.mark.parametrize(
+    ("gpus", "size_vram", "models"), [([], 0, 1), (["H100"], 0, 1), (["H100"], 1000, 2)]
+)
+def test_with_no_model_named_the_hardware_decides(bench, monkeypatch, gpus, size_vram, models):
     monkeypatch.setattr("patternbench.servers.hardware.gpus", lambda: gpus)
     monkeypatch.setattr("patternbench.servers.ollama.ensure_model", lambda *_: "fake")
-    records = bench.run(models=None, suites=None, patterns="direct", limit=1 if gpus else None)
-    assert len({record.model for record in records}) == models
-    assert len(records) == (episodes or 2 * len(builtin_suites()))
+    bench.server.ps = {"size_vram": size_vram}
+    records = bench.run(models=None, suites=None, patterns="direct", limit=1 if size_vram else None)
+    [plan] = read_manifest(bench.out).plans
+    assert len(plan.models) == models
+    expected = ([], set(builtin_suites())) if size_vram else (["easy"], {"directory", "tables"})
+    assert (plan.tags, set(plan.tasks)) == expected
     assert records[0].model in bench.console.export_text()
 
 

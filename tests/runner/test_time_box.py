@@ -15,11 +15,12 @@ from fake_ollama import reply
 
 from patternbench import load_runs
 from patternbench.cli import cli
+from patternbench.episode.failures import QUEUED
 from patternbench.errors import InputError
 from patternbench.executors.models import LoadedModels
 from patternbench.records.episode import RERUN_ALONE, Reply
 from patternbench.records.settings import load_settings
-from patternbench.records.store import read_episodes
+from patternbench.records.store import read_episodes, read_manifest
 from patternbench.runner.time_box import TimeBox
 from patternbench.servers import hardware, throughput
 from patternbench.servers.ollama.models import GPU_MODELS
@@ -125,9 +126,10 @@ def test_a_box_that_runs_every_task_is_a_finished_run(bench):
 
 def test_a_plain_run_fills_in_the_rest(bench, clock):
     bench.tasks(5)
-    bench.run(time="70s", **QUICK)
-    assert len(bench.run(competent, **QUICK)) == 10
-    assert [plan.time_boxed for plan in load_runs(bench.out).manifests[0].plans] == [False]
+    bench.run(time="70s", out=None, **QUICK)
+    boxed = bench.result.folder
+    assert len(bench.run(competent, out=None, **QUICK)) == 10
+    assert [plan.time_boxed for plan in load_runs(boxed).manifests[0].plans] == [False]
 
 
 @pytest.mark.parametrize(("given", "levels"), [({}, {1, 4}), ({"concurrency": 1}, {1})])
@@ -164,7 +166,37 @@ def test_a_time_out_counts_only_if_it_happens_alone(bench):
     assert [(r.correct, r.flags, r.alone_and_warm) for r in records] == [
         (True, [RERUN_ALONE], False)
     ] * 2
-    assert "run again alone: 2" in bench.console.export_text()
+    assert [record.failure for record in read_episodes(bench.out)] == [QUEUED, QUEUED, None, None]
+    assert "run again alone" in bench.console.export_text()
+
+
+def test_time_outs_that_recur_alone_are_scored_and_do_not_stop_the_run(bench):
+    bench.tasks(3)
+    hangs = lambda body: bench.server.closing.wait()  # noqa: E731
+    records = bench.run(hangs, patterns="direct", concurrency=3, timeout=0.3, reuse_worker=True)
+    assert [(record.outcome, record.correct) for record in records] == [("timeout", False)] * 3
+    assert bench.result.problem is None
+
+
+def test_lost_episodes_are_retried_only_after_new_tasks_have_been_added(bench, clock):
+    bench.tasks(40)
+    chat = bench.server.chat
+    lost = lambda body: (400, "no") if len(bench.server.requests) in (1, 3) else chat(body)  # noqa: E731
+    settings = {"time": "60s", "patterns": "direct", "reuse_worker": True}
+    before = len(bench.run(lost, **settings))
+    assert "2 episodes were lost" in bench.result.problem
+    bench.run(chat, time="200s", patterns="direct", reuse_worker=True)
+    assert bench.result.problem is None
+    later = [record.task for record in read_episodes(bench.out)]
+    assert later[before] not in later[:before]
+
+
+def test_a_report_that_cannot_be_written_does_not_end_the_run(bench, clock):
+    bench.tasks(30)
+    Path("reports").write_text("a file")
+    words = [*bench.command("-p", "react", "--time", "6m")[3:], "--reuse-worker", "--no-checkup"]
+    said = CliRunner().invoke(cli, words).output
+    assert "Time is up" in said.partition("the report was not renewed")[2]
 
 
 class VirtualTime(asyncio.SelectorEventLoop):
@@ -238,6 +270,7 @@ def test_only_size_vram_shows_that_the_gpu_is_used(bench, monkeypatch, size_vram
     bench.run(script("42"), patterns="direct", models=[], time="auto", checkup=True)
     said = bench.console.export_text()
     assert f"Running for {box}" in said
+    assert read_manifest(bench.out).models[GPU_MODELS[0]].gpu_share == size_vram / 1000
     assert bench.server.pulls == (GPU_MODELS if size_vram else GPU_MODELS[:1])
     warnings = re.findall(r"(?s)running on the CPU.*?install.*?a check-up", said)
     assert len(warnings) == said.count("running on the CPU") == (not size_vram)

@@ -10,6 +10,7 @@ from fake_openai import FakeOpenAI
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from patternbench.errors import InputError
 from patternbench.records.episode import Call, Message, Request
 from patternbench.records.manifest import ModelCapabilities
 from patternbench.records.settings import Settings
@@ -82,6 +83,14 @@ def test_the_last_call_works_under_such_a_template(bench, template):
         bench.server.checkup = behind(template, sound_setup)
         [record] = bench.run(checkup=True, protocols="text")
     assert (record.correct, record.stuck_on) == (True, ["empty"])
+
+
+def test_a_run_is_not_continued_without_the_changes_that_its_check_up_called_for(bench):
+    with FakeOpenAI(script("42")) as bench.server:
+        bench.server.checkup = behind(gemma_2, sound_setup)
+        bench.run(checkup=True, patterns="direct", protocols="text")
+        with pytest.raises(InputError, match="calls for other changes"):
+            bench.run(patterns="direct", protocols="text")
 
 
 @pytest.mark.parametrize("template", [llama_3, mistral])

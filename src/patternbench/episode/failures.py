@@ -25,6 +25,8 @@ THREAD_BOUND = re.compile(
     r"can only be used in that same thread|cannot switch to a different thread"
     r"|main thread is not in main loop|signal only works in main thread"
 )
+# It timed out beside other episodes, which may have held it up.
+QUEUED = "queued"
 
 
 class Failure(Exception):

@@ -3,6 +3,7 @@
 import asyncio
 from itertools import takewhile
 
+from patternbench.base.source import fingerprint
 from patternbench.episode.examples import AFTER
 from patternbench.episode.model import WARM_UP, Backend
 from patternbench.records.episode import EpisodeKey, Request
@@ -39,7 +40,7 @@ class Prefixes:
         self._stretch: object = None
         self._roles: set[str] = set()
         self._warm: set[str] = set()
-        # By the hash of its warm-up, the first task on which each prefix was seen.
+        # By the hash of its messages, the first task on which each prefix was seen.
         self._first_seen: dict[str, tuple[str, str]] = {}
 
     def begin(self, stretch: object) -> None:
@@ -61,7 +62,8 @@ class Prefixes:
         self._warm.add(prefix)
         # A user's system prompt may hold what was retrieved for this task, which must be timed.
         task = key.suite, key.task
-        if self._first_seen.setdefault(prefix, task) == task and not is_builtin:
+        text = fingerprint(list(map(str, warm_up.messages)))
+        if self._first_seen.setdefault(text, task) == task and not is_builtin:
             return was_called
         try:
             async with asyncio.timeout(chat.PROBE_TIMEOUT_S):

@@ -1,7 +1,7 @@
 """Connect a job to its servers, fetch and check its models, and make its manifest."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, aclosing, contextmanager
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ from patternbench.servers.openai import openai_server
 # A model that is small enough for a CPU solves only easy tasks, and each further suite costs it
 # a minute of reading prompts.
 CPU_SUITES, CPU_TAG = ("directory", "tables"), "easy"
+# From each, if there is no time box.
+CPU_TASKS = 3
 THINKING_NUM_PREDICT = 4096
 
 
@@ -68,11 +70,12 @@ def open_server(host: str | None, console: Console, start: bool = True) -> Itera
 
 
 def connect_to(servers: Sequence[ModelServer], job: Job, console: Console) -> Connection:
+    misses_gpu = False
     if servers:
         models = job.settings.models or servers[0].default_models()
-        on_cpu = _misses_the_gpu(servers[0], models[0], job.settings.options, console)
+        misses_gpu = _misses_the_gpu(servers[0], models[0], job.settings.options, console)
         if not job.settings.models:
-            on_cpu = on_cpu or models == [STARTER]
+            on_cpu = misses_gpu or models == [STARTER]
             job = with_default_models(job, models[:1] if on_cpu else models, on_cpu, console)
     found = {server.label: prepare(server, job, console) for server in servers}
     job = with_thinking_token_limit(job, list(found.values()), console)
@@ -80,6 +83,8 @@ def connect_to(servers: Sequence[ModelServer], job: Job, console: Console) -> Co
         job, found or {"": Prepared(ServerInfo(version=""), {}, {})}, console
     )
     manifest.remote_hosts = sorted(server.label for server in servers if server.is_remote)
+    if misses_gpu:
+        manifest.models[job.settings.models[0]].gpu_share = 0
     return Connection(job, servers, manifest)
 
 
@@ -93,9 +98,11 @@ def _misses_the_gpu(server: ModelServer, model: str, options: Options, console: 
             return (await server.load([model], options.model_copy(update={"think": False})))[model]
 
     server.fetch(model)
-    if (info := run_to_end(load())).gpu_share == 0:
-        console.print(f"Warning: {server.gpu_warning(model, info)}", markup=False)
-    return info.gpu_share == 0
+    with suppress(ServerLost):  # The run's own load reports it, or goes on with other hosts.
+        if (info := run_to_end(load())).gpu_share == 0:
+            console.print(f"Warning: {server.gpu_warning(model, info)}", markup=False)
+            server.misses_gpu = True
+    return server.misses_gpu
 
 
 def prepare(server: ModelServer, job: Job, console: Console, use_cache: bool = True) -> Prepared:
@@ -238,8 +245,8 @@ def with_default_models(job: Job, models: list[str], on_cpu: bool, console: Cons
     choice = f"No model was named{' and no GPU is in use' if on_cpu else ''}, so this runs "
     choice += " and ".join(models)
     if on_cpu and len(job.suites) > 1 and not (settings.suites or settings.limit or settings.tags):
-        chosen["tags"] = [CPU_TAG]
+        chosen |= {"tags": [CPU_TAG], "limit": None if settings.time else CPU_TASKS}
         job = replace(job, suites={name: job.suites[name] for name in CPU_SUITES})
-        choice += f" on the {CPU_TAG} tasks of {' and '.join(CPU_SUITES)}"
+        choice += f" on {CPU_TAG} tasks of {' and '.join(CPU_SUITES)}"
     console.print(f"{choice}.", markup=False)
     return replace(job, settings=settings.model_copy(update=chosen))

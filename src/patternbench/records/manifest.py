@@ -81,6 +81,12 @@ class ModelCapabilities(BaseModel):
     thinks_as_asked: bool | None = None
     overflow_refused: bool | None = None
 
+    @property
+    def adaptations(self) -> list[bool]:
+        """Whether each of the changes to roles and replies is made."""
+        checks = self.system_in_prompt, self.any_role_order, self.several_calls
+        return [found is False for found in (*checks, self.replies_in_content)]
+
 
 class ServerInfo(BaseModel):
     kind: Literal["ollama", "openai"] = Field("ollama", exclude_if=lambda kind: kind == "ollama")
@@ -246,9 +252,10 @@ class Conditions(BaseModel):
         for name, model in other.models.items():
             known = self.models.get(name)
             # The host that spills most decides what a report warns of.
-            spills = known and known.gpu_share and known.gpu_share < (model.gpu_share or 0)
-            if not known or (model.context_size and not spills):
-                self.models[name] = model
+            shares = (one.gpu_share for one in (known or model, model))
+            least = min((share for share in shares if share is not None), default=None)
+            latest = model if model.context_size or not known else known
+            self.models[name] = latest.model_copy(update={"gpu_share": least})
 
 
 class Manifest(Conditions):

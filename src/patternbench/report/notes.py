@@ -65,16 +65,17 @@ def timing_notes(runs: Runs) -> Iterator[str]:
             + (f" Times mix them with {alone:,} that ran alone." if alone else "")
         )
     if cold:
+        names = ", ".join(timed.loc[flagged(timed, COLD), "pattern"].unique())
         yield (
-            f"Cold latency: times include {text.counted(cold, 'episode')} whose fixed prompts "
-            "the server may not have read before, so a warm one would be quicker."
+            f"Cold latency: times include {text.counted(cold, 'episode')} of {names} whose "
+            "fixed prompts the server may not have read before, so a warm one would be quicker."
         )
 
 
 def time_box_notes(runs: Runs) -> Iterator[str]:
     for path, progress in runs.time_boxes.items():
-        name = f"The time box of {path.resolve().name}" if runs.paths[1:] else "The time box"
-        yield f"{name} is unfinished: {progress}. {FINISH_TIME_BOX}"
+        where = f" in {path.resolve().name}" if runs.paths[1:] else ""
+        yield f"So far{where}, {progress}. {FINISH_TIME_BOX}"
 
 
 def notes(findings: Findings) -> list[str]:
@@ -84,7 +85,8 @@ def notes(findings: Findings) -> list[str]:
     found = [
         *(f"Set-up: {fault}." for fault in dict.fromkeys(faults)),
         *tool_notes(findings.breakdown.broken_tools),
-        *time_box_notes(runs),
+        # Otherwise the advice has them.
+        *(time_box_notes(runs) if runs.episodes.empty else []),
         *_missing(runs, arms),
         *_unsure(arms),
         *timeout_notes(runs),

@@ -16,6 +16,7 @@ from rich.console import Console
 from patternbench.analysis.allocation import BLOCK, Allocation, Result, Standing
 from patternbench.analysis.costs import CostUnit, TokenBounds, cost_unit, model_seconds
 from patternbench.base.source import fingerprint
+from patternbench.episode.failures import QUEUED
 from patternbench.errors import IncompleteError, InputError
 from patternbench.job import Job
 from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord, ModelStep
@@ -92,9 +93,8 @@ class Chooser(Observer):
         self._bounds = TokenBounds(manifest)
         self._uncounted: dict[EpisodeKey, EpisodeRecord] = {}
         self._hosts = max(1, len(settings.hosts))
-        # A limit on latency is judged on every episode, so they all run alone.
-        self._times_all = bool(settings.limits.max_latency or settings.limits.p95_latency)
-        # The latency and model time of each episode that ran alone and warm.
+        # The latency and model time of each episode that the report will time.
+        self._was_crowded = False
         self._times: defaultdict[Arm, dict[EpisodeKey, Times]] = defaultdict(dict)
         self._results: defaultdict[tuple[Arm, int], dict[int, Result]] = defaultdict(dict)
         # The episodes of this command, and the wall time of all that have finished.
@@ -119,7 +119,9 @@ class Chooser(Observer):
         arm, place = record.key.arm, self._places[record.suite, record.task]
         tries = self._results[arm, place]
         times = Times(record.latency_s, model_seconds(record))
-        if record.alone_and_warm and record.outcome != "server_error":
+        self._was_crowded |= record.concurrency > 1
+        is_timed = record.alone_and_warm and (place < BLOCK or not self._was_crowded)
+        if is_timed and record.outcome != "server_error":
             self._times[arm][record.key] = times
         elif known := self._times[arm].values():
             times = Times._make(map(fmean, zip(*known, strict=True)))
@@ -148,7 +150,8 @@ class Chooser(Observer):
             self._uncounted[record.key] = record
         self._score(record)
         if self._cut_off and not self._cut_off.expired():
-            if record.timed_out or self._allocation.too_costly(self._arms.index(arm)):
+            timed_out = record.timed_out or record.failure == QUEUED
+            if timed_out or self._allocation.too_costly(self._arms.index(arm)):
                 self._wasted_s[arm] += wall_s
             if (allowance := self._allowance(arm)) < math.inf:
                 self._cut_off.reschedule(asyncio.get_running_loop().time() + allowance)
@@ -208,9 +211,7 @@ class Chooser(Observer):
 
     def _side_by_side(self, scheduler: Scheduler, first: TaskName) -> bool:
         """Say how a step from this task runs. Every arm's first block is timed, and runs alone."""
-        return (
-            self._places[first] >= BLOCK and not self._times_all and scheduler.may_gain(self._plan)
-        )
+        return self._places[first] >= BLOCK and scheduler.may_gain(self._plan)
 
     def _step(
         self, scheduler: Scheduler, arms: list[int]

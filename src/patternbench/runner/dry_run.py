@@ -69,6 +69,9 @@ def dry_run(settings: Settings, console: Console) -> Iterator[str]:
         fast = timedelta(seconds=round(slow.total_seconds() / settings.concurrency))
         rest = f", and more for the {unknown} arms whose time is unknown" if unknown else ""
         yield f"Likely time: about {slow if fast == slow else f'{fast} to {slow}'}{rest}."
+    if settings.time:
+        box = settings.time if settings.time == "auto" else timedelta(seconds=round(settings.time))
+        yield f"That is for every task. The run stops when its time ({box}) is up."
     yield "Every input is in order. No model was called."
 
 

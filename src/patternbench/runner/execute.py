@@ -110,7 +110,10 @@ def default_folder(manifest: Manifest, job: Job) -> Path:
     """Return the folder of this command's last run if that can be continued, or else a new one."""
     suites = list(manifest.suites)
     title = re.sub(r"\W+", "-", "-".join(suites))[:40] if len(suites) <= 2 else "bench"
-    name = f"{title}-{fingerprint([conditions(manifest), manifest.plans[0].model_dump()])[:8]}"
+    # With or without a time box, it is the same run. Once the GPU is used, it is another.
+    on_cpu = [name for name, model in manifest.models.items() if model.gpu_share == 0]
+    plan = manifest.plans[0].model_dump(exclude={"time_boxed"})
+    name = f"{title}-{fingerprint([conditions(manifest), plan, *on_cpu])[:8]}"
     endings = (path.name.removeprefix(name) or "-1" for path in Path("runs").glob(f"{name}*"))
     number = max((int(end[1:]) for end in endings if re.fullmatch(r"-\d+", end)), default=1)
     last = Path("runs", f"{name}-{number}" if number > 1 else name)
@@ -200,7 +203,10 @@ def _run_missing(
             return f"{mask_keys(str(error)).rstrip('.')}. The same command continues the run."
         if not _owes_work(folder, bool(judge)) and (not chooser or chooser.settled):
             log.record_finished()
-    return shortfall(folder, chooser.ran if chooser else set(log.manifest.expected(plan)))
+    # An episode that still has to run alone is no fault of a command that ran out of time.
+    return shortfall(
+        folder, chooser.ran - log.queued if chooser else set(log.manifest.expected(plan))
+    )
 
 
 def _owes_work(folder: Path, has_judge: bool) -> bool:

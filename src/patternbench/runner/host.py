@@ -6,11 +6,13 @@ from patternbench.base.threads import together
 from patternbench.episode.failures import (
     CHANGED,
     MACHINE,
+    QUEUED,
     SETUP_FAILED,
     SETUP_HUNG,
     WRONG_THREAD,
+    ServerError,
 )
-from patternbench.episode.record import as_server_error
+from patternbench.episode.record import as_server_error, with_outside_fault
 from patternbench.errors import MISCONFIGURED, ConditionsChanged, IncompleteError, InputError
 from patternbench.executors import Executor
 from patternbench.records.episode import (
@@ -62,8 +64,8 @@ class Host:
             best = self.measured[arm.model] = await self.executor.best_concurrency(
                 arm, self._log.emit
             )
-            found = f"{best} episodes at once pay" if best > 1 else "one episode at a time is best"
-            self._log.say(f"Measured for {arm.model} on {self.executor.label}: {found}.")
+            found = f"{best} episodes at once pay" if best > 1 else "no gain from several at once"
+            self._log.say(f"Measured for {arm.model}, on the host {self.executor.label}: {found}.")
         return self.measured[arm.model]
 
     async def run_all(self, take: Callable[[], EpisodeKey | None], concurrency: int) -> None:
@@ -71,39 +73,40 @@ class Host:
 
         A time-out counts only if it happens alone, where no queue can have caused it.
         """
-        timed_out: list[EpisodeKey] = []
+        alone: list[EpisodeKey] = []
 
         async def work() -> None:
             while not self._stop and (key := take()):
                 self._running.append(key)
-                record = await self._run(key, concurrency)
-                if record and concurrency > 1 and _may_have_queued(record):
-                    timed_out.append(key)
-                elif record:
-                    self._store(record)
+                if key not in self._log.queued:
+                    await self._run(key, concurrency)
+                if key in self._log.queued:
+                    alone.append(key)
 
         await together(work() for _ in range(concurrency))
-        if timed_out:
-            self._log.warning(
-                f"episodes that timed out beside others are now run again alone: {len(timed_out)}."
-            )
-        for key in timed_out:
-            if not self._stop and (record := await self._run(key, 1)):
-                self._store(record.model_copy(update={"flags": [*record.flags, RERUN_ALONE]}))
+        for key in alone:
+            if not self._stop:
+                await self._run(key, 1)
         if self._stop:
             raise self._stop
 
-    async def _run(self, key: EpisodeKey, concurrency: int) -> EpisodeRecord | None:
+    async def _run(self, key: EpisodeKey, concurrency: int) -> None:
         try:
-            return await self.executor.run(key, self._log.emit, concurrency)
+            record = await self.executor.run(key, self._log.emit, concurrency)
         except ConditionsChanged as change:
             self._stop = change
-            return None
-
-    def _store(self, record: EpisodeRecord) -> None:
+            return
+        if concurrency > 1 and _may_have_queued(record):
+            cause = ServerError("it timed out beside other episodes", QUEUED)
+            self._log.finished(with_outside_fault(record, cause))
+            return
+        if is_rerun := key in self._log.queued:
+            record.flags.append(RERUN_ALONE)
         self._log.finished(record)
-        self._running.remove(record.key)
-        self._check_health(record)
+        self._running.remove(key)
+        # Such episodes run in a row, so their time-outs say nothing of the server.
+        if not (is_rerun and record.timed_out):
+            self._check_health(record)
 
     async def check_server(self) -> None:
         """Raise ServerLost if the last episodes failed because the server is gone."""

@@ -66,7 +66,9 @@ class Judge:
                 request.messages = without_system(request.messages)
             reply = await self._send(request, seed=number)
             refused |= reply.error == "refused" and "role" in reply.content
-            if not reply.error and (verdict := read_verdict(reply.content)):
+            # Some servers file a whole reply as reasoning.
+            said = reply.content.strip() or reply.thinking * (reply.done_reason == "stop")
+            if not reply.error and (verdict := read_verdict(said)):
                 correct, reason = verdict
                 return Judgement(
                     model=model, case=case_hash(record), correct=correct, reason=reason

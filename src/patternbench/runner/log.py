@@ -8,13 +8,20 @@ from rich.console import Console
 
 from patternbench.base.pins import name_from
 from patternbench.base.redaction import mask_keys
-from patternbench.episode.failures import TOOL_LOST
+from patternbench.episode.failures import QUEUED, TOOL_LOST
 from patternbench.errors import ConditionsChanged, InputError
 from patternbench.graders.judge import UNREADABLE
 from patternbench.job import Job
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.records.events import Event, Imported, Loaded, Observer
-from patternbench.records.manifest import Drop, JudgeInfo, Manifest, Plan, changes
+from patternbench.records.manifest import (
+    Drop,
+    JudgeInfo,
+    Manifest,
+    ModelCapabilities,
+    Plan,
+    changes,
+)
 from patternbench.records.store import RunWriter, read_episodes, read_manifest
 from patternbench.records.tool_failures import ToolFailures
 
@@ -32,8 +39,10 @@ class RunLog(Observer):
         self.hosts: dict[tuple[str, str], str] = {}
         # For each episode on disk, whether it is kept. One that the server failed is not.
         self._kept: dict[EpisodeKey, bool] = {}
+        # The episodes that timed out beside others, and have yet to run alone.
+        self.queued: set[EpisodeKey] = set()
         for record in read_episodes(writer.path):
-            self._tool_failures.add(record)
+            self._track(record)
             self._kept[record.key] = record.outcome != "server_error"
             if record.host and self._kept[record.key]:
                 self.hosts[record.suite, record.task] = record.host
@@ -44,6 +53,13 @@ class RunLog(Observer):
         self.manifest = manifest
         manifest.finished = False
         writer.write_manifest(manifest)
+
+    def _track(self, record: EpisodeRecord) -> None:
+        self._tool_failures.add(record)
+        if record.failure == QUEUED:
+            self.queued.add(record.key)
+        elif record.outcome != "server_error":
+            self.queued.discard(record.key)
 
     def _name_libraries(self, old: Manifest, new: Manifest) -> None:
         others = [
@@ -77,7 +93,9 @@ class RunLog(Observer):
                 "the server failed a request, or loaded the model again, during an episode. "
                 "That time is left out of latency. If it goes on, read the server's log."
             )
-        self._tool_failures.add(record)
+        if record.failure == QUEUED and not self.queued:
+            self.warning("an episode timed out beside others, so it will be run again alone.")
+        self._track(record)
         for tool, warning in self._tool_failures.warnings().items():
             if tool not in self._broken_tools:
                 self._broken_tools.add(tool)
@@ -139,7 +157,7 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
     """Return the old manifest with the new arms, tasks and repeats added."""
     if old.replay_of:
         raise InputError(f"{run} holds a replay, which a live run cannot join. Give a new --out.")
-    if differences := changes(old, new):
+    if differences := changes(old, new) + _adapted_otherwise(old, new):
         more = f"; and {len(differences) - 5} more" if len(differences) > 5 else ""
         raise InputError(
             f"{run} cannot be continued, since its results would not be comparable: "
@@ -161,6 +179,17 @@ def continued(old: Manifest, new: Manifest, run: Path) -> Manifest:
     merged.setups |= new.setups
     merged.no_answers |= new.no_answers
     return merged
+
+
+def _adapted_otherwise(old: Manifest, new: Manifest) -> list[str]:
+    def adaptations(manifest: Manifest, model: str) -> list[bool]:
+        return manifest.checkups.get(model, ModelCapabilities()).adaptations
+
+    return [
+        f"the check-up of {model} calls for other changes to its requests and replies"
+        for model in new.models
+        if model in old.models and adaptations(old, model) != adaptations(new, model)
+    ]
 
 
 def mask_variant_settings(manifest: Manifest) -> None:

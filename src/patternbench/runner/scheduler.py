@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, count, pairwise
 from math import ceil
+from operator import itemgetter
 
 from patternbench.base.threads import together
 from patternbench.executors import Executor
@@ -35,7 +36,7 @@ def schedule(
     arms = [arm for arm in plan.arms if arm.model == model]
     rotations = count(rotation)
     for repeat in range(plan.repeats):
-        for suite, tasks in plan.tasks.items():
+        for suite, tasks in filter(itemgetter(1), plan.tasks.items()):
             # Blocks of equal size, as many for each host, so that none waits for another's last.
             blocks = min(len(tasks), hosts * ceil(len(tasks) / hosts / BLOCK))
             for start, end in pairwise(len(tasks) * n // blocks for n in range(blocks + 1)):
@@ -66,7 +67,10 @@ class Scheduler:
         """Say whether to run side by side: no concurrency is given, and one has paid, or may."""
         models = [model for model in plan.models if model != EXTERNAL]
         pays = any(host.measured.get(model) != 1 for host in self._hosts for model in models)
-        return self._job.settings.measures_concurrency and pays
+        settings = self._job.settings
+        # A limit on latency is judged on every episode.
+        is_limited = settings.limits.max_latency or settings.limits.p95_latency
+        return settings.measures_concurrency and pays and not is_limited
 
     async def run_round(self, plan: Plan, number: int = 0, side_by_side: bool = False) -> None:
         # Each round begins with the model that the last one left loaded.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from patternbench.errors import IncompleteError
+from patternbench.errors import IncompleteError, InputError
 from patternbench.job import Job
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
 from patternbench.records.events import Observer
@@ -89,11 +89,10 @@ class TimeBox(Observer):
         self, scheduler: Scheduler, log: RunLog, judge: Callable[[], Awaitable[None]]
     ) -> None:
         self._verdicts = {record.key: record.correct for record in latest_episodes(log.folder)}
-        lacking = {(key.suite, key.task) for key in self._plan.episodes() if not log.done([key])}
-        self._pending = {
-            suite: [task for task in tasks if (suite, task) in lacking]
-            for suite, tasks in self._plan.tasks.items()
-        }
+        met = self._plan.met(self._verdicts)
+        for suite, tasks in self._plan.tasks.items():
+            done = set(met[suite])
+            self._pending[suite] = [task for task in tasks if task not in done]
         log.record_drops(self._plan, [])
         log.observers.append(self)
         await scheduler.load(self._plan.arms[0])
@@ -122,18 +121,29 @@ class TimeBox(Observer):
         self, scheduler: Scheduler, log: RunLog, judge: Callable[[], Awaitable[None]]
     ) -> None:
         number, reported_at = 0, 0.0
-        while any(self._pending.values()):
+        earlier = self._plan.part(self._plan.arms, self._plan.met(self._verdicts))
+        has_lost = not all(log.done([key]) for key in earlier.episodes())
+        while has_lost or any(self._pending.values()):
+            # Retries wait, since failing again would keep every command from adding tasks.
+            if has_lost and (self.elapsed > self.left or not any(self._pending.values())):
+                await scheduler.run_round(earlier, number + 1)
+                has_lost = False
+                continue
             side_by_side, size = self._next_step(scheduler)
             # Twice the likely time, so that a slow step does not make the report late.
             ends_at = self.elapsed + 2 * self._likely(side_by_side).time_for(size)
             if number and ends_at >= reported_at + REPORT_EVERY_S:
-                self._renew_report(log.folder)
+                try:
+                    self._renew_report(log.folder)
+                except InputError as error:
+                    log.warning(f"the report was not renewed: {error}")
                 reported_at = self.elapsed
             step = self._plan.part(self._plan.arms, self._draw(size))
             began, owed = self.elapsed, sum(not log.done([key]) for key in step.episodes())
             await scheduler.run_round(step, number, side_by_side)
             await judge()
-            pace = self._crowded if side_by_side else self._alone
+            # The step may have begun by measuring that there is no gain.
+            pace = self._crowded if side_by_side and scheduler.may_gain(step) else self._alone
             pace.seconds += self.elapsed - began
             pace.tasks += owed / self._episodes_per_task
             self._show_standings()
@@ -144,11 +154,13 @@ class TimeBox(Observer):
 
     def _next_step(self, scheduler: Scheduler) -> tuple[bool, int]:
         """Return whether the next step runs side by side, and how many tasks it should have."""
-        alone, most_s = self._alone, STEP_SHARE * self.left
+        alone, crowded = self._alone, self._crowded
+        # A step that is cut short leaves tasks waiting. But each reads the fixed prompts again.
+        most_s = min(STEP_SHARE * self.left, max(REPORT_EVERY_S, alone.time_for(BLOCK)))
         # Latency comes first, up to a block of tasks. It then keeps its share of the time.
         owed_s = ALONE_SHARE * (self._seconds if alone.tasks < BLOCK else self.elapsed)
         owed_s -= alone.seconds
-        may_gain = scheduler.may_gain(self._plan)
+        may_gain = scheduler.may_gain(self._plan) and crowded.time_for(1) <= alone.time_for(1)
         if may_gain and owed_s <= alone.time_for(1) / 2 and alone.tasks:
             return True, max(1, self._likely(True).tasks_in(most_s))
         size = (

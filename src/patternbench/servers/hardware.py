@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,9 +57,9 @@ def off_the_gpu(model: str, gpu_share: float | None) -> str | None:
     return None
 
 
-def model_memory() -> int:
+def model_memory(usable: Sequence[str]) -> int:
     """Return the bytes that a model can have: those of the largest GPU, or else the system's."""
-    sizes = [int(found[1]) for gpu in gpus() if (found := re.search(r"(\d+) MiB", gpu))]
+    sizes = [int(found[1]) for gpu in usable if (found := re.search(r"(\d+) MiB", gpu))]
     return max(sizes) * 2**20 if sizes else psutil.virtual_memory().total
 
 

@@ -12,7 +12,7 @@ from patternbench.base.hosts import bypasses_proxy, display_host, tls_context
 from patternbench.errors import IncompleteError
 from patternbench.records.episode import Embeddings
 from patternbench.records.manifest import ModelInfo, Options, ServerInfo
-from patternbench.servers import ModelServer, ServerLost
+from patternbench.servers import ModelServer, ServerLost, hardware
 from patternbench.servers.chat import QUOTED_CHARS, responds, warm_up
 from patternbench.servers.embeddings import no_embeddings, read_embeddings
 from patternbench.servers.ollama.api import OllamaApi
@@ -40,6 +40,8 @@ class OllamaServer(ModelServer):
         self._names: dict[str, str] = {}
         self._models: dict[str, ModelInfo] = {}
         self._two_passes = True
+        # Whether a model was seen to run on the CPU of a machine with a GPU.
+        self.misses_gpu = False
         self._version = ""
         self._chats: dict[tuple[str, Options], OllamaChat] = {}
 
@@ -60,7 +62,8 @@ class OllamaServer(ModelServer):
         if isinstance(api := self._api, PrivateOllama):
             footprints = {model: api.footprint(name) for model, name in self._names.items()}
             sized = [[footprints[model] for model in group] for group in groups]
-            api.restart(tuning_for(api.version, sized, options.num_ctx, concurrency))
+            gpus = [] if self.misses_gpu else hardware.gpus()
+            api.restart(tuning_for(api.version, sized, options.num_ctx, concurrency, gpus))
         info = self.identify()
         self.keeps_prompts = info.wraps_llama_server or has_cache_for_each_role(info.tuning or {})
 

@@ -34,10 +34,14 @@ def users_tuning() -> dict[str, str]:
 
 
 def tuning_for(
-    version: tuple[int, ...], groups: Sequence[Sequence[Footprint]], num_ctx: int, concurrency: int
+    version: tuple[int, ...],
+    groups: Sequence[Sequence[Footprint]],
+    num_ctx: int,
+    concurrency: int,
+    gpus: Sequence[str],
 ) -> dict[str, str]:
     """Return the settings for a run's models. Those of one group are in memory together."""
-    slots = min((_slots_that_fit(group, num_ctx) for group in groups), default=1)
+    slots = min((_slots_that_fit(group, num_ctx, gpus) for group in groups), default=1)
     allowed = os.environ.get("OLLAMA_NEW_ENGINE", "1") == "1"
     # llama-server keeps evicted prompts by itself.
     has_engine = allowed and (0, 24) <= version < WRAPS_LLAMA_SERVER
@@ -48,7 +52,7 @@ def tuning_for(
             "OLLAMA_NUM_PARALLEL": str(slots),
             "OLLAMA_MULTIUSER_CACHE": "1",
         }
-    elif hardware.gpus():
+    elif gpus:
         # With or without a time box, so that either command can continue the other's run.
         tuning = {"OLLAMA_NUM_PARALLEL": str(slots)}
     elif concurrency > 1:
@@ -65,10 +69,10 @@ def _on_new_engine(model: Footprint) -> bool:
     return model.architecture in NEW_ENGINE and not mixtral
 
 
-def _slots_that_fit(group: Sequence[Footprint], num_ctx: int) -> int:
+def _slots_that_fit(group: Sequence[Footprint], num_ctx: int, gpus: Sequence[str]) -> int:
     if not all(model.cache_bytes for model in group):
         return 1
     # Of all memory and not of what is free, so that a continued run gets the same settings.
-    room = MEMORY_SHARE * hardware.model_memory() - sum(model.weight_bytes for model in group)
+    room = MEMORY_SHARE * hardware.model_memory(gpus) - sum(model.weight_bytes for model in group)
     slot = num_ctx * sum(model.cache_bytes or 0 for model in group)
-    return max(1, min(MOST_GPU_SLOTS if hardware.gpus() else MOST_CPU_SLOTS, int(room / slot)))
+    return max(1, min(MOST_GPU_SLOTS if gpus else MOST_CPU_SLOTS, int(room / slot)))
