@@ -45,7 +45,7 @@ class Pace:
         return tasks * self.seconds / self.tasks if self.tasks else 0
 
     def tasks_in(self, seconds: float) -> int:
-        return int(min(seconds / self.time_for(1), GROWTH * self.tasks)) if self.tasks else 0
+        return int(min(seconds / self.time_for(1), GROWTH * self.tasks)) if self.time_for(1) else 0
 
 
 class TimeBox(Observer):

@@ -23,8 +23,8 @@ NEW_ENGINE = {
     *("olmo3", "qwen2", "qwen25vl", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "qwen3next"),
     *("qwen3vl", "qwen3vlmoe"),
 }
-# A GPU serves its slots together. On a CPU, they mostly keep prompts.
-MOST_GPU_SLOTS, MOST_CPU_SLOTS = 8, 4
+# A GPU serves its slots together. On a CPU they only keep prompts, and five keep most.
+MOST_GPU_SLOTS, MOST_CPU_SLOTS = 8, 5
 # The rest is left for the runner's buffers and for other programs.
 MEMORY_SHARE = 0.7
 
