@@ -1,8 +1,8 @@
 """What a time box gains on the simulated server, and whether its latency is still honest.
 
-Usage: throughput.py [TIME], by default 3m for each of three runs. These are not a GPU's figures:
-simulated_server.py lists its assumptions. Episodes an hour are those that the report counts, over
-the whole command's wall time. Run it on an idle machine.
+Usage: throughput.py [TIME], by default 10m. Its three runs overlap, each on its own server.
+These are not a GPU's figures: simulated_server.py lists its assumptions. Episodes an hour are those
+that the report counts, over the whole command's wall time. Run it on an idle machine.
 """
 
 import json
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -92,9 +93,7 @@ def compare(alone, *others):
 
 
 if __name__ == "__main__":
-    box = "--time", *(sys.argv[1:] or ["3m"])
-    compare(
-        measure("8 slots, one at a time", 8, *box, "--concurrency=1"),
-        measure("8 slots", 8, *box),
-        measure("1 slot", 1, *box),
-    )
+    box = "--time", *(sys.argv[1:] or ["10m"])
+    sides = [("8 slots, one at a time", 8, "--concurrency=1"), ("8 slots", 8), ("1 slot", 1)]
+    with ThreadPoolExecutor() as pool:
+        compare(*pool.map(lambda side: measure(*side, *box), sides))

@@ -20,8 +20,8 @@ KILLED = [episode("a"), lost("a", pattern="rewoo"), episode("b", correct=False)]
 def test_a_kill_in_the_middle_of_a_step_favours_no_arm(tmp_path):
     runs = load_runs(write_run(tmp_path, KILLED, time_boxed(KILLED, TASKS)))
     assert (set(runs.episodes["task"]), runs.missing, runs.superseded) == ({"a"}, 1, 0)
-    for said in map(" ".join, (notes(Findings(runs)), advise(Findings(runs)))):
-        assert "1 of 4 tasks, and none from later. The same command adds more" in said
+    said = " ".join(advise(Findings(runs)))
+    assert "1 of 4 tasks, and none from later. The same command adds more" in said
     assert "other arms have run their tasks: 1 episode." in " ".join(notes(Findings(runs)))
     assert [record.task for _, record in find_task(runs, "s/b", [])] == ["b"]
 

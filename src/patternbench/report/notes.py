@@ -327,7 +327,7 @@ def _cache_advice(server: ServerInfo) -> str:
     if server.kind == "ollama" and server.tuning is None:
         return (
             "With one slot, a server drops each role's cached prompt for the next. "
-            "Start it with OLLAMA_NUM_PARALLEL=4; before Ollama 0.30, add OLLAMA_NEW_ENGINE=1 "
+            "Start it with OLLAMA_NUM_PARALLEL=5; before Ollama 0.30, add OLLAMA_NEW_ENGINE=1 "
             "and OLLAMA_MULTIUSER_CACHE=1 together, if that engine has the model's architecture."
         )
     # A private server is tuned as far as is safe, and llama-server keeps evicted prompts.
