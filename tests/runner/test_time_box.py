@@ -54,6 +54,8 @@ def clock(bench, monkeypatch):
     monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: state.now))
     monkeypatch.setattr(f"{module}.asyncio", SimpleNamespace(timeout=seen))
     monkeypatch.setattr(TimeBox, "run", run)
+    # Episodes are timed by the real clock, so all of this one's time looks like warming up.
+    monkeypatch.setattr(f"{module}.SLOW_WARM_UP_S", 1e9)
 
 
 def pays(monkeypatch, at_once):
@@ -108,6 +110,13 @@ def test_the_report_is_written_on_the_way_and_at_the_end(bench, clock, monkeypat
     assert 0 < written[0] <= 15
     assert written == sorted(set(written))
     assert len(written) > 2
+
+
+def test_where_warming_up_is_slow_each_step_keeps_to_one_suite(bench, clock, monkeypatch):
+    monkeypatch.setattr("patternbench.runner.time_box.SLOW_WARM_UP_S", 1)
+    suites = [questions("a.jsonl", 6), questions("b.jsonl", 6)]
+    records = bench.run(time="1h", suites=suites, patterns="direct", reuse_worker=True)
+    assert "".join(record.suite for record in records) == "a" + "b" * 5 + "a" * 5 + "b"
 
 
 def test_a_box_that_no_task_fits_is_incomplete(bench, clock):

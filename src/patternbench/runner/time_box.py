@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import Console
 
@@ -31,6 +32,16 @@ STEP_SHARE = 2 / 3
 # A step has at most this many times the tasks that its pace is known from.
 GROWTH = 4
 REPORT_EVERY_S = 300
+# If a step loses this long to warming up, as on a CPU, it takes a few tasks from only one suite.
+SLOW_WARM_UP_S, FEW_TASKS = 30, 5
+# Such steps are few, so each may take more of the time left.
+FEW_STEPS_SHARE = 0.85
+
+
+class Step(NamedTuple):
+    tasks: int
+    side_by_side: bool = False
+    one_suite: bool = False
 
 
 @dataclass
@@ -40,6 +51,9 @@ class Pace:
     seconds: float = 0
     # With a part of a task for each episode.
     tasks: float = 0
+    steps: int = 0
+    # The episodes' latency. One at a time, the rest is mostly warming up.
+    latency_s: float = 0
 
     def time_for(self, tasks: int) -> float:
         return tasks * self.seconds / self.tasks if self.tasks else 0
@@ -63,6 +77,8 @@ class TimeBox(Observer):
         self._pending: dict[str, list[str]] = {}
         # By episode, whether it was right. None if it has no verdict.
         self._verdicts: dict[EpisodeKey, bool | None] = {}
+        # Of the episodes of the present step.
+        self._latency_s = 0.0
 
     @property
     def elapsed(self) -> float:
@@ -84,6 +100,7 @@ class TimeBox(Observer):
 
     def finished(self, record: EpisodeRecord) -> None:
         self._verdicts[record.key] = record.correct
+        self._latency_s += record.latency_s
 
     async def run(
         self, scheduler: Scheduler, log: RunLog, judge: Callable[[], Awaitable[None]]
@@ -129,58 +146,67 @@ class TimeBox(Observer):
                 await scheduler.run_round(earlier, number + 1)
                 has_lost = False
                 continue
-            side_by_side, size = self._next_step(scheduler)
+            if number and scheduler.may_gain(self._plan):
+                # Before the step is sized, since there may be no gain.
+                loaded = self._plan.models[-(number % 2)]
+                await scheduler.load(next(a for a in self._plan.arms if a.model == loaded), True)
+            step = self._next_step(scheduler)
             # Twice the likely time, so that a slow step does not make the report late.
-            ends_at = self.elapsed + 2 * self._likely(side_by_side).time_for(size)
+            ends_at = self.elapsed + 2 * self._likely(step.side_by_side).time_for(step.tasks)
             if number and ends_at >= reported_at + REPORT_EVERY_S:
                 try:
                     self._renew_report(log.folder)
                 except InputError as error:
                     log.warning(f"the report was not renewed: {error}")
                 reported_at = self.elapsed
-            step = self._plan.part(self._plan.arms, self._draw(size))
-            began, owed = self.elapsed, sum(not log.done([key]) for key in step.episodes())
-            await scheduler.run_round(step, number, side_by_side)
+            part = self._plan.part(self._plan.arms, self._draw(step))
+            began, owed = self.elapsed, sum(not log.done([key]) for key in part.episodes())
+            self._latency_s = 0
+            await scheduler.run_round(part, number, step.side_by_side)
             await judge()
-            # The step may have begun by measuring that there is no gain.
-            pace = self._crowded if side_by_side and scheduler.may_gain(step) else self._alone
+            pace = self._crowded if step.side_by_side else self._alone
             pace.seconds += self.elapsed - began
             pace.tasks += owed / self._episodes_per_task
+            pace.steps += 1
+            pace.latency_s += self._latency_s
             self._show_standings()
             number += 1
 
     def _likely(self, side_by_side: bool) -> Pace:
         return self._crowded if side_by_side and self._crowded.tasks else self._alone
 
-    def _next_step(self, scheduler: Scheduler) -> tuple[bool, int]:
-        """Return whether the next step runs side by side, and how many tasks it should have."""
+    def _next_step(self, scheduler: Scheduler) -> Step:
         alone, crowded = self._alone, self._crowded
         # A step that is cut short leaves tasks waiting. But each reads the fixed prompts again.
         most_s = min(STEP_SHARE * self.left, max(REPORT_EVERY_S, alone.time_for(BLOCK)))
-        # Latency comes first, up to a block of tasks. It then keeps its share of the time.
-        owed_s = ALONE_SHARE * (self._seconds if alone.tasks < BLOCK else self.elapsed)
-        owed_s -= alone.seconds
-        may_gain = scheduler.may_gain(self._plan) and crowded.time_for(1) <= alone.time_for(1)
-        if may_gain and owed_s <= alone.time_for(1) / 2 and alone.tasks:
-            return True, max(1, self._likely(True).tasks_in(most_s))
-        size = (
-            min(BLOCK, alone.tasks_in(min(most_s, owed_s))) if may_gain else alone.tasks_in(most_s)
-        )
-        busy = scheduler.at_once(self._plan.models[0]) / self._episodes_per_task
-        # All arms of a task go to one host.
-        return False, max(size, math.ceil(busy), len(self._job.settings.hosts))
+        # Enough to keep every slot busy. All arms of a task go to one host.
+        busy = math.ceil(scheduler.at_once(self._plan.models[0]) / self._episodes_per_task)
+        least = max(busy, len(self._job.settings.hosts))
+        if not alone.tasks:
+            return Step(least)
+        if scheduler.may_gain(self._plan) and crowded.time_for(1) <= alone.time_for(1):
+            # Latency comes first, up to a block of tasks. It then keeps its share of the time.
+            owed_s = ALONE_SHARE * (self._seconds if alone.tasks < BLOCK else self.elapsed)
+            if (owed_s := owed_s - alone.seconds) <= alone.time_for(1) / 2:
+                return Step(max(least, self._likely(True).tasks_in(most_s)), side_by_side=True)
+            return Step(max(least, min(BLOCK, alone.tasks_in(min(most_s, owed_s)))))
+        warming_s = (alone.seconds - alone.latency_s) / alone.steps
+        if warming_s >= SLOW_WARM_UP_S and alone.latency_s and least == 1:
+            fit = (FEW_STEPS_SHARE * self.left - warming_s) * alone.tasks / alone.latency_s
+            return Step(max(1, min(FEW_TASKS, round(fit))), one_suite=True)
+        return Step(max(least, alone.tasks_in(most_s)))
 
-    def _draw(self, size: int) -> dict[str, list[str]]:
+    def _draw(self, step: Step) -> dict[str, list[str]]:
         """Take the next tasks, each from the suite that has given the fewest."""
         drawn: defaultdict[str, list[str]] = defaultdict(list)
-        for _ in range(min(size, sum(map(len, self._pending.values())))):
-            suite = min(
-                (suite for suite, tasks in self._pending.items() if tasks),
-                key=lambda suite: len(self._plan.tasks[suite]) - len(self._pending[suite]),
-            )
+        for _ in range(step.tasks):
+            suites = drawn if step.one_suite and drawn else self._pending
+            if not (open_suites := [suite for suite in suites if self._pending[suite]]):
+                break
+            suite = min(open_suites, key=lambda s: len(self._plan.tasks[s]) - len(self._pending[s]))
             pending, own = self._pending[suite], drawn[suite]
             # Each language has fixed prompts of its own, which a small step reads only once.
-            wanted = self._job.format_of(suite, own[0]) if 0 < len(own) < BLOCK / 2 else None
+            wanted = self._job.format_of(suite, own[0]) if 0 < len(own) < FEW_TASKS else None
             alike = (t for t in pending[:BLOCK] if self._job.format_of(suite, t) == wanted)
             own.append(next(alike, pending[0]))
             pending.remove(own[-1])
