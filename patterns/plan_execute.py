@@ -3,10 +3,10 @@
 After Wang et al., "Plan-and-Solve Prompting", ACL 2023, in the form of LangGraph's tutorial.
 
 Departures from the tutorial: the planner sees the tools, the executor sees the goal and the
-earlier results, and an empty plan goes straight to the replanner. An executor goes past three calls
-only while none has failed; if it is stopped or goes in circles, it reports what it saw. A step that
-has had the same result twice, or failed twice, is dropped from later plans, and a plan with no
-other step ends the run as a loop.
+earlier results, and an empty plan goes straight to the replanner. An executor is stopped after
+three failures in a row, or if it goes in circles, and then reports what it saw. A step that has had
+the same result twice, or failed twice, is dropped from later plans, and a plan with no other step
+ends the run as a loop.
 
 Model calls: about 3 a step + 1.
 """
@@ -30,10 +30,15 @@ ROLES = ("planner", "executor", "replanner")
 ANSWERING_ROLE = "replanner"
 
 PLANNER = """\
-Plan how to answer the question. Write as few steps as will do. \
+Plan how to answer the question, with every step that it needs. \
 Each step is one sentence, for an assistant who has these tools:
 {tools}
 
+{instructions}"""
+
+EXECUTOR = """\
+Carry out one step of a plan. Get every fact from the tools, and never guess. As soon as the step \
+is done, report what you found or changed, with the exact values.
 {instructions}"""
 
 REPLANNER = """\
@@ -43,9 +48,8 @@ An assistant is carrying out a plan to answer a question. It has these tools:
 If the results so far hold the answer, give it. If not, list only the steps that are still to do.
 {instructions}"""
 
-# For a step with a failed call. With no limit, a small model passes errors back to its tools until
-# the budget is spent.
-CALLS_PER_STEP = 3
+# With no limit, a small model passes errors back to its tools until the budget is spent.
+ERRORS_IN_A_ROW = 3
 
 Step = Annotated[str, Field(description="step")]
 
@@ -88,10 +92,10 @@ async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 async def execute(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     step, *rest = state.steps
     task = HumanMessage(f"{progress(state.goal, state.done, [])}\nDo only this step now: {step}")
-    episode = runtime.context
+    episode = runtime.context.without_answer_format()
     try:
         result = await react.attempt(
-            [task], episode, role="executor", max_calls_with_error=CALLS_PER_STEP
+            [task], episode, role="executor", prompt=EXECUTOR, max_errors_in_a_row=ERRORS_IN_A_ROW
         )
         outcome = result.answer or "\n".join(result.trace)
     except InvalidOutput:

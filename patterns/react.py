@@ -50,7 +50,7 @@ class State:
     # How many rounds of calls each line has stood in.
     rounds: Counter[str] = field(default_factory=Counter)
     answer: str | None = None
-    had_error: bool = False
+    errors_in_a_row: int = 0
 
 
 @dataclass
@@ -58,8 +58,7 @@ class Agent:
     episode: Episode
     model: Runnable[Any, AIMessage]
     max_calls: float
-    # The limit once any call has failed.
-    max_calls_with_error: float = math.inf
+    max_errors_in_a_row: float
 
 
 async def think(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
@@ -70,11 +69,11 @@ async def think(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
 
 async def act(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
     episode = runtime.context.episode
-    messages, lines, had_error = list(state.messages), [], state.had_error
+    messages, lines, errors = list(state.messages), [], []
     assert isinstance(messages[-1], AIMessage)
     for call in messages[-1].tool_calls:
         observation = await episode.call_tool(call["name"], call["args"])
-        had_error |= episode.is_error(observation)
+        errors.append(episode.is_error(observation))
         messages.append(ToolMessage(observation, tool_call_id=call["id"]))
         lines.append(trace_line(call["name"], call["args"], observation))
     rounds = state.rounds + Counter(set(lines))
@@ -82,7 +81,7 @@ async def act(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
         "messages": messages,
         "trace": state.trace + lines,
         "rounds": rounds,
-        "had_error": had_error,
+        "errors_in_a_row": state.errors_in_a_row + 1 if all(errors) else 0,
     }
 
 
@@ -94,8 +93,8 @@ async def after_thought(state: State) -> str:
 async def after_action(state: State, runtime: Runtime[Agent]) -> str:
     agent = runtime.context
     circling = max(state.rounds.values()) >= PATIENCE
-    limit = min(agent.max_calls, agent.max_calls_with_error if state.had_error else math.inf)
-    return END if circling or len(state.trace) >= limit else "think"
+    failing = state.errors_in_a_row >= agent.max_errors_in_a_row
+    return END if circling or failing or len(state.trace) >= agent.max_calls else "think"
 
 
 builder = StateGraph(State, context_schema=Agent)
@@ -134,14 +133,14 @@ def shown(thought: str, tool: str, arguments: dict[str, Any], result: str) -> li
     return [asked, ToolMessage(result, tool_call_id="example")]
 
 
-def opening(episode: Episode, role: str = "agent") -> list[BaseMessage]:
+def opening(episode: Episode, role: str = "agent", prompt: str = PROMPT) -> list[BaseMessage]:
     """The fixed start of every prompt: the rules, then each example as a conversation."""
-    messages: list[BaseMessage] = [SystemMessage(episode.prompt(role, PROMPT))]
+    messages: list[BaseMessage] = [SystemMessage(episode.prompt(role, prompt))]
     for example in episode.examples:
         messages.append(example_turn(example.question))
         for step in example.calls:
             messages += shown(step.thought, step.tool, step.arguments, step.result)
-        messages.append(AIMessage(example.answer))
+        messages.append(AIMessage(episode.marked(example)))
     return messages
 
 
@@ -150,15 +149,16 @@ async def attempt(
     episode: Episode,
     *,
     role: str = "agent",
+    prompt: str = PROMPT,
     temperature: float | None = None,
     max_calls: float = math.inf,
-    max_calls_with_error: float = math.inf,
+    max_errors_in_a_row: float = math.inf,
     thoughts: bool | None = None,
 ) -> State:
     """Run the loop once. The answer is None if it went in circles or reached a limit."""
     model = episode.model_as(role, temperature=temperature, thoughts=thoughts)
-    agent = Agent(episode, model.bind_tools(episode.tools), max_calls, max_calls_with_error)
-    start = State([*opening(episode, role), *messages])
+    agent = Agent(episode, model.bind_tools(episode.tools), max_calls, max_errors_in_a_row)
+    start = State([*opening(episode, role, prompt), *messages])
     return State(**await graph.ainvoke(start, context=agent))
 
 

@@ -3,14 +3,13 @@
 Shinn et al., "Reflexion: Language Agents with Verbal Reinforcement Learning", NeurIPS 2023.
 
 Departures: the paper's evaluator for questions is the gold answer, which no deployed agent has, so
-here the model judges itself, shown one worked example cut short and whole. Later attempts sample,
-or they would repeat the first. An attempt that goes in circles fails unjudged, like the paper's
-heuristic for ALFWorld.
+here the model judges itself, shown one worked example cut short and whole, and one answer that
+needs no tool. Later attempts sample, or they would repeat the first. An attempt that goes in
+circles fails unjudged, like the paper's heuristic for ALFWorld.
 
 Model calls: ReAct's + 1 for each attempt, and 1 more before each retry.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,13 +26,15 @@ ROLES = ("actor", "judge", "reflector")
 ANSWERING_ROLE = "actor"
 
 JUDGE = """\
-Check an assistant's work. Its answer is correct if it answers the question and the tool results \
-support it. The assistant was told:
+Check an assistant's work. It is correct if it did what was asked, and its answer follows from the \
+tool results or from the question itself. Some questions need no tool. In your reason, quote the \
+values that decide it. The assistant was told:
 {instructions}"""
 
 REFLECTOR = """\
 You tried to answer a question and failed. In at most two sentences, say what went wrong and what \
-you will do differently. Do not answer the question. Your tools are:
+you will do differently. What you changed stays changed, so name any change that must not be made \
+again. Do not answer the question. Your tools are:
 {tools}"""
 
 MEMORY = 3
@@ -45,8 +46,7 @@ class Verdict(BaseModel):
     correct: bool
 
 
-TOO_EARLY = Verdict(reason="No tool result holds what was asked for yet.", correct=False)
-SUPPORTED = Verdict(reason="The last tool result holds what was asked for.", correct=True)
+NO_TOOL = Example(question="The label says 17.5 kg. How many kilograms is that?", answer="17.5")
 
 
 @dataclass
@@ -121,7 +121,7 @@ graph = builder.compile()
 async def review(work: str, answer: str, episode: Episode, role: str) -> Verdict | None:
     """None if the verdict cannot be read."""
     rules = episode.prompt(role, JUDGE)
-    shown = worked_verdicts(episode.examples)
+    shown = worked_verdicts(episode)
     try:
         verdict = await episode.structured(
             Verdict, [("system", rules), *shown, ("user", work)], role=role
@@ -132,20 +132,30 @@ async def review(work: str, answer: str, episode: Episode, role: str) -> Verdict
     return verdict
 
 
-def worked_verdicts(examples: Sequence[Example]) -> list[BaseMessage]:
-    """The longest example that needs its last call: rejected without it, and accepted with it."""
-    example = max(filter(needs_last_call, examples), key=lambda e: len(e.calls), default=None)
-    if not example:
+def worked_verdicts(episode: Episode) -> list[BaseMessage]:
+    """The longest example that needs its last call: rejected without it, and accepted with it.
+
+    Each reason names its own values, or a small model would copy it whole.
+    """
+    examples = filter(needs_last_call, episode.examples)
+    if not (whole := max(examples, key=lambda example: len(example.calls), default=None)):
         return []
-    question = f"Question: {example.question}"
-    trace = [react.trace_line(call.tool, call.arguments, call.result) for call in example.calls]
-    early = example.calls[-2].result if trace[1:] else example.answer
-    return [
-        example_turn(write_up(question, trace[:-1], early)),
-        AIMessage(TOO_EARLY.model_dump_json()),
-        example_turn(write_up(question, trace, example.answer)),
-        AIMessage(SUPPORTED.model_dump_json()),
+    *before, last = whole.calls
+    early = Example(question=whole.question, calls=before, answer=whole.answer)
+    if before:
+        early.answer = before[-1].result
+    verdicts = [
+        (early, f"{early.answer} was given before {last.tool} was called.", False),
+        (NO_TOOL, f"The question itself states {NO_TOOL.answer}.", True),
+        (whole, f"{last.tool} returned {whole.answer}, which is what was asked for.", True),
     ]
+    turns: list[BaseMessage] = []
+    for example, reason, correct in verdicts:
+        trace = [react.trace_line(call.tool, call.arguments, call.result) for call in example.calls]
+        work = write_up(f"Question: {example.question}", trace, episode.marked(example))
+        verdict = Verdict(reason=reason, correct=correct)
+        turns += [example_turn(work), AIMessage(verdict.model_dump_json())]
+    return turns
 
 
 def needs_last_call(example: Example) -> bool:
@@ -155,7 +165,7 @@ def needs_last_call(example: Example) -> bool:
 
 def write_up(question: str, trace: list[str], answer: str | None) -> str:
     calls = "\n".join(trace) or "none"
-    ending = "It went in circles and gave no answer." if answer is None else f"Answer: {answer}"
+    ending = "It went in circles and gave no answer." if answer is None else f"Reply: {answer}"
     return f"{question}\nTool calls:\n{calls}\n{ending}"
 
 

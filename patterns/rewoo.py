@@ -5,14 +5,17 @@ Models", 2023.
 
 Departures: the plan is JSON, so that tools can take several typed arguments. Steps run in the
 order of the plan, because one may depend on another's side effect without naming its label. A step
-that needs the result of a failed one is skipped, and its evidence says so. Where a suite has no
-examples, the solver is shown one line of evidence and its answer.
+that needs the result of a failed one is not run, and its evidence says so. The `LLM` worker can
+have a step skipped in the same way, which is how a plan acts on a condition. The solver is not
+shown a long result that the worker has read. Where a suite has no examples, the solver is shown one
+line of evidence and its answer.
 
 Model calls: 2 + steps that use `LLM`.
 """
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -27,33 +30,40 @@ ROLES = ("planner", "worker", "solver")
 ANSWERING_ROLE = "solver"
 
 PLANNER = """\
-Plan all the tool calls that are needed to answer the question, as few as will do. You will not \
-see their results. Label the steps #E1, #E2 and so on. To pass a step's result to a later step, \
-write its label in that step's arguments.
+Plan every tool call and check that the question needs. You will not see their results. Label the \
+steps #E1, #E2 and so on. A label in a later step's arguments is replaced by the whole text of \
+that result, so unless the result is one bare value, first have LLM pick the value out of it. To \
+act only on a condition, have LLM reply with the action's argument if it holds and with SKIP if \
+not: a step that is given SKIP is not run.
 
 Tools:
 {tools}
-- LLM(prompt: string): Picks a value out of an earlier result. It cannot look anything up.
+- LLM(prompt: string): Reads the results whose labels are in its prompt, and replies with a value. \
+It cannot look anything up.
 
 {instructions}"""
 
-WORKER = "Reply with the value that is asked for, and nothing else."
+WORKER = """\
+Reply with the value that is asked for, and nothing else.
+{instructions}"""
 
 SOLVER = """\
 Answer the question from the evidence that was gathered for it.
 {instructions}"""
 
 # With no example at all, small models do not take the evidence for the answer.
-READING: list[MessageLikeRepresentation] = [
-    example_turn(
-        "Plan: Look up the crate.\nEvidence #E1: 17.5\nQuestion: What does the crate weigh?"
-    ),
-    ("assistant", "17.5"),
-]
+READING = Example(
+    question="What does the crate weigh?",
+    calls=[{"thought": "Look up the crate.", "tool": "weigh", "result": "17.5"}],
+    answer="17.5",
+)
 
 LABEL = re.compile(r"#E\d+")
 NO_REPLY = "Error: the model gave no usable reply."
-SKIPPED = "Not run, since it needs {label}, which has no result."
+NOT_RUN = "Not run, since it needs {label}, which has no result."
+SKIP = "SKIP"
+# Results that are longer than this, in characters, may together exceed the solver's context.
+LONG = 1000
 
 
 class Step(BaseModel):
@@ -93,30 +103,33 @@ class State:
 
 
 async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
-    episode = runtime.context
+    episode = runtime.context.without_answer_format()
     prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("planner", PLANNER))]
     for example in episode.examples:
         shown = worked_example(example)
         steps = json.dumps(Plan(steps=shown.steps).model_dump(), ensure_ascii=False)
         prompt += [example_turn(shown.goal), ("assistant", steps)]
     prompt.append(("user", state.goal))
-    reply = await episode.structured(Plan, prompt, role="planner", grammar=grammar(episode))
+    reply = await episode.structured(
+        Plan, prompt, role="planner", grammar=grammar(episode), long=True
+    )
     return {"steps": reply.steps}
 
 
 async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
-    episode = runtime.context
+    episode = runtime.context.without_answer_format()
     evidence: dict[str, str] = {}
     failed: set[str] = set()
     for step in state.steps:
         missing = [label for label in step.needs() if label in failed]
         if missing:
-            result = SKIPPED.format(label=missing[0])
+            result = NOT_RUN.format(label=missing[0])
         elif step.tool == "LLM":
             result = await ask_model(episode, errand(step, evidence))
         else:
             result = await episode.call_tool(step.tool, substitute(step.arguments, evidence))
-        if missing or result == NO_REPLY or episode.is_error(result):
+        gave_nothing = step.tool == "LLM" and result in (NO_REPLY, SKIP)
+        if missing or gave_nothing or episode.is_error(result):
             failed.add(step.label)
         evidence[step.label] = result
     return {"evidence": evidence}
@@ -125,10 +138,9 @@ async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("solver", SOLVER))]
-    for example in episode.examples:
-        prompt += [example_turn(dossier(worked_example(example))), ("assistant", example.answer)]
-    if not episode.examples:
-        prompt += READING
+    for example in episode.examples or [READING]:
+        shown = dossier(worked_example(example))
+        prompt += [example_turn(shown), ("assistant", episode.marked(example))]
     reply = await episode.model_as("solver").ainvoke([*prompt, ("user", dossier(state))])
     return {"answer": reply.text}
 
@@ -151,7 +163,7 @@ async def ask_model(episode: Episode, prompt: str) -> str:
         reply = await episode.model_as("worker").ainvoke([*turns, ("user", prompt)])
     except InvalidOutput:
         return NO_REPLY
-    return reply.text
+    return SKIP if reply.text.strip("*`'\".。 ").upper() == SKIP else reply.text
 
 
 def errand(step: Step, evidence: dict[str, str]) -> str:
@@ -170,7 +182,14 @@ def substitute(value: Any, evidence: dict[str, str]) -> Any:
 
 
 def dossier(state: State) -> str:
-    lines = [f"Plan: {s.plan}\nEvidence {s.label}: {state.evidence[s.label]}" for s in state.steps]
+    read = {label for step in state.steps if step.tool == "LLM" for label in step.needs()}
+    lines = []
+    for step in state.steps:
+        evidence = state.evidence[step.label]
+        if step.label in read and len(evidence) > LONG:
+            evidence = "A long result, which LLM reads below."
+        call = f"{step.tool}({json.dumps(step.arguments, ensure_ascii=False)})"
+        lines.append(f"Plan: {step.plan}\nCall: {call}\nEvidence {step.label}: {evidence}")
     return "\n".join([*lines, state.goal])
 
 
@@ -207,19 +226,46 @@ def worked_example(example: Example) -> State:
 
     def unseen(name: str, value: Any) -> Any:
         text = str(value)
+        labels = {
+            result: label
+            for label, result in state.evidence.items()
+            if result and not whole([result]).search(example.question)
+        }
+        if labels and whole(labels).search(text):
+            return whole(labels).sub(lambda result: labels[result[0]], text)
         for label, result in reversed(state.evidence.items()):
-            whole = re.compile(rf"(?<![\w#]){re.escape(result)}(?!\w)")
-            if result and result not in example.question and whole.search(text):
-                return whole.sub(label, text)
             if isinstance(value, str) and text in result and text not in example.question:
                 prompt = f"{example.question} Give only the {name} to look at next: {label}"
                 return add(f"Pick the {name} out of {label}.", "LLM", {"prompt": prompt}, text)
         return value
 
-    for call in example.calls:
+    for number, call in enumerate(example.calls):
         arguments = {name: unseen(name, value) for name, value in call.arguments.items()}
+        if name := checked_argument(example, number):
+            value, check = call.arguments[name], state.steps[-1].label
+            prompt = f"{call.thought} Reply {value} if this allows it, or else {SKIP}: {check}"
+            arguments[name] = add(f"Decide by {check}.", "LLM", {"prompt": prompt}, value)
         add(call.thought, call.tool, arguments, call.result)
     return state
+
+
+def whole(texts: Iterable[str]) -> re.Pattern[str]:
+    choices = "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
+    return re.compile(rf"(?<![A-Za-z0-9_#.])(?:{choices})(?![A-Za-z0-9_]|\.\d)")
+
+
+def checked_argument(example: Example, number: int) -> str | None:
+    """If the call before this one only checks one of its arguments, return that one's name."""
+    if not number:
+        return None
+    check, call, *later = example.calls[number - 1 :]
+    used = f"{[list(one.arguments.values()) for one in (call, *later)]} {example.answer}"
+    given = f"{example.question} {list(check.arguments.values())}"
+    found, needed, known = (set(re.findall(r"\w+", text)) for text in (check.result, used, given))
+    if check.tool == call.tool or (found & needed) - known:
+        return None
+    shared = (n for n, value in call.arguments.items() if value in check.arguments.values())
+    return next((name for name in shared if isinstance(call.arguments[name], str)), None)
 
 
 async def solve(question: str, episode: Episode) -> str:

@@ -79,7 +79,7 @@ async def consult(name: str, request: str, episode: Episode) -> str:
     if name not in episode.tool_groups:
         team = ", ".join(f"ask_{group}" for group in episode.tool_groups)
         return f"Error: there is no such specialist. You have: {team}."
-    specialist = episode.with_tools(episode.tool_groups[name])
+    specialist = episode.with_tools(episode.tool_groups[name]).without_answer_format()
     specialist.examples = [
         Example(question=worded(call.thought, call.arguments), calls=[call], answer=call.result)
         for example in episode.examples
@@ -117,7 +117,7 @@ def opening(episode: Episode) -> list[BaseMessage]:
             request = {"request": worded(call.thought, call.arguments)}
             name = f"ask_{episode.group_of(call.tool)}"
             messages += react.shown(call.thought, name, request, call.result)
-        messages.append(AIMessage(example.answer))
+        messages.append(AIMessage(episode.marked(example)))
     return messages
 
 

@@ -77,7 +77,7 @@ def competent(body):
     system, last = body["messages"][0]["content"], body["messages"][-1]
     observed = last["role"] == "tool" or last["content"].startswith("Observation")
     numbers = {"a": 40, "b": 2}
-    if system.startswith("Plan all"):
+    if system.startswith("Plan every"):
         return reply(json.dumps({"steps": [step("#E1", "add", **numbers)]}))
     if system.startswith("Plan how"):
         return reply('{"steps": ["Add them."]}')

@@ -52,8 +52,8 @@ def test_each_example_is_labelled_and_so_is_their_end(bench, pattern):
 @pytest.mark.parametrize(
     ("results", "verdicts"),
     [
-        (["Ann", "Quigley"], [False, True]),
-        (["Quigley"], [False, True]),
+        (["Ann", "Quigley"], [False, True, True]),
+        (["Quigley"], [False, True, True]),
         (["Quigley", "Quigley"], []),
         (["Ann", "Bob"], []),
         ([], []),
@@ -65,7 +65,35 @@ def test_the_judge_is_shown_an_example_only_if_its_last_call_decides(bench, resu
     bench.run(competent, patterns="reflexion")
     turns = [message["content"] for message in bench.server.requests[-1]["messages"][1:-1]]
     assert [json.loads(verdict)["correct"] for verdict in turns[1::2]] == verdicts
-    assert ["-> Quigley" in work for work in turns[::2]] == verdicts
+    assert ["-> Quigley" in work for work in turns[::2]] == [False, False, True][: len(verdicts)]
+    assert all("Tool calls:\nnone" in accepted for accepted in turns[2:3])
+
+
+@pytest.mark.parametrize("pattern", ["direct", "react", "rewoo", "reflexion", "router"])
+@pytest.mark.parametrize(
+    ("question", "settings", "shown"),
+    [
+        ("Who?", {}, "Answer: Quigley"),
+        ("是谁？", {}, "答案：Quigley"),
+        ("Who?", {"answer_format": "End with FINAL ANSWER: and a name."}, "FINAL ANSWER: Quigley"),
+        ("Who?", {"answer_format": "Be brief."}, "Quigley"),
+    ],
+)
+def test_an_example_answers_as_is_asked(bench, pattern, question, settings, shown):
+    (bench.suite / "suite.toml").write_text(EXAMPLE)
+    bench.tasks(1, question=question)
+    bench.run(competent, patterns=pattern, **settings)
+    said = [m.get("content") for body in bench.server.requests for m in body["messages"]]
+    assert shown in said
+
+
+@pytest.mark.parametrize(
+    ("protocol", "shown"), [("text", "Final Answer: Quigley"), ("json", '{"answer": "Quigley"}')]
+)
+def test_a_protocol_with_a_marker_of_its_own_shows_only_that(bench, protocol, shown):
+    (bench.suite / "suite.toml").write_text(EXAMPLE)
+    bench.run(competent, protocols=protocol)
+    assert bench.server.requests[0]["messages"][-2]["content"] == shown
 
 
 def test_with_no_example_the_question_is_sent_as_it_is(bench):

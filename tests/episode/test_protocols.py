@@ -122,7 +122,7 @@ def test_any_reply_is_a_message_or_invalid(protocol, parts):
 
 def test_a_native_call_that_the_server_dropped_is_answered_with_the_tools(bench):
     assert bench.one("", "42").correct
-    assert "The tools are: add, echo," in bench.prompt()
+    assert "The tools are: add(a: integer, b: integer), echo(" in bench.prompt()
 
 
 @pytest.mark.parametrize(
@@ -161,3 +161,17 @@ def test_a_name_with_a_space():
     tools = [TOOLS[0].model_copy(update={"name": name}) for name in ("Find", "Find Person")]
     [made] = PROTOCOLS["text"].decode(Reply(content="Action: find person[Ann]"), tools).calls
     assert made == Call(tool="Find Person", arguments={"name": "Ann"})
+
+
+@pytest.mark.parametrize(
+    ("settings", "form"),
+    [
+        ({"protocols": "native"}, "add(a: integer, b: integer)"),
+        ({"protocols": "json"}, '"tool": "<name>", "arguments"'),
+        ({"protocols": "text"}, "Action: <name>\nAction Input:"),
+        ({"patterns": "plan-execute"}, '{"steps": [<step>, ...]}'),
+    ],
+)
+def test_a_repair_shows_the_form_that_is_wanted(bench, settings, form):
+    bench.one("", **settings)
+    assert form in bench.server.requests[1]["messages"][-1]["content"]

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from bench import call, step
+from bench import call, competent, step
 
 from patternbench import Example, load_pattern
 from patternbench.episode.examples import AFTER
@@ -65,12 +65,30 @@ def test_a_step_may_take_many_calls(bench):
     assert bench.prompt().endswith("Done: Add.\nResult: Five sums.")
 
 
-@pytest.mark.parametrize("numbers", [["x", 1, 40], [40, 1, 2, 3, "x"]])
-def test_a_step_with_a_failed_call_goes_no_further_than_three(bench, numbers):
+@pytest.mark.parametrize("numbers", [["x", 1, 2, 40], [1, 2, "x", 40], ["x", "y", 1, "z", "w", 40]])
+def test_an_executor_may_mend_an_error(bench, numbers):
     calls = [call("add", a=number, b=2) for number in numbers]
+    replies = {"steps": ["Add."]}, *calls, "Mended.", {"answer": "42"}
+    assert bench.one(*replies, patterns="plan-execute").correct
+    assert bench.prompt().endswith("Result: Mended.")
+
+
+def test_an_executor_reports_back_after_three_errors_in_a_row(bench):
+    calls = [call("add", a=number, b=2) for number in (40, "x", "y", "z")]
     record = bench.one({"steps": ["Add."]}, *calls, {"answer": "42"}, patterns="plan-execute")
     assert (record.correct, record.steps[-1].role) == (True, "replanner")
-    assert all(f"-> {number + 2}" in bench.prompt() for number in numbers if number != "x")
+    assert "-> 42" in bench.prompt()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "told"),
+    [("plan-execute", [True, False, False, True]), ("rewoo", [False, True])],
+)
+def test_a_role_that_reports_to_another_gets_the_policy_and_no_answer_format(bench, pattern, told):
+    bench.run(competent, patterns=pattern)
+    prompts = [bench.prompt(number) for number in range(len(told))]
+    assert ["End your reply" in prompt for prompt in prompts] == told
+    assert all("Do sums." in prompt for prompt in prompts)
 
 
 @pytest.mark.parametrize("result", [["Done."], ["", ""]], ids=["done", "failed"])
@@ -149,6 +167,62 @@ def test_rewoo_shows_examples_with_labels_for_what_a_planner_cannot_know():
         {"title": "#E1"},
         {"title": "#E3"},
     ]
+
+
+def shown_steps(question, answer, *calls):
+    calls = [dict(zip(("tool", "arguments", "result"), one, strict=True)) for one in calls]
+    example = Example(question=question, calls=calls, answer=answer)
+    return load_pattern("rewoo").worked_example(example).steps
+
+
+def test_rewoo_shows_no_result_that_the_planner_could_not_know():
+    prices = [("price", {"item": "K1"}, "7"), ("price", {"item": "K2"}, "2")]
+    steps = shown_steps("K1 and K2, plus 1.2?", "10.2", *prices, ("sum", {"of": "7 + 2 + 1.2"}, ""))
+    assert steps[-1].arguments == {"of": "#E1 + #E2 + 1.2"}
+
+
+def test_rewoo_shows_a_check_as_a_condition():
+    check, cancel = ("get", {"id": "Z1"}, "Z1 is pending"), ("cancel", {"id": "Z1"}, "Code 417")
+    _, decision, action = shown_steps("Cancel Z1.", "417", check, cancel)
+    assert decision.arguments["prompt"].endswith("Reply Z1 if this allows it, or else SKIP: #E1")
+    assert action.arguments == {"id": "#E2"}
+    # A result that the answer needs is no check.
+    assert len(shown_steps("Its status? Cancel Z1.", "pending, 417", check, cancel)) == 2
+
+
+@pytest.mark.parametrize(
+    ("decision", "calls"), [("go", 3), ("SKIP", 2), ("**Skip.**", 2), ("Skip Marley", 3)]
+)
+def test_rewoo_acts_on_a_condition_through_the_worker(bench, decision, calls):
+    steps = [
+        step("#E1", "echo", text="SKIP"),
+        step("#E2", "LLM", prompt="Decide by #E1"),
+        step("#E3", "echo", text="#E2"),
+        step("#E4", "echo", text="#E1"),
+    ]
+    assert bench.one({"steps": steps}, decision, "42", patterns="rewoo").tool_calls == calls
+
+
+def test_the_solver_sees_each_call_but_no_long_result_that_the_worker_has_read(bench):
+    steps = [
+        step("#E1", "echo", text="read " * 300, loud=True),
+        step("#E2", "echo", text="unread " * 300, loud=True),
+        step("#E3", "add", a=40, b=2),
+        step("#E4", "LLM", prompt="Count #E1 and #E3"),
+    ]
+    bench.one({"steps": steps}, "300", "42", patterns="rewoo")
+    assert 'Call: add({"a": 40, "b": 2})\nEvidence #E3: 42' in bench.prompt()
+    assert "UNREAD UNREAD" in bench.prompt()
+    assert "READ READ" not in bench.prompt()
+
+
+@pytest.mark.parametrize(
+    ("options", "limits"), [({}, [3072, 768]), ({"num_predict": 99}, [99, 99])]
+)
+def test_a_plan_may_be_longer_than_a_reply_unless_the_user_set_the_limit(bench, options, limits):
+    [record] = bench.run(competent, patterns="rewoo", options=options)
+    assert [body["options"]["num_predict"] for body in bench.server.requests] == limits
+    assert record.steps[0].max_tokens == (None if options else 3072)
 
 
 def test_reflexion_starts_again_with_only_the_reflection(bench):

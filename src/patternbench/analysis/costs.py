@@ -64,9 +64,10 @@ class TokenBounds:
                 most_in += min(context, by_size)
             else:
                 most_in += count
-            most_out += reply if call.output_tokens is None else call.output_tokens
+            limit = (isinstance(call, ModelStep) and call.max_tokens) or reply
+            most_out += limit if call.output_tokens is None else call.output_tokens
             # Such a server leaves out the pass in which the model thought.
-            most_out += reply if undercounted and call.thinking else 0
+            most_out += limit if undercounted and call.thinking else 0
         return most_in, most_out
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from patternbench.episode.own_calls import OwnCalls
 from patternbench.episode.prompts import RolePrompt, fill
 from patternbench.episode.schemas import Shape, describe_tools, read_shape, schema_of
 from patternbench.episode.tools import MeteredTool
-from patternbench.records.answers import DEFAULT_FORMAT
+from patternbench.records.answers import DEFAULT_FORMAT, marked
 from patternbench.records.episode import Attempt, Call, Usage
 from patternbench.records.task import Example
 
@@ -39,6 +39,8 @@ class PatternInputs:
     needs_approval: Collection[str] = ()
     # The suite's limit on a reply, in place of the run's.
     num_predict: int | None = None
+    # The limit on a reply that holds a whole plan.
+    long_num_predict: int | None = None
     # None for a pattern that gets no help when it is stuck.
     answering_role: str | None = None
 
@@ -69,7 +71,7 @@ class Episode:
         oracle: Callable[[str], Coroutine[Any, Any, bool]] | None = None,
     ) -> None:
         self._caller, self._tools, self._meter = caller, caller.tools, caller.meter
-        self._oracle, self._prompts = oracle, inputs.prompts
+        self._oracle, self._inputs = oracle, inputs
         # The roles whose prompt the pattern has asked for.
         self.prompted: set[str] = set()
         self._groups = {t: name for name, tools in inputs.tool_groups.items() for t in tools}
@@ -100,13 +102,25 @@ class Episode:
         view.tools, view._offered = list(tools), [tool.name for tool in tools]
         return view
 
+    def without_answer_format(self) -> "Episode":
+        """Return the same episode, for a role that reports to another and not to the user."""
+        view = copy(self)
+        view._inputs = replace(self._inputs, answer_format="")
+        view.instructions = view._inputs.full_instructions
+        return view
+
+    def marked(self, example: Example) -> str:
+        """Return an example's answer in the format that is asked for, such as `Answer: 9`."""
+        return marked(example.answer, self._inputs.answer_format)
+
     def prompt(self, role: str, default: str, **fields: object) -> str:
         """Return a role's system prompt: the variant's, if it has one, or else `default`.
 
         `{instructions}`, `{tools}` and each of `fields` are filled in. Other braces stay.
         """
         self.prompted.add(role)
-        template = self._prompts[role].in_place_of(default) if role in self._prompts else default
+        own = self._inputs.prompts.get(role)
+        template = own.in_place_of(default) if own else default
         tools = {"tools": self.describe_tools()} if "{tools}" in template else {}
         return fill(template, {"instructions": self.instructions, **tools, **fields})
 
@@ -128,14 +142,17 @@ class Episode:
         *,
         role: str = "agent",
         grammar: dict[str, Any] | None = None,
+        long: bool = False,
     ) -> Shape:
         """Ask for a reply that validates as the pydantic model `shape`, or raise InvalidOutput.
 
-        `grammar` is a JSON schema that holds decoding more tightly than `shape`'s own.
+        `grammar` is a JSON schema that holds decoding more tightly than `shape`'s own. A `long`
+        reply stands for many calls, and gets more tokens unless the user has set the limit.
         """
         caller = self._caller
         request = self._model.request(prompt, format=schema_of(shape))
         request.role = role
+        request.max_tokens = self._inputs.long_num_predict if long else None
         read = partial(read_shape, shape)
         value, _ = await caller.loop_caller.call(lambda: caller.structured(request, read, grammar))
         return value

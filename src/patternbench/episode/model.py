@@ -124,7 +124,7 @@ class ModelCaller:
             message = protocol.decode(reply, tools)
             message.thinking = reply.thinking if message.calls else ""
             if not message.calls and written_call(message.content, tools, self.meter.tool_steps):
-                raise unreadable_call(tools)
+                raise unreadable_call()
             if must_call and not message.calls:
                 names = ", ".join(tool.name for tool in tools)
                 raise InvalidOutput(f"Reply by calling one of these tools: {names}.", "no_call")
@@ -135,7 +135,7 @@ class ModelCaller:
         if self._answering_role:
             request.messages = with_repeat_notices(request.messages, self.tools.specs)
         request = protocol.encode(self._with_prompt(request), tools)
-        message, reply = await self._ask(request, parse, answers)
+        message, reply = await self._ask(request, parse, protocol.form(tools), answers)
         known = {tool.name for tool in tools} | self.tools.specs.keys()
         for call in message.calls:
             if call.tool not in known:
@@ -150,7 +150,8 @@ class ModelCaller:
     ) -> tuple[Parsed, Reply]:
         """Ask for JSON in the shape of `request.format`, or of a tighter `grammar`."""
         request = self.protocol.encode(self._with_prompt(request), [])
-        request.messages = with_system(request.messages, describe_shape(request.format or {}))
+        form = describe_shape(request.format or {})
+        request.messages = with_system(request.messages, form)
         request.format = grammar or request.format
 
         def parse(reply: Reply) -> Parsed:
@@ -159,7 +160,7 @@ class ModelCaller:
                 self._refuse_thought(str(read_object(reply.content).get("answer", "")), [])
             return parsed
 
-        return await self._ask(request, parse)
+        return await self._ask(request, parse, form)
 
     def _refuse_thought(self, text: str, offered: Sequence[ToolSpec]) -> None:
         names = [*self.tools.specs, *(tool.name for tool in offered)]
@@ -175,9 +176,12 @@ class ModelCaller:
                 return await self._call(request.model_copy(update={"stream_id": stream_id}), stream)
 
     async def _ask(
-        self, request: Request, parse: Callable[[Reply], Parsed], answers: bool = False
+        self, request: Request, parse: Callable[[Reply], Parsed], form: str, answers: bool = False
     ) -> tuple[Parsed, Reply]:
-        """Call the model until `parse` accepts its reply, or the repairs run out."""
+        """Call the model until `parse` accepts its reply, or the repairs run out.
+
+        `form` says what a reply should look like, and each repair shows it.
+        """
         repairs = self.meter.budget.repairs
         async with self._one_at_a_time:
             while True:
@@ -185,14 +189,14 @@ class ModelCaller:
                     keep_last_call(self.meter, request.role)
                 step = await self._call(request)
                 try:
-                    return parse(_usable(step, request)), step
+                    return parse(_usable(step)), step
                 except InvalidOutput as problem:
                     step.rejected = str(problem)
                     self.meter.changed(step)
                     if not repairs:
                         raise
                     repairs -= 1
-                    request = _with_repair(request, step)
+                    request = _with_repair(request, step, form)
 
     async def _call(self, request: Request, stream: ReplyStream | None = None) -> ModelStep:
         request.options = request.options | self._options
@@ -235,7 +239,11 @@ class ModelCaller:
         while kept < min(len(last), len(prompt)) and last[kept] == prompt[kept]:
             kept += 1
         return ModelStep(
-            role=request.role, request=request.hash(), prompt_kept=kept, prompt=prompt[kept:]
+            role=request.role,
+            request=request.hash(),
+            prompt_kept=kept,
+            prompt=prompt[kept:],
+            max_tokens=request.max_tokens,
         )
 
     async def _send(self, request: Request, seed: int) -> Reply:
@@ -306,27 +314,20 @@ def _exclude_reload(reply: Reply, request: Request) -> float:
     return cost
 
 
-def _usable(reply: Reply, request: Request) -> Reply:
+def _usable(reply: Reply) -> Reply:
     if reply.error == "bad_tool_call":
-        raise InvalidOutput(f"Your tool call could not be read.{_hint(request)}", "bad_tool_call")
+        raise unreadable_call()
     if reply.done_reason == "length":
         raise InvalidOutput("Your reply was too long, and was cut off. Be brief.", "cut_off")
     if not reply.content.strip() and not reply.calls:
-        message = f"Your reply was empty, or its tool call could not be read.{_hint(request)}"
-        raise InvalidOutput(message, "empty")
+        raise InvalidOutput("Your reply was empty, or its tool call could not be read.", "empty")
     return reply
 
 
-def _hint(request: Request) -> str:
-    """List the tools' names, since Ollama drops a native call to an unknown tool."""
-    names = ", ".join(tool["function"]["name"] for tool in request.tools)
-    return f" The tools are: {names}." if names else ""
-
-
-def _with_repair(request: Request, step: ModelStep) -> Request:
+def _with_repair(request: Request, step: ModelStep, form: str) -> Request:
     said = "" if step.error else step.content.strip()[:ECHO_CHARS]
     echo = [Message(role="assistant", content=said)] if said else []
-    correction = Message(role="user", content=f"{step.rejected} Try again.")
+    correction = Message(role="user", content=f"{step.rejected} Try again.\n{form}".strip())
     return request.model_copy(update={"messages": [*request.messages, *echo, correction]})
 
 

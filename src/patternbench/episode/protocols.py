@@ -10,7 +10,7 @@ from typing import Any
 
 from patternbench.episode.failures import InvalidOutput
 from patternbench.episode.schemas import ToolSpec, describe_tools, read_object, with_types
-from patternbench.records.answers import MARKER
+from patternbench.records.answers import MARKER, unmarked
 from patternbench.records.episode import Call, Message, Reply, Request
 
 
@@ -26,6 +26,16 @@ class Protocol(ABC):
         changed.writes_thoughts = thoughts
         return changed
 
+    def form(self, tools: Sequence[ToolSpec]) -> str:
+        """Say what a reply should look like, for a repair."""
+        signatures = ", ".join(tool.signature() for tool in tools)
+        return f"The tools are: {signatures}.\n{self.rules}" if tools else ""
+
+    @property
+    @abstractmethod
+    def rules(self) -> str:
+        """How to call a tool, and how to answer."""
+
     @abstractmethod
     def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
         """Put a conversation and its tools into the form that the server gets."""
@@ -37,10 +47,6 @@ class Protocol(ABC):
 
 class PromptedProtocol(Protocol):
     """A protocol that is described in the prompt, and needs nothing of the model's template."""
-
-    @property
-    @abstractmethod
-    def rules(self) -> str: ...
 
     @abstractmethod
     def write_call(self, thought: str, call: Call) -> str: ...
@@ -61,14 +67,12 @@ class PromptedProtocol(Protocol):
             calls = (self.write_call(message.content, call) for call in message.calls)
             return Message(role="assistant", content="\n".join(calls), thinking=message.thinking)
         if message.role == "assistant" and has_tools:
-            return Message(role="assistant", content=self.write_answer(message.content))
+            return Message(role="assistant", content=self.write_answer(unmarked(message.content)))
         return message
 
 
-def unreadable_call(tools: Sequence[ToolSpec]) -> InvalidOutput:
-    names = ", ".join(tool.name for tool in tools)
-    message = f"Your tool call could not be read. The tools are: {names}."
-    return InvalidOutput(message, "bad_tool_call")
+def unreadable_call() -> InvalidOutput:
+    return InvalidOutput("Your tool call could not be read.", "bad_tool_call")
 
 
 def with_system(messages: list[Message], text: str) -> list[Message]:
@@ -93,6 +97,11 @@ class NativeProtocol(Protocol):
         "Then make the call, in the same reply."
     )
 
+    @property
+    def rules(self) -> str:
+        # The form of a call is the template's own, which the prompt already holds.
+        return "Call one in the tool-call format that you were given, or reply with the answer."
+
     def encode(self, request: Request, tools: Sequence[ToolSpec]) -> Request:
         functions = [{"type": "function", "function": tool.model_dump()} for tool in tools]
         request = request.model_copy(update={"tools": functions})
@@ -105,7 +114,7 @@ class NativeProtocol(Protocol):
         text = reply.content.strip()
         leaked = MARKUP.search(text) or (NAME.search(text) and ARGUMENTS.search(text))
         if leaked and not reply.calls:
-            raise unreadable_call(tools)
+            raise unreadable_call()
         return Message(role="assistant", content=text, calls=reply.calls)
 
 

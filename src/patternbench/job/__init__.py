@@ -27,6 +27,8 @@ from patternbench.suite.suite import Suite, ToolSources
 from patternbench.suite.truth import Grading
 
 Named = TypeVar("Named", Suite, Pattern)
+# A plan takes about 60 tokens a step, and the default budget allows 40 tool calls.
+LONG_NUM_PREDICT = 3072
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class Job:
             prompts=its.prompts,
             needs_approval={*self.settings.needs_approval, *given.needs_approval},
             num_predict=given.num_predict if by_default else None,
+            long_num_predict=max(LONG_NUM_PREDICT, given.num_predict or 0) if by_default else None,
             answering_role=its.answering_role,
         )
 

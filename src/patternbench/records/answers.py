@@ -46,6 +46,19 @@ def language(question: str) -> str:
     return "zh" if han and han >= words and not re.search("[\u3040-\u30ff]", question) else "en"
 
 
+def marked(answer: str, answer_format: str) -> str:
+    """Put the marker that `answer_format` asks for, if any, before an answer that has none."""
+    asked = re.search(rf"(?i)(?:{_WORD})[:：]", answer_format)
+    if not asked or MARKER.search(answer):
+        return answer
+    return f"{asked[0]} {answer}" if asked[0].endswith(":") else f"{asked[0]}{answer}"
+
+
+def unmarked(reply: str) -> str:
+    """Drop a plain marker that opens a reply, for a form that has a marker of its own."""
+    return re.sub(rf"(?i)^(?:{_WORD})[:：]\s*(?=\S)", "", reply)
+
+
 def final_answer(reply: str) -> str:
     """Return what follows the last `Answer:`, or the whole reply if nothing is marked."""
     _, reply = split_thinking(reply)

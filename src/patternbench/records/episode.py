@@ -21,7 +21,7 @@ from patternbench.base.source import fingerprint
 
 SCHEMA = 1
 # Counts changes to how requests are built and replies read. Runs that differ in it are not pooled.
-REVISION = 3
+REVISION = 4
 # The marks around the thinking of Qwen, DeepSeek, Magistral, Gemma and gpt-oss.
 THINKING_OPENS = r"<think(?:ing)?>|\[THINK]|<\|channel>thought|<\|channel\|>analysis"
 THINKING_CLOSES = r"</think(?:ing)?>|\[/THINK]|<channel\|>|<\|channel\|>final<\|message\|>"
@@ -268,6 +268,8 @@ class ModelStep(Reply, _Step):
     # The prompt is the first `prompt_kept` messages of this role's last prompt, then `prompt`.
     prompt_kept: int = 0
     prompt: list[Message] = []
+    # The limit on the reply, where it was not the arm's `num_predict`.
+    max_tokens: int | None = Field(None, exclude_if=lambda limit: limit is None)
 
     @property
     def waiting_s(self) -> float:
