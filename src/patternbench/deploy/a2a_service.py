@@ -26,7 +26,7 @@ from patternbench.deploy.reply import readable
 from patternbench.errors import IncompleteError
 from patternbench.executors.local import LocalExecutor
 from patternbench.job.connect import Connection
-from patternbench.records.episode import EpisodeRecord, ModelStep, Step, Usage
+from patternbench.records.episode import EpisodeRecord, ModelStep, OutputStep, Step, Usage
 from patternbench.records.events import Observer
 
 # Limits on what callers can make the server hold. First, messages besides those being answered.
@@ -182,6 +182,8 @@ async def _set_status(
 def _describe(step: Step) -> str:
     if isinstance(step, ModelStep):
         return f"Called the model as {step.role}."
+    if isinstance(step, OutputStep):
+        return "Ran the model's code."
     # The name of a tool that does not exist is the model's own text.
     return f"Called {'an unknown tool' if step.error == 'unknown_tool' else step.tool}."
 

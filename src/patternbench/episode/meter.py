@@ -171,7 +171,7 @@ class Meter:
         elif isinstance(step, ToolStep):
             spent = {"tool_calls": len(self.tool_steps)}
         else:
-            spent = self.spent_on_model()
+            spent = self.spent_on_model() if isinstance(step, ModelStep) else {}
         for name, amount in spent.items():
             if amount >= getattr(self.budget, name):
                 self.stop(self.spent_all(name))

@@ -301,7 +301,16 @@ class ApprovalStep(_Step):
     error: Literal["abandoned"] | None = None
 
 
-Step = Annotated[ModelStep | ToolStep | ApprovalStep, Field(discriminator="kind")]
+class OutputStep(_Step):
+    """What the model's code printed, as the model saw it. It marks the moment the code ended."""
+
+    kind: Literal["output"] = "output"
+    role: str = "output"
+    content: str = ""
+    error: Literal["code_error", "abandoned"] | None = None
+
+
+Step = Annotated[ModelStep | ToolStep | ApprovalStep | OutputStep, Field(discriminator="kind")]
 
 
 def prompts(steps: Iterable[Step]) -> Iterator[list[Message]]:

@@ -23,6 +23,7 @@ from patternbench.records.episode import (
     EpisodeKey,
     EpisodeRecord,
     ModelStep,
+    OutputStep,
     Step,
     prompts,
 )
@@ -66,6 +67,8 @@ class Line(NamedTuple):
 
 
 def describe_step(step: Step) -> Line:
+    if isinstance(step, OutputStep):
+        return Line("problem" if step.error else "tool", "output", step.content or "(nothing)")
     facts = [step.role if isinstance(step, ModelStep) else step.tool]
     if step.turn > 1:
         facts.append(f"turn {step.turn}")
