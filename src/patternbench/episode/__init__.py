@@ -11,13 +11,14 @@ from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import BaseMessage
 from langchain_core.tools import BaseTool
 
-from patternbench.episode.model import MeteredModel, ModelCaller
+from patternbench.episode.model import MeteredModel, ModelCaller, Parsed
+from patternbench.episode.observations import cap
 from patternbench.episode.own_calls import OwnCalls
 from patternbench.episode.prompts import RolePrompt, fill
 from patternbench.episode.schemas import Shape, describe_tools, read_shape, schema_of
 from patternbench.episode.tools import MeteredTool
 from patternbench.records.answers import DEFAULT_FORMAT, marked
-from patternbench.records.episode import Attempt, Call, Usage
+from patternbench.records.episode import Attempt, Call, OutputStep, Reply, Usage
 from patternbench.records.task import Example
 
 ANSWER_FORMAT = DEFAULT_FORMAT["en"]
@@ -83,6 +84,8 @@ class Episode:
         self.own_calls = OwnCalls(caller, inputs.configurable)
         self.examples = [example.model_copy(deep=True) for example in inputs.examples]
         self.history = list(history)
+        # What the pattern keeps from one turn to the next.
+        self.memory: dict[str, Any] = {}
 
     @property
     def tool_groups(self) -> dict[str, list[BaseTool]]:
@@ -157,10 +160,33 @@ class Episode:
         value, _ = await caller.loop_caller.call(lambda: caller.structured(request, read, grammar))
         return value
 
+    async def parsed(
+        self,
+        read: Callable[[Reply], Parsed],
+        prompt: LanguageModelInput,
+        *,
+        role: str,
+        form: str,
+        stop: Sequence[str] = (),
+    ) -> Parsed:
+        """Ask for free text. If `read` raises InvalidOutput, a repair shows the `form`."""
+        caller, request = self._caller, self._model.request(prompt, stop=list(stop))
+        request.role = role
+        return await caller.loop_caller.call(lambda: caller.parsed(request, read, form))
+
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
         """Run a tool by name. An unknown name or any error comes back as the observation."""
         call = Call(tool=name, arguments=arguments)
         return await asyncio.wrap_future(self._tools.submit(call, self._offered))
+
+    def record_output(self, printed: str, error: str = "") -> str:
+        """Record what the model's code printed and raised, and return it as an observation."""
+        parts = (cap(part, self._meter.budget.observation_chars) for part in (printed, error))
+        content = "\n".join(filter(None, parts))
+        with self._meter.measure(
+            OutputStep(content=content, error="code_error" if error else None)
+        ):
+            return content
 
     def is_error(self, observation: str) -> bool:
         """Say whether an observation is from a call that failed or was declined."""

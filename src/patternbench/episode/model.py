@@ -162,6 +162,12 @@ class ModelCaller:
 
         return await self._ask(request, parse, form)
 
+    async def parsed(self, request: Request, read: Callable[[Reply], Parsed], form: str) -> Parsed:
+        """Ask for text in a form of the pattern's own, which is the same under every protocol."""
+        request = self.protocol.encode(self._with_prompt(request), [])
+        value, _ = await self._ask(request, read, form)
+        return value
+
     def _refuse_thought(self, text: str, offered: Sequence[ToolSpec]) -> None:
         names = [*self.tools.specs, *(tool.name for tool in offered)]
         if only_a_thought(text, names, bool(self.meter.tool_steps)):

@@ -88,8 +88,12 @@ def _results_to_answer_from(meter: Meter) -> list[str]:
     """Return this turn's tool results in order, or none if it has proposed an answer."""
     if any(attempt.turn == meter.turn for attempt in meter.attempts):
         return []
-    steps = (step for step in meter.tool_steps if step.turn == meter.turn)
-    lines = (f"{Call(tool=s.tool, arguments=s.arguments)} -> {s.content}" for s in steps)
+    lines = []
+    for step in (step for step in meter.steps if step.turn == meter.turn):
+        if step.kind == "tool":
+            lines.append(f"{Call(tool=step.tool, arguments=step.arguments)} -> {step.content}")
+        elif step.kind == "output" and step.content and not step.error:
+            lines.append(f"The code printed: {step.content}")
     runs = ((line, len(list(same))) for line, same in groupby(lines))
     # After the result, the count would be copied into the answer.
     return [f"{count} times: {line}" if count > 1 else line for line, count in runs]
