@@ -73,7 +73,7 @@ docs: setup
 	$(BIN)/python docs/make_catalogue.py
 
 setup: $(filter $(OWN_UV),$(UV))
-	$(UV) sync --quiet --frozen --inexact --no-dev
+	$(UV) sync --quiet --frozen --inexact --no-dev --extra codeact
 
 setup-dev: $(filter $(OWN_UV),$(UV))
 	$(UV) sync --quiet --frozen --inexact --all-extras

@@ -1,9 +1,10 @@
 """Write catalogue.md from the patterns' own docstrings and graphs."""
 
+import sys
 from pathlib import Path
 
 from patternbench import load_pattern
-from patternbench.job.patterns import builtin_patterns
+from patternbench.job.pattern_code import builtin_patterns, missing_extra
 
 HEAD = """# The built-in patterns
 
@@ -14,6 +15,9 @@ ENDS = {"__start__": "question([question])", "__end__": "answer([answer])"}
 
 
 def section(name):
+    if reason := missing_extra(name):
+        print(f"Left out: {reason}", file=sys.stderr)
+        return f"## `{name}`\n\nLeft out: {reason}\n"
     module = load_pattern(name)
     lines = [f"## [`{name}`](../patterns/{builtin_patterns()[name].name})", "", module.__doc__]
     if roles := getattr(module, "ROLES", None):

@@ -113,7 +113,7 @@ def importing(benchmark: str, path: Path, out: Path | None) -> None:
 @click.option("--host", metavar="URL", help="The server.")
 def listing(host: str | None) -> None:
     """Show the built-in patterns and suites, and the models that are ready to use."""
-    from patternbench.job.pattern_code import builtin_patterns
+    from patternbench.job.pattern_code import builtin_patterns, missing_extra
     from patternbench.records.settings import load_settings
     from patternbench.runner.doctor import ready_models
     from patternbench.suite import builtin_suites, find_suite
@@ -127,6 +127,8 @@ def listing(host: str | None) -> None:
             ast.literal_eval(n.value) for n in assigned if ast.unparse(n.targets[0]) == "ROLES"
         )
         click.echo(f"  {name:17} {summary}\n  {'':17} Roles: {', '.join(next(roles, ['agent']))}")
+        if reason := missing_extra(name):
+            click.echo(f"  {'':17} Not installed: {reason}")
     click.echo("\nSuites")
     for suite in map(find_suite, builtin_suites()):
         click.echo(f"  {suite.name:17} {len(suite.tasks)} tasks. {suite.description}")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from patternbench.episode.run import Solve
 from patternbench.errors import InputError, explain
 from patternbench.tools.world import HeldWorld, held_world
 
-ORACLE = "reflexion-oracle"
+ORACLE, CODEACT = "reflexion-oracle", "codeact"
 
 # The files loaded so far for the pattern that is being imported.
 _loading: ContextVar[list[Source] | None] = ContextVar("loading", default=None)
@@ -74,6 +75,13 @@ class LoadedPattern(NamedTuple):
 @cache
 def builtin_patterns() -> dict[str, Path]:
     return {path.stem.replace("_", "-"): path for path in sorted(builtin("patterns").glob("*.py"))}
+
+
+def missing_extra(name: str) -> str | None:
+    """Say what has to be installed before a built-in pattern can load, if anything."""
+    if name == CODEACT and find_spec("pydantic_monty") is None:
+        return 'codeact needs the codeact extra. In a clone, run: pip install ".[codeact]"'
+    return None
 
 
 def load_pattern(pattern: str | Path) -> ModuleType:
@@ -202,4 +210,6 @@ def _locate(spec: str, folder: Path) -> Path:
     if spec not in known:
         choices = f"a .py file, MODULE:NAME, cmd:COMMAND, a2a:URL, or one of {', '.join(known)}"
         raise InputError(f"unknown pattern {spec!r}: give {choices}")
+    if reason := missing_extra(spec):
+        raise InputError(reason)
     return known[spec]

@@ -1,6 +1,7 @@
 """Find a run's patterns: built-in names, files, own and remote agents, and variants of those."""
 
 import json
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from patternbench.base.workers import call_in_worker
 from patternbench.episode.prompts import RolePrompt
 from patternbench.errors import InputError, check_size
 from patternbench.job.pattern_code import (
+    CODEACT,
     ORACLE,
     LoadedPattern,
     PatternCode,
@@ -22,6 +24,7 @@ from patternbench.job.pattern_code import (
     builtin_patterns,
     describe_pattern,
     import_pattern,
+    missing_extra,
 )
 from patternbench.records.episode import JUDGE, UNGRADED
 from patternbench.records.manifest import THINK_LEVEL
@@ -91,8 +94,10 @@ def pattern_specs(settings: Settings) -> list[str]:
         raise InputError(f"variants.{min(clash)}: that is a built-in name. Choose another.")
     # Someone who defines a variant and lists no patterns means to run it.
     named = [*settings.patterns, *(() if "patterns" in settings.model_fields_set else variants)]
-    # `all` does not grow: a recording that was made with it has to replay.
     deployable = [name for name in builtin_patterns() if name not in (ORACLE, "act")]
+    if "all" in named and (reason := missing_extra(CODEACT)):
+        logging.getLogger(__name__).warning(f"`all` leaves out a pattern: {reason}")
+        deployable.remove(CODEACT)
     deployable += [name for name, variant in variants.items() if variant.pattern != ORACLE]
     specs = [s for spec in named for s in (deployable if spec == "all" else [spec])]
     bases = (variants[spec].pattern if spec in variants else spec for spec in specs)
