@@ -14,6 +14,7 @@ Model calls: pieces of code + 1, however many tool calls each makes.
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -111,7 +112,7 @@ graph = builder.compile()
 
 def observation(output: str) -> BaseMessage:
     # A HumanMessage would be labelled as the question that follows the examples.
-    return ChatMessage(f"{OBSERVATION} {output}", role="user")
+    return ChatMessage(content=f"{OBSERVATION} {output}", role="user")
 
 
 def opening(episode: Episode, sandbox: Sandbox) -> list[BaseMessage]:
@@ -138,7 +139,7 @@ def worked_example(example: Example, names: dict[str, str]) -> list[tuple[Code, 
         own = python_names(call.arguments)
         given = (f"{own[key]}={written(value, variables)}" for key, value in call.arguments.items())
         calls.append(f"{names.get(call.tool, call.tool)}({', '.join(given)})")
-        if call.result and call.result not in example.question:
+        if call.result and not whole([call.result]).search(example.question):
             variables[call.result] = f"result{number}"
     pieces, thoughts, lines = [], [], []
     for number, (call, line) in enumerate(zip(example.calls, calls, strict=True), 1):
@@ -157,13 +158,18 @@ def written(value: object, variables: dict[str, str]) -> str:
         return variables[str(value)]
     if not isinstance(value, str):
         return repr(value)
-    results = "|".join(map(re.escape, variables)) or "(?!)"
-    parts = re.split(rf"(?<![\w.-])({results})(?![\w-]|\.\d)", value)
+    parts = whole(variables).split(value) if variables else [value]
     if len(parts) == 1:
         return json.dumps(value, ensure_ascii=False)
     parts[::2] = [text.replace("{", "{{").replace("}", "}}") for text in parts[::2]]
     parts[1::2] = [f"{{{variables[result]}}}" for result in parts[1::2]]
     return f"f{json.dumps(''.join(parts), ensure_ascii=False)}"
+
+
+def whole(values: Iterable[str]) -> re.Pattern[str]:
+    """Match any of the values, but not as a part of a name or a number."""
+    choices = "|".join(map(re.escape, values))
+    return re.compile(rf"(?<![\w.-])({choices})(?![\w-]|\.\d)", re.ASCII)
 
 
 async def solve(question: str, episode: Episode, *, code_seconds: float = 5.0) -> str:

@@ -168,7 +168,7 @@ def test_a_worked_example_keeps_what_it_passes_on_and_prints_what_it_must_read()
         ("calc", {"text": '{"7" + 2.5 + 2}', "n": 7, "exact": True}, "11.5"),
     ]
     calls = [{"tool": t, "arguments": a, "result": r, "thought": "Go."} for t, a, r in steps]
-    example = Example(question="What does Z1 cost?", calls=calls, answer="11.5")
+    example = Example(question="What does Z1 cost at shop S27?", calls=calls, answer="11.5")
     code = [
         'result2 = price(item="K7")',
         'result3 = price(item="K8")',
