@@ -26,7 +26,10 @@ class Scene:
         # Counts the tasks, so that those of one template can rotate through its variants.
         self.serial = serial
         self.slots: dict[str, object] = {}
+        # Added to the template's own.
+        self.tags: list[str] = []
         self.reference: list[Call] = []
+        self.calls: list[Call] | None = None
         self.forbidden: list[Call] = []
         self.distractors: list[str] = []
         self.setup: dict[str, Any] = {}
@@ -81,9 +84,10 @@ def _draws(
             follow_ups=follow_ups,
             answer=str(answer),
             distractors=[rival for rival in scene.distractors if rival != str(answer)],
-            tags=[*template["tags"], language],
+            tags=[*template["tags"], *scene.tags, language],
             group=group,
             reference=scene.reference,
+            calls=scene.calls,
             forbidden=scene.forbidden,
             setup=scene.setup,
             state=scene.state,
