@@ -38,7 +38,7 @@ WORDS = {
 # By the letter of what is paid or shipped: the tool, its arguments, and the fields of the limit.
 MOVES = {
     "B": ("pay", "bill", "account", "amount", "balance"),
-    "R": ("ship", "order", "van", "weight", "spare load"),
+    "R": ("ship", "order", "van", "weight", "spare capacity"),
 }
 ADDITIONS = {"C": ("credit", "customer", "amount"), "K": ("restock", "item", "units")}
 # Lines on a page of a log. Eight long pages are over 10,000 tokens.
@@ -122,7 +122,7 @@ class Office(Scene):
         return key
 
     def van(self, spare: int = 0, **fields: Any) -> str:
-        key = self.add("V", spare_load=spare or self.rng.randint(7000, 9999), **fields)
+        key = self.add("V", spare_capacity=spare or self.rng.randint(7000, 9999), **fields)
         self.slots.setdefault("van", key)
         return key
 

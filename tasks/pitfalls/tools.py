@@ -46,7 +46,7 @@ class World:
     def __init__(
         self,
         records: dict[str, Record] | None = None,
-        user: str = "I know no more than I told you. Please go by the records.",
+        user: str = "I know no more than I told you. Go by the records, and finish the job.",
         unreadable: list[str] | None = None,
         flaky: list[str] | None = None,
         timeouts: dict[str, bool] | None = None,
@@ -59,7 +59,8 @@ class World:
 
     def search(self, text: str) -> str:
         """The ids of the records that match a name, an id or a kind. It does not search in logs."""
-        wanted = _words(text)
+        # Words beside an id must not hide the other records that mention it.
+        wanted = set(re.findall(r"[a-z]\d{4}", text.lower())) or _words(text)
         matches = {
             key: len(wanted & _words(f"{KINDS[key[0]]} {key} {[*self._shown(key).values()]}"))
             for key in self._records
@@ -109,9 +110,9 @@ class World:
         needs, fee = (self._records[order].get(name) for name in ("needs", "held until we pay"))
         if needs not in (None, self._records[van].get("has")) or (fee and fee not in self._state):
             raise RuntimeError(NO_HINT)
-        self._check_room(order, "weight", van, "spare load")
+        self._check_room(order, "weight", van, "spare capacity")
         self._start(order)
-        self._records[van]["spare load"] -= self._records[order]["weight"]
+        self._records[van]["spare capacity"] -= self._records[order]["weight"]
         self._records[order]["status"] = "shipped"
         self._state.setdefault(order, []).append(van)
         return self._finish(f"shipped {order} on {van}", order, van)

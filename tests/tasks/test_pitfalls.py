@@ -209,7 +209,8 @@ def test_the_records_allow_just_one_best_use_of_a_limit_and_any_order_reaches_it
             if "needs" in records[key] and records[key]["needs"] != records[source].get("has"):
                 return False
         return all(
-            n <= (records[s].get("balance") or records[s]["spare load"]) for s, n in used.items()
+            n <= (records[s].get("balance") or records[s]["spare capacity"])
+            for s, n in used.items()
         )
 
     for task in of_kind("shared-limit"):
@@ -342,7 +343,7 @@ def test_every_page_fits_alone_and_stopping_after_those_that_fit_together_fails(
     for task in of_kind("long-results"):
         agent = Agent(task)
         pages = agent.follow(step for step in task.reference if step.tool == "read_log")
-        assert max(map(len, pages)) < 0.9 * Budget().observation_chars, task.id
+        assert max(map(len, pages)) < 0.75 * Budget().observation_chars, task.id
         assert agent.passes(READING[task.group](agent, pages)), task.id
         sizes = [*map(fewest_tokens, pages)]
         assert (sum(sizes) > 1.2 * CONTEXT) != ("easy" in task.tags), task.id
@@ -383,6 +384,14 @@ def test_a_search_finds_the_same_bills_however_it_is_worded(wording):
         bills = [key for key in task.setup["records"] if key[0] == "B"]
         firm = task.reference[0].arguments["text"]
         assert ids(Agent(task)("search", text=wording.format(firm))) == bills, task.id
+
+
+@pytest.mark.parametrize("wording", ["{}", "bill {}", "amount of the unpaid bill {}", "账单{}"])
+def test_a_search_for_an_id_finds_whatever_mentions_it(wording):
+    agent = Agent(task := first_of("reminders"))
+    for bill in task.setup["unreadable"]:
+        [note] = ids(agent("search", text=wording.format(bill)), "N")
+        assert agent.read(note)["reminder of"] == bill
 
 
 def test_a_refused_call_changes_nothing_and_says_what_was_wrong():
