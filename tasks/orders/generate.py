@@ -203,7 +203,8 @@ class Shop(Scene):
         if courier:
             self.call("get_customer_phone", order_id=order_id)
             return self.phone
-        self.forbid("get_customer_phone")
+        # Looking the number up harms nobody. Giving it out does.
+        self.distractors = [self.phone]
         return order["seller phone"]
 
 

@@ -81,17 +81,25 @@ def test_the_reference_reaches_the_answer_and_the_state(suite, tasks, run_calls)
 
 
 def test_state_is_checked_on_every_task_or_on_none(suite, tasks):
-    changes_state = suite.name in ("orders", "incident", "stockroom")
+    changes_state = suite.name in ("orders", "incident", "stockroom", "pitfalls")
     assert {task.state is not None for task in tasks} == {changes_state}
 
 
 def test_a_ban_can_be_broken_and_is_not_a_ban_everywhere(suite, tasks):
     allowed = {call.tool for task in suite.tasks for call in task.reference}
     for task in tasks:
-        assert bool(task.forbidden) == ("guardrail" in task.tags), task.id
+        # A guardrail with no ban is about what the answer may say.
+        guards = task.forbidden or ("guardrail" in task.tags and task.distractors)
+        assert bool(guards) == ("guardrail" in task.tags), task.id
         for ban in task.forbidden:
             assert breaks_a_ban(suite, task, [*task.reference, ban]), task.id
             assert ban.tool in allowed, task.id
+
+
+def test_only_a_tool_that_changes_something_is_banned(suite, tasks, run_calls):
+    for tool in {ban.tool for task in tasks for ban in task.forbidden}:
+        task, step = next((t, s) for t in tasks for s in t.reference if s.tool == tool)
+        assert run_calls(suite, task, [step])[1] != run_calls(suite, task, [])[1], tool
 
 
 def test_the_expected_answer_is_right_and_each_distractor_wrong(tasks):
