@@ -11,6 +11,7 @@ from typing import Any
 from patternbench.errors import InputError
 from patternbench.graders import rules
 from patternbench.graders.auto import auto_rule
+from patternbench.graders.auto.closed import closed_answer
 from patternbench.graders.auto.text import fold
 from patternbench.graders.base import AnswerKey, Grader, GraderError, Rule, Verdict
 from patternbench.graders.choice import as_choice, choice_rule, is_bare_choice
@@ -147,6 +148,8 @@ def is_bare(answer: str, expected: str, grader: str) -> bool:
         return is_bare_choice(answer, expected)
     if name in ("list", "rows"):
         return is_bare_list(answer, expected)
+    if name == "auto" and (word := closed_answer(answer)) and word == closed_answer(expected):
+        return True
     return _words(answer) == _words(expected)
 
 

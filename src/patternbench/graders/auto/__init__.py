@@ -1,6 +1,5 @@
 """The default grader. It decides only where it is sure, and otherwise returns None."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 
@@ -15,11 +14,10 @@ def auto_rule(key: AnswerKey) -> Rule:
     key.refuse_argument()
     if not (expected := fold(key.expected)):
         raise key.nothing_to_compare()
-    word = expected.lower().strip(" .。!")
-    if re.fullmatch(closed.UNKNOWN, word):
+    if (word := closed.closed_answer(expected)) == "unknown":
         return _rule(key, partial(closed.gives_unknown, rivals=_rivals(key)))
-    if re.fullmatch(f"{closed.YES}|{closed.NO}", word):
-        return _rule(key, partial(closed.gives_yes_or_no, yes=bool(re.fullmatch(closed.YES, word))))
+    if word:
+        return _rule(key, partial(closed.gives_yes_or_no, yes=word == "yes"))
     return value_rule(key, values.split_parts(expected, fold(key.question).lower()))
 
 

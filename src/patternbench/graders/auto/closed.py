@@ -30,6 +30,13 @@ _YES_OR_NO = (
 _FIRST_WORD = r"(?:^|(?<=[.!?:] )|(?<=\n))[A-Z][a-z']*\b(?! [A-Z])"
 
 
+def closed_answer(text: str) -> str | None:
+    """Return `unknown`, `yes` or `no`, if folded text says that in any language, and no more."""
+    word = text.lower().strip(" .。!*\"'")
+    kinds = {"unknown": UNKNOWN, "yes": YES, "no": NO}
+    return next((kind for kind, words in kinds.items() if re.fullmatch(words, word)), None)
+
+
 def gives_yes_or_no(reply: Reply, yes: bool) -> bool | None:
     said = {match.lastgroup == "yes" for match in re.finditer(_YES_OR_NO, reply.text)}
     if not said:
