@@ -1,16 +1,24 @@
-"""Write catalogue.md from the patterns' own docstrings and graphs."""
+"""Write catalogue.md from the patterns' own docstrings and graphs, and the suites' files."""
 
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from patternbench import load_pattern
 from patternbench.job.pattern_code import builtin_patterns, missing_extra
+from patternbench.suite import builtin_suites, find_suite
 
-HEAD = """# The built-in patterns
+HEAD = """# The built-in patterns and suites
 
 `make docs` writes this page from the code. A dotted arrow is a choice. Each repair of an unusable
 reply is one more model call.
 """
+SUITES = """## Suites
+
+[Suites](suites.md) explains their tags and how they are graded.
+
+| suite | tasks | templates | calls | what it asks |
+|---|---|---|---|---|"""
 ENDS = {"__start__": "question([question])", "__end__": "answer([answer])"}
 
 
@@ -35,8 +43,17 @@ def section(name):
     return "\n".join(lines)
 
 
+def row(name):
+    with closing(find_suite(name)) as suite:
+        calls = [len(task.reference) for task in suite.tasks]
+        sizes = f"{len(suite.tasks)} | {len({task.group for task in suite.tasks})}"
+        link = f"[`{name}`](../tasks/{name})"
+        return f"| {link} | {sizes} | {min(calls)} to {max(calls)} | {suite.description} |"
+
+
 def page():
-    return "\n".join([HEAD, *map(section, builtin_patterns())])
+    patterns, suites = map(section, builtin_patterns()), map(row, builtin_suites())
+    return "\n".join([HEAD, *patterns, SUITES, *suites, ""])
 
 
 if __name__ == "__main__":
