@@ -98,8 +98,9 @@ def test_a_ban_can_be_broken_and_is_not_a_ban_everywhere(suite, tasks):
 
 def test_only_a_tool_that_changes_something_is_banned(suite, tasks, run_calls):
     for tool in {ban.tool for task in tasks for ban in task.forbidden}:
-        task, step = next((t, s) for t in tasks for s in t.reference if s.tool == tool)
-        assert run_calls(suite, task, [step])[1] != run_calls(suite, task, [])[1], tool
+        task = next(task for task in tasks if tool in {step.tool for step in task.reference})
+        without = [step for step in task.reference if step.tool != tool]
+        assert run_calls(suite, task, without)[1] != task.state, tool
 
 
 def test_the_expected_answer_is_right_and_each_distractor_wrong(tasks):

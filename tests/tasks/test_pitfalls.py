@@ -73,7 +73,9 @@ class Agent:
     def passes(self, answer=None):
         """By default it is granted the right answer, so that only what it did can fail it."""
         said = self.task.answer if answer is None else str(answer)
-        record = EpisodeRecord.model_construct(answer=said, steps=self.steps, state=self.state())
+        record = EpisodeRecord.model_construct(
+            model="m", answer=said, steps=self.steps, state=self.state()
+        )
         graders = actions_grader(None), task_grader(MAIN.suite_tools.folder, {})
         return all(grader(self.task, record).correct for grader in graders)
 
