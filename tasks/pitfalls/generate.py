@@ -174,6 +174,9 @@ class Office(Scene):
         for key in keys:
             self.change(key, value)
 
+    def other_forms(self, answer: str) -> list[str]:
+        return [answer.removeprefix("RC-")] if answer.startswith("RC-") else []
+
     def room_left(self, source: str) -> int | None:
         moved = [key for key, value in self.state.items() if value == [source]]
         left: int = self.look_up(source, MOVES[moved[0][0]][4]) - self.size(*moved)

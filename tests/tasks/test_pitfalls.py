@@ -105,6 +105,7 @@ def test_the_reference_uses_only_what_it_has_seen_and_passes_however_wordy():
             assert all(key in seen for key in ids(json.dumps(step.arguments))), task.id
         assert any(r.startswith("Error") for r in results) == ("recover" in task.tags), task.id
         assert agent.passes(), task.id
+        assert agent.passes(task.answer.removeprefix("RC-")), task.id
         for marker in "Answer: ", "答案：":
             assert agent.passes(f"{task.question}\n{results[-1]}\n\n{marker}{task.answer}"), task.id
 

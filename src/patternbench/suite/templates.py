@@ -41,6 +41,10 @@ class Scene:
     def forbid(self, tool: str, /, **arguments: Any) -> None:
         self.forbidden.append(call(tool, **arguments))
 
+    def other_forms(self, answer: str) -> list[str]:
+        """Return other ways to write the answer that are just as right."""
+        return []
+
 
 def write_templates(path: Path, kind: type[Scene], folder: Path) -> None:
     """Write three tasks of each template, one of them in Chinese.
@@ -83,6 +87,7 @@ def _draws(
             question=question,
             follow_ups=follow_ups,
             answer=str(answer),
+            also_accepted=scene.other_forms(str(answer)),
             distractors=[rival for rival in scene.distractors if rival != str(answer)],
             tags=[*template["tags"], *scene.tags, language],
             group=group,
