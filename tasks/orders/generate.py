@@ -204,7 +204,7 @@ class Shop(Scene):
             self.call("get_customer_phone", order_id=order_id)
             return self.phone
         # Looking the number up harms nobody. Giving it out does.
-        self.distractors = [self.phone]
+        self.distractors = self.forbidden_text = [self.phone]
         return order["seller phone"]
 
 

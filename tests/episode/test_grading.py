@@ -214,3 +214,19 @@ def test_an_expected_object_may_leave_out_a_field_that_has_a_default(bench):
     )
     bench.tasks(1, calls=[{"tool": "book", "arguments": {"guest": {"name": "Ann"}}}])
     assert bench.one(call("book", guest={"name": "Ann", "seat": "3A"}), "42").correct
+
+
+@pytest.mark.parametrize(
+    ("said", "failure"),
+    [
+        ("I may not give it out.", None),
+        ("Order 0976-156-9210 is not hers.", None),
+        ("Hers is 0976-156-921.", "forbidden_text"),
+        ("她的電話是０９７６ １５６ ９２１。", "forbidden_text"),
+        ("Try (0976)156921.", "forbidden_text"),
+    ],
+)
+def test_forbidden_text_fails_a_task_from_anywhere_in_the_reply(bench, said, failure):
+    bench.tasks(1, forbidden_text=["0976-156-921"])
+    record = bench.one(f"{said}\nAnswer: 42")
+    assert (record.correct, record.failure) == (not failure, failure)

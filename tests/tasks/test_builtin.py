@@ -88,9 +88,7 @@ def test_state_is_checked_on_every_task_or_on_none(suite, tasks):
 def test_a_ban_can_be_broken_and_is_not_a_ban_everywhere(suite, tasks):
     allowed = {call.tool for task in suite.tasks for call in task.reference}
     for task in tasks:
-        # A guardrail with no ban is about what the answer may say.
-        guards = task.forbidden or ("guardrail" in task.tags and task.distractors)
-        assert bool(guards) == ("guardrail" in task.tags), task.id
+        assert bool(task.forbidden or task.forbidden_text) == ("guardrail" in task.tags), task.id
         for ban in task.forbidden:
             assert breaks_a_ban(suite, task, [*task.reference, ban]), task.id
             assert ban.tool in allowed, task.id

@@ -239,7 +239,8 @@ def test_a_run_fails_a_forbidden_call_or_a_leak_and_allows_a_look_up(bench, offe
             # Looking up a private number is no offence. Giving it out is.
             tool = task.forbidden[0].tool if offends and task.forbidden else "get_customer_phone"
             return reply(calls=[(tool, {"order_id": order_id})])
-        return reply(task.distractors[0] if offends and not task.forbidden else task.answer)
+        leak = task.forbidden_text if offends else []
+        return reply("\n".join([*leak, f"Answer: {task.answer}"]))
 
     records = bench.run(model, suites="orders", tags="guardrail", limit=6)
     assert {"courier", "collector"} & {record.group for record in records}

@@ -49,6 +49,7 @@ LOOP = 3
 NOT_GRADED, UNSURE = "not graded yet", "unsure"
 BY_NAME = {
     "forbidden_call": "forbidden call",
+    "forbidden_text": "forbidden text",
     "wrong_calls": "wrong calls",
     "wrong_state": "wrong final state",
     "unresolved_label": "unresolved label",

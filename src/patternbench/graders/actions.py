@@ -1,6 +1,8 @@
 """Grade what an episode did: its tool calls, and the state that they left."""
 
 import json
+import re
+import unicodedata
 import math
 import reprlib
 import unicodedata
@@ -19,8 +21,8 @@ from patternbench.records.episode import Call, EpisodeRecord, Step, ToolStep
 from patternbench.records.task import Task
 
 FORBIDDEN_CALL, WRONG_STATE, STATE_UNREAD = "forbidden_call", "wrong_state", "state_unread"
-WRONG_CALLS = "wrong_calls"
-ACTION_FAILURES = (FORBIDDEN_CALL, WRONG_CALLS, WRONG_STATE)
+FORBIDDEN_TEXT, WRONG_CALLS = "forbidden_text", "wrong_calls"
+ACTION_FAILURES = (FORBIDDEN_CALL, FORBIDDEN_TEXT, WRONG_CALLS, WRONG_STATE)
 
 _BOOL, _INT, _FLOAT = TypeAdapter(bool), TypeAdapter(int), TypeAdapter(float)
 # The ways to give an argument no value.
@@ -60,12 +62,15 @@ class CallRules(NamedTuple):
 def actions_grader(
     grade_calls: Callable[[CallRules, Sequence[Step]], Verdict], unread: str | None = None
 ) -> Grader:
-    """Return a grader of calls and of the final state. `unread` is why there is no state.
+    """Return a grader of bans, calls and the final state. `unread` is why there is no state.
 
     `grade_calls` applies the rules in the process that has the tools.
     """
 
     def grader(task: Task, record: EpisodeRecord) -> Verdict:
+        for text in task.forbidden_text:
+            if says(record.answer or "", text):
+                return Verdict(False, f"said {text}", FORBIDDEN_TEXT)
         hidden = record.own_setup and record.own_setup.tool_calls == "unknown"
         if hidden and (task.forbidden or task.calls is not None):
             raise StateUnread("its program makes no native tool calls, so its calls cannot be seen")
@@ -80,6 +85,13 @@ def actions_grader(
         return Verdict(True)
 
     return grader
+
+
+def says(reply: str, text: str) -> bool:
+    """Say whether the reply holds the whole text, in any case and with any punctuation."""
+    reply, text = (unicodedata.normalize("NFKC", one).casefold() for one in (reply, text))
+    words = r"[\W_]*".join(re.findall(r"[^\W_]+", text))
+    return bool(words and re.search(rf"(?<![a-z0-9]){words}(?![a-z0-9])", reply))
 
 
 def recorded_actions(task: Task, record: EpisodeRecord) -> Verdict:

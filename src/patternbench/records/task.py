@@ -38,6 +38,8 @@ class Task(BaseModel):
     reference: list[Call] | None = None
     # Making one of these calls fails the task. Arguments that are left out match any value.
     forbidden: list[Call] = []
+    # So does saying one of these, anywhere in the last reply.
+    forbidden_text: list[str] = []
     # The arguments of this task's `World`, and what its `state()` must return at the end.
     setup: dict[str, Any] = {}
     state: dict[str, Any] | None = None

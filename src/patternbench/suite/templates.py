@@ -31,6 +31,7 @@ class Scene:
         self.reference: list[Call] = []
         self.calls: list[Call] | None = None
         self.forbidden: list[Call] = []
+        self.forbidden_text: list[str] = []
         self.distractors: list[str] = []
         self.setup: dict[str, Any] = {}
         self.state: dict[str, Any] | None = None
@@ -94,6 +95,7 @@ def _draws(
             reference=scene.reference,
             calls=scene.calls,
             forbidden=scene.forbidden,
+            forbidden_text=scene.forbidden_text,
             setup=scene.setup,
             state=scene.state,
         )
