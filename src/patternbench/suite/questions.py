@@ -159,6 +159,7 @@ ALIASES = {
     "tags": ("tags", "tag 標籤 标签"),
     "group": ("group", "template 群組 群组 組別 组别 分組 分组"),
     "distractors": ("distractors", "distractor wronganswers 干擾項 干扰项 錯誤答案 错误答案"),
+    "forbidden_text": ("forbiddentext",),
     "follow_ups": ("followups", "followup 追問 追问"),
     "also_accepted": ("alsoaccepted", "acceptedanswers answeraliases otheranswers 其他答案"),
     "rubric": ("rubric", "criteria 評分標準 评分标准"),
@@ -176,7 +177,7 @@ RANKS = {
     for rank, line in enumerate(lines)
     for alias in line.split()
 }
-LISTS = ("tags", "distractors", "follow_ups", "also_accepted", "choices")
+LISTS = ("tags", "distractors", "follow_ups", "also_accepted", "choices", "forbidden_text")
 # A file that has one of these needs no answers.
 TRUTHS = {"answer", "also_accepted", "rubric", "answer_sql", "calls"}
 # In an entry whose answer is from a column `output`, the names of all its columns.
@@ -282,7 +283,7 @@ def split_list(field: str, text: str, answer: str) -> Sequence[object]:
             return list(json.loads(text, parse_int=str, parse_float=str))
         if field in ("choices", "also_accepted") and isinstance(items := read_literal(text), list):
             return list(map(str, items))
-    if field in ("follow_ups", "choices", "also_accepted"):
+    if field in ("follow_ups", "choices", "also_accepted", "forbidden_text"):
         marks = r"[|\n]"
     elif field == "tags":
         marks = r"[|\n;；、,，]"
