@@ -4,19 +4,21 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from patternbench.analysis.comparisons import Comparison, Scores
 from patternbench.analysis.costs import CostUnit, cost_unit
+from patternbench.analysis.difficulty import CONTROL, Extreme, extreme_suites
 from patternbench.analysis.load import Runs, graded
 from patternbench.analysis.pick import SEQUENTIAL_ALPHA, Ship, highest, log_costs, pick
+from patternbench.analysis.runner_up import RunnerUp, describe_runner_up
 from patternbench.analysis.statistics import ALPHA, TASK
 from patternbench.analysis.summary import ArmSummary, summarise
 from patternbench.analysis.unsure import gains_against
 from patternbench.records.episode import LOST, OWN_MODEL
 from patternbench.records.settings import COST_WEIGHT, Limits, Prices
 
-CONTROL = "direct"
 NO_VERDICTS = "it has no verdicts"
 RACED = "it was beaten in the race"
 SET_ASIDE = "`choose` ran it on fewer tasks"
@@ -66,6 +68,10 @@ class Recommendation:
     # The ranked arms' unsure answers, and whether settling them could change the pick.
     unsure: int = 0
     unsure_could_change_pick: bool = False
+    runner_up: RunnerUp | None = None
+    # The suites that cannot separate the agents.
+    too_easy: list[Extreme] = field(default_factory=list)
+    too_hard: list[Extreme] = field(default_factory=list)
 
 
 class Evidence:
@@ -110,6 +116,8 @@ def recommend(
         left_out=left_out,
         tasks_left_out=runs.tasks - shared.tasks if arms or not outside else 0,
         episodes_without_verdict=runs.missing,
+        too_easy=extreme_suites(runs, verdict=True),
+        too_hard=extreme_suites(runs, verdict=False),
     )
     within = [arm for arm in arms if arm.label not in outside]
     # An arm that cannot be ranked may still be the better one, whatever it scored on a few tasks.
@@ -135,13 +143,31 @@ def recommend(
         alpha, others = SEQUENTIAL_ALPHA if chosen else ALPHA, [arm.label for arm in rivals]
         ship = pick(within, others, Scores(runs.episodes), unit, cost_weight, alpha)
         is_open = bool(found.unsure) and _could_change(ship, within, shared, limits, unit)
-        return replace(found, ship=ship, unsure_could_change_pick=is_open)
+        runner_up = _runner_up(runs, ship, within, rivals, unit)
+        return replace(found, ship=ship, runner_up=runner_up, unsure_could_change_pick=is_open)
     candidates = [Rival(arm, 1, None, None) for arm in unranked]
     return (
         replace(found, verdict="not_enough_evidence", unresolved=candidates)
         if candidates
         else found
     )
+
+
+def _runner_up(
+    runs: Runs, ship: Ship, ranked: list[ArmSummary], rivals: list[ArmSummary], unit: CostUnit
+) -> RunnerUp | None:
+    """Take the next in rank or, if the pick is ranked alone, the rival that ran most tasks."""
+    if len(ranked) > 1:
+        logs, whole = log_costs(ranked, unit)
+        at = ranked.index(ship.arm)
+        rest = np.delete(np.arange(len(ranked)), at)
+        accuracy = np.array([_accuracy(arm) for arm in ranked])
+        second = rest[highest(accuracy[rest], logs[rest], np.take(whole, rest), ship.cost_weight)]
+        by_cost = bool(accuracy[at] <= accuracy[second] and logs[at] < logs[second])
+        return describe_runner_up(runs.episodes, ship.label, ranked[second].label, by_cost)
+    if rival := max(rivals, key=lambda arm: (arm.tasks, _accuracy(arm)), default=None):
+        return describe_runner_up(runs.episodes, ship.label, rival.label, decided_by_cost=False)
+    return None
 
 
 def _could_change(

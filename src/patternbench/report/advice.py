@@ -8,9 +8,9 @@ from pathlib import Path
 
 from patternbench.analysis import Findings
 from patternbench.analysis.costs import CostUnit
+from patternbench.analysis.difficulty import CONTROL
 from patternbench.analysis.pick import Ship
 from patternbench.analysis.recommendation import (
-    CONTROL,
     NO_VERDICTS,
     RACED,
     SET_ASIDE,
@@ -24,6 +24,7 @@ from patternbench.records.episode import LOST
 from patternbench.records.settings import Limits
 from patternbench.report import text
 from patternbench.report.notes import latency_caveat, time_box_notes, timing_notes
+from patternbench.report.task_advice import difficulty_advice, runner_up_advice
 
 MOST_NAMED = 6
 # A bound above this decides little.
@@ -37,6 +38,10 @@ def advise(findings: Findings) -> list[str]:
         *_cut_thinking(findings),
         *_uneven_timeouts(findings),
         *_choice(findings),
+        *difficulty_advice(findings),
+        *runner_up_advice(findings),
+        *(_cost_caveats(findings, found.ship) if found.ship else []),
+        *(_direct(findings, found.ship) if found.ship else []),
         *_caveats(found),
         *time_box_notes(findings.runs),
     ]
@@ -94,8 +99,6 @@ def _choice(findings: Findings) -> Iterator[str]:
         headline, *reasons = _pick(found, found.ship, within, findings.prices.currency)
         yield from (headline, *_unsure(findings), *reasons)
         yield from _source(findings, found.ship)
-        yield from _cost_caveats(findings, found.ship)
-        yield from _direct(findings, found.ship)
     elif findings.runs.episodes.empty and findings.runs.time_boxes:
         yield "Not enough evidence: no task has been run by every arm yet."
     elif found.verdict == "no_data":
