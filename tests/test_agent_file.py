@@ -17,6 +17,7 @@ from made_runs import episode, write_run
 import patternbench
 from patternbench.cli import cli
 from patternbench.deploy.measured import describe_run
+from patternbench.deploy.recovery import recover
 from patternbench.errors import InputError
 from patternbench.records.agent_file import read_agent_file, write_agent_file
 from patternbench.records.store import read_manifest
@@ -309,6 +310,21 @@ def test_an_old_run_takes_nothing_that_has_changed(bench):
     assert "Always guess." not in Path("agent.toml").read_text("utf-8")
     with pytest.raises(InputError, match="instructions: the run stored only a hash"):
         ask()
+
+
+def test_changed_built_ins_are_not_loaded_for_an_old_run(bench, monkeypatch):
+    bench.run(patterns="plan-execute", suites="tables", limit=1)
+    make_old(bench.out)
+    manifest = read_manifest(bench.out)
+    found = recover("plan-execute", ["tables"], manifest, None)
+    assert [*found.patterns, *found.suites] == ["plan-execute", "tables"]
+
+    manifest.patterns["plan-execute"]["plan_execute.py"] = "another"
+    manifest.suites["tables"].parts["instructions"] = "another"
+    monkeypatch.delattr("patternbench.job.patterns.resolve")
+    monkeypatch.delattr("patternbench.suite.find_suite")
+    found = recover("plan-execute", ["tables"], manifest, None)
+    assert [*found.patterns, *found.suites] == []
 
 
 def test_only_an_unedited_file_is_replaced(bench):
