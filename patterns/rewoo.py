@@ -39,7 +39,7 @@ not: a step that is given SKIP is not run.
 Tools:
 {tools}
 - LLM(prompt: string): Reads the results whose labels are in its prompt, and replies with a value. \
-It cannot look anything up.
+Give it one long result at a time. It cannot look anything up.
 
 {instructions}"""
 
@@ -62,6 +62,7 @@ LABEL = re.compile(r"#E\d+")
 NO_REPLY = "Error: the model gave no usable reply."
 NOT_RUN = "Not run, since it needs {label}, which has no result."
 SKIP = "SKIP"
+SKIPPED = "Not run, since the condition in {label} does not hold."
 # Results that are longer than this, in characters, may together exceed the solver's context.
 LONG = 1000
 
@@ -123,7 +124,8 @@ async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     for step in state.steps:
         missing = [label for label in step.needs() if label in failed]
         if missing:
-            result = NOT_RUN.format(label=missing[0])
+            why = SKIPPED if evidence[missing[0]] == SKIP else NOT_RUN
+            result = why.format(label=missing[0])
         elif step.tool == "LLM":
             result = await ask_model(episode, errand(step, evidence))
         else:
@@ -243,7 +245,7 @@ def worked_example(example: Example) -> State:
         arguments = {name: unseen(name, value) for name, value in call.arguments.items()}
         if name := checked_argument(example, number):
             value, check = call.arguments[name], state.steps[-1].label
-            prompt = f"{call.thought} Reply {value} if this allows it, or else {SKIP}: {check}"
+            prompt = f"Next: {call.thought} Reply {value} if this bears it out, or {SKIP}: {check}"
             arguments[name] = add(f"Decide by {check}.", "LLM", {"prompt": prompt}, value)
         add(call.thought, call.tool, arguments, call.result)
     return state

@@ -184,7 +184,7 @@ def test_rewoo_shows_no_result_that_the_planner_could_not_know():
 def test_rewoo_shows_a_check_as_a_condition():
     check, cancel = ("get", {"id": "Z1"}, "Z1 is pending"), ("cancel", {"id": "Z1"}, "Code 417")
     _, decision, action = shown_steps("Cancel Z1.", "417", check, cancel)
-    assert decision.arguments["prompt"].endswith("Reply Z1 if this allows it, or else SKIP: #E1")
+    assert decision.arguments["prompt"].endswith("Reply Z1 if this bears it out, or SKIP: #E1")
     assert action.arguments == {"id": "#E2"}
     # A result that the answer needs is no check.
     assert len(shown_steps("Its status? Cancel Z1.", "pending, 417", check, cancel)) == 2
@@ -201,6 +201,7 @@ def test_rewoo_acts_on_a_condition_through_the_worker(bench, decision, calls):
         step("#E4", "echo", text="#E1"),
     ]
     assert bench.one({"steps": steps}, decision, "42", patterns="rewoo").tool_calls == calls
+    assert ("the condition in #E2 does not hold" in bench.prompt()) == (calls == 2)
 
 
 def test_the_solver_sees_each_call_but_no_long_result_that_the_worker_has_read(bench):
