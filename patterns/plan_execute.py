@@ -30,8 +30,8 @@ ROLES = ("planner", "executor", "replanner")
 ANSWERING_ROLE = "replanner"
 
 PLANNER = """\
-Plan how to answer the question, with every step that it needs. \
-Each step is one sentence, for an assistant who has these tools:
+Plan how to answer the question, with every step that it needs. Give each long result, such as a \
+page, a step of its own. Each step is one sentence, for an assistant who has these tools:
 {tools}
 
 {instructions}"""
@@ -81,7 +81,7 @@ class State:
 
 
 async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
-    episode = runtime.context
+    episode = runtime.context.without_answer_format()
     prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("planner", PLANNER))]
     for question, done, _ in worked_examples(episode):
         prompt += [example_turn(question), ("assistant", as_json(steps=[step for step, _ in done]))]
@@ -164,7 +164,7 @@ def worked_examples(episode: Episode) -> list[tuple[str, list[tuple[str, str]], 
         (
             f"Question: {example.question}",
             [(call.thought or f"Use {call.tool}.", call.result) for call in example.calls],
-            example.answer,
+            episode.marked(example),
         )
         for example in episode.examples
     ]

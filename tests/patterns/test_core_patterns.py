@@ -82,7 +82,7 @@ def test_an_executor_reports_back_after_three_errors_in_a_row(bench):
 
 @pytest.mark.parametrize(
     ("pattern", "told"),
-    [("plan-execute", [True, False, False, True]), ("rewoo", [False, True])],
+    [("plan-execute", [False, False, False, True]), ("rewoo", [False, True])],
 )
 def test_a_role_that_reports_to_another_gets_the_policy_and_no_answer_format(bench, pattern, told):
     bench.run(competent, patterns=pattern)
