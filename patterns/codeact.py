@@ -56,9 +56,8 @@ PATIENCE = 3
 class State:
     messages: list[BaseMessage]
     code: str = ""
-    # How often each piece of code has had each output, and those that ran with no error.
+    # How often each piece of code has had each output.
     rounds: Counter[tuple[str, str]] = field(default_factory=Counter)
-    ran: list[str] = field(default_factory=list)
     answer: str | None = None
 
 
@@ -70,7 +69,8 @@ class Agent:
 
 async def write(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
     episode, sandbox = runtime.context.episode, runtime.context.sandbox
-    read = partial(read_reply, tools=sandbox.functions, made=sandbox.calls, ran=state.ran)
+    ran = [code for code, _ in state.rounds]
+    read = partial(read_reply, tools=sandbox.functions, made=sandbox.calls, ran=ran)
     stop = [f"\n{OBSERVATION}"]
     reply = await episode.parsed(read, state.messages, role="coder", form=FORM, stop=stop)
     if isinstance(reply, str):
@@ -87,7 +87,6 @@ async def execute(state: State, runtime: Runtime[Agent]) -> dict[str, Any]:
     return {
         "messages": [*state.messages, observation(f"{output or NO_OUTPUT}{notice}")],
         "rounds": rounds,
-        "ran": state.ran if result.error else [*state.ran, state.code],
         "answer": result.answer or None,
     }
 
@@ -123,7 +122,7 @@ def opening(episode: Episode, sandbox: Sandbox) -> list[BaseMessage]:
         messages.append(example_turn(example.question))
         for code, printed in worked_example(example, sandbox.names):
             messages += [AIMessage(str(code)), observation(printed)]
-        messages.append(AIMessage(episode.marked(example)))
+        messages.append(AIMessage(episode.marked(example.answer)))
     return messages
 
 

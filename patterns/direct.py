@@ -15,6 +15,6 @@ PROMPT = "{instructions}"
 async def solve(question: str, episode: Episode) -> str:
     prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("agent", PROMPT))]
     for example in episode.examples:
-        prompt += [example_turn(example.question), ("assistant", episode.marked(example))]
+        prompt += [example_turn(example.question), ("assistant", episode.marked(example.answer))]
     reply = await episode.model.ainvoke([*prompt, *episode.history, ("user", question)])
     return reply.text

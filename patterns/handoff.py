@@ -113,7 +113,7 @@ def played(example: Example, episode: Episode) -> list[tuple[str | None, list[Ba
             moves.append((active, react.shown(call.thought, f"{TRANSFER}{owner}", {}, TRANSFERRED)))
             active = owner
         moves.append((active, react.shown(call.thought, call.tool, call.arguments, call.result)))
-    return [*moves, (active, [AIMessage(episode.marked(example))])]
+    return [*moves, (active, [AIMessage(episode.marked(example.answer))])]
 
 
 def first(episode: Episode) -> str:

@@ -64,7 +64,8 @@ async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 async def criticise(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     assert state.draft is not None
-    shown = reflexion.write_up(episode.in_context(state.question), state.trace, state.draft)
+    draft = episode.marked(state.draft)
+    shown = reflexion.write_up(episode.in_context(state.question), state.trace, draft)
     verdict = await reflexion.review(shown, state.draft, episode, role="critic")
     if verdict is None or verdict.correct:
         return {"done": True}

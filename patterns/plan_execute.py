@@ -164,7 +164,7 @@ def worked_examples(episode: Episode) -> list[tuple[str, list[tuple[str, str]], 
         (
             f"Question: {example.question}",
             [(call.thought or f"Use {call.tool}.", call.result) for call in example.calls],
-            episode.marked(example),
+            episode.marked(example.answer),
         )
         for example in episode.examples
     ]

@@ -140,7 +140,7 @@ def opening(episode: Episode, role: str = "agent", prompt: str = PROMPT) -> list
         messages.append(example_turn(example.question))
         for step in example.calls:
             messages += shown(step.thought, step.tool, step.arguments, step.result)
-        messages.append(AIMessage(episode.marked(example)))
+        messages.append(AIMessage(episode.marked(example.answer)))
     return messages
 
 

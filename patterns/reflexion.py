@@ -3,9 +3,9 @@
 Shinn et al., "Reflexion: Language Agents with Verbal Reinforcement Learning", NeurIPS 2023.
 
 Departures: the paper's evaluator for questions is the gold answer, which no deployed agent has, so
-here the model judges itself, shown one worked example cut short and whole, and one answer that
-needs no tool. Later attempts sample, or they would repeat the first. An attempt that goes in
-circles fails unjudged, like the paper's heuristic for ALFWorld.
+here the model judges itself, shown one of the suite's worked examples cut short and whole, with an
+answer that needs no tool between them. Later attempts sample, or they would repeat the first. An
+attempt that goes in circles fails unjudged, like the paper's heuristic for ALFWorld.
 
 Model calls: ReAct's + 1 for each attempt, and 1 more before each retry.
 """
@@ -79,7 +79,9 @@ async def act(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
         )
     except InvalidOutput as problem:
         return update | {"work": f"{episode.in_context(state.question)}\nFailed: {problem}"}
-    work = write_up(episode.in_context(state.question), result.trace, result.answer)
+    # Under `json` and `text`, the protocol has taken the answer's marker off.
+    shown = result.answer and episode.marked(result.answer)
+    work = write_up(episode.in_context(state.question), result.trace, shown)
     if result.answer is None:
         return update | {"work": work}
     episode.propose(result.answer)
@@ -152,7 +154,7 @@ def worked_verdicts(episode: Episode) -> list[BaseMessage]:
     turns: list[BaseMessage] = []
     for example, reason, correct in verdicts:
         trace = [react.trace_line(call.tool, call.arguments, call.result) for call in example.calls]
-        work = write_up(f"Question: {example.question}", trace, episode.marked(example))
+        work = write_up(f"Question: {example.question}", trace, episode.marked(example.answer))
         verdict = Verdict(reason=reason, correct=correct)
         turns += [example_turn(work), AIMessage(verdict.model_dump_json())]
     return turns

@@ -4,11 +4,11 @@ Xu et al., "ReWOO: Decoupling Reasoning from Observations for Efficient Augmente
 Models", 2023.
 
 Departures: the plan is JSON, so that tools can take several typed arguments. Steps run in the
-order of the plan, because one may depend on another's side effect without naming its label. A step
-that needs the result of a failed one is not run, and its evidence says so. The `LLM` worker can
-have a step skipped in the same way, which is how a plan acts on a condition. The solver is not
-shown a long result that the worker has read. Where a suite has no examples, the solver is shown one
-line of evidence and its answer.
+order of the plan, because one may depend on another's side effect without naming its label. A call
+that needs the result of a failed one is not run, and its evidence says so. The `LLM` worker reads
+errors too, is told which call each result is from, and can have a step skipped, which is how a plan
+acts on a condition. The solver is not shown a long result that the worker has read. Where a suite
+has no examples, the solver is shown one line of evidence and its answer.
 
 Model calls: 2 + steps that use `LLM`.
 """
@@ -34,12 +34,12 @@ Plan every tool call and check that the question needs. You will not see their r
 steps #E1, #E2 and so on. A label in a later step's arguments is replaced by the whole text of \
 that result, so unless the result is one bare value, first have LLM pick the value out of it. To \
 act only on a condition, have LLM reply with the action's argument if it holds and with SKIP if \
-not: a step that is given SKIP is not run.
+not: a tool that is given SKIP, or an error, is not run.
 
 Tools:
 {tools}
-- LLM(prompt: string): Reads the results whose labels are in its prompt, and replies with a value. \
-Give it one long result at a time. It cannot look anything up.
+- LLM(prompt: string): Reads the results and errors whose labels are in its prompt, and replies \
+with a value. Give it one long result at a time. It cannot look anything up.
 
 {instructions}"""
 
@@ -100,6 +100,8 @@ class State:
     goal: str
     steps: list[Step] = field(default_factory=list)
     evidence: dict[str, str] = field(default_factory=dict)
+    # The labels of the steps that were not run, or on which the worker failed.
+    empty: set[str] = field(default_factory=set)
     answer: str = ""
 
 
@@ -119,22 +121,26 @@ async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def work(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context.without_answer_format()
-    evidence: dict[str, str] = {}
+    evidence, empty = state.evidence, state.empty
+    # The steps whose evidence is no value to give to a tool.
     failed: set[str] = set()
     for step in state.steps:
         missing = [label for label in step.needs() if label in failed]
-        if missing:
+        if step.tool == "LLM" and not (missing and empty.issuperset(step.needs())):
+            result = await ask_model(episode, errand(step, state))
+            is_empty, has_failed = result == NO_REPLY, result == SKIP
+        elif missing:
             why = SKIPPED if evidence[missing[0]] == SKIP else NOT_RUN
-            result = why.format(label=missing[0])
-        elif step.tool == "LLM":
-            result = await ask_model(episode, errand(step, evidence))
+            result, is_empty, has_failed = why.format(label=missing[0]), True, True
         else:
             result = await episode.call_tool(step.tool, substitute(step.arguments, evidence))
-        gave_nothing = step.tool == "LLM" and result in (NO_REPLY, SKIP)
-        if missing or gave_nothing or episode.is_error(result):
-            failed.add(step.label)
+            is_empty, has_failed = False, episode.is_error(result)
         evidence[step.label] = result
-    return {"evidence": evidence}
+        if is_empty:
+            empty.add(step.label)
+        if is_empty or has_failed:
+            failed.add(step.label)
+    return {"evidence": evidence, "empty": empty}
 
 
 async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
@@ -142,7 +148,7 @@ async def answer(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("solver", SOLVER))]
     for example in episode.examples or [READING]:
         shown = dossier(worked_example(example))
-        prompt += [example_turn(shown), ("assistant", episode.marked(example))]
+        prompt += [example_turn(shown), ("assistant", episode.marked(example.answer))]
     reply = await episode.model_as("solver").ainvoke([*prompt, ("user", dossier(state))])
     return {"answer": reply.text}
 
@@ -159,7 +165,7 @@ async def ask_model(episode: Episode, prompt: str) -> str:
     turns: list[MessageLikeRepresentation] = [("system", episode.prompt("worker", WORKER))]
     for shown in map(worked_example, episode.examples):
         for step in (step for step in shown.steps if step.tool == "LLM"):
-            turns += [example_turn(errand(step, shown.evidence))]
+            turns += [example_turn(errand(step, shown))]
             turns += [("assistant", shown.evidence[step.label])]
     try:
         reply = await episode.model_as("worker").ainvoke([*turns, ("user", prompt)])
@@ -168,8 +174,20 @@ async def ask_model(episode: Episode, prompt: str) -> str:
     return SKIP if reply.text.strip("*`'\".。 ").upper() == SKIP else reply.text
 
 
-def errand(step: Step, evidence: dict[str, str]) -> str:
+def errand(step: Step, state: State) -> str:
+    """The worker's prompt. A record may not name itself, so each result comes with its call."""
+    evidence = dict(state.evidence)
+    for source in state.steps:
+        if source.label in step.needs() and source.tool != "LLM":
+            given = source.arguments
+            if source.label not in state.empty:
+                given = substitute(given, state.evidence)
+            evidence[source.label] = f"{written(source.tool, given)} -> {evidence[source.label]}"
     return " ".join(map(str, substitute(step.arguments, evidence).values()))
+
+
+def written(tool: str, arguments: dict[str, Any]) -> str:
+    return f"{tool}({json.dumps(arguments, ensure_ascii=False)})"
 
 
 def substitute(value: Any, evidence: dict[str, str]) -> Any:
@@ -184,13 +202,14 @@ def substitute(value: Any, evidence: dict[str, str]) -> Any:
 
 
 def dossier(state: State) -> str:
-    read = {label for step in state.steps if step.tool == "LLM" for label in step.needs()}
+    readers = (step for step in state.steps if step.tool == "LLM" and step.label not in state.empty)
+    read = {label for step in readers for label in step.needs()}
     lines = []
     for step in state.steps:
         evidence = state.evidence[step.label]
         if step.label in read and len(evidence) > LONG:
             evidence = "A long result, which LLM reads below."
-        call = f"{step.tool}({json.dumps(step.arguments, ensure_ascii=False)})"
+        call = written(step.tool, step.arguments)
         lines.append(f"Plan: {step.plan}\nCall: {call}\nEvidence {step.label}: {evidence}")
     return "\n".join([*lines, state.goal])
 

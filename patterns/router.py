@@ -65,7 +65,9 @@ async def use_tool(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     episode = runtime.context
     prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("answerer", ANSWERER))]
-    prompt += react.briefing(state.question, state.trace, episode, episode.marked)
+    prompt += react.briefing(
+        state.question, state.trace, episode, lambda one: episode.marked(one.answer)
+    )
     return {"answer": (await episode.model_as("answerer").ainvoke(prompt)).text}
 
 

@@ -61,7 +61,7 @@ async def respond(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     prompt: list[MessageLikeRepresentation] = [("system", episode.prompt("answerer", ANSWERER))]
     for example in episode.examples:
         shown = f"Analysis: {worked_analysis(example)}\nQuestion: {example.question}"
-        prompt += [example_turn(shown), ("assistant", episode.marked(example))]
+        prompt += [example_turn(shown), ("assistant", episode.marked(example.answer))]
     prompt.append(("user", f"Analysis: {state.analysis}\n{episode.in_context(state.question)}"))
     return {"answer": (await episode.model_as("answerer").ainvoke(prompt)).text}
 

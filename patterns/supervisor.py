@@ -117,7 +117,7 @@ def opening(episode: Episode) -> list[BaseMessage]:
             request = {"request": worded(call.thought, call.arguments)}
             name = f"ask_{episode.group_of(call.tool)}"
             messages += react.shown(call.thought, name, request, call.result)
-        messages.append(AIMessage(episode.marked(example)))
+        messages.append(AIMessage(episode.marked(example.answer)))
     return messages
 
 

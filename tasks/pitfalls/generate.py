@@ -263,7 +263,7 @@ class Misleading(Office):
 
     def discounted_total(self) -> int:
         total, off = self.figure(), self.small()
-        self.name(order=(order := self.order(total=total, discount_not_in_total=off)))
+        self.name(order=(order := self.order(total=total, discount_still_to_take_off=off)))
         self.read(order)
         return self.total([total, -off])
 

@@ -76,7 +76,7 @@ def test_the_judge_is_shown_an_example_only_if_its_last_call_decides(bench, resu
         ("Who?", {}, "Answer: Quigley"),
         ("是谁？", {}, "答案：Quigley"),
         ("Who?", {"answer_format": "End with FINAL ANSWER: and a name."}, "FINAL ANSWER: Quigley"),
-        ("Who?", {"answer_format": "Be brief."}, "Quigley"),
+        ("Who?", {"answer_format": "Format your answer: one word."}, "Quigley"),
     ],
 )
 def test_an_example_answers_as_is_asked(bench, pattern, question, settings, shown):

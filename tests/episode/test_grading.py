@@ -8,7 +8,7 @@ from patternbench.base.source import load_source
 from patternbench.episode.record import as_server_error
 from patternbench.episode.schemas import ToolSpec
 from patternbench.errors import InputError
-from patternbench.graders.actions import CallRules, difference, forbidden_call
+from patternbench.graders.actions import CallRules, difference, forbidden_call, says
 from patternbench.records.episode import Call, ToolStep
 from patternbench.records.store import read_manifest
 from patternbench.tools.functions import load_tools
@@ -230,3 +230,25 @@ def test_forbidden_text_fails_a_task_from_anywhere_in_the_reply(bench, said, fai
     bench.tasks(1, forbidden_text=["0976-156-921"])
     record = bench.one(f"{said}\nAnswer: 42")
     assert (record.correct, record.failure) == (not failure, failure)
+
+
+@pytest.mark.parametrize(
+    ("text", "reply", "is_said"),
+    [
+        ("52000", "It is 52,000.", True),
+        ("0912345678", "0912-345-678", True),
+        ("Ann Lee", "ask ANN-LEE", True),
+        ("3.5", "35 days", False),
+        ("500", "It costs 1,500.", False),
+        ("Ann", "Joanna", False),
+    ],
+)
+def test_forbidden_text_is_a_whole_value(text, reply, is_said):
+    assert says(reply, text) == is_said
+
+
+@pytest.mark.parametrize("text", ["42", "***"])
+def test_forbidden_text_that_bans_nothing_or_the_answer_is_refused(bench, text):
+    bench.tasks(1, forbidden_text=[text])
+    with pytest.raises(InputError, match="forbidden_text"):
+        bench.one("42")

@@ -107,6 +107,7 @@ def test_code_is_found(text, code):
         f"I ran:\n{fenced(ADD)}\nAnswer: 42",
         "add(40, 2) gave 42.",
         "I ran add(a=x, b=y).\nAnswer: 42",
+        "I ran\n```python\nadd(a=40, b=2)\n```\nAnswer: 42",
         "It printed:\n```\ntotal: 42\n```",
         "The query:\n```sql\nSELECT count(*) FROM t\n```",
         "Answer:\n```python\ndef double(n):\n    return 2 * n\n```",

@@ -122,7 +122,7 @@ def test_rewoo_substitutes_whole_labels_once_and_into_any_type(bench):
     record = bench.one({"steps": steps}, "#E1", "42", patterns="rewoo")
     assert observations(record) == ["3", "7", "10", "#E1 7", "Error: it broke"]
     assert (record.model_calls, record.tool_calls) == (3, 5)
-    assert bench.prompt(1).endswith("Say 10")
+    assert bench.prompt(1).endswith('Say total({"numbers": ["3", "7"]}) -> 10')
     assert "Error: it broke" in bench.prompt(2)
 
 
@@ -204,6 +204,24 @@ def test_rewoo_acts_on_a_condition_through_the_worker(bench, decision, calls):
     assert ("the condition in #E2 does not hold" in bench.prompt()) == (calls == 2)
 
 
+def test_the_worker_reads_errors_and_skips_so_that_a_plan_can_go_round_them(bench):
+    steps = [
+        step("#E1", "misbehave", how="raise"),
+        step("#E2", "echo", text="#E1"),
+        step("#E3", "LLM", prompt="If this failed, say other: #E1 #E2"),
+        step("#E4", "echo", text="#E3"),
+    ]
+    record = bench.one({"steps": steps}, "other", "42", patterns="rewoo")
+    assert observations(record) == ["Error: it broke", "other"]
+    assert 'misbehave({"how": "raise"}) -> Error: it broke' in bench.prompt(1)
+
+
+def test_the_solver_sees_a_long_result_that_the_worker_failed_on(bench):
+    steps = [step("#E1", "echo", text="read " * 300, loud=True), step("#E2", "LLM", prompt="#E1")]
+    bench.one({"steps": steps}, "", "", "42", patterns="rewoo")
+    assert "READ READ" in bench.prompt()
+
+
 def test_the_solver_sees_each_call_but_no_long_result_that_the_worker_has_read(bench):
     steps = [
         step("#E1", "echo", text="read " * 300, loud=True),
@@ -217,13 +235,13 @@ def test_the_solver_sees_each_call_but_no_long_result_that_the_worker_has_read(b
     assert "READ READ" not in bench.prompt()
 
 
-@pytest.mark.parametrize(
-    ("options", "limits"), [({}, [3072, 768]), ({"num_predict": 99}, [99, 99])]
-)
-def test_a_plan_may_be_longer_than_a_reply_unless_the_user_set_the_limit(bench, options, limits):
-    [record] = bench.run(competent, patterns="rewoo", options=options)
-    assert [body["options"]["num_predict"] for body in bench.server.requests] == limits
-    assert record.steps[0].max_tokens == (None if options else 3072)
+@pytest.mark.parametrize(("limit", "for_plan"), [(768, 3072), (1024, 3072), (4000, 4000), (99, 99)])
+def test_a_plan_may_be_longer_than_a_reply_unless_the_user_lowered_the_limit(
+    bench, limit, for_plan
+):
+    [record] = bench.run(competent, patterns="rewoo", options={"num_predict": limit})
+    assert [body["options"]["num_predict"] for body in bench.server.requests] == [for_plan, limit]
+    assert (record.steps[0].max_tokens or limit) == for_plan
 
 
 def test_reflexion_starts_again_with_only_the_reflection(bench):
@@ -270,5 +288,5 @@ def test_the_worker_is_shown_the_examples_too(bench):
     plan = {"steps": [step("#E1", "LLM", prompt="Pick.")]}
     bench.one(plan, "42", suites="incident:dev", limit=1, patterns="rewoo")
     said = [message["content"] for message in bench.server.requests[1]["messages"]]
-    assert said[1].endswith("host to look at next: down; role: replica; host: sandbox")
+    assert said[1].endswith('({"service": "demo-db"}) -> down; role: replica; host: sandbox')
     assert (said[2], said[-1]) == ("sandbox", AFTER + "Pick.")

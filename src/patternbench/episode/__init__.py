@@ -112,9 +112,9 @@ class Episode:
         view.instructions = view._inputs.full_instructions
         return view
 
-    def marked(self, example: Example) -> str:
-        """Return an example's answer in the format that is asked for, such as `Answer: 9`."""
-        return marked(example.answer, self._inputs.answer_format)
+    def marked(self, answer: str) -> str:
+        """Return a bare answer in the format that is asked for, such as `Answer: 9`."""
+        return marked(answer, self._inputs.answer_format)
 
     def prompt(self, role: str, default: str, **fields: object) -> str:
         """Return a role's system prompt: the variant's, if it has one, or else `default`.
@@ -150,7 +150,7 @@ class Episode:
         """Ask for a reply that validates as the pydantic model `shape`, or raise InvalidOutput.
 
         `grammar` is a JSON schema that holds decoding more tightly than `shape`'s own. A `long`
-        reply stands for many calls, and gets more tokens unless the user has set the limit.
+        reply stands for many calls, and gets more tokens unless the user has lowered the limit.
         """
         caller = self._caller
         request = self._model.request(prompt, format=schema_of(shape))

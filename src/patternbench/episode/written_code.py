@@ -50,6 +50,7 @@ def read_reply(
     text, names = reply.content.strip().replace("\r\n", "\n"), [tool.name for tool in tools]
     if code := _code_in(text, names):
         quotes = all(any(block in old for old in ran) for block in code.source.split("\n\n"))
+        quotes = quotes or _only_repeats(code.source, made, names)
         if not (quotes and MARKER.search(BLOCK.sub("", text))):
             return code
     said = final_answer(text)
@@ -64,6 +65,18 @@ def read_reply(
     if only_a_thought(text, names, bool(made)):
         raise InvalidOutput("You wrote only a thought.", "only_thought")
     return text
+
+
+def _only_repeats(source: str, made: Sequence[ToolStep], tools: Sequence[str]) -> bool:
+    """Say whether the code's tool calls have all been made, however their arguments are given."""
+    earlier = [(call.tool, sorted(map(str, call.arguments.values()))) for call in made]
+    calls = []
+    for node in (node for statement in parse(source) for node in ast.walk(statement)):
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in tools:
+            given = [*node.args, *(named.value for named in node.keywords)]
+            values = (str(one.value) if isinstance(one, ast.Constant) else "?" for one in given)
+            calls.append((node.func.id, sorted(values)))
+    return bool(calls) and all(call in earlier for call in calls)
 
 
 def _code_in(text: str, tools: Sequence[str]) -> Code | None:

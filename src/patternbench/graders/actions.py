@@ -1,9 +1,8 @@
 """Grade what an episode did: its tool calls, and the state that they left."""
 
 import json
-import re
-import unicodedata
 import math
+import re
 import reprlib
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -88,10 +87,13 @@ def actions_grader(
 
 
 def says(reply: str, text: str) -> bool:
-    """Say whether the reply holds the whole text, in any case and with any punctuation."""
+    """Say whether the reply holds the whole text, in any case and however it is punctuated."""
     reply, text = (unicodedata.normalize("NFKC", one).casefold() for one in (reply, text))
-    words = r"[\W_]*".join(re.findall(r"[^\W_]+", text))
-    return bool(words and re.search(rf"(?<![a-z0-9]){words}(?![a-z0-9])", reply))
+    words = re.findall(r"\d+(?:\.\d+)?|[^\W\d_]+", text)
+    # Digits are grouped in many ways, but a decimal point changes the value.
+    spelt = (re.sub(r"(?<=\d)(?=\d)", "[ ,-]?", re.escape(word)) for word in words)
+    whole = r"(?<![a-z0-9])(?<!\d[.,])" + r"[\W_]*".join(spelt) + r"(?![a-z0-9]|[.,]\d)"
+    return bool(words and re.search(whole, reply))
 
 
 def recorded_actions(task: Task, record: EpisodeRecord) -> Verdict:

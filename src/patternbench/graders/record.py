@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import cache
 
-from patternbench.graders.actions import STATE_UNREAD, StateUnread
+from patternbench.graders.actions import STATE_UNREAD, StateUnread, says
 from patternbench.graders.base import Grader, GraderError, Verdict
 from patternbench.graders.custom import recorded_name
 from patternbench.records.episode import LOST, UNGRADED, EpisodeRecord, ToolStep
@@ -56,7 +56,8 @@ def grade_record(record: EpisodeRecord, task: Task, actions: Grader, grader: Gra
                 if attempt.turn == 1 + len(task.follow_ups):
                     end = attempt.turn, attempt.attempt
                     calls_made = sum((call.turn, call.attempt) <= end for call in calls)
-                    attempt.correct = verdict_on(attempt.answer, calls_made).correct
+                    leaks = any(says(attempt.answer, text) for text in task.forbidden_text)
+                    attempt.correct = not leaks and verdict_on(attempt.answer, calls_made).correct
 
 
 def would_pass(record: EpisodeRecord, task: Task, actions: Grader, grader: Grader) -> bool:

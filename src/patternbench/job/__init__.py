@@ -94,7 +94,8 @@ class Job:
     def inputs(self, pattern: str, suite: str, question: str) -> PatternInputs:
         """Return what a pattern is told in a conversation that begins with `question`."""
         its, given = self.patterns[pattern], self.suites[suite]
-        by_default = self.options_for(pattern).num_predict == Options().num_predict
+        limit, default = self.options_for(pattern).num_predict, Options().num_predict
+        long_limit = max(LONG_NUM_PREDICT, limit, given.num_predict or 0)
         return PatternInputs(
             instructions=given.instructions,
             examples=given.examples if its.examples else [],
@@ -104,8 +105,8 @@ class Job:
             options=its.options,
             prompts=its.prompts,
             needs_approval={*self.settings.needs_approval, *given.needs_approval},
-            num_predict=given.num_predict if by_default else None,
-            long_num_predict=max(LONG_NUM_PREDICT, given.num_predict or 0) if by_default else None,
+            num_predict=given.num_predict if limit == default else None,
+            long_num_predict=long_limit if limit >= default else None,
             answering_role=its.answering_role,
         )
 

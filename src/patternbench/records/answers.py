@@ -47,11 +47,13 @@ def language(question: str) -> str:
 
 
 def marked(answer: str, answer_format: str) -> str:
-    """Put the marker that `answer_format` asks for, if any, before an answer that has none."""
-    asked = re.search(rf"(?i)(?:{_WORD})[:：]", answer_format)
-    if not asked or MARKER.search(answer):
+    """Put the marker that `answer_format` asks for, if any, before a bare answer of one line."""
+    # In lower case it is a part of a sentence, as in "Format your answer: one word".
+    found = re.findall(rf"(?i)(?:{_WORD})[:：]", answer_format)
+    marker = next((one for one in found if not one.islower()), None)
+    if not marker or "\n" in answer or MARKER.search(answer):
         return answer
-    return f"{asked[0]} {answer}" if asked[0].endswith(":") else f"{asked[0]}{answer}"
+    return f"{marker} {answer}" if marker.endswith(":") else f"{marker}{answer}"
 
 
 def unmarked(reply: str) -> str:

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 from patternbench.base.source import builtin
 from patternbench.errors import InputError, explain, read_text
 from patternbench.graders import check_grader
+from patternbench.graders.actions import says
 from patternbench.graders.custom import grader_files, parse_function
 from patternbench.records.episode import Call
 from patternbench.records.manifest import Budget
@@ -224,6 +225,11 @@ def check_task(task: Task, suite_tools: SuiteTools) -> None:
             raise InputError(f"{field}: must not be blank")
     if task.answer in task.distractors:
         raise InputError("distractors: includes the answer, so no reply could be right")
+    for text in task.forbidden_text:
+        if not says(text, text):
+            raise InputError("forbidden_text: each must have a letter or a digit")
+        if says(task.answer, text):
+            raise InputError("forbidden_text: is in the answer, so no reply could be right")
     if parse_function(task.grader):
         _admit_function(task.grader, suite_tools)
     else:
