@@ -62,6 +62,8 @@ LABEL = re.compile(r"#E\d+")
 NO_REPLY = "Error: the model gave no usable reply."
 NOT_RUN = "Not run, since it needs {label}, which has no result."
 SKIP = "SKIP"
+# Models add a reason to the word. Unless in capitals, it may begin a name.
+SAYS_SKIP = re.compile(r"\W*(?:SKIP(?![A-Za-z0-9_-])|[Ss]kip\W*$)")
 SKIPPED = "Not run, since the condition in {label} does not hold."
 # Results that are longer than this, in characters, may together exceed the solver's context.
 LONG = 1000
@@ -171,7 +173,7 @@ async def ask_model(episode: Episode, prompt: str) -> str:
         reply = await episode.model_as("worker").ainvoke([*turns, ("user", prompt)])
     except InvalidOutput:
         return NO_REPLY
-    return SKIP if reply.text.strip("*`'\".。 ").upper() == SKIP else reply.text
+    return SKIP if SAYS_SKIP.match(reply.text) else reply.text
 
 
 def errand(step: Step, state: State) -> str:
@@ -260,12 +262,8 @@ def worked_example(example: Example) -> State:
                 return add(f"Pick the {name} out of {label}.", "LLM", {"prompt": prompt}, text)
         return value
 
-    for number, call in enumerate(example.calls):
+    for call in example.calls:
         arguments = {name: unseen(name, value) for name, value in call.arguments.items()}
-        if name := checked_argument(example, number):
-            value, check = call.arguments[name], state.steps[-1].label
-            prompt = f"Next: {call.thought} Reply {value} if this bears it out, or {SKIP}: {check}"
-            arguments[name] = add(f"Decide by {check}.", "LLM", {"prompt": prompt}, value)
         add(call.thought, call.tool, arguments, call.result)
     return state
 
@@ -273,20 +271,6 @@ def worked_example(example: Example) -> State:
 def whole(texts: Iterable[str]) -> re.Pattern[str]:
     choices = "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
     return re.compile(rf"(?<![A-Za-z0-9_#.])(?:{choices})(?![A-Za-z0-9_]|\.\d)")
-
-
-def checked_argument(example: Example, number: int) -> str | None:
-    """If the call before this one only checks one of its arguments, return that one's name."""
-    if not number:
-        return None
-    check, call, *later = example.calls[number - 1 :]
-    used = f"{[list(one.arguments.values()) for one in (call, *later)]} {example.answer}"
-    given = f"{example.question} {list(check.arguments.values())}"
-    found, needed, known = (set(re.findall(r"\w+", text)) for text in (check.result, used, given))
-    if check.tool == call.tool or (found & needed) - known:
-        return None
-    shared = (n for n, value in call.arguments.items() if value in check.arguments.values())
-    return next((name for name in shared if isinstance(call.arguments[name], str)), None)
 
 
 async def solve(question: str, episode: Episode) -> str:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from bench import call, competent, step
+from fake_ollama import reply
 
 from patternbench import Example, load_pattern
 from patternbench.episode.examples import AFTER
@@ -181,17 +182,9 @@ def test_rewoo_shows_no_result_that_the_planner_could_not_know():
     assert steps[-1].arguments == {"of": "#E1 + #E2 + 1.2"}
 
 
-def test_rewoo_shows_a_check_as_a_condition():
-    check, cancel = ("get", {"id": "Z1"}, "Z1 is pending"), ("cancel", {"id": "Z1"}, "Code 417")
-    _, decision, action = shown_steps("Cancel Z1.", "417", check, cancel)
-    assert decision.arguments["prompt"].endswith("Reply Z1 if this bears it out, or SKIP: #E1")
-    assert action.arguments == {"id": "#E2"}
-    # A result that the answer needs is no check.
-    assert len(shown_steps("Its status? Cancel Z1.", "pending, 417", check, cancel)) == 2
-
-
 @pytest.mark.parametrize(
-    ("decision", "calls"), [("go", 3), ("SKIP", 2), ("**Skip.**", 2), ("Skip Marley", 3)]
+    ("decision", "calls"),
+    [("go", 3), ("SKIP", 2), ("SKIP: it has shipped", 2), ("**Skip.**", 2), ("Skip Marley", 3)],
 )
 def test_rewoo_acts_on_a_condition_through_the_worker(bench, decision, calls):
     steps = [
@@ -242,6 +235,11 @@ def test_a_plan_may_be_longer_than_a_reply_unless_the_user_lowered_the_limit(
     [record] = bench.run(competent, patterns="rewoo", options={"num_predict": limit})
     assert [body["options"]["num_predict"] for body in bench.server.requests] == [for_plan, limit]
     assert (record.steps[0].max_tokens or limit) == for_plan
+
+
+def test_a_plan_that_runs_on_gets_the_long_limit_only_once(bench):
+    bench.one(reply('{"steps": [') | {"done_reason": "length"}, patterns="rewoo")
+    assert [body["options"]["num_predict"] for body in bench.server.requests] == [3072, 768]
 
 
 def test_reflexion_starts_again_with_only_the_reflection(bench):

@@ -334,7 +334,10 @@ def _with_repair(request: Request, step: ModelStep, form: str) -> Request:
     said = "" if step.error else step.content.strip()[:ECHO_CHARS]
     echo = [Message(role="assistant", content=said)] if said else []
     correction = Message(role="user", content=f"{step.rejected} Try again.\n{form}".strip())
-    return request.model_copy(update={"messages": [*request.messages, *echo, correction]})
+    repair = request.model_copy(update={"messages": [*request.messages, *echo, correction]})
+    if step.done_reason == "length":
+        repair.max_tokens = None  # A reply that ran on for ever gets a long limit only once.
+    return repair
 
 
 class MeteredModel(BaseChatModel):
