@@ -26,6 +26,7 @@ PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("doc
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 MODELS = {name: ["completion", "tools"] for name in ("qwen3.5:2b", "qwen3.5:9b", "llama3.2:3b")}
 SMALL = 'models = ["qwen3.5:2b"]\npatterns = ["react"]\nsuites = ["directory"]\nlimit = 8\n'
+QUICK = 'patterns = ["react"]\nreuse_worker = true\n'
 PICK = ("run", "-s", "questions.csv", "--tools", "my_tools.py", "--out", "runs/pick")
 
 
@@ -88,6 +89,15 @@ def desk(tmp_path, monkeypatch):
         yield {"gpu1": first.url, "gpu2": second.url}
 
 
+def write_enough_to_tune():
+    rows = [("question", "answer"), *((f"What is {n} plus {42 - n}?", 42) for n in range(20))]
+    Path("questions.csv").write_text("".join(f"{asked},{answer}\n" for asked, answer in rows))
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save("questions.xlsx")
+
+
 @contextmanager
 def serving(words):
     command = [sys.executable, "-m", "patternbench", *words, "--port", "0"]
@@ -114,7 +124,9 @@ def test_commands_run(page, desk):
         own = 'suites = ["questions.csv"]\ntools = ["my_tools.py"]'
         Path("bench.toml").write_text(SMALL.replace('suites = ["directory"]', own))
     if page == "guide.md":
-        Path("bench.toml").write_text(blocks(page, "toml")[0])
+        Path("bench.toml").write_text(blocks(page, "toml")[0] + QUICK)
+    if page in ("guide.md", "tuning.md"):
+        write_enough_to_tune()
     with ExitStack() as stack:
         for words in runnable(page):
             if words[0] == "serve":
@@ -131,6 +143,9 @@ def test_python_examples_run(page, desk):
     if 'config="agent.toml"' in "".join(blocks(page, "python")):
         follow(*PICK)
         follow("recommend", "runs/pick", "--save", "agent.toml")
+    if page == "guide.md":
+        follow(*PICK)
+        follow("recommend", "runs/pick", "--save", "tuned/questions/agent.toml")
     for code in blocks(page, "python"):
         names = {}
         exec(code, names)

@@ -41,7 +41,8 @@ FLAGS = {
     "run": f"{ARM} {LIMITS} --out --tag --repeats --limit --concurrency --race --no-race --shard "
     "--ray --replay --report --grader --judge --judge-host --no-answers --dry-run --time",
     "serve": f"{ARM} --port --bind --concurrency",
-    "show": "-p --pattern --prompts",
+    "show": "-p --pattern --prompts --failed",
+    "tune": f"{ARM} {LIMITS} --out --time --teacher --teacher-host --json --dry-run",
 }
 
 # By module: each name, with the parameters of a function or the attributes of a class.

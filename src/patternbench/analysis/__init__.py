@@ -5,6 +5,7 @@ from functools import cached_property
 
 from patternbench.analysis.breakdown import Breakdown, Slices, break_down, by_shape, by_suite
 from patternbench.analysis.comparisons import Comparison, compare
+from patternbench.analysis.gains import Gain, gains
 from patternbench.analysis.lengths import Lengths, by_length
 from patternbench.analysis.load import Runs
 from patternbench.analysis.recommendation import Recommendation, recommend
@@ -32,6 +33,10 @@ class Findings:
         return recommend(
             self.runs.gradable, self.comparisons, self.limits, self.prices, self.cost_weight
         )
+
+    @cached_property
+    def gains(self) -> list[Gain]:
+        return gains(self.runs.gradable)
 
     @cached_property
     def breakdown(self) -> Breakdown:

@@ -12,12 +12,13 @@ from patternbench.cli.label import label
 from patternbench.cli.results import baseline, gate, recommend, report, rescore, show
 from patternbench.cli.run import ask, choose, record, run, serve
 from patternbench.cli.setup import doctor, importing, init, listing, prompt
+from patternbench.cli.tune import tune
 from patternbench.errors import IncompleteError, InputError, OutsideFault
 from patternbench.report.text import block
 
 COMMANDS = [
-    *(run, choose, ask, rescore, label, report, recommend, show, record, baseline, gate, serve),
-    *(init, importing, listing, prompt, doctor),
+    *(run, choose, tune, ask, rescore, label, report, recommend, show, record, baseline, gate),
+    *(serve, init, importing, listing, prompt, doctor),
 ]
 
 

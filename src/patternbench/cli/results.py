@@ -107,19 +107,33 @@ def present(findings: "Findings", out: Path | None, config: str | None = None) -
 
 @click.command()
 @click.argument("run", type=Path)
-@click.argument("task")
+@click.argument("task", required=False)
+@click.option("--failed", is_flag=True, help="In place of a task, list the failures by cause.")
 @click.option("-p", "--pattern", "patterns", multiple=True, help="Only this pattern.")
 @click.option("--prompts", is_flag=True, help="Show what the model was sent, too.")
-def show(run: Path, task: str, patterns: tuple[str, ...], prompts: bool) -> None:
+def show(
+    run: Path, task: str | None, failed: bool, patterns: tuple[str, ...], prompts: bool
+) -> None:
     """Print every arm's steps on a task, named by its id, SUITE/ID, or words of its question."""
+    if failed == (task is not None):
+        raise click.UsageError("Name a task, or give --failed.")
+    if failed and prompts:
+        raise click.UsageError("--prompts needs a task.")
+
     from rich.console import Console
 
     from patternbench.analysis.load import load_runs
+    from patternbench.report.failures import failure_lines
     from patternbench.report.traces import Transcript, find_task
 
     runs = load_runs(run)
     _name_absent_shards(runs.manifests)
-    Transcript(Console()).task(find_task(runs, task, patterns), prompts)
+    transcript = Transcript(Console())
+    if task is not None:
+        transcript.task(find_task(runs, task, patterns), prompts)
+        return
+    for line, style in failure_lines(runs, patterns):
+        transcript.say(line, style)
 
 
 def _name_absent_shards(manifests: Sequence["Manifest"]) -> None:

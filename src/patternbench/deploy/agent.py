@@ -100,6 +100,8 @@ def agent(
         suite = _with_guidance(saved.guide(suite) if saved else suite, instructions, examples)
         job = Job(settings, {suite.name: with_policy(suite, settings)}, patterns, threads)
         check_approvals(settings, [suite])
+        for one in patterns.values():
+            one.check_fits([suite])
         check_deployable(job)
         if not server:
             connection = opened.enter_context(connect(job, console))

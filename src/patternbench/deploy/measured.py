@@ -11,7 +11,7 @@ from patternbench.errors import InputError
 from patternbench.records.agent_file import AgentFile, Measured
 from patternbench.records.episode import EXTERNAL, Arm
 from patternbench.records.manifest import Manifest
-from patternbench.records.setups import PatternSetup, Setups, is_in, stored_path
+from patternbench.records.setups import PatternSetup, Setups, is_in, stored_path, with_other_policy
 
 # What must be alike in all of an arm's suites, by the name that `[missing]` gives it.
 GROUPS = {
@@ -127,7 +127,9 @@ def _shared(
             missing["tools"] = f"tasks of {name} brought their own tables"
         suite = setup.suites[name].model_dump()
         suite |= {"hashes": setup.tool_hashes[name], "defaults": manifest.suites[name].defaults}
-        suites.append(suite if pattern.examples else suite | {"examples": []})
+        told = with_other_policy(suite["instructions"], setup.policy, pattern.policy)
+        examples = suite["examples"] if pattern.examples is True else pattern.examples or []
+        suites.append(suite | {"instructions": told, "examples": examples})
     names = ", ".join(sorted({name for *_, name in found}))
     shared: dict[str, Any] = {}
     for group, keys in GROUPS.items():

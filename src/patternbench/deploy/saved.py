@@ -102,7 +102,15 @@ class SavedAgent:
                 prompt.check()
             except InputError as error:
                 raise InputError(f"{self.path}: variant.prompts.{role}: {error}") from error
-        return {base.name: replace(base, models=variant.models, options=options, prompts=prompts)}
+        pattern = replace(
+            base,
+            models=variant.models,
+            options=options,
+            prompts=prompts,
+            tool_descriptions=variant.tool_descriptions,
+            similar_examples=variant.similar_examples,
+        )
+        return {base.name: pattern}
 
     def tools(self, thread: CallThread) -> Suite:
         file = self.file

@@ -88,9 +88,14 @@ def build_record(
 
 
 def task_labels(task: Task) -> dict[str, Any]:
-    """Return the fields of a record that reports group it by."""
+    """Return the fields of a record that reports group and explain it by."""
     reference_calls = None if task.reference is None else len(task.reference)
-    return {"group": task.group, "tags": task.tags, "reference_calls": reference_calls}
+    return {
+        "group": task.group,
+        "tags": task.tags,
+        "reference_calls": reference_calls,
+        "reference": task.calls if task.reference is None else task.reference,
+    }
 
 
 def setup_hash(task: Task) -> str | None:

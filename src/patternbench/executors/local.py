@@ -150,7 +150,7 @@ class LocalExecutor(Executor):
                 opened.callback(self._release, handle)
             handle.open(pattern, tools, task.setup, limit_s)
             own_tables = {SQL: ToolSpec.of(shared[SQL])} if task.data else {}
-            specs = list((tools.specs | own_tables).values())
+            specs = list(map(pattern.describe, (tools.specs | own_tables).values()))
             return OpenSession(handle, shared, specs, opened.pop_all().close)
 
     def _idle_worker(self) -> WorkerHandle | None:

@@ -72,8 +72,11 @@ class LoadedModels:
         return warms
 
     async def warm(self, key: EpisodeKey, request: Request, is_first: bool) -> bool:
-        is_builtin = self._job.patterns[key.pattern].code.is_builtin
-        return await self._prefixes.warm(key, is_builtin, self.backend(key.arm), request, is_first)
+        pattern, send = self._job.patterns[key.pattern], self.backend(key.arm)
+        if pattern.similar_examples:  # They change with the task, so reading them is timed.
+            fixed = [message for message in request.messages if message.role == "system"]
+            request = request.model_copy(update={"messages": fixed})
+        return await self._prefixes.warm(key, pattern.code.is_builtin, send, request, is_first)
 
     def forget(self) -> None:
         """Make the next `load` ask the server again, since it may have restarted."""

@@ -11,18 +11,19 @@ from typing import TypeVar
 
 from patternbench.base.pins import hash_path
 from patternbench.base.redaction import mask_keys
-from patternbench.base.sheets import decode
 from patternbench.base.source import fingerprint
 from patternbench.base.threads import CallThread, CodeThreads
 from patternbench.episode import PatternInputs
-from patternbench.errors import InputError, check_size
+from patternbench.errors import InputError
 from patternbench.job.borrowing import NO_TOOLS, check_equal_tools, with_borrowed_tools
-from patternbench.job.patterns import Pattern, at_think_levels, pattern_specs, resolve
+from patternbench.job.patterns import Pattern, at_think_levels, pattern_specs, read_prose, resolve
 from patternbench.records.answers import final_answer, format_for
 from patternbench.records.manifest import Budget, Options
 from patternbench.records.settings import Settings
+from patternbench.records.setups import with_other_policy
 from patternbench.records.task import Task
 from patternbench.suite import builtin_suites, check_unanswered, find_suite
+from patternbench.suite.examples import most_similar
 from patternbench.suite.suite import Suite, ToolSources
 from patternbench.suite.truth import Grading
 
@@ -97,8 +98,8 @@ class Job:
         limit, default = self.options_for(pattern).num_predict, Options().num_predict
         long_limit = max(LONG_NUM_PREDICT, limit, given.num_predict or 0)
         return PatternInputs(
-            instructions=given.instructions,
-            examples=given.examples if its.examples else [],
+            instructions=with_other_policy(given.instructions, given.policy, its.policy),
+            examples=[*its.fixed_examples(given), *most_similar(question, its.similar_examples)],
             tool_groups=given.tool_groups,
             answer_format=format_for(self.settings.format, question),
             configurable=self.settings.configurable,
@@ -143,6 +144,8 @@ def open_job(settings: Settings) -> Iterator[Job]:
             check_unanswered(suites[-1])
         check_equal_tools(settings, patterns, suites)
         check_approvals(settings, suites)
+        for pattern in patterns.values():
+            pattern.check_fits(suites)
         suites = [with_policy(suite, settings) for suite in suites]
         job = Job(settings, _by_name(suites, specs), patterns)
         if not any(set(settings.tags) <= set(t.tags) for suite in suites for t in suite.tasks):
@@ -159,10 +162,8 @@ def with_policy(suite: Suite, settings: Settings) -> Suite:
     """Add the file of instructions, if there is one, to the suite's own."""
     if not (path := settings.instructions):
         return suite
-    check_size(path)
-    if not (policy := decode(path).replace("\r\n", "\n").strip()):
-        raise InputError(f"{path}: the file is empty")
-    return replace(suite, instructions=f"{suite.instructions}\n{policy}".strip())
+    policy = read_prose(path)
+    return replace(suite, instructions=f"{suite.instructions}\n{policy}".strip(), policy=policy)
 
 
 def check_approvals(settings: Settings, suites: Sequence[Suite]) -> None:

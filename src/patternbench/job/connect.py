@@ -51,11 +51,12 @@ class Connection(NamedTuple):
 
 
 @contextmanager
-def connect(job: Job, console: Console) -> Iterator[Connection]:
+def connect(job: Job, console: Console, one_model: bool = False) -> Iterator[Connection]:
+    """With `one_model`, a job that names no model gets only the first of the default ones."""
     with ExitStack() as stack:
         all_remote = all(pattern.remote for pattern in job.patterns.values())
         servers = [] if all_remote else _open_servers(job.settings.hosts, console, stack)
-        yield connect_to(servers, job, console)
+        yield connect_to(servers, job, console, one_model)
 
 
 @contextmanager
@@ -69,14 +70,18 @@ def open_server(host: str | None, console: Console, start: bool = True) -> Itera
             yield OllamaServer(api, console)
 
 
-def connect_to(servers: Sequence[ModelServer], job: Job, console: Console) -> Connection:
+def connect_to(
+    servers: Sequence[ModelServer], job: Job, console: Console, one_model: bool = False
+) -> Connection:
     misses_gpu = False
     if servers:
         models = job.settings.models or servers[0].default_models()
         misses_gpu = _misses_the_gpu(servers[0], models[0], job.settings.options, console)
         if not job.settings.models:
             on_cpu = misses_gpu or models == [STARTER]
-            job = with_default_models(job, models[:1] if on_cpu else models, on_cpu, console)
+            job = with_default_models(
+                job, models[:1] if on_cpu or one_model else models, on_cpu, console
+            )
     found = {server.label: prepare(server, job, console) for server in servers}
     job = with_thinking_token_limit(job, list(found.values()), console)
     manifest = shared_manifest(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from patternbench.base.source import fingerprint
 from patternbench.base.threads import CallThread
 from patternbench.base.workers import call_in_worker
 from patternbench.episode.prompts import RolePrompt
+from patternbench.episode.schemas import ToolSpec
 from patternbench.errors import InputError, check_size
 from patternbench.job.pattern_code import (
     CODEACT,
@@ -27,10 +29,13 @@ from patternbench.job.pattern_code import (
     missing_extra,
 )
 from patternbench.records.episode import JUDGE, UNGRADED
-from patternbench.records.manifest import THINK_LEVEL
+from patternbench.records.manifest import THINK_LEVEL, VARIANT_SETTINGS
 from patternbench.records.settings import Settings, Variant
-from patternbench.records.task import Task
+from patternbench.records.task import Example, Task
+from patternbench.suite import check_example
+from patternbench.suite.examples import examples_text, read_examples
 from patternbench.suite.suite import Suite
+from patternbench.suite.truth import answered_by
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,10 +50,43 @@ class Pattern(PatternDescription):
     models: dict[str, str] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     prompts: dict[str, RolePrompt] = field(default_factory=dict)
-    examples: bool = True
+    tool_descriptions: dict[str, str] = field(default_factory=dict)
+    policy: str | None = None
+    examples: bool | list[Example] = True
+    similar_examples: list[Example] = field(default_factory=list)
+    protocol: str | None = None
+
+    @property
+    def own_examples(self) -> list[Example]:
+        return [*(self.examples if isinstance(self.examples, list) else []), *self.similar_examples]
+
+    def fixed_examples(self, suite: Suite) -> list[Example]:
+        return suite.examples if self.examples is True else self.examples or []
+
+    def describe(self, tool: ToolSpec) -> ToolSpec:
+        description = self.tool_descriptions.get(tool.name, tool.description)
+        return tool.model_copy(update={"description": description})
+
+    def check_fits(self, suites: Sequence[Suite]) -> None:
+        """Raise InputError if a variant's texts name tools that the suites lack."""
+        known = dict.fromkeys(name for suite in suites for name in suite.suite_tools.names)
+        if unknown := self.tool_descriptions.keys() - known.keys():
+            tools = ", ".join(known) or "none"
+            raise InputError(
+                f"{self.name}: tool_descriptions: no tool is named {min(unknown)!r}. "
+                f"The tools: {tools}"
+            )
+        for suite, example in product(suites, self.own_examples):
+            try:
+                check_example(example, suite.suite_tools)
+            except InputError as error:
+                place = f"its example {example.question[:40]!r} does not fit {suite.name}"
+                raise InputError(f"{self.name}: {place}: {error}") from error
 
     def cannot_run(self, task: Task, suite: Suite) -> str | None:
         """Describe the kind of task that this is, if the pattern cannot run it."""
+        if any(answered_by(example, [task]) for example in self.own_examples):
+            return "that its examples answer"
         if self.repeats_calls and suite.suite_tools.world:
             return "whose tools change state"
         if self.remote and (task.state is not None or task.setup or task.data or task.forbidden):
@@ -141,31 +179,58 @@ def check_roles(pattern: Pattern, named: Sequence[str]) -> None:
         raise InputError(f"{pattern.name} has no role {min(unknown)!r}. Its ROLES: {roles}.")
 
 
+def read_prose(path: Path) -> str:
+    check_size(path)
+    if not (text := decode(path).replace("\r\n", "\n").strip()):
+        raise InputError(f"{path}: the file is empty")
+    return text
+
+
 def _make_variant(name: str, variant: Variant, base: Pattern) -> Pattern:
     check_roles(base, [*variant.models, *variant.prompts])
-    pinned = json.dumps([variant.settings, variant.models], sort_keys=True, default=str)
-    files = base.files | {"its settings": pinned}
     if base.remote and (variant.options or not variant.examples):
         raise InputError("an agent that runs elsewhere has its own options and examples")
-    prompts = {role: _read_prompt(base, role, path) for role, path in variant.prompts.items()}
-    # Each is left out at its default, so that a variant which uses none keeps its hash.
-    files |= {f"the prompt of {role}": fingerprint(one.text) for role, one in prompts.items()}
-    files |= {"its options": json.dumps(variant.options, sort_keys=True)} if variant.options else {}
-    files |= {} if variant.examples else {"its examples": "none"}
-    return replace(
+    examples, similar = variant.examples, variant.similar_examples
+    made = replace(
         base,
         name=name,
-        files=files,
         models=variant.models,
         options=variant.options,
-        prompts=prompts,
-        examples=variant.examples,
+        prompts={role: _read_prompt(base, role, path) for role, path in variant.prompts.items()},
+        tool_descriptions={t: read_prose(path) for t, path in variant.tool_descriptions.items()},
+        policy=read_prose(variant.instructions) if variant.instructions else None,
+        examples=read_examples(examples) if isinstance(examples, Path) else examples,
+        similar_examples=read_examples(similar) if similar else [],
+        protocol=variant.protocol,
     )
+    if (base.own or base.remote) and (made.tool_descriptions or made.own_examples or made.protocol):
+        raise InputError("your own agent has its own tools, examples and protocol")
+    if base.remote and made.policy:
+        raise InputError("an agent that runs elsewhere has its own instructions")
+    return replace(made, files=base.files | _hashes(made, variant))
+
+
+def _hashes(made: Pattern, variant: Variant) -> dict[str, str]:
+    """Each is left out at its default, so that a variant which uses none keeps its hash."""
+    texts = {
+        **{f"the prompt of {role}": prompt.text for role, prompt in made.prompts.items()},
+        **{f"the description of {tool}": text for tool, text in made.tool_descriptions.items()},
+        "its instructions": made.policy,
+        "its examples": isinstance(made.examples, list) and examples_text(made.examples),
+        "its similar examples": examples_text(made.similar_examples),
+    }
+    values = {
+        VARIANT_SETTINGS: json.dumps([variant.settings, made.models], sort_keys=True, default=str),
+        **{name: text and fingerprint(text) for name, text in texts.items()},
+        **({} if made.examples else {"its examples": "none"}),
+        "its options": made.options and json.dumps(made.options, sort_keys=True),
+        "its protocol": made.protocol,
+    }
+    return {name: str(value) for name, value in values.items() if value}
 
 
 def _read_prompt(pattern: Pattern, role: str, path: Path) -> RolePrompt:
-    check_size(path)
-    prompt = RolePrompt(pattern.templates[role], decode(path).replace("\r\n", "\n").strip())
+    prompt = RolePrompt(pattern.templates[role], read_prose(path))
     try:
         prompt.check()
     except InputError as error:

@@ -57,7 +57,8 @@ def make_plan(
             if not pattern.remote:
                 needed = {used: models[used] for used in job.models_for(model, name)}
                 # A user's own agent asks for tools in its own way.
-                wanted = [] if pattern.own else job.settings.protocols
+                named: Sequence[str] = job.settings.protocols
+                wanted = [] if pattern.own else [pattern.protocol] if pattern.protocol else named
                 protocols = _protocols(needed, checkups, wanted, job.options_for(name), notes)
                 arms += [Arm(name, model, protocol) for protocol in protocols]
     arms += [Arm(name, EXTERNAL, A2A) for name, pattern in job.patterns.items() if pattern.remote]
@@ -87,6 +88,14 @@ def best_protocol(
         return "native", []
     against_json = _faults(models, checkups, "json")
     return ("text" if against_json else "json"), reasons + against_json
+
+
+def sound_protocols(
+    models: dict[str, ModelInfo], checkups: dict[str, ModelCapabilities]
+) -> list[str]:
+    """Return the protocols in which no check-up of these models found a fault."""
+    possible = ["json", "text"] if _no_native(models) else ["native", "json", "text"]
+    return [protocol for protocol in possible if not _faults(models, checkups, protocol)]
 
 
 def _protocols(

@@ -11,6 +11,7 @@ from patternbench.records.setups import (
     PatternSetup,
     Setups,
     SuiteSetup,
+    hidden_examples,
     hidden_text,
     hidden_values,
     stored_address,
@@ -28,6 +29,7 @@ def describe_setups(job: Job) -> Setups:
         tool_hashes={name: tool_hashes(suite) for name, suite in suites},
         task_data=[name for name, suite in suites if any(task.data for task in suite.tasks)],
         host=host and stored_address(host),
+        policy=hidden_text(next((suite.policy for _, suite in suites), "")),
     )
 
 
@@ -41,7 +43,7 @@ def tool_hashes(suite: Suite) -> dict[str, str]:
 def _pattern(pattern: Pattern) -> PatternSetup:
     if pattern.own or pattern.remote:
         return PatternSetup(pattern=None)
-    code = pattern.code
+    code, examples = pattern.code, pattern.examples
     return PatternSetup(
         pattern=code.spec if code.is_builtin else stored_path(pattern.path),
         variant=Changes(
@@ -49,8 +51,11 @@ def _pattern(pattern: Pattern) -> PatternSetup:
             models=pattern.models,
             options=pattern.options,
             prompts=hidden_text({role: prompt.text for role, prompt in pattern.prompts.items()}),
+            tool_descriptions=hidden_text(pattern.tool_descriptions),
+            similar_examples=hidden_examples(pattern.similar_examples),
         ),
-        examples=pattern.examples,
+        examples=examples if isinstance(examples, bool) else hidden_examples(examples),
+        policy=hidden_text(pattern.policy),
     )
 
 
@@ -73,5 +78,5 @@ def _suite(suite: Suite, settings: Settings) -> SuiteSetup:
         needs_approval=sorted({*settings.needs_approval, *suite.needs_approval}),
         tool_groups=suite.tool_groups,
         configurable=hidden_values(settings.configurable),
-        examples=hidden_text([example.model_dump() for example in suite.examples]),
+        examples=hidden_examples(suite.examples),
     )

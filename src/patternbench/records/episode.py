@@ -414,6 +414,8 @@ class EpisodeRecord(BaseModel):
     tags: list[str] = []
     # How many calls the task's reference has.
     reference_calls: int | None = None
+    # Those calls, or else the ones that the task expects.
+    reference: list[Call] | None = _unless_set(None)
 
     outcome: Outcome
     # A name for the failure within its outcome, such as `unresolved_label`, and a sentence on it.

@@ -9,12 +9,15 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 from patternbench.records.answers import UNMARKED_FORMAT, AnswerFormat
 from patternbench.records.episode import SCHEMA, Arm, EpisodeKey
 from patternbench.records.setups import Setups
+from patternbench.records.tuning import Tuning
 
 SortedSet = Annotated[set[str], PlainSerializer(sorted)]
 # From this version, Ollama's runner is llama-server.
 WRAPS_LLAMA_SERVER = (0, 30)
 # Among a pattern's hashes, the JSON of its value of a repeated `--think`.
 THINK_LEVEL = "its think"
+# And one that every variant has.
+VARIANT_SETTINGS = "its settings"
 FINISH_TIME_BOX = "The same command adds more, until all have run."
 
 
@@ -287,6 +290,8 @@ class Manifest(Conditions):
     finished: bool = Field(False, exclude_if=lambda finished: not finished)
     # What it takes to build an arm again. The hashes above decide whether runs compare.
     setups: Setups = Field(Setups(), exclude_if=lambda setups: setups == Setups())
+    # Only the holdout run of `tune` has this.
+    tuning: Tuning | None = Field(None, exclude_if=lambda tuning: tuning is None)
 
     def planned(self) -> set[EpisodeKey]:
         return {key for plan in self.plans for key in self.expected(plan)}

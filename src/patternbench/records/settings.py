@@ -168,7 +168,7 @@ def _as_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 class Variant(Table):
-    """A pattern under another name, with other settings, models, options or prompts."""
+    """A pattern under another name, with other settings, models, options or texts."""
 
     pattern: str
     # The keyword arguments of its `solve`.
@@ -179,8 +179,16 @@ class Variant(Table):
     options: Annotated[dict[str, Any], AfterValidator(_as_options)] = {}
     # By role, a file with its system prompt.
     prompts: dict[str, Path] = {}
-    # Whether it is shown the suite's worked examples.
-    examples: bool = True
+    # By tool, a file with its description.
+    tool_descriptions: dict[str, Path] = {}
+    # A file in place of the run's `instructions`.
+    instructions: Path | None = None
+    # Whether it is shown the suite's worked examples, or a file of others to show in their place.
+    examples: bool | Path = True
+    # A file of examples, from which it is also shown those most like each question.
+    similar_examples: Path | None = None
+    # In place of the run's protocols.
+    protocol: Literal["native", "json", "text"] | None = None
 
 
 @dataclass(frozen=True)
@@ -344,16 +352,26 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from error
     settings = _validate(fields, f"{path}: ")
     # Paths in the file are relative to the file, wherever the command is run from.
-    for name in fields.keys() & {"suites", "patterns"}:
-        fields[name] = [_beside(path, spec) for spec in getattr(settings, name)]
+    for name, locate in ("suites", _beside), ("patterns", _pattern_beside):
+        if name in fields:
+            fields[name] = [locate(path, spec) for spec in getattr(settings, name)]
     for variant in fields.get("variants", {}).values():
-        variant["pattern"] = _beside(path, variant["pattern"])
-        variant["prompts"] = {r: path.parent / f for r, f in variant.get("prompts", {}).items()}
+        variant["pattern"] = _pattern_beside(path, variant["pattern"])
+        for name in variant.keys() & {"prompts", "tool_descriptions"}:
+            variant[name] = {key: path.parent / file for key, file in variant[name].items()}
+        for name in variant.keys() & {"instructions", "examples", "similar_examples"}:
+            if isinstance(file := variant[name], str):
+                variant[name] = path.parent / file
     for name in fields.keys() & {"tools", "data", "docs", "files"}:
         fields[name] = [path.parent / file.expanduser() for file in getattr(settings, name)]
     for name in fields.keys() & {"out", "replay", "instructions"}:
         fields[name] = path.parent / getattr(settings, name)
     return fields
+
+
+def _pattern_beside(config: Path, spec: str) -> str:
+    """Any other pattern is a name, even if a folder has that name too."""
+    return _beside(config, spec) if spec.endswith(".py") else spec
 
 
 def _beside(config: Path, spec: str) -> str:

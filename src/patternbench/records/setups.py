@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +41,18 @@ class Changes(Table):
     models: dict[str, str] = {}
     options: dict[str, Any] = {}
     prompts: dict[str, str] = {}
+    tool_descriptions: dict[str, str] = {}
+    similar_examples: list[Example] = []
 
 
 class PatternSetup(Table):
     # A built-in name or a file. None for the user's own agent, and for a remote one.
     pattern: str | None
     variant: Changes = Changes()
-    examples: bool = True
+    # Whether it has the suite's, or its own.
+    examples: bool | list[Example] = True
+    # In place of `Setups.policy`.
+    policy: str | None = None
 
 
 class SuiteSetup(Table):
@@ -73,6 +78,8 @@ class Setups(Table):
     task_data: list[str] = []
     # The first host that was named.
     host: str | None = None
+    # The run's file of instructions, with which those of every suite end.
+    policy: str = ""
 
     def __or__(self, new: "Setups") -> "Setups":
         return Setups(
@@ -81,7 +88,14 @@ class Setups(Table):
             tool_hashes=self.tool_hashes | new.tool_hashes,
             task_data=sorted({*self.task_data, *new.task_data}),
             host=new.host,
+            policy=new.policy,
         )
+
+
+def with_other_policy(instructions: str, policy: str, other: str | None) -> str:
+    """Replace the policy that the instructions end with, if there is another."""
+    own = instructions.removesuffix(policy).strip()
+    return instructions if other is None else f"{own}\n{other}".strip()
 
 
 def is_module(name: str) -> bool:
@@ -143,6 +157,10 @@ def map_words(command: str, change: Callable[[str], str]) -> list[str]:
 def hidden_text(data: Any) -> Any:
     """Hide the known keys in prose, where a word that only looks like a key has to stay."""
     return hide_keys(data, {v: name for v, name in known_keys().items() if is_surely_key(v, name)})
+
+
+def hidden_examples(examples: Iterable[Example]) -> list[Example]:
+    return [Example.model_validate(hidden_text(example.model_dump())) for example in examples]
 
 
 def hidden_values(data: Any, name: str = "", by_variable: bool = True) -> Any:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -94,23 +94,35 @@ class RunWriter:
         self.path = run
 
     def write_manifest(self, manifest: Manifest) -> None:
-        draft = self.path / f"{MANIFEST}.tmp"
         manifest = manifest.model_copy(update={"warnings": list(map(mask_keys, manifest.warnings))})
-        with _disk_errors(self.path):
-            with draft.open("wb") as file:
-                file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path / MANIFEST)
+        replace_file(self.path / MANIFEST, [manifest.model_dump_json(indent=2).encode() + b"\n"])
 
     def clear(self) -> None:
         with _disk_errors(self.path):
             (self.path / EPISODES).write_bytes(b"")
 
+    def rename_patterns(self, names: dict[str, str]) -> None:
+        def line(record: EpisodeRecord) -> bytes:
+            record.pattern = names.get(record.pattern, record.pattern)
+            return _encode(record.model_dump()) + b"\n"
+
+        replace_file(self.path / EPISODES, map(line, read_episodes(self.path)))
+
     def append(self, record: EpisodeRecord) -> None:
         with _disk_errors(self.path), (self.path / EPISODES).open("ab") as file:
             jsonlines.Writer(file, dumps=_encode, flush=True).write(_without_keys(record))
             os.fsync(file.fileno())
+
+
+def replace_file(path: Path, parts: Iterable[bytes]) -> None:
+    """Write a file so that a crash leaves the old one or the new one, whole."""
+    draft = path.with_name(f"{path.name}.tmp")
+    with _disk_errors(path.parent):
+        with draft.open("wb") as file:
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
 
 
 def _without_keys(record: EpisodeRecord) -> dict[str, Any]:

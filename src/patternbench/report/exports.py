@@ -10,9 +10,11 @@ from typing import Any
 import pandas as pd
 
 from patternbench.analysis import Findings
+from patternbench.analysis.gains import tuning_of
 from patternbench.records.episode import SCHEMA
 from patternbench.report import text
 from patternbench.report.advice import advise
+from patternbench.report.gains import finding, holdout_notes
 from patternbench.report.notes import notes
 
 COLUMNS = [
@@ -34,6 +36,19 @@ def recommendation(findings: Findings) -> dict[str, Any]:
     return {"text": advise(findings), **_fields(findings.recommendation)} | {
         "limits": findings.limits.model_dump()
     }
+
+
+def tuning(findings: Findings) -> dict[str, Any]:
+    """Accuracies and gains run from 0 to 1. A pattern that was not changed has a gain of 0."""
+    arms = [
+        gain.search.model_dump()
+        | {"untuned": gain.before.accuracy, "tuned": gain.after.accuracy}
+        | {"gain_low": gain.low, "gain_high": gain.high, "finding": finding(gain)}
+        for gain in findings.gains
+    ]
+    found = tuning_of(findings.runs)
+    holdout = found.model_dump(exclude={"patterns"}) if found else {}
+    return {"arms": arms, **holdout, "text": [*holdout_notes(findings), *advise(findings)]}
 
 
 def summary(findings: Findings) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from statistics import median
 import numpy as np
 
 from patternbench.analysis import Findings
+from patternbench.analysis.gains import tuning_of
 from patternbench.analysis.load import Runs, graded
 from patternbench.analysis.statistics import TASK
 from patternbench.analysis.summary import ArmSummary
@@ -73,7 +74,8 @@ def timing_notes(runs: Runs) -> Iterator[str]:
 
 
 def time_box_notes(runs: Runs) -> Iterator[str]:
-    for path, progress in runs.time_boxes.items():
+    # A holdout is measured once, and its own note says how far it got.
+    for path, progress in ({} if tuning_of(runs) else runs.time_boxes).items():
         where = f" in {path.resolve().name}" if runs.paths[1:] else ""
         yield f"So far{where}, {progress}. {FINISH_TIME_BOX}"
 

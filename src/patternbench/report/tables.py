@@ -8,6 +8,7 @@ from patternbench.analysis.comparisons import Comparison
 from patternbench.analysis.summary import ArmSummary
 from patternbench.records.manifest import Budget, Options
 from patternbench.report import text
+from patternbench.report.gains import finding, holdout_notes, what_changed
 from patternbench.report.notes import timing_notes
 
 MOST_PAIRS = 45
@@ -29,6 +30,7 @@ def tables(findings: Findings) -> dict[str, Table]:
 
 
 def _tables(findings: Findings) -> Iterator[tuple[str, Table]]:
+    yield "tuning", tuning_table(findings)
     yield "results", _results(findings)
     yield "repeats", _repeats(findings.arms)
     yield "pairs", _pairs(findings)
@@ -58,6 +60,20 @@ def _results(findings: Findings) -> Table:
     note = "Strict: the answer alone, with nothing around it. Calls and tokens: means per episode."
     note = " ".join([note, *timing_notes(findings.runs)])
     return Table([*headers, "model calls", "tool calls", "tokens"], rows, note)
+
+
+def tuning_table(findings: Findings) -> Table:
+    rows = [
+        [
+            *(text.plain(gain.search.pattern), finding(gain), what_changed(gain)),
+            *(text.scored(arm) for arm in (gain.before, gain.after)),
+            *(text.tokens(a.tokens_mean, a.tokens_lower_bound) for a in (gain.before, gain.after)),
+        ]
+        for gain in findings.gains
+    ]
+    headers = ["pattern", "finding", "what changed", "untuned", "tuned"]
+    note = " ".join(holdout_notes(findings))
+    return Table([*headers, "tokens untuned", "tokens tuned"], rows, note, words=3)
 
 
 def _repeats(arms: list[ArmSummary]) -> Table:

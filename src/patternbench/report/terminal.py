@@ -17,7 +17,7 @@ from patternbench.report import text
 from patternbench.report.advice import advise
 from patternbench.report.notes import notes
 from patternbench.report.snippet import Snippet
-from patternbench.report.tables import episodes
+from patternbench.report.tables import episodes, tuning_table
 from patternbench.report.text import encodable
 
 HEADERS = (
@@ -50,6 +50,21 @@ def print_results(findings: Findings, console: Console) -> None:
         say("")
         for note in found_notes:
             say(note)
+
+
+def print_gains(findings: Findings, console: Console) -> None:
+    found = tuning_table(findings)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    columns = [0, *range(found.words, len(found.headers)), 1]
+    for column in columns:
+        header = found.headers[column].replace(" ", "\n")
+        table.add_column(header, justify="left" if column < found.words else "right")
+    for row in found.rows:
+        table.add_row(*(Text(encodable(row[column], console)) for column in columns))
+    console.print(table)
+    changes = [f"Changed in {pattern}: {what}." for pattern, _, what, *_ in found.rows]
+    for line in ["", *changes, found.note, *notes(findings), ""]:
+        _say(console, line)
 
 
 def print_advice(findings: Findings, snippet: Snippet, console: Console) -> None:

@@ -55,16 +55,14 @@ def execute(
     console: Console,
     begin: Callable[[Job, Manifest], None] | None = None,
     choose: Callable[[Job, Manifest], "Chooser"] | None = None,
-    renew_report: Callable[[Path], None] = lambda folder: None,
+    renew_report: Callable[[Path], None] | None = None,
 ) -> Result:
     """`begin` may put episodes into the run's folder, before those that it lacks are run.
 
     `choose` makes what decides which of them are run at all. A time box calls `renew_report`.
     """
     prepare_workers()
-    variants = [f"{one.pattern} {one.settings}" for one in settings.variants.values()]
-    for given in (*settings.hosts, *settings.mcp, *settings.patterns, *variants):
-        remember_keys(given)
+    remember_given_keys(settings)
     if settings.replay:
         return Result(*replay(settings.replay, settings, console))
     if settings.repeats > 1 and not settings.options.temperature:
@@ -85,11 +83,19 @@ def execute(
         if manifest.plans[0].time_boxed:
             chooser = TimeBox(job, manifest, console, renew_report)
         folder = settings.out or default_folder(manifest, job)
-        manifest.files = job.hashes_now(_pinned_modules(folder))
+        manifest.files = job.hashes_now(pinned_modules(folder))
         if begin:
             begin(job, manifest)
-        problem = _run_missing(folder, manifest, job, executors, judge, chooser, console)
+        problem = run_missing(folder, manifest, job, executors, judge, chooser, console)
+        if isinstance(chooser, TimeBox) and chooser.ran and not chooser.settled and not problem:
+            console.print("Time is up. The same command adds more tasks.")
         return Result(folder, problem)
+
+
+def remember_given_keys(settings: Settings) -> None:
+    variants = [f"{one.pattern} {one.settings}" for one in settings.variants.values()]
+    for given in (*settings.hosts, *settings.mcp, *settings.patterns, *variants):
+        remember_keys(given)
 
 
 def check_judge(job: Job) -> None:
@@ -118,13 +124,13 @@ def default_folder(manifest: Manifest, job: Job) -> Path:
     number = max((int(end[1:]) for end in endings if re.fullmatch(r"-\d+", end)), default=1)
     last = Path("runs", f"{name}-{number}" if number > 1 else name)
     finished = (last / MANIFEST).is_file() and read_manifest(last).finished
-    pinned = _pinned_modules(last)
+    pinned = pinned_modules(last)
     if finished or job.hashes_now(pinned) != pinned:
         return Path("runs", f"{name}-{number + 1}")
     return last
 
 
-def _pinned_modules(folder: Path) -> dict[str, dict[str, str]]:
+def pinned_modules(folder: Path) -> dict[str, dict[str, str]]:
     has_episodes = (folder / MANIFEST).is_file() and any(read_episodes(folder))
     return read_manifest(folder).files if has_episodes else {}
 
@@ -144,7 +150,7 @@ def _open_executors(job: Job, console: Console) -> Iterator[tuple[Job, Manifest,
         yield cluster
 
 
-def _run_missing(
+def run_missing(
     folder: Path,
     manifest: Manifest,
     job: Job,

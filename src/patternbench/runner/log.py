@@ -24,6 +24,7 @@ from patternbench.records.manifest import (
 )
 from patternbench.records.store import RunWriter, read_episodes, read_manifest
 from patternbench.records.tool_failures import ToolFailures
+from patternbench.runner.versions import earlier_names, renamed
 
 
 class RunLog(Observer):
@@ -41,6 +42,8 @@ class RunLog(Observer):
         self._kept: dict[EpisodeKey, bool] = {}
         # The episodes that timed out beside others, and have yet to run alone.
         self.queued: set[EpisodeKey] = set()
+        if any(read_episodes(writer.path)):
+            self._keep_earlier_versions(manifest)
         for record in read_episodes(writer.path):
             self._track(record)
             self._kept[record.key] = record.outcome != "server_error"
@@ -53,6 +56,16 @@ class RunLog(Observer):
         self.manifest = manifest
         manifest.finished = False
         writer.write_manifest(manifest)
+
+    def _keep_earlier_versions(self, new: Manifest) -> None:
+        old = read_manifest(self.folder)
+        if names := earlier_names(old, new):
+            continued(kept := renamed(old, names), new, self.folder)  # It may refuse.
+            # In this order, a crash between the two is mended by doing both again.
+            self._writer.rename_patterns(names)
+            self._writer.write_manifest(kept)
+        for name, earlier in names.items():
+            self.say(f"{name} was edited, so it runs again. Its old episodes are now {earlier}.")
 
     def _track(self, record: EpisodeRecord) -> None:
         self._tool_failures.add(record)

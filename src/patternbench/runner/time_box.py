@@ -66,7 +66,11 @@ class TimeBox(Observer):
     """`renew_report` is called with the run's folder between steps, when no episode is timed."""
 
     def __init__(
-        self, job: Job, manifest: Manifest, console: Console, renew_report: Callable[[Path], None]
+        self,
+        job: Job,
+        manifest: Manifest,
+        console: Console,
+        renew_report: Callable[[Path], None] | None = None,
     ) -> None:
         self._job, self._console, self._renew_report = job, console, renew_report
         [self._plan] = manifest.plans
@@ -123,8 +127,6 @@ class TimeBox(Observer):
         await judge()
         if not self.ran:
             raise IncompleteError("the time was up before every arm had met one task")
-        if not self.settled:
-            self._console.print("Time is up. The same command adds more tasks.")
 
     def _start_clock(self, manifest: Manifest) -> None:
         seconds = self._job.settings.time
@@ -153,7 +155,7 @@ class TimeBox(Observer):
             step = self._next_step(scheduler)
             # Twice the likely time, so that a slow step does not make the report late.
             ends_at = self.elapsed + 2 * self._likely(step.side_by_side).time_for(step.tasks)
-            if number and ends_at >= reported_at + REPORT_EVERY_S:
+            if self._renew_report and number and ends_at >= reported_at + REPORT_EVERY_S:
                 try:
                     self._renew_report(log.folder)
                 except InputError as error:

@@ -22,7 +22,7 @@ from patternbench.graders.custom import grader_files, parse_function
 from patternbench.records.episode import Call
 from patternbench.records.manifest import Budget
 from patternbench.records.task import Example, Task
-from patternbench.suite.questions import read_tasks
+from patternbench.suite.questions import read_tasks, split_names
 from patternbench.suite.suite import Suite, SuiteTools, ToolSources, hash_file
 from patternbench.suite.truth import Grading, answered_by, warn_of_unmatchable, with_truth
 
@@ -60,6 +60,20 @@ def find_suite(
         )
     name = path.resolve().name
     return load_folder(path, f"{name}:dev" if dev else name, dev, extra, grading)
+
+
+def dev_split(spec: str) -> str | None:
+    """Name the development split of a suite that loads, unless it has none or is that split."""
+    if spec.endswith(":dev"):
+        return None
+    path = builtin("tasks") / spec if spec in builtin_suites() else Path(spec).expanduser()
+    if path.is_dir() or path.name == "suite.toml":
+        folder = path if path.is_dir() else path.parent
+        return (
+            f"{spec}:dev" if (folder / _read_header(folder / "suite.toml").dev).is_file() else None
+        )
+    file = spec if path.is_file() else spec.rpartition(":")[0]
+    return f"{file}:dev" if "dev" in split_names(Path(file).expanduser()) else None
 
 
 def has_own_tools(spec: str) -> bool:

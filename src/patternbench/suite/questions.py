@@ -54,16 +54,7 @@ def read_tasks(
 
     `check` may return a task to keep in place of the one that it is given.
     """
-    check_size(path)
-    readers: dict[str, Callable[[Path, bool], Iterator[Entry]]] = dict.fromkeys(JSON, read_json)
-    readers |= dict.fromkeys(DELIMITED + WORKBOOKS, read_rows)
-    if not (reader := readers.get(path.suffix.lower())):
-        raise InputError(f"{path}: save questions as .csv, .tsv, .xlsx, .json or .jsonl")
-    entries = list(islice(reader(path, no_answers), MAX_TASKS + 1))
-    if len(entries) > MAX_TASKS:
-        raise InputError(f"{path}: more than the limit of {MAX_TASKS:,} tasks")
-    if not entries:
-        raise InputError(f"{path}: no tasks")
+    entries = _read_entries(path, no_answers)
     rows = [fields for _, fields in entries]
     for row in rows:
         if name := row.pop("db_id", None):
@@ -97,6 +88,26 @@ def read_tasks(
             f"{path}: not used: {len(repeats):,} repeats of earlier tasks, such as {repeats[0]}."
         )
     return list(tasks.values())
+
+
+def split_names(path: Path) -> set[str]:
+    return {
+        plain(str(fields.get("split", ""))) for _, fields in _read_entries(path, no_answers=True)
+    }
+
+
+def _read_entries(path: Path, no_answers: bool) -> list[Entry]:
+    check_size(path)
+    readers: dict[str, Callable[[Path, bool], Iterator[Entry]]] = dict.fromkeys(JSON, read_json)
+    readers |= dict.fromkeys(DELIMITED + WORKBOOKS, read_rows)
+    if not (reader := readers.get(path.suffix.lower())):
+        raise InputError(f"{path}: save questions as .csv, .tsv, .xlsx, .json or .jsonl")
+    entries = list(islice(reader(path, no_answers), MAX_TASKS + 1))
+    if len(entries) > MAX_TASKS:
+        raise InputError(f"{path}: more than the limit of {MAX_TASKS:,} tasks")
+    if not entries:
+        raise InputError(f"{path}: no tasks")
+    return entries
 
 
 def _refuse_log(path: Path, names: set[str], rows: list[dict[str, Any]]) -> None:

@@ -261,6 +261,8 @@ class Suite:
     # What its tasks need in place of the defaults.
     budget: dict[str, float] = field(default_factory=dict)
     num_predict: int | None = None
+    # The run's file of instructions, with which `instructions` ends.
+    policy: str = ""
 
     @property
     def defaults(self) -> dict[str, float]:

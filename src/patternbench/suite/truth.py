@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -145,6 +146,7 @@ def answered_by(example: Example, tasks: Sequence[Task]) -> list[str]:
     return found
 
 
+@lru_cache(maxsize=4096)
 def _fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(" .?!。")
 

@@ -1,0 +1,70 @@
+"""Write a tuning's `bench.toml`: the user's settings, with the tuned patterns as variants."""
+
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from patternbench.records.agent_file import MASKED
+from patternbench.records.settings import DEFAULT_FILE, Settings, Variant
+from patternbench.records.setups import hidden_values, stored_address, stored_path, stored_server
+from patternbench.records.store import replace_file
+from patternbench.suite import builtin_suites
+
+HEADER = "# Written by patternbench tune, and yours to edit. Paths start from this file.\n"
+# These were for the one command.
+NOT_KEPT = {"time", "out", "race", "patterns", "variants", "suites"}
+MAY_HOLD_KEYS = ("hosts", "judge_host", "mcp", "configurable")
+
+
+def write_settings(
+    settings: Settings, variants: dict[str, Variant], patterns: list[str], folder: Path
+) -> list[str]:
+    """Return the settings that were left out, since they hold a key or a null."""
+
+    def located(spec: str) -> str:
+        is_name = spec in variants or spec.partition(":")[0] in builtin_suites()
+        return spec if is_name or not _is_path(spec) else stored_path(Path(spec), folder)
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: plain(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return stored_path(value, folder) if isinstance(value, Path) else value
+
+    fields = settings.model_dump(exclude_unset=True, exclude_none=True, exclude=NOT_KEPT)
+    fields.pop("schema_", None)
+    unsafe = [name for name in MAY_HOLD_KEYS if name in fields and not _is_safe(name, fields[name])]
+    fields = {name: value for name, value in fields.items() if name not in unsafe}
+    chosen = {
+        "suites": list(map(located, settings.suites)),
+        "patterns": list(map(located, patterns)),
+    }
+    tables = {
+        name: one.model_dump(exclude_defaults=True) | {"pattern": located(one.pattern)}
+        for name, one in variants.items()
+    }
+    body = tomli_w.dumps(plain({"schema": 1} | chosen | fields | {"variants": tables}))
+    note = f"# Left out, for holding a key or a null: {', '.join(unsafe)}.\n" if unsafe else ""
+    if not (path := folder / DEFAULT_FILE).exists():
+        replace_file(path, [f"{HEADER}{note}\n{body}".encode()])
+    return unsafe
+
+
+def _is_path(spec: str) -> bool:
+    path = Path(spec).expanduser()
+    return (
+        spec.endswith(".py") or path.exists() or Path(str(path).rpartition(":")[0] or "?").exists()
+    )
+
+
+def _is_safe(name: str, value: Any) -> bool:
+    if name == "configurable":
+        try:
+            return bool(tomli_w.dumps(value) == tomli_w.dumps(hidden_values(value)))
+        except TypeError:
+            return False
+    stored = stored_server if name == "mcp" else stored_address
+    values = [value] if isinstance(value, str) else value
+    return not any(MASKED.search(stored(one)) for one in values)

@@ -1,0 +1,259 @@
+"""`tune` through the command, on scripted models."""
+
+import csv
+import json
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from fake_ollama import reply
+
+import patternbench
+from patternbench.cli import cli
+from patternbench.records.store import latest_episodes
+from patternbench.tuning import state, teacher
+from patternbench.tuning.trials import Trials
+
+KINDS = {"shelf": "On which shelf do we keep part {}?", "bin": "零件 {} 放在哪一个箱子里？"}
+TOOLS = '''
+def find(place: str, part: int) -> int:
+    """Find a part."""
+    return 7 * part + len(place)
+'''
+PARTS = range(100, 140)
+SCRIPTED = {"fake": ["completion", "tools"], "big": ["completion", "tools"]}
+
+
+def row(part, **fields):
+    place = list(KINDS)[part % 2]
+    asked = {"id": f"p{part}", "question": KINDS[place].format(part)}
+    return asked | {"answer": str(7 * part + len(place))} | fields
+
+
+def write(rows, name="parts.csv"):
+    with Path(name).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def model(knows):
+    """It names the right place only if `knows(body, part, place)`."""
+
+    def chat(body):
+        last = body["messages"][-1]
+        if last["role"] == "tool":
+            return reply(f"Answer: {last['content']}")
+        part = int(re.findall(r"\d{3}", last["content"])[-1])
+        place = list(KINDS)[part % 2]
+        named = place if knows(body, part, place) else "cupboard"
+        return reply("Find it.", [("find", {"place": named, "part": part})])
+
+    return chat
+
+
+def learns(body, part, place):
+    """Unaided it knows a third of the parts, and it copies an example of the same kind."""
+    calls = (call for message in body["messages"] for call in message.get("tool_calls", []))
+    return part % 3 == 0 or any(c["function"]["arguments"]["place"] == place for c in calls)
+
+
+@pytest.fixture
+def tune(bench):
+    Path("my_tools.py").write_text(TOOLS)
+    write([row(part) for part in PARTS])
+    bench.server.chat = model(learns)
+    bench.server.models = {f"{name}:latest": can for name, can in SCRIPTED.items()}
+
+    def invoke(*flags, suite="parts.csv", code=0, protocol="native"):
+        given = ["-s", suite, "--tools", "my_tools.py", "-p", "react", "--protocol", protocol]
+        server = ["-m", "fake", "--host", bench.server.url, "--no-checkup", "--reuse-worker"]
+        result = CliRunner().invoke(cli, ["tune", *given, *server, *flags], catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return invoke
+
+
+def follow(*words):
+    result = CliRunner().invoke(cli, words, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def sent(bodies):
+    return json.dumps(bodies, ensure_ascii=False)
+
+
+def test_it_finds_a_gain_that_ships_and_is_gated(bench, tune):
+    before = {path: path.read_bytes() for path in map(Path, ["parts.csv", "my_tools.py"])}
+    found = json.loads(tune("--json").stdout)
+    [arm] = found["arms"]
+    assert (arm["pattern"], arm["tuned"]) == ("react", 1)
+    assert 0 < arm["gain_low"] < arm["tuned"] - arm["untuned"] <= arm["gain_high"]
+    assert before == {path: path.read_bytes() for path in before}
+    assert "gain shown (+" in Path("tuned/parts/report/report.md").read_text("utf-8")
+
+    held = [row(int(task[1:])) for task in found["holdout"]]
+    calls = sum(record.model_calls for record in latest_episodes(Path("tuned/parts/holdout")))
+    tuning, measuring = bench.server.requests[:-calls], bench.server.requests[-calls:]
+    assert len(held) == 20
+    assert tuning
+    for task in held:
+        assert task["question"] not in sent(tuning)
+        assert f'{task["answer"]}"' not in sent(tuning)
+        # Nor is one ever an example for another.
+        assert f"Example:\\n{task['question']}" not in sent(measuring)
+
+    with patternbench.agent(config=found["config"]) as agent:
+        assert agent.invoke(held[0]["question"]).value == held[0]["answer"]
+    assert bench.server.requests[-1]["messages"] in [body["messages"] for body in measuring]
+
+    config = "--config", "tuned/parts/bench.toml"
+    follow("record", "ci/recording", *config)
+    recorded = list(latest_episodes(Path("ci/recording")))
+    assert {(record.pattern, record.correct) for record in recorded} == {("react-tuned", True)}
+    assert len(held) < len(recorded) < len(PARTS)
+    follow("run", "--replay", "ci/recording", "--out", "runs/ci", *config)
+    follow("gate", "runs/ci", "--baseline", "ci/baseline.json", *config)
+
+
+def test_a_model_that_ignores_its_prompt_shows_no_gain_and_looks_are_counted(bench, tune):
+    bench.server.chat = model(lambda body, part, place: part % 3 == 0)
+    printed = tune().stdout
+    assert "no gain shown" in printed
+    assert "This is look 1 " in printed
+    assert tomllib.loads(Path("tuned/parts/bench.toml").read_text())["patterns"] == ["react"]
+    held = {record.task for record in latest_episodes(Path("tuned/parts/holdout"))}
+
+    write([row(part) for part in range(100, 150)], "renamed.csv")
+    again = json.loads(tune("--json", "--seed", "5", suite="renamed.csv").stdout)
+    assert again["look"] == 2
+    assert {task for task in again["holdout"] if int(task[1:]) in PARTS} == held
+    assert (again["arms"][0]["gain_low"], again["arms"][0]["gain_high"]) == (0, 0)
+
+
+def test_it_continues_after_a_lost_server_with_no_episode_run_twice(bench, tune):
+    answer = bench.server.chat
+    bench.server.chat = lambda body: (503, "down") if bench.server.requests[26:] else answer(body)
+    with pytest.raises(patternbench.errors.IncompleteError, match="same command continues"):
+        tune()
+    done = bench.server.requests[:26]
+    bench.server.chat, bench.server.requests = answer, []
+    result = tune("--json")
+    assert "Continuing in tuned/parts," in result.stderr
+    assert json.loads(result.stdout)["look"] == 1
+    assert json.loads(result.stdout)["arms"][0]["tuned"] == 1
+    assert not [body for body in done if body in bench.server.requests]
+
+
+def test_references_give_examples_and_a_dev_split_is_used(bench, tune):
+    def with_reference(part):
+        call = {"tool": "find", "arguments": {"place": list(KINDS)[part % 2], "part": part}}
+        return row(part, reference=[call], split="dev" if part < 112 else "test")
+
+    lines = (json.dumps(with_reference(part)) + "\n" for part in range(100, 124))
+    Path("parts.jsonl").write_text("".join(lines))
+    bench.server.chat = model(lambda body, part, place: learns(body, 1, place))
+    found = json.loads(tune("--json", suite="parts.jsonl").stdout)
+    assert sorted(found["holdout"]) == [f"p{part}" for part in range(112, 124)]
+    assert (found["arms"][0]["untuned"], found["arms"][0]["tuned"]) == (0, 1)
+    [path, *_] = Path("tuned/parts/react-tuned").glob("*.jsonl")
+    example = json.loads(path.read_text("utf-8").splitlines()[0])
+    assert example["calls"][0]["result"] == example["answer"]
+
+
+def test_a_teacher_rewrites_from_training_failures_only(bench, tune):
+    def knows(body, part, place):
+        return body["model"] == "big" or "shelf or bin" in sent(body["tools"])
+
+    def chat(body):
+        if body["messages"][0]["content"] != teacher.PROMPT:
+            return model(knows)(body)
+        change = {"role_or_tool": "find", "new_text": "The place is shelf or bin."}
+        return reply(json.dumps({"mistake": "It names a cupboard.", "changes": [change]}))
+
+    bench.server.chat = chat
+    found = json.loads(tune("--json", "--teacher", "big").stdout)
+    assert (found["arms"][0]["untuned"], found["arms"][0]["tuned"]) == (0, 1)
+    assert found["arms"][0]["changes"] == ["the teacher's text for find"]
+    assert "shelf or bin" in Path("tuned/parts/react-tuned/find.tool.md").read_text()
+    assert "shelf or bin" in Path(found["config"]).read_text("utf-8")
+    taught = sent([body for body in bench.server.requests if body["model"] == "big"])
+    searched = list(latest_episodes(Path("tuned/parts/search")))
+    validation = {record.question for record in searched if record.pattern != "react"}
+    held = {row(int(task[1:]))["question"] for task in found["holdout"]}
+    assert "cupboard" in taught
+    assert not [question for question in validation | held if question in taught]
+
+
+def test_it_tries_other_protocols(bench, tune):
+    def chat(body):
+        said = body["messages"][-1]["content"]
+        if body.get("tools") or not body.get("format"):
+            return reply("Answer: 1")
+        return reply(json.dumps({"answer": row(int(re.findall(r"\d{3}", said)[-1]))["answer"]}))
+
+    bench.server.chat = chat
+    found = json.loads(tune("--json", protocol="auto").stdout)
+    assert found["arms"][0]["changes"] == ["protocol json"]
+    assert tomllib.loads(Path(found["config"]).read_text("utf-8"))["protocol"] == "json"
+
+
+def test_patterns_get_equal_time_and_the_holdout_its_share(bench, tune, monkeypatch):
+    def chat(body):
+        clock.now += 10
+        return answer(body)
+
+    class clock:
+        now = 0
+        monotonic = staticmethod(lambda: clock.now)
+
+    answer, bench.server.chat = bench.server.chat, chat
+    monkeypatch.setattr(state, "time", clock)
+    given = []
+    run = Trials.run
+
+    def seen(self, pattern, tasks, seconds, *rest):
+        given.append((pattern.name, seconds))
+        return run(self, pattern, tasks, seconds, *rest)
+
+    monkeypatch.setattr(Trials, "run", seen)
+    found = json.loads(tune("--json", "-p", "act", "--time", "20m").stdout)
+    first = dict(reversed(given))
+    assert first["react"] == first["act"] == pytest.approx(1200 * 0.55 / 2 / 4)
+    assert [arm["out_of_time"] for arm in found["arms"]] == [True, True]
+    assert [arm["candidates"] for arm in found["arms"]] == [0, 0]
+
+
+def test_no_key_is_written(bench, tune):
+    write([row(part) for part in range(100, 120)])
+    result = tune("--configurable", "api_key=sk-abcdefghij0123456789")
+    assert "Give configurable again" in result.stdout
+    files = [path for path in Path("tuned").rglob("*") if path.is_file()]
+    assert not [path for path in files if b"abcdefghij0123456789" in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--limit", "12"], "12 in 12 independent groups, and tune needs 20"),
+        (["-m", "big"], "one --model"),
+        (["-s", "orders"], "one suite"),
+        (["--race"], "--race"),
+        (["--teacher-host", "box"], "--teacher"),
+        (["--out", "sums"], "holds other files"),
+        (["-p", "reflexion-oracle"], "cannot be shipped"),
+    ],
+)
+def test_refusals_call_no_model(bench, tune, flags, cause):
+    with pytest.raises(patternbench.errors.InputError, match=re.escape(cause)):
+        tune(*flags)
+    assert not bench.server.requests
+
+
+def test_a_dry_run_shows_the_split_and_stores_nothing(bench, tune):
+    assert "10 for training, 10 for validation and 20 held out" in tune("--dry-run").stdout
+    assert not Path("tuned").exists()
