@@ -22,7 +22,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, RootModel
 
-from patternbench import Episode, InvalidOutput, example_turn, load_pattern
+from patternbench import Episode, Example, InvalidOutput, example_turn, load_pattern
 
 react = load_pattern("react")
 
@@ -91,8 +91,9 @@ async def plan(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
 
 async def execute(state: State, runtime: Runtime[Episode]) -> dict[str, Any]:
     step, *rest = state.steps
-    task = HumanMessage(f"{progress(state.goal, state.done, [])}\nDo only this step now: {step}")
+    task = HumanMessage(assignment(state.goal, state.done, step))
     episode = runtime.context.without_answer_format()
+    episode.examples = single_steps(episode)
     try:
         result = await react.attempt(
             [task], episode, role="executor", prompt=EXECUTOR, max_errors_in_a_row=ERRORS_IN_A_ROW
@@ -157,6 +158,19 @@ def progress(goal: str, done: list[tuple[str, str]], planned: list[str]) -> str:
     lines += [f"Done: {step}\nResult: {result}" for step, result in done]
     lines += [f"Planned: {step}" for step in planned]
     return "\n".join(lines)
+
+
+def assignment(goal: str, done: list[tuple[str, str]], step: str) -> str:
+    return f"{progress(goal, done, [])}\nDo only this step now: {step}"
+
+
+def single_steps(episode: Episode) -> list[Example]:
+    """The first two steps of each example. Shown whole ones, an executor runs past its step."""
+    return [
+        Example(question=assignment(goal, done[:n], done[n][0]), calls=[call], answer=call.result)
+        for example, (goal, done, _) in zip(episode.examples, worked_examples(episode), strict=True)
+        for n, call in enumerate(example.calls[:2])
+    ]
 
 
 def worked_examples(episode: Episode) -> list[tuple[str, list[tuple[str, str]], str]]:
