@@ -12,6 +12,10 @@ on:
 permissions:
   contents: read
 
+env:
+  # After `patternbench tune`, name the bench.toml that it wrote.
+  CONFIG: bench.toml
+
 jobs:
   # Checks patterns, tools and graders against recorded replies. It needs no model.
   replay:
@@ -24,11 +28,11 @@ jobs:
           python-version: "3.12"
           cache: pip
       - run: pip install -r requirements.txt
-      - run: patternbench run --replay ci/recording --out runs/ci
+      - run: patternbench run --config "$CONFIG" --replay ci/recording --out runs/ci
       # The gate also runs after a broken run, to say why there is no verdict.
       - if: ${{ !cancelled() }}
         run: >-
-          patternbench gate runs/ci --baseline ci/baseline.json
+          patternbench gate runs/ci --config "$CONFIG" --baseline ci/baseline.json
           --junit runs/ci/gate.xml --markdown "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
@@ -49,10 +53,10 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install -r requirements.txt
-      - run: patternbench run --out runs/ci --report
+      - run: patternbench run --config "$CONFIG" --out runs/ci --report
       - if: ${{ !cancelled() }}
         run: >-
-          patternbench gate runs/ci --baseline ci/baseline.json
+          patternbench gate runs/ci --config "$CONFIG" --baseline ci/baseline.json
           --junit runs/ci/gate.xml --markdown "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7

@@ -80,3 +80,15 @@ def test_a_dev_split_loses_copies_of_the_holdout_which_loses_what_was_tuned_on()
 def test_many_tasks_of_few_groups_are_too_few():
     with pytest.raises(InputError, match="200 in 5 independent groups, and tune needs 20"):
         split_by_group([task(n, f"g{n % 5}") for n in range(200)], {}, 0)
+
+
+def test_a_split_is_the_same_once_it_has_been_recorded():
+    """Or a killed tuning would not continue."""
+
+    def recorded(split):
+        held = dict.fromkeys(map(question_key, split.holdout), 0)
+        return held | dict.fromkeys(map(question_key, split.training + split.validation), TUNED_ON)
+
+    tasks = [task(n) for n in range(50)]
+    grown = split_by_group(tasks, recorded(split_by_group(tasks[:40], {}, 0)), 0)
+    assert split_by_group(tasks, recorded(grown), 0) == grown

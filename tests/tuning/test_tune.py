@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from fake_ollama import reply
+from fake_ollama import FakeOllama, reply
 
 import patternbench
 from patternbench.cli import cli
 from patternbench.records.store import latest_episodes
+from patternbench.runner.judging import Judging
 from patternbench.tuning import state, teacher
 from patternbench.tuning.trials import Trials
 
@@ -228,10 +229,74 @@ def test_patterns_get_equal_time_and_the_holdout_its_share(bench, tune, monkeypa
     assert [arm["candidates"] for arm in found["arms"]] == [0, 0]
 
 
-def test_no_key_is_written(bench, tune):
+def test_a_judge_decides_between_candidates_also_after_a_kill(bench, tune, monkeypatch):
+    def judge(body):
+        case = sent(body["messages"][-1])
+        part = int(re.findall(r"(?:part|零件) (\d{3})", case)[0])
+        return reply(json.dumps({"reason": "r", "correct": str(7 * part + 8) not in case}))
+
+    def knows(body, part, place):
+        """Unaided it fails the first four that it meets, which a candidate then meets first."""
+        seen.setdefault(part, len(seen))
+        return seen[part] >= 4 or any(message.get("tool_calls") for message in body["messages"])
+
+    async def killed(*arguments):
+        raise KeyboardInterrupt
+
+    seen, bench.server.chat = {}, model(knows)
+    with FakeOllama(judge, {"wise": ["completion"]}) as server:
+        flags = "--grader", "judge", "--judge", "wise", "--judge-host", server.url
+        with monkeypatch.context() as patch:
+            patch.setattr(Judging, "run", killed)
+            tune(*flags, code=1)
+        said = tune(*flags).stderr
+    assert "react: 6 of 10 right." in said
+    assert "react: 10 of 10 right: kept." in said
+
+
+def test_a_variant_edited_after_a_look_is_not_measured_on_it(bench, tune):
+    def chat(body):
+        if Path("tuned/parts/holdout").exists():
+            lost[:] = lost or [body["messages"][-1]]
+        return (503, "down") if body["messages"][-1] in lost else answer(body)
+
+    lost, answer, bench.server.chat = [], bench.server.chat, chat
+    with pytest.raises(patternbench.errors.IncompleteError):
+        tune()
+    examples = Path("tuned/parts/react-tuned/examples.jsonl")
+    examples.write_text(examples.read_text("utf-8").replace("Find it.", "Look."), "utf-8")
+    bench.server.chat = answer
+    with pytest.raises(patternbench.errors.InputError, match="edited after the holdout"):
+        tune()
+    examples.parent.rename("kept")
+    assert "This is look 1 " in tune().stdout
+
+
+def test_a_clone_tunes_again_and_no_example_shows_a_graders_rule(bench, tune):
+    rules = (row(part, grader="regex") for part in range(100, 124))
+    write([one | {"answer": rf"\b{one['answer']}\b"} for one in rules])
+    Path("tuned/parts").mkdir(parents=True)
+    Path("tuned/parts/bench.toml").touch()
+    tune()
+    lines = Path("tuned/parts-2/react-tuned/examples.jsonl").read_text("utf-8").splitlines()
+    assert {json.loads(line)["answer"].isdigit() for line in lines} == {True}
+
+
+def test_no_key_is_written_and_the_settings_load(bench, tune):
     write([row(part) for part in range(100, 120)])
-    result = tune("--configurable", "api_key=sk-abcdefghij0123456789")
-    assert "Give configurable again" in result.stdout
+    Path("react").mkdir()
+    Path("mine.py").write_text(
+        "async def solve(question, episode, *, api_key: str = '', depth=0):\n    return '1'\n"
+    )
+    key = "sk-abcdefghij0123456789"
+    Path("bench.toml").write_text(
+        f'[variants.v]\npattern = "mine.py"\nsettings = {{ api_key = "{key}", depth = 2 }}\n'
+    )
+    result = tune("--configurable", f"api_key={key}", "-p", "v", "--out", "tuned")
+    assert "Give configurable and variants.v.settings.api_key again" in result.stdout
+    variants = tomllib.loads(Path("tuned/bench.toml").read_text())["variants"]
+    assert variants["v"] == {"pattern": "../mine.py", "settings": {"depth": 2}}
+    assert variants["react-tuned"]["pattern"] == "react"
     files = [path for path in Path("tuned").rglob("*") if path.is_file()]
     assert not [path for path in files if b"abcdefghij0123456789" in path.read_bytes()]
 

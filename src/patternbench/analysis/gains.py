@@ -1,5 +1,6 @@
 """Each pattern before and after `tune`, paired on the holdout."""
 
+import math
 from dataclasses import dataclass, replace
 
 from patternbench.analysis.comparisons import Scores
@@ -26,14 +27,15 @@ def tuning_of(runs: Runs) -> Tuning | None:
 
 
 def gains(runs: Runs) -> list[Gain]:
-    """The intervals hold together, over all tuned patterns and every look at the holdout."""
+    """The intervals hold together, and all looks together show a false gain in at most ALPHA."""
     if not (tuning := tuning_of(runs)):
         return []
     runs = replace(runs, episodes=runs.episodes[runs.episodes["task"].isin(tuning.holdout)])
     if runs.episodes.empty:
         return []
     arms = {arm.pattern: arm for arm in summarise(runs, Prices()) if arm.episodes}
-    claims = tuning.look * sum(bool(search.variant) for search in tuning.patterns)
+    # Look k gets 1 / (k (k + 1)) of ALPHA for its lower ends, and those shares add up to one.
+    claims = math.comb(tuning.look + 1, 2) * sum(bool(search.variant) for search in tuning.patterns)
     scores, found = Scores(runs.episodes), []
     for search in tuning.patterns:
         before, after = arms.get(search.pattern), arms.get(search.variant or search.pattern)

@@ -1,6 +1,7 @@
 """Where an episode left its task's reference calls."""
 
-from patternbench.base.similarity import bare
+import unicodedata
+
 from patternbench.records.episode import Call, EpisodeRecord, ToolStep
 
 
@@ -31,6 +32,10 @@ def departure(record: EpisodeRecord) -> str | None:
 
 def _is_made(call: Call, step: ToolStep) -> bool:
     return call.tool == step.tool and all(
-        (given := step.arguments.get(name)) == value or bare(str(given)) == bare(str(value))
+        (given := step.arguments.get(name)) == value or _folded(given) == _folded(value)
         for name, value in call.arguments.items()
     )
+
+
+def _folded(value: object) -> str:
+    return "".join(unicodedata.normalize("NFKC", str(value)).casefold().split())

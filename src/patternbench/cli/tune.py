@@ -87,7 +87,7 @@ def _write_up(tuned: "Tuned", as_json: bool) -> None:
         spec = pick and tuned.specs.get(pick.pattern)
         patterns = [spec] if spec else list(tuned.specs.values())
         if left_out := write_settings(tuned.settings, tuned.variants, patterns, folder):
-            notes.append(f"Give {listed(left_out)} again as flags: no key is written to a file.")
+            notes.append(f"Give {listed(left_out)} again, since no key is written to a file.")
         config = shlex.quote(str(folder / DEFAULT_FILE))
         notes.append(f"To guard it in CI: patternbench record ci/recording --config {config}")
     if as_json:

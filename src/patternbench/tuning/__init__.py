@@ -22,8 +22,8 @@ from patternbench.tuning.history import TUNED, record_look, record_split
 from patternbench.tuning.holdout import Tuned, measure_holdout
 from patternbench.tuning.inputs import Inputs, open_inputs
 from patternbench.tuning.search import Workshop
-from patternbench.tuning.shares import HOLDOUT_SHARE, search_all
-from patternbench.tuning.state import open_state
+from patternbench.tuning.shares import HOLDOUT_SHARE, SHARED, search_all
+from patternbench.tuning.state import Account, open_state
 from patternbench.tuning.trials import Trials
 
 
@@ -69,7 +69,8 @@ def tune(
         save()
         spent = sum(sum(account.values()) for account in state.spent.values())
         left = max(seconds - spent, HOLDOUT_SHARE * seconds / 2)
-        tuned = measure_holdout(inputs, shop, judge, folder, left)
+        with Account(left, state.spent[SHARED], save).charging("holdout"):
+            tuned = measure_holdout(inputs, shop, judge, folder, left)
         yield tuned
         state.finished = not tuned.problem
         save()

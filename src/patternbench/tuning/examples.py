@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from patternbench.executors.local import LocalExecutor
+from patternbench.graders import GRADERS
 from patternbench.job import Job
 from patternbench.job.pattern_code import PatternCode
 from patternbench.job.patterns import find_pattern
@@ -34,10 +35,15 @@ def can_be_example(task: Task) -> bool:
     return not (task.follow_ups or task.data)
 
 
+def _shown(task: Task) -> str:
+    """Return the expected answer, unless it may be a rule for the grader and not a reply."""
+    return task.answer if task.grader.partition(":")[0] in GRADERS.keys() - {"regex"} else ""
+
+
 async def add_references(job: Job, tasks: Sequence[Task], examples: list[Example]) -> None:
     """Make each task's reference calls with the real tools, and add those that work."""
     [suite] = job.suites.values()
-    usable = [t for t in tasks if t.reference is not None and t.answer and can_be_example(t)]
+    usable = [t for t in tasks if t.reference is not None and _shown(t) and can_be_example(t)]
     if not (usable := usable[:MOST_EXAMPLES]):
         return
     pattern = find_pattern(PatternCode(str(Path(__file__).with_name("make_calls.py"))))
@@ -82,7 +88,7 @@ def _example(task: Task, record: EpisodeRecord) -> list[Example]:
             call = ExampleCall(tool=step.tool, arguments=step.arguments, result=step.content)
             call.thought = thought or f"Call {step.tool}."
             calls |= {} if step.error else {f"{call}{call.result}": call}
-    answer = task.answer or final_answer(record.answer or "")
+    answer = _shown(task) or final_answer(record.answer or "")
     example = Example(question=task.question, calls=list(calls.values()), answer=answer)
     is_usable = answer.strip() and len(example.model_dump_json()) <= MOST_CHARS
     return hidden_examples([example]) if is_usable else []

@@ -49,7 +49,7 @@ def _read() -> _Stored:
 def _editing() -> Iterator[dict[str, int]]:
     with naming(TUNED):
         TUNED.mkdir(exist_ok=True)
-    with FileLock(TUNED / ".lock"):
+    with FileLock(TUNED / ".holdout.lock"):
         stored = _read()
         yield stored.looks
         replace_file(FILE, [stored.model_dump_json(indent=1).encode()])

@@ -4,13 +4,16 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from patternbench.errors import InputError
 from patternbench.executors import Executor
 from patternbench.executors.local import LocalExecutor
 from patternbench.records.settings import Settings, Variant
+from patternbench.records.store import MANIFEST, read_manifest
 from patternbench.records.tuning import Tuning
 from patternbench.runner.execute import run_missing
 from patternbench.runner.judging import Judge
 from patternbench.runner.time_box import TimeBox
+from patternbench.runner.versions import earlier_names
 from patternbench.tuning.candidate import file_name, load_variant
 from patternbench.tuning.inputs import Inputs
 from patternbench.tuning.search import Workshop
@@ -52,6 +55,11 @@ def measure_holdout(
     )
     run = folder / HOLDOUT
     manifest = manifest_for(job, connected, judge, run)
+    if (run / MANIFEST).exists() and (edited := earlier_names(read_manifest(run), manifest)):
+        raise InputError(
+            f"{folder / file_name(min(edited))}: was edited after the holdout had been seen, so "
+            "it cannot be measured there. Move that folder away, and repeat the command."
+        )
     manifest.tuning = Tuning(
         patterns=[result for result, _ in shop.state.results.values()],
         holdout=[task.id for task in shop.split.holdout],

@@ -26,6 +26,9 @@ def write_settings(
         is_name = spec in variants or spec.partition(":")[0] in builtin_suites()
         return spec if is_name or not _is_path(spec) else stored_path(Path(spec), folder)
 
+    def located_pattern(spec: str) -> str:
+        return located(spec) if spec.endswith(".py") else spec
+
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: plain(inner) for key, inner in value.items()}
@@ -39,12 +42,14 @@ def write_settings(
     fields = {name: value for name, value in fields.items() if name not in unsafe}
     chosen = {
         "suites": list(map(located, settings.suites)),
-        "patterns": list(map(located, patterns)),
+        "patterns": list(map(located_pattern, patterns)),
     }
-    tables = {
-        name: one.model_dump(exclude_defaults=True) | {"pattern": located(one.pattern)}
-        for name, one in variants.items()
-    }
+    tables = {}
+    for name, one in variants.items():
+        keys = [key for key, value in one.settings.items() if not _holds_no_key({key: value})]
+        unsafe += [f"variants.{name}.settings.{key}" for key in keys]
+        table = one.model_dump(exclude_defaults=True, exclude={"settings": set(keys)})
+        tables[name] = table | {"pattern": located_pattern(one.pattern)}
     body = tomli_w.dumps(plain({"schema": 1} | chosen | fields | {"variants": tables}))
     note = f"# Left out, for holding a key or a null: {', '.join(unsafe)}.\n" if unsafe else ""
     if not (path := folder / DEFAULT_FILE).exists():
@@ -59,12 +64,16 @@ def _is_path(spec: str) -> bool:
     )
 
 
+def _holds_no_key(values: dict[str, Any]) -> bool:
+    try:
+        return tomli_w.dumps(values) == tomli_w.dumps(hidden_values(values))
+    except TypeError:
+        return False
+
+
 def _is_safe(name: str, value: Any) -> bool:
     if name == "configurable":
-        try:
-            return bool(tomli_w.dumps(value) == tomli_w.dumps(hidden_values(value)))
-        except TypeError:
-            return False
+        return _holds_no_key(value)
     stored = stored_server if name == "mcp" else stored_address
     values = [value] if isinstance(value, str) else value
     return not any(MASKED.search(stored(one)) for one in values)

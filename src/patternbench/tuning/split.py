@@ -64,7 +64,7 @@ def split_by_group(tasks: Sequence[Task], history: History, seed: int) -> Split:
             new.append(group)
     for group in new:
         (holdout if len(holdout) <= len(tuning) else tuning).append(group)
-    return _split(_shuffled(tuning, seed), holdout, len(tasks))
+    return _split(_shuffled(tuning, seed), _shuffled(holdout, seed), len(tasks))
 
 
 def split_by_dev(dev: Sequence[Task], main: Sequence[Task], history: History, seed: int) -> Split:

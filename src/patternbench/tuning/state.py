@@ -14,6 +14,7 @@ from patternbench.records.store import LOCK, parse, replace_file
 from patternbench.records.task import Example
 from patternbench.records.tuning import TunedPattern
 from patternbench.tuning.candidate import Candidate
+from patternbench.tuning.history import TUNED
 
 STATE = "tuning.json"
 
@@ -70,8 +71,9 @@ class Account:
 def open_state(wanted: Path, conditions: str) -> Iterator[tuple[Path, State]]:
     """Continue the last tuning of this name if it can be, or else start the next: `NAME-2`."""
     numbered = (Path(f"{wanted}-{n}") if n > 1 else wanted for n in count(1))
-    used = list(takewhile(lambda folder: (folder / STATE).is_file(), numbered))
-    state = parse(State, (used[-1] / STATE).read_bytes(), str(used[-1] / STATE)) if used else None
+    used = list(takewhile(_holds_a_tuning, numbered))
+    last = next((folder / STATE for folder in used[-1:] if (folder / STATE).is_file()), None)
+    state = parse(State, last.read_bytes(), str(last)) if last else None
     if state and state.conditions == conditions and not state.finished:
         folder = used[-1]
     else:
@@ -88,3 +90,8 @@ def open_state(wanted: Path, conditions: str) -> Iterator[tuple[Path, State]]:
             raise InputError(f"{folder}: another process is tuning here") from error
         state.save(folder)
         yield folder, state
+
+
+def _holds_a_tuning(folder: Path) -> bool:
+    """A clone has only the committed files of one."""
+    return (folder / STATE).is_file() or (folder.parent == TUNED and any(folder.glob("*.toml")))

@@ -20,7 +20,7 @@ from patternbench.records.manifest import Manifest
 from patternbench.records.store import latest_episodes, open_run
 from patternbench.records.task import Task
 from patternbench.runner.execute import pinned_modules
-from patternbench.runner.judging import Judge, Judging
+from patternbench.runner.judging import Judge, Judging, awaits_judge
 from patternbench.runner.log import RunLog, mask_variant_settings
 from patternbench.runner.scheduler import Scheduler
 
@@ -92,7 +92,14 @@ class Trials:
         [suite] = self.connection.job.suites.values()
         tasks = [task for task in tasks if not pattern.cannot_run(task, suite)]
         records = self._stored(pattern, tasks)
-        if seconds <= 0 or is_decided(records) or len(records) == len(tasks):
+
+        def graded() -> Records:
+            return {
+                task: r for task, r in records.items() if not awaits_judge(r, bool(self._judge))
+            }
+
+        is_over = seconds <= 0 or is_decided(graded()) or len(records) == len(tasks)
+        if is_over and len(graded()) == len(records):
             return records
         once = {"repeats": 1, "time": None, "concurrency": self.concurrency}
         job = narrowed(self.connection.job, [pattern], tasks, **once)
@@ -100,11 +107,11 @@ class Trials:
         [plan] = manifest.plans
         plan.chosen = True  # It owes no episode that it does not get to.
 
-        async def work(log: RunLog) -> None:
+        async def run_episodes(log: RunLog) -> None:
             def finished(record: EpisodeRecord) -> None:
                 records[record.task] = record
                 after_episode()
-                if is_decided(records) and not limit.expired():
+                if is_decided(graded()) and not limit.expired():
                     limit.reschedule(0)
 
             executors = [LocalExecutor(job, server) for server in self.connection.servers]
@@ -120,8 +127,12 @@ class Trials:
                 except TimeoutError:
                     if not limit.expired():
                         raise
-                if self._judge:
-                    await Judging(self._judge, self._console).run(log.folder, log.regraded, True)
+
+        async def work(log: RunLog) -> None:
+            if not is_over:
+                await run_episodes(log)
+            if self._judge:
+                await Judging(self._judge, self._console).run(log.folder, log.regraded, True)
 
         with open_run(self._folder) as writer:
             run_to_end(work(RunLog(writer, manifest, job, self._console)))
