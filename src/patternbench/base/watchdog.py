@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import psutil
@@ -62,9 +63,10 @@ def _is_running(process: psutil.Process) -> bool:
 
 
 def main(harness_pid: int, command: list[str]) -> None:
-    stop = threading.Event()
+    # An Event would deadlock if the signal came while this thread held its lock.
+    stop: SimpleQueue[None] = SimpleQueue()
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda *_: stop.put(None))
     harness = psutil.Process(harness_pid)
     if sys.platform == "linux":  # Adopt descendants whose parents end, even in another session.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
@@ -76,11 +78,13 @@ def main(harness_pid: int, command: list[str]) -> None:
 
     def wait() -> None:
         server.wait()
-        stop.set()
+        stop.put(None)
 
     threading.Thread(target=wait, daemon=True).start()
-    while _is_running(harness) and not stop.wait(POLL_S):
-        pass
+    while _is_running(harness):
+        with suppress(Empty):
+            stop.get(timeout=POLL_S)
+            break
     code = server.returncode
     stop_children(os.getpid())
     if sys.platform != "win32" and os.getpgrp() == os.getpid():
