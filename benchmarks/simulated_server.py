@@ -86,7 +86,7 @@ def play(body):
             f"I added the numbers one at a time, and together they make {total}.\nAnswer: {total}"
         )
 
-    if system.startswith("Plan all"):
+    if system.startswith("Plan every"):
         inputs = [first, *(f"#E{n}" for n in range(1, len(rest)))]
         plan = [
             {"plan": f"Add {b}.", "label": f"#E{n}", "tool": "add", "arguments": {"a": a, "b": b}}

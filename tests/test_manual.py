@@ -125,6 +125,8 @@ def test_commands_run(page, desk):
         Path("bench.toml").write_text(SMALL.replace('suites = ["directory"]', own))
     if page == "guide.md":
         Path("bench.toml").write_text(blocks(page, "toml")[0] + QUICK)
+    if page == "tuning.md":
+        Path("bench.toml").write_text(SMALL.replace("limit = 8\n", ""))
     if page in ("guide.md", "tuning.md"):
         write_enough_to_tune()
     with ExitStack() as stack:

@@ -46,7 +46,7 @@ def test_where_roles_evict_each_other_only_the_first_is_warmed(bench):
     bench.tasks(2)
     bench.run(patterns="rewoo", reuse_worker=True)
     systems = [body["messages"][0]["content"][:8] for body in bench.server.prefixes]
-    assert systems == ["Plan all"] * 2
+    assert systems == ["Plan eve"] * 2
 
 
 def test_a_slow_warm_up_is_not_on_the_clock(bench, monkeypatch):

@@ -221,8 +221,7 @@ def test_variants_are_arms_of_their_own(bench):
     assert (record.pattern, roles(record)) == ("fixed", "planner executor executor replanner")
     assert {"once", "fixed", "react"} < {r.pattern for r in bench.run(competent, patterns=None)}
     Path("bench.toml").write_text('[variants.once]\npattern = "reflexion"\n')
-    with pytest.raises(InputError, match="pattern once: its settings changed"):
-        bench.run(patterns="once")
+    assert {"once", "once@1"} < {record.pattern for record in bench.run(patterns="once")}
 
 
 @pytest.mark.parametrize("fits", [True, False])

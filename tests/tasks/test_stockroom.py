@@ -119,7 +119,7 @@ class PerfectModel:
         )
         left = self.task.reference[self.made :] if is_last_turn else []
         final = f"Answer: {self.task.answer}"
-        if system.startswith("Plan all"):
+        if system.startswith("Plan every"):
             labelled = zip(self.steps, count(1), left)
             plan = [{"plan": p, "label": f"#E{n}"} | s.model_dump() for p, n, s in labelled]
             return reply(json.dumps({"steps": plan}))

@@ -20,7 +20,8 @@ def test_every_request_forbids_truncation_and_pins_the_same_options(bench):
         assert body["options"].items() >= {"num_ctx": 8192, "repeat_penalty": 1}.items()
         assert body["options"]["temperature"] == 0
         assert not (body.get("format") and body.get("tools"))
-    assert {body["options"]["num_predict"] for body in bench.server.requests} == {768}
+    # A whole plan has the longer limit.
+    assert {body["options"]["num_predict"] for body in bench.server.requests} == {768, 3072}
 
 
 @pytest.mark.parametrize(
