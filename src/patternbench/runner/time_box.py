@@ -34,8 +34,6 @@ GROWTH = 4
 REPORT_EVERY_S = 300
 # If a step loses this long to warming up, as on a CPU, it takes a few tasks from only one suite.
 SLOW_WARM_UP_S, FEW_TASKS = 30, 5
-# Such steps are few, so each may take more of the time left.
-FEW_STEPS_SHARE = 0.85
 
 
 class Step(NamedTuple):
@@ -194,7 +192,7 @@ class TimeBox(Observer):
             return Step(max(least, min(BLOCK, alone.tasks_in(min(most_s, owed_s)))))
         warming_s = (alone.seconds - alone.latency_s) / alone.steps
         if warming_s >= SLOW_WARM_UP_S and alone.latency_s and least == 1:
-            fit = (FEW_STEPS_SHARE * self.left - warming_s) * alone.tasks / alone.latency_s
+            fit = (STEP_SHARE * self.left - warming_s) * alone.tasks / alone.latency_s
             return Step(max(1, min(FEW_TASKS, round(fit))), one_suite=True)
         return Step(max(least, alone.tasks_in(most_s)))
 
