@@ -13,8 +13,11 @@ from patternbench.gate import gate
 from patternbench.gate.baseline import read_baseline
 from patternbench.records.settings import load_settings
 from patternbench.records.store import read_episodes, read_manifest
+from patternbench.records.task import Task
 from patternbench.runner.rescore import rescore
 from patternbench.suite import find_suite
+from patternbench.tuning import history
+from patternbench.tuning.split import TUNED_ON, question_key
 
 VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
 
@@ -105,3 +108,10 @@ def test_a_real_models_run_is_gated_alike_before_and_after_a_rescore(sample, tmp
 def test_a_run_keeps_its_verdicts_in_a_rescore_with_its_own_suite(sample, tmp_path):
     again = rescore(sample / "hotel-run", [str(sample / "hotel")], out=tmp_path / "rescored")
     assert (again.episodes, again.flips) == (len(lines(sample / "hotel-run/episodes.jsonl")), [])
+
+
+def test_a_holdouts_history_still_names_its_questions(sample, monkeypatch):
+    monkeypatch.setattr(history, "FILE", sample / "holdout.json")
+    asked = ["What is 40 plus 2?", "台北分店的销售额是多少？"]
+    keys = [question_key(Task(id="t", question=question, answer="1")) for question in asked]
+    assert history.read_history() == dict(zip(keys, [2, TUNED_ON], strict=True))

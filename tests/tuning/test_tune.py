@@ -164,6 +164,7 @@ def test_references_give_examples_and_a_dev_split_is_used(bench, tune):
     [path, *_] = Path("tuned/parts/react-tuned").glob("*.jsonl")
     example = json.loads(path.read_text("utf-8").splitlines()[0])
     assert example["calls"][0]["result"] == example["answer"]
+    assert not example["calls"][0].get("thought")
 
 
 def test_a_teacher_rewrites_from_training_failures_only(bench, tune):

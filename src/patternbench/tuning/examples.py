@@ -86,7 +86,8 @@ def _example(task: Task, record: EpisodeRecord) -> list[Example]:
             thought = said if len(said) <= MOST_THOUGHT_CHARS else ""
         elif isinstance(step, ToolStep) and step.attempt == record.steps[-1].attempt:
             call = ExampleCall(tool=step.tool, arguments=step.arguments, result=step.content)
-            call.thought = thought or f"Call {step.tool}."
+            # No filler: shown "Call f.", a small model writes its calls as prose.
+            call.thought = thought
             calls |= {} if step.error else {f"{call}{call.result}": call}
     answer = _shown(task) or final_answer(record.answer or "")
     example = Example(question=task.question, calls=list(calls.values()), answer=answer)

@@ -50,7 +50,8 @@ def write_settings(
         unsafe += [f"variants.{name}.settings.{key}" for key in keys]
         table = one.model_dump(exclude_defaults=True, exclude={"settings": set(keys)})
         tables[name] = table | {"pattern": located_pattern(one.pattern)}
-    body = tomli_w.dumps(plain({"schema": 1} | chosen | fields | {"variants": tables}))
+    fields |= {"variants": tables} if tables else {}
+    body = tomli_w.dumps(plain({"schema": 1} | chosen | fields))
     note = f"# Left out, for holding a key or a null: {', '.join(unsafe)}.\n" if unsafe else ""
     if not (path := folder / DEFAULT_FILE).exists():
         replace_file(path, [f"{HEADER}{note}\n{body}".encode()])
