@@ -1,8 +1,5 @@
 import subprocess
 import sys
-from contextlib import suppress
-
-import psutil
 
 from patternbench.base.watchdog import OWN_GROUP, stop_watched, watched
 
@@ -17,11 +14,9 @@ child.wait()
 def test_a_program_is_stopped_with_its_children_where_the_watchdog_cannot_act():
     command = watched([sys.executable, "-c", PROGRAM])
     with subprocess.Popen(command, stdout=subprocess.PIPE, **OWN_GROUP) as watchdog:
-        started = [psutil.Process(int(pid)) for pid in watchdog.stdout.readline().split()]
+        assert len(watchdog.stdout.readline().split()) == 2
         # As on Windows, `terminate` kills.
         watchdog.terminate = watchdog.kill
         stop_watched(watchdog)
-    assert len(started) == 2
-    for process in started:
-        with suppress(psutil.NoSuchProcess):
-            assert process.status() == psutil.STATUS_ZOMBIE
+        # The pipe closes only once both have ended, which is a moment after they are killed.
+        assert watchdog.communicate(timeout=60)[0] == b""
