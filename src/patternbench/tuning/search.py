@@ -49,6 +49,8 @@ class Search:
         self._pattern, self._account, self._shop = pattern, account, shop
         self._job, _, self._manifest = shop.trials.connection
         [self._suite] = self._job.suites.values()
+        names = self._job.models_for(self._job.settings.models[0], pattern.name)
+        self._models = {name: self._manifest.models[name] for name in names}
         self._best, self._result = Candidate(), TunedPattern(pattern=pattern.name)
         # Of the best candidate on validation tasks, and of the untuned pattern on training tasks.
         self._validated: Records = {}
@@ -76,6 +78,10 @@ class Search:
         settings = self._job.settings
         return Contest(self._validated, settings.cost_weight, settings.limits)
 
+    @property
+    def _validation_tasks(self) -> list[Task]:
+        return [task for task in self._shop.split.validation if task.id in self._validated]
+
     def _challenge(self, candidate: Candidate) -> bool:
         """Let the candidate replace the best if it wins. Return False if time ran out first."""
         name = f"{self._pattern.name}+{fingerprint(candidate.model_dump())[:6]}"
@@ -83,7 +89,7 @@ class Search:
         pattern = load_variant(
             name, candidate.as_variant(self._pattern, self._job.settings, folder)
         )
-        tasks = [task for task in self._shop.split.validation if task.id in self._validated]
+        tasks = self._validation_tasks
         contest, is_protocol = self._contest, candidate.protocol != self._best.protocol
 
         def is_decided(records: Records) -> bool:
@@ -108,13 +114,13 @@ class Search:
         if added := fixed_set(pool, shown):
             yield self._best.changed(counted(len(added), "fixed example"), examples=shown + added)
         rest = [example for example in pool if example not in self._best.examples]
-        asked = (task for task in self._shop.split.validation if task.id in self._validated)
-        if any(most_similar(task.question, rest) for task in asked):
+        if any(most_similar(task.question, rest) for task in self._validation_tasks):
             phrase = f"the most similar of {counted(len(rest), 'example')}"
             yield self._best.changed(phrase, similar_examples=rest)
-        untuned = self._best
+        # Protocols replace each other, so each starts from the same candidate.
+        base = self._best
         for protocol in self._other_protocols():
-            yield untuned.changed(f"protocol {protocol}", protocol=protocol)
+            yield base.changed(f"protocol {protocol}", protocol=protocol)
         if options := self._thinking():
             yield self._best.changed("thinking", options=options)
         yield from self._rewrites()
@@ -136,16 +142,14 @@ class Search:
         """A protocol that the user has named is kept."""
         if self._pattern.protocol or self._job.settings.protocols != ["auto"]:
             return []
-        names = self._job.models_for(self._job.settings.models[0], self._pattern.name)
-        models = {name: self._manifest.models[name] for name in names}
         used = {record.protocol for record in self._validated.values()}
-        return [one for one in sound_protocols(models, self._manifest.checkups) if one not in used]
+        sound = sound_protocols(self._models, self._manifest.checkups)
+        return [one for one in sound if one not in used]
 
     def _thinking(self) -> dict[str, object]:
         """Return the options for thinking, if every model can and the user has not decided."""
         options = self._job.options_for(self._pattern.name)
-        names = self._job.models_for(self._job.settings.models[0], self._pattern.name)
-        can = all("thinking" in self._manifest.models[name].capabilities for name in names)
+        can = all("thinking" in model.capabilities for model in self._models.values())
         if not can or "think" in options.model_fields_set:
             return {}
         room = max(options.num_predict, thinking_token_limit(options.num_ctx))
