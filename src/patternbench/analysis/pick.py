@@ -37,6 +37,12 @@ class Ship:
     # Labels of the arms that cannot be the most accurate, and of the others that could.
     ruled_out: list[str]
     open: list[str]
+    # By label, the score of each ranked arm, in the order of their ranks.
+    scores: dict[str, float]
+
+    @property
+    def rivals(self) -> list[str]:
+        return [label for label in self.open + self.ruled_out if label != self.label]
 
 
 def doublings(costs: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
@@ -49,11 +55,17 @@ def doublings(costs: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
     return np.log2(np.where(given > 0, given, given[given > 0].min(initial=given.max() or 1) / 2))
 
 
-def highest(accuracy: ArrayLike, log_costs: ArrayLike, whole: ArrayLike, weight: float) -> int:
-    """Return the index of the highest score. An arm with nothing right never wins by its cost."""
+def ranking(
+    accuracy: ArrayLike, log_costs: ArrayLike, whole: ArrayLike, weight: float
+) -> list[int]:
+    """Return the indexes, highest score first. An arm with nothing right never wins by its cost."""
     shares, logs = np.asarray(accuracy, dtype=float), np.asarray(log_costs, dtype=float)
     scores = np.round(shares - weight * logs, 9)
-    return int(np.lexsort((logs, ~np.asarray(whole), -scores, shares == 0))[0])
+    return list(map(int, np.lexsort((logs, ~np.asarray(whole), -scores, shares == 0))))
+
+
+def highest(accuracy: ArrayLike, log_costs: ArrayLike, whole: ArrayLike, weight: float) -> int:
+    return ranking(accuracy, log_costs, whole, weight)[0]
 
 
 def log_costs(arms: Sequence[ArmSummary], unit: CostUnit) -> tuple[NDArray[np.float64], ArrayLike]:
@@ -82,7 +94,7 @@ def pick(
     """Pick among the `ranked` arms. The `others` ran fewer tasks, and count only as rivals."""
     accuracy = np.array([arm.accuracy or 0 for arm in ranked])
     logs, whole = log_costs(ranked, unit)
-    at = highest(accuracy, logs, whole, weight)
+    at, *_ = order = ranking(accuracy, logs, whole, weight)
     arm, labels = ranked[at], [*(arm.label for arm in ranked), *others]
     level = confidence(alpha, len(labels))
 
@@ -113,4 +125,5 @@ def pick(
         holds_to=float(ends.min()) if len(ends) else None,
         ruled_out=[label for label in labels if label in ruled_out],
         open=[label for label in labels if label not in (*ruled_out, arm.label)],
+        scores={labels[n]: float(accuracy[n] - weight * logs[n]) for n in order},
     )

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
 from patternbench.analysis.comparisons import Comparison, Scores
@@ -158,13 +157,10 @@ def _runner_up(
 ) -> RunnerUp | None:
     """Take the next in rank or, if the pick is ranked alone, the rival that ran most tasks."""
     if len(ranked) > 1:
-        logs, whole = log_costs(ranked, unit)
-        at = ranked.index(ship.arm)
-        rest = np.delete(np.arange(len(ranked)), at)
-        accuracy = np.array([_accuracy(arm) for arm in ranked])
-        second = rest[highest(accuracy[rest], logs[rest], np.take(whole, rest), ship.cost_weight)]
-        by_cost = bool(accuracy[at] <= accuracy[second] and logs[at] < logs[second])
-        return describe_runner_up(runs.episodes, ship.label, ranked[second].label, by_cost)
+        second = next(arm for arm in ranked if arm.label == [*ship.scores][1])
+        logs = dict(zip((arm.label for arm in ranked), log_costs(ranked, unit)[0], strict=True))
+        by_cost = _accuracy(ship.arm) <= _accuracy(second) and logs[ship.label] < logs[second.label]
+        return describe_runner_up(runs.episodes, ship.label, second.label, bool(by_cost))
     if rival := max(rivals, key=lambda arm: (arm.tasks, _accuracy(arm)), default=None):
         return describe_runner_up(runs.episodes, ship.label, rival.label, decided_by_cost=False)
     return None

@@ -44,6 +44,7 @@ def _pairs(context: click.Context, option: click.Parameter, pairs: tuple[str, ..
 
 runs = click.argument("folders", metavar="RUN...", nargs=-1, required=True, type=Path)
 config = click.option("--config", metavar="FILE", help="Settings.  [default: bench.toml]")
+details = click.option("--details", is_flag=True, help="Print every figure, reason and note too.")
 tool_sources = _all_of(
     _several("--tools", metavar="FILE.py", help="Functions to offer as tools, or MODULE:NAME."),
     _several("--data", metavar="FILE", help="Tables for the SQL tool."),
@@ -145,6 +146,7 @@ run = _all_of(
     click.option("--out", metavar="DIR", help="The run's folder. An existing run is continued."),
     click.option("--replay", metavar="RUN", help="Take the model's replies from this run."),
     click.option("--report", "with_report", is_flag=True, help="Then write a report to reports/."),
+    details,
     click.option(
         "--dry-run", is_flag=True, help="Check the inputs and show the plan. Calls no model."
     ),

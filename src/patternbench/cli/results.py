@@ -1,8 +1,9 @@
 """The commands that read stored runs: report, recommend, show, rescore, baseline and gate."""
 
 import gc
+import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from patternbench.runner.rescore import Rescored
 
 LISTED = 20
+# The flags that bear on the pick, which a command that we suggest must repeat.
+PICK_FLAGS = ("min_accuracy", "max_latency", "p95_latency", "max_tokens", "cost_weight", "config")
 
 
 @click.command()
@@ -29,38 +32,42 @@ LISTED = 20
     type=click.Path(file_okay=False, path_type=Path),
     help="Where to write.  [default: reports/<name of the first run>]",
 )
+@options.details
 @options.limits
 @options.config
-def report(folders: tuple[Path, ...], out: Path | None, **flags: Any) -> None:
+def report(folders: tuple[Path, ...], out: Path | None, details: bool, **flags: Any) -> None:
     """Write a page, charts and summaries of one or more runs."""
     from patternbench.records.settings import load_settings
 
     findings = load_findings(folders, load_settings(**flags))
-    present(findings, out or default_out(folders[0]), flags["config"])
+    present(findings, out or default_out(folders[0]), details, flags)
 
 
 @click.command()
 @options.runs
 @click.option("--json", "as_json", is_flag=True, help="For programs.")
 @click.option("--save", type=Path, metavar="FILE", help="Write the pick as an agent.toml.")
+@options.details
 @options.limits
 @options.config
-def recommend(folders: tuple[Path, ...], as_json: bool, save: Path | None, **flags: Any) -> None:
-    """Name the arm to ship, and how far it could be behind the most accurate."""
-    from rich.console import Console
-
+def recommend(
+    folders: tuple[Path, ...], as_json: bool, save: Path | None, details: bool, **flags: Any
+) -> None:
+    """Name the arm to ship, and say how sure that is."""
     from patternbench.deploy.shipping import ship
     from patternbench.records.settings import load_settings
-    from patternbench.report import exports, terminal
+    from patternbench.report import exports
 
     findings = load_findings(folders, load_settings(**flags))
     snippet = ship(findings, save, flags["config"])
+    if save:  # What the file lacks is then no detail.
+        snippet = snippet._replace(notes=snippet.details or snippet.notes, details=())
     if as_json:
         click.echo(exports.to_json(exports.recommendation(findings)).encode(), nl=False)
         for note in snippet.notes if save else []:
             click.echo(plain(note), err=True)
     else:
-        terminal.print_advice(findings, snippet, Console())
+        print_answer(findings, snippet, [], details, flags)
     if findings.recommendation.verdict == "no_data":
         raise IncompleteError("there is nothing to recommend")
     if save and not snippet.code:
@@ -89,20 +96,35 @@ def write(findings: "Findings", out: Path, config: str | None = None) -> "Snippe
     return snippet
 
 
-def present(findings: "Findings", out: Path | None, config: str | None = None) -> None:
-    """Print the table, write the report if there is a place for it, and end with the advice."""
-    from rich.console import Console
-
+def present(
+    findings: "Findings", out: Path | None, details: bool, flags: Mapping[str, Any]
+) -> None:
+    """Write the report, if there is a place for it, and print the answer."""
     from patternbench.deploy.shipping import ship
-    from patternbench.report import terminal
 
-    terminal.print_results(findings, Console())
+    config = flags["config"]
     snippet = write(findings, out, config) if out else ship(findings, None, config)
-    if out:
-        click.echo(f"\nOpen {plain(str(out / 'index.html'))}. Its charts are beside it.")
-    if not findings.runs.episodes.empty:
-        click.echo()
-        terminal.print_advice(findings, snippet, Console())
+    print_answer(findings, snippet, [f"Open {out / 'index.html'}"] if out else [], details, flags)
+
+
+def print_answer(
+    findings: "Findings",
+    snippet: "Snippet",
+    pointers: list[str],
+    details: bool,
+    flags: Mapping[str, Any],
+) -> None:
+    from patternbench.report.terminal import Terminal
+
+    terminal = Terminal()
+    if details:
+        terminal.details(findings, snippet)
+    else:
+        given = [name for name in PICK_FLAGS if flags[name] is not None]
+        words = [path.as_posix() for path in findings.runs.paths]
+        words += [f"--{name.replace('_', '-')}={flags[name]}" for name in given]
+        pointers = [*pointers, f"Details: patternbench recommend {shlex.join(words)} --details"]
+    terminal.answer(findings, snippet, pointers, is_whole=details)
 
 
 @click.command()

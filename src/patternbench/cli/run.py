@@ -28,13 +28,14 @@ CHOOSE_S = 30 * 60.0
     metavar="T",
     help="Stop after this long, such as 30m, and report. auto: 30m on a GPU, 15m on a CPU.",
 )
-def run(with_report: bool, dry_run: bool, **flags: Any) -> None:
+def run(with_report: bool, details: bool, dry_run: bool, **flags: Any) -> None:
     """Run patterns over suites on local models. The same command continues an unfinished run."""
     from patternbench.records.settings import load_settings
 
     settings = load_settings(**flags)
     is_boxed = bool(settings.time) and not settings.replay
-    _run(settings, with_report or is_boxed, dry_run, renew_report=partial(_renew_report, settings))
+    hooks = {"renew_report": partial(_renew_report, settings)}
+    _run(settings, with_report or is_boxed, details, dry_run, flags, **hooks)
 
 
 def _renew_report(settings: "Settings", folder: Path) -> None:
@@ -52,7 +53,7 @@ def _renew_report(settings: "Settings", folder: Path) -> None:
     show_default=True,
     help="Stop once no arm can score this much more than the pick.",
 )
-def choose(tolerance: float, with_report: bool, dry_run: bool, **flags: Any) -> None:
+def choose(tolerance: float, with_report: bool, details: bool, dry_run: bool, **flags: Any) -> None:
     """Pick an arm in a given time, by running episodes only where the pick is open."""
     from patternbench.records.settings import load_settings
     from patternbench.runner.choose import Chooser, Goal
@@ -71,10 +72,17 @@ def choose(tolerance: float, with_report: bool, dry_run: bool, **flags: Any) -> 
 
     chooser = partial(Chooser, goal, console=progress_console())
     settings = settings.model_copy(update={"race": True, "time": goal.seconds})
-    _run(settings, with_report, dry_run, choose=chooser)
+    _run(settings, with_report, details, dry_run, flags, choose=chooser)
 
 
-def _run(settings: "Settings", with_report: bool, dry_run: bool, **hooks: Any) -> None:
+def _run(
+    settings: "Settings",
+    with_report: bool,
+    details: bool,
+    dry_run: bool,
+    flags: dict[str, Any],
+    **hooks: Any,
+) -> None:
     from patternbench.base.workers import prepare_workers
     from patternbench.records.events import progress_console
 
@@ -96,7 +104,7 @@ def _run(settings: "Settings", with_report: bool, dry_run: bool, **hooks: Any) -
         raise
     findings = load_findings([result.folder], settings)
     wanted = with_report and len(findings.runs.episodes)
-    present(findings, default_out(result.folder) if wanted else None)
+    present(findings, default_out(result.folder) if wanted else None, details, flags)
     if result.problem:
         raise IncompleteError(result.problem)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from patternbench.cli import options
-from patternbench.cli.results import load_findings
+from patternbench.cli.results import load_findings, print_answer
 from patternbench.errors import IncompleteError, InputError
 from patternbench.report.text import listed, plain
 
@@ -28,6 +28,7 @@ def tune(
     teacher_host: str | None,
     as_json: bool,
     with_report: bool,
+    details: bool,
     dry_run: bool,
     **flags: Any,
 ) -> None:
@@ -56,7 +57,7 @@ def tune(
     taught_by = tuning.Teacher(teacher, teacher_host) if teacher else None
     try:
         with tuning.tune(settings, seconds, taught_by, progress_console()) as tuned:
-            _write_up(tuned, as_json)
+            _write_up(tuned, as_json, details, flags)
     except KeyboardInterrupt:
         click.echo("\nInterrupted. The same command continues.", err=True, nl=False)
         raise
@@ -64,13 +65,11 @@ def tune(
         raise IncompleteError(tuned.problem)
 
 
-def _write_up(tuned: "Tuned", as_json: bool) -> None:
-    from rich.console import Console
-
+def _write_up(tuned: "Tuned", as_json: bool, details: bool, flags: dict[str, Any]) -> None:
     from patternbench.deploy.shipping import ship_with_report
     from patternbench.records.agent_file import AGENT_FILE
     from patternbench.records.settings import DEFAULT_FILE
-    from patternbench.report import exports, terminal
+    from patternbench.report import exports
     from patternbench.report.write import write_report
     from patternbench.tuning.holdout import HOLDOUT
     from patternbench.tuning.settings_file import write_settings
@@ -81,7 +80,7 @@ def _write_up(tuned: "Tuned", as_json: bool) -> None:
         return
     snippet = ship_with_report(findings, folder)
     write_report(findings, folder / "report", snippet)
-    notes = [f"Open {folder / 'report' / 'index.html'}."]
+    notes = [f"Open {folder / 'report' / 'index.html'}"]
     if not tuned.problem:
         pick = findings.recommendation.ship
         spec = pick and tuned.specs.get(pick.pattern)
@@ -94,9 +93,6 @@ def _write_up(tuned: "Tuned", as_json: bool) -> None:
         saved = folder / AGENT_FILE
         found = exports.tuning(findings) | {"config": str(saved) if saved.exists() else None}
         click.echo(exports.to_json(found).encode(), nl=False)
+        click.echo("\n".join(map(plain, notes)), err=True)
     else:
-        terminal.print_gains(findings, Console())
-        terminal.print_advice(findings, snippet, Console())
-        click.echo()
-    for note in notes:
-        click.echo(plain(note), err=as_json)
+        print_answer(findings, snippet, notes, details, flags)

@@ -33,12 +33,13 @@ def ship(findings: Findings, file: Path | None, config: str | None = None) -> Sn
     if gaps := agent.gaps():
         where = f"{stored_path(file)} has" if file else f"{save} writes"
         start = f"{where} the pick's settings, but agent() refuses them until you supply these:"
-        return Snippet([start, *gaps])
+        note = "agent() cannot rebuild it from these runs alone. The details say what is missing."
+        return Snippet([note], details=[start, *gaps])
     if file:
         return Snippet(arguments=[f"config={_quoted(stored_path(file))}"])
     chosen = [f"{name}={_quoted(value)}" for name, value in arm._asdict().items()]
     arguments = [f"config={_quoted(stored_path(sources[-1].run))}", *chosen]
-    return Snippet([f"{save} writes the pick to a file that you can commit."], arguments)
+    return Snippet([], arguments, [f"{save} writes the pick to a file that you can commit."])
 
 
 def ship_with_report(findings: Findings, out: Path, config: str | None = None) -> Snippet:

@@ -33,8 +33,9 @@ from patternbench.servers.streams import listener
 from patternbench.tools import waits
 
 POLL_S = 0.1
-# A longer gap between two polls, in which the harness used no CPU, was a pause, as after Ctrl-Z.
-PAUSE_S = 0.6
+# A longer gap between two polls was a pause, as after Ctrl-Z, if the harness used less than this
+# share of a CPU in it. A busy machine slows the harness, but still gives it more than that.
+PAUSE_S, PAUSE_CPU_SHARE = 2.0, 0.02
 # How long after its deadline a worker may take to end the episode by itself.
 GRACE_S = 3.0
 
@@ -58,7 +59,7 @@ class Services:
         self.warm: Callable[[Request, bool], Awaitable[bool]] | None = None
         # By their places, the steps that are under way.
         self.open_steps: dict[int, Step] = {}
-        self._paused_s, self._idle_s = 0.0, time.perf_counter() - time.process_time()
+        self._paused_s, self._polled = 0.0, (time.perf_counter(), time.process_time())
         self._deadline = self._now() + spec.budget.timeout
 
     async def serve(self, name: str, *arguments: object) -> tuple[Any, float]:
@@ -163,9 +164,9 @@ class Services:
 
     def _now(self) -> float:
         """Return the time, less that of every pause."""
-        wall = time.perf_counter()
-        idle_s = wall - time.process_time()
-        if idle_s - self._idle_s > PAUSE_S:
-            self._paused_s += idle_s - self._idle_s - POLL_S
-        self._idle_s = idle_s
+        wall, cpu = time.perf_counter(), time.process_time()
+        gap_s, used_s = wall - self._polled[0], cpu - self._polled[1]
+        if gap_s > PAUSE_S and used_s < PAUSE_CPU_SHARE * gap_s:
+            self._paused_s += gap_s - used_s - POLL_S
+        self._polled = wall, cpu
         return wall - self._paused_s

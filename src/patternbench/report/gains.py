@@ -15,6 +15,17 @@ def finding(gain: Gain) -> str:
     return f"{verdict} ({low:+} to {high:+} points)"
 
 
+def gains_in_short(findings: Findings) -> str:
+    if not (tuning := tuning_of(findings.runs)) or not findings.gains:
+        return ""
+    shown = [gain for gain in findings.gains if gain.low > 0 or gain.high < 0]
+    parts = [f"{gain.search.pattern}, {finding(gain)}" for gain in shown]
+    if others := [gain.search.pattern for gain in findings.gains if gain not in shown]:
+        parts.append(f"no gain shown for {text.listed(others, 5)}")
+    again = f" (look {tuning.look} at them)" if tuning.look > 1 else ""
+    return f"Tuning, on tasks that it never saw{again}: {'; '.join(parts)}."
+
+
 def what_changed(gain: Gain) -> str:
     search = gain.search
     tried = f"{text.counted(search.candidates, 'candidate')} tried"

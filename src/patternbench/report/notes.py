@@ -1,4 +1,4 @@
-"""The warnings that go with a run's results, in sentences."""
+"""The notes on a run's results, in sentences. `warnings` picks those that bear on the decision."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -50,13 +50,18 @@ def timing_notes(runs: Runs) -> Iterator[str]:
     """Say what the figures of time rest on, unless all episodes ran alone and warm."""
     ran = runs.episodes[~runs.episodes["outcome"].isin(LOST)]
     timed = ran[ran["timed"]]
-    cold = int(flagged(timed, COLD).sum())
+    cold = flagged(timed, COLD).any()
     if len(timed) < len(ran):
         tasks, of_tasks = (len(rows.drop_duplicates(TASK)) for rows in (timed, ran))
         yield (
             f"Times rest on {len(timed):,} of {len(ran):,} episodes: those of the {tasks:,} of "
             f"{of_tasks:,} tasks on which every episode ran alone{'' if cold else ' and warm'}."
         )
+    yield from _crowded_or_cold(runs)
+
+
+def _crowded_or_cold(runs: Runs) -> Iterator[str]:
+    timed = runs.episodes[runs.episodes["timed"]]
     if len(crowded := timed[timed["concurrency"] > 1]):
         timeouts, alone = int((crowded["outcome"] == "timeout").sum()), len(timed) - len(crowded)
         yield (
@@ -65,7 +70,7 @@ def timing_notes(runs: Runs) -> Iterator[str]:
             + (f" {timeouts:,} of them timed out." if timeouts else "")
             + (f" Times mix them with {alone:,} that ran alone." if alone else "")
         )
-    if cold:
+    if cold := int(flagged(timed, COLD).sum()):
         names = ", ".join(timed.loc[flagged(timed, COLD), "pattern"].unique())
         yield (
             f"Cold latency: times include {text.counted(cold, 'episode')} of {names} whose "
@@ -83,12 +88,9 @@ def time_box_notes(runs: Runs) -> Iterator[str]:
 def notes(findings: Findings) -> list[str]:
     runs, arms = findings.runs, findings.arms
     unsupported = (reason for manifest in runs.manifests for reason in manifest.unsupported)
-    faults = (warning for manifest in runs.manifests for warning in manifest.warnings)
     found = [
-        *(f"Set-up: {fault}." for fault in dict.fromkeys(faults)),
+        *set_up_faults(runs),
         *tool_notes(findings.breakdown.broken_tools),
-        # Otherwise the advice has them.
-        *(time_box_notes(runs) if runs.episodes.empty else []),
         *_missing(runs, arms),
         *_unsure(arms),
         *timeout_notes(runs),
@@ -101,7 +103,24 @@ def notes(findings: Findings) -> list[str]:
         *_speed(findings),
         *(f"Unsupported: {reason}" for reason in dict.fromkeys(unsupported)),
     ]
-    return list(map(runs.shorten, found))
+    return list(map(runs.shorten, dict.fromkeys(found)))
+
+
+def set_up_faults(runs: Runs) -> list[str]:
+    faults = (warning for manifest in runs.manifests for warning in manifest.warnings)
+    return [f"Set-up: {fault}." for fault in dict.fromkeys(faults)]
+
+
+def without_answers(runs: Runs) -> Iterator[str]:
+    if bare := len(runs.episodes) - len(runs.gradable.episodes):
+        yield (
+            f"No accuracy for {text.counted(bare, 'episode')} with no expected answer. "
+            "`label` or `rescore --judge MODEL` gives them verdicts."
+        )
+
+
+def absent_shards(runs: Runs) -> list[str]:
+    return [f"This is part of a run: {runs.absent_shards}."] if runs.absent_shards else []
 
 
 def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
@@ -114,11 +133,7 @@ def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         if ungraded:
             note += " `rescore` grades stored answers again."
         yield note
-    if bare := len(runs.episodes) - len(runs.gradable.episodes):
-        yield (
-            f"* No accuracy for {text.counted(bare, 'episode')} with no expected answer. "
-            "`label` or `rescore --judge MODEL` gives them verdicts."
-        )
+    yield from without_answers(runs)
     asked = runs.gradable.episodes.loc[lambda rows: rows["outcome"] != "unrecorded"]
     lost = Counter(asked.loc[~graded(asked), "arm"])
     if short := [arm for arm in arms if lost[arm.label]]:
@@ -138,8 +153,7 @@ def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
             f"Left out: {text.counted(runs.superseded, 'episode')} that another of the runs also "
             "has. For more repeats, give each run its own seed."
         )
-    if runs.absent_shards:
-        yield f"This is part of a run: {runs.absent_shards}."
+    yield from absent_shards(runs)
     if any(arm.dropped for arm in arms):
         yield "† Stopped early, so measured on fewer tasks. Pairs use the tasks that they share."
     if not same_tasks(runs, [arm for arm in arms if not arm.dropped]):
@@ -170,6 +184,15 @@ def _evidence(findings: Findings) -> Iterator[str]:
             "Few tasks: in the table of pairs, a typical test detects no gap "
             f"under {text.points(gap)}."
         )
+    yield from _lenient_ranking(findings)
+    if cut := sum("cut_off" in flags for flags in findings.runs.episodes["flags"]):
+        yield (
+            f"A reply was cut off at `num_predict` in {text.counted(cut, 'episode')}. "
+            "If the model was not just repeating itself, raise it."
+        )
+
+
+def _lenient_ranking(findings: Findings) -> Iterator[str]:
     scored = [arm for arm in findings.arms if arm.accuracy and arm.strict_accuracy is not None]
     if scored:
         lenient = max(scored, key=lambda arm: (arm.accuracy, arm.strict_accuracy))
@@ -180,11 +203,6 @@ def _evidence(findings: Findings) -> Iterator[str]:
                 f"({text.share(strict.strict_accuracy)}) passes {lenient.label} "
                 f"({text.share(lenient.strict_accuracy)})."
             )
-    if cut := sum("cut_off" in flags for flags in findings.runs.episodes["flags"]):
-        yield (
-            f"A reply was cut off at `num_predict` in {text.counted(cut, 'episode')}. "
-            "If the model was not just repeating itself, raise it."
-        )
 
 
 def _last_calls(runs: Runs) -> Iterator[str]:
@@ -268,16 +286,7 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
         )
     if any(arm.variant for arm in arms):
         yield "Settings in brackets differ between runs, and such arms are not pooled."
-    if caveat := latency_caveat(runs):
-        yield caveat
-    shares = {(n, m.gpu_share) for manifest in runs.manifests for n, m in manifest.models.items()}
-    for name, share in sorted((name, share) for name, share in shares if share and share < 1):
-        yield (
-            f"CPU spill: only {text.share(share)} of {name} was in GPU memory, "
-            "so its latency includes work on the CPU."
-        )
-    for name in sorted({n for m in runs.manifests for n in _off_the_gpu(m)}):
-        yield f"{name} ran on the CPU, though the machine has a GPU, so its latency is the CPU's."
+    yield from doubtful_times(runs)
     retries, reloads = (int(runs.episodes[name].sum()) for name in ("retries", "reloads"))
     if retries or reloads:
         affected = int((runs.episodes[["retries", "reloads"]].sum(axis=1) > 0).sum())
@@ -292,17 +301,32 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
             f"The process was paused during {text.counted(paused, 'episode')}. The pause is left "
             "out of latency, with any work that the server did meanwhile."
         )
-    if swapping := sum("swapping" in flags for flags in runs.episodes["flags"]):
-        yield (
-            f"In {text.counted(swapping, 'episode')}, an arm's models did not fit in memory "
-            "together, so its latency includes loading them in turn."
-        )
     yield from timing_notes(runs)
     if again := int(flagged(runs.episodes, RERUN_ALONE).sum()):
         yield (
             f"Run again alone, after timing out beside others: {text.counted(again, 'episode')}. "
             "Only the second try counts."
         )
+
+
+def doubtful_times(runs: Runs) -> Iterator[str]:
+    """Say why times may be unfair to some arm, or longer than they would be in use."""
+    if caveat := latency_caveat(runs):
+        yield caveat
+    shares = {(n, m.gpu_share) for manifest in runs.manifests for n, m in manifest.models.items()}
+    for name, share in sorted((name, share) for name, share in shares if share and share < 1):
+        yield (
+            f"CPU spill: only {text.share(share)} of {name} was in GPU memory, "
+            "so its latency includes work on the CPU."
+        )
+    for name in sorted({n for m in runs.manifests for n in _off_the_gpu(m)}):
+        yield f"{name} ran on the CPU, though the machine has a GPU, so its latency is the CPU's."
+    if swapping := sum("swapping" in flags for flags in runs.episodes["flags"]):
+        yield (
+            f"In {text.counted(swapping, 'episode')}, an arm's models did not fit in memory "
+            "together, so its latency includes loading them in turn."
+        )
+    yield from _crowded_or_cold(runs)
 
 
 def _off_the_gpu(manifest: Manifest) -> list[str]:

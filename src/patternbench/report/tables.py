@@ -1,10 +1,12 @@
-"""The tables of the page and of `report.md`, as text."""
+"""The tables of the terminal, the page and `report.md`, as text."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from patternbench.analysis import Findings
+from patternbench.analysis.arms import shared_names
 from patternbench.analysis.comparisons import Comparison
+from patternbench.analysis.recommendation import Recommendation
 from patternbench.analysis.summary import ArmSummary
 from patternbench.records.manifest import Budget, Options
 from patternbench.report import text
@@ -22,6 +24,64 @@ class Table:
     note: str = ""
     # How many columns hold words. The rest hold figures.
     words: int = 1
+    # The row of the arm to ship.
+    pick: int | None = None
+
+
+def facts(findings: Findings) -> str:
+    runs = findings.runs
+    sizes = f"{text.counted(len(findings.arms), 'arm')} on {text.counted(runs.tasks, 'task')}"
+    replayed = "replayed" if any(manifest.replay_of for manifest in runs.manifests) else ""
+    return text.plain(", ".join(filter(None, [sizes, shared_names(runs.arms), replayed])))
+
+
+def by_score(findings: Findings) -> list[ArmSummary]:
+    """Return the ranked arms by score, and then the others by accuracy."""
+    ship = findings.recommendation.ship
+    ranks = {label: rank for rank, label in enumerate(ship.scores if ship else [])}
+    return sorted(findings.arms, key=lambda a: (ranks.get(a.label, len(ranks)), -(a.accuracy or 0)))
+
+
+def standings(findings: Findings) -> Table:
+    found = findings.recommendation
+    arms = by_score(findings) if len(findings.runs.episodes) else []
+    headers = ["arm", "standing", "tasks", "right", "likely", "seconds", "tool calls", "tokens"]
+    if found.cost == "money":
+        headers.append(text.plain(findings.prices.currency))
+    rows = [
+        [
+            *(text.plain(arm.short_name), _standing(arm, found), _tasks(arm)),
+            *(text.scored(arm), f"{text.interval(arm)}%" if text.interval(arm) else text.NOTHING),
+            *map(text.amount, (arm.latency_p50_s, arm.tool_calls_mean)),
+            text.tokens(arm.tokens_mean, arm.tokens_lower_bound),
+            text.money(arm.money_mean, arm.money_lower_bound),
+        ][: len(headers)]
+        for arm in arms
+    ]
+    note = "An arm is a pattern on a model. Likely: the 95% interval. Costs are for one task."
+    if any(arm.unsure for arm in arms):
+        note += " Right is a range where the grader was unsure of some answers."
+    if not all(arm.complete for arm in arms):
+        note += " * Some have no verdict."
+    if any(arm.dropped for arm in arms):
+        note += " † Stopped early."
+    return Table(headers, rows, note, words=2, pick=0 if found.ship else None)
+
+
+def _standing(arm: ArmSummary, found: Recommendation) -> str:
+    if arm.label in found.outside_limits:
+        return "outside limits"
+    if not (ship := found.ship):
+        return text.NOTHING
+    if arm.label == ship.label:
+        return "SHIP THIS"
+    if arm.label in ship.ruled_out:
+        return "ruled out"
+    return "not ruled out" if arm.label in ship.open else "not ranked"
+
+
+def _tasks(arm: ArmSummary) -> str:
+    return f"{arm.tasks:,}{'' if arm.complete else '*'}{'†' if arm.dropped else ''}"
 
 
 def tables(findings: Findings) -> dict[str, Table]:
@@ -30,7 +90,8 @@ def tables(findings: Findings) -> dict[str, Table]:
 
 
 def _tables(findings: Findings) -> Iterator[tuple[str, Table]]:
-    yield "tuning", tuning_table(findings)
+    yield "standings", standings(findings)
+    yield "tuning", _tuning(findings)
     yield "results", _results(findings)
     yield "repeats", _repeats(findings.arms)
     yield "pairs", _pairs(findings)
@@ -41,7 +102,7 @@ def _tables(findings: Findings) -> Iterator[tuple[str, Table]]:
     yield "credits", _credits(findings)
 
 
-def episodes(arm: ArmSummary) -> str:
+def _episodes(arm: ArmSummary) -> str:
     planned = max(arm.graded + arm.missing, arm.episodes)
     return f"{arm.graded:,}" if arm.complete else f"{arm.graded:,}/{planned:,}"
 
@@ -50,19 +111,22 @@ def _results(findings: Findings) -> Table:
     headers = ["arm", "episodes", "accuracy (95% CI)", "strict", "p50 s", "p95 s"]
     rows = [
         [
-            *(text.name(arm), episodes(arm), text.accuracy(arm), text.share(arm.strict_accuracy)),
+            *(text.name(arm), _episodes(arm), text.accuracy(arm), text.share(arm.strict_accuracy)),
             *map(text.amount, (arm.latency_p50_s, arm.latency_p95_s)),
             *map(text.amount, (arm.model_calls_mean, arm.tool_calls_mean)),
             text.tokens(arm.tokens_mean, arm.tokens_lower_bound),
         ]
-        for arm in findings.arms
+        for arm in by_score(findings)
     ]
-    note = "Strict: the answer alone, with nothing around it. Calls and tokens: means per episode."
+    note = (
+        "An episode is one arm's try at one task. Strict: the answer alone, with nothing around "
+        "it. p50 and p95 are latency. Calls and tokens are means."
+    )
     note = " ".join([note, *timing_notes(findings.runs)])
     return Table([*headers, "model calls", "tool calls", "tokens"], rows, note)
 
 
-def tuning_table(findings: Findings) -> Table:
+def _tuning(findings: Findings) -> Table:
     rows = [
         [
             *(text.plain(gain.search.pattern), finding(gain), what_changed(gain)),

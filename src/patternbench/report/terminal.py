@@ -1,130 +1,119 @@
-"""Results and advice, for a terminal or a pipe."""
+"""The answer and its details, for a terminal or a pipe."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
 
-from rich import box
 from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as Grid
 from rich.text import Text
 
 from patternbench.analysis import Findings
-from patternbench.analysis.arms import shared_names
-from patternbench.analysis.summary import ArmSummary
 from patternbench.report import text
-from patternbench.report.advice import advise
-from patternbench.report.notes import notes
+from patternbench.report.advice import details
+from patternbench.report.answer import answer
 from patternbench.report.snippet import Snippet
-from patternbench.report.tables import episodes, tuning_table
-from patternbench.report.text import encodable
+from patternbench.report.tables import Table, facts, standings, tables
 
-HEADERS = (
-    *("episodes", "accuracy\n(95% CI)", "p50\ns", "p95\ns"),
-    *("model\ncalls", "tool\ncalls", "input\ntokens", "output\ntokens"),
-)
-NARROWEST_NAME = 14
-
-
-def print_results(findings: Findings, console: Console) -> None:
-    runs, arms, say = findings.runs, findings.arms, partial(_say, console)
-    if runs.episodes.empty:
-        say("No results yet." if runs.time_boxes else "No episodes yet.")
-    else:
-        shared = shared_names(runs.arms)
-        say(f"Results for {shared}" if shared else "Results", "bold")
-        several = runs.arms["model"].nunique() > 1
-        for model, table in _tables(arms, console):
-            if several:
-                say("")
-                say(model, "bold")
-            console.print(table, crop=False)
-        say("p50 and p95 are latency; calls and tokens are means per episode.", "dim")
-        if failures := [(arm, found) for arm in arms if (found := _failures(arm))]:
-            say("")
-            say("Failures, besides wrong answers", "bold")
-            for arm, found in failures:
-                say(f"  {arm.short_name}: {found}")
-    if found_notes := notes(findings):
-        say("")
-        for note in found_notes:
-            say(note)
+WIDTH = 100
+# The answer has this many lines, and one for each arm.
+LINES = 20
+NARROWEST_WORDS = 14
+DETAILED = ("tuning", "results", "failures")
 
 
-def print_gains(findings: Findings, console: Console) -> None:
-    found = tuning_table(findings)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    columns = [0, *range(found.words, len(found.headers)), 1]
-    for column in columns:
-        header = found.headers[column].replace(" ", "\n")
-        table.add_column(header, justify="left" if column < found.words else "right")
-    for row in found.rows:
-        table.add_row(*(Text(encodable(row[column], console)) for column in columns))
-    console.print(table)
-    changes = [f"Changed in {pattern}: {what}." for pattern, _, what, *_ in found.rows]
-    for line in ["", *changes, found.note, *notes(findings), ""]:
-        _say(console, line)
+class Terminal:
+    def __init__(self, console: Console | None = None) -> None:
+        self._console = console or Console()
+        if not console:
+            self._console.width = min(WIDTH, self._console.width) if self._is_terminal else WIDTH
 
+    @property
+    def _is_terminal(self) -> bool:
+        return self._console.is_terminal
 
-def print_advice(findings: Findings, snippet: Snippet, console: Console) -> None:
-    headline, *rest = advise(findings)
-    _say(console, headline, "bold")
-    for sentence in rest:
-        _say(console, sentence)
-    if lines := snippet.code:
-        _say(console, "")
-        _say(console, "To use it in your own program:")
-        for line in ["", *lines]:
-            # Never wrapped, so that it can be copied.
-            console.print(Text(encodable(line, console)), soft_wrap=True)
-    for note in ["", *snippet.notes] if snippet.notes else []:
-        _say(console, note)
+    def answer(
+        self, findings: Findings, snippet: Snippet, pointers: Sequence[str], is_whole: bool = False
+    ) -> None:
+        """`pointers` say where there is more. Unless `is_whole`, warnings print if they fit."""
+        given, table = answer(findings), standings(findings)
+        above = self._wrap(f"{facts(findings)}.", "bold") if table.rows else []
+        below = self._wrap(table.note, "dim") if table.rows else []
+        below += [Text(), *self._wrap(given.headline, "bold")]
+        below += [*self._wrap(given.confidence, "bold"), *self._wrap(given.tuning)]
+        words, command = given.next_step
+        closing = [Text(), *self._wrap(words and f"Next: {words}")]
+        # Commands and code are never wrapped, so that they can be copied.
+        closing += [self._text(line) for line in [command and f"  {command}", *pointers] if line]
+        closing += [line for note in snippet.notes for line in self._wrap(note)]
+        if snippet.code:
+            closing += map(self._text, ["To use it in your own program:", *snippet.code])
+        room = LINES - 1 - len(above + below + closing)
+        for number, warning in enumerate(given.warnings):
+            lines, left = self._wrap(f"Warning: {warning}", "yellow"), len(given.warnings) - number
+            if number and not is_whole and len(lines) + (left > 1) > room:
+                below += self._wrap(f"The details have {text.counted(left, 'more warning')}.")
+                break
+            below += lines
+            room -= len(lines)
+        self._print(above)
+        self._table(table)
+        self._print(below + closing)
 
+    def details(self, findings: Findings, snippet: Snippet) -> None:
+        found = tables(findings) if len(findings.runs.episodes) else {}
+        for table in (found[name] for name in DETAILED if name in found):
+            self._table(table)
+            self._paragraph([table.note])
+        for sentences in (*details(findings, answer(findings)), snippet.details):
+            self._paragraph(sentences)
 
-def _say(console: Console, line: str, style: str = "") -> None:
-    # A pipe gets whole lines, which a script can search.
-    shown = Text(encodable(text.plain(line), console), style)
-    console.print(shown, soft_wrap=not console.is_terminal)
+    def _paragraph(self, sentences: Sequence[str]) -> None:
+        for sentence in filter(None, sentences):
+            # A pipe gets whole lines, which a script can search.
+            self._print(self._wrap(sentence) if self._is_terminal else [self._text(sentence)])
+        if sentences:
+            self._console.print()
 
+    def _table(self, table: Table) -> None:
+        """Only the columns of words fold. If that is not enough, it is wider than the console."""
+        if not table.rows:
+            return
+        rows = [[self._text(cell) for cell in row] for row in table.rows]
+        widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+        headers = [text.encodable(header, self._console) for header in table.headers]
+        room = self._console.width - 2 * (len(widths) - 1)
+        whole = [
+            max(width, cell_len(header)) for width, header in zip(widths, headers, strict=True)
+        ]
+        if sum(whole) <= room:
+            widths = whole
+        else:
+            widths = [
+                max(w, *map(cell_len, h.split())) for w, h in zip(widths, headers, strict=True)
+            ]
+        while sum(widths) > room and (widest := max(widths[: table.words])) > NARROWEST_WORDS:
+            widths[widths.index(widest)] -= 1
+        grid = Grid(box=None, padding=(0, 0, 0, 2), pad_edge=False, header_style="underline")
+        grid.width = sum(widths) + 2 * (len(widths) - 1)
+        for number, (header, width) in enumerate(zip(headers, widths, strict=True)):
+            is_words = number < table.words
+            grid.add_column(
+                Text(header), width=width, justify="left" if is_words else "right", overflow="fold"
+            )
+        for number, row in enumerate(rows):
+            grid.add_row(*row, style="bold green" if number == table.pick else "")
+        self._console.print(grid, crop=False)
 
-def _tables(arms: list[ArmSummary], console: Console) -> Iterator[tuple[str, Table]]:
-    """Yield a table for each model, since model names are long. Their columns line up."""
-    rows = [[encodable(cell, console) for cell in _cells(arm)] for arm in arms]
-    names, *columns = zip(*rows, strict=True)
-    widths = [
-        max(map(cell_len, [*header.splitlines(), *column]))
-        for header, column in zip(HEADERS, columns, strict=True)
-    ]
-    # Only the names' column shrinks: they fold, and then the table grows wider than the console.
-    longest = max(map(cell_len, ["arm", *names]))
-    gap = 2 if longest + sum(widths) + 2 * len(widths) <= console.width else 1
-    figures = sum(widths) + gap * len(widths)
-    name_width = min(longest, max(NARROWEST_NAME, console.width - figures))
-    for model in dict.fromkeys(arm.model for arm in arms):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, width=name_width + figures)
-        table.add_column("arm", width=name_width, overflow="fold")
-        for header, width in zip(HEADERS, widths, strict=True):
-            table.add_column(header, width=width + gap - 1, justify="right", no_wrap=True)
-        for arm, row in zip(arms, rows, strict=True):
-            if arm.model == model:
-                table.add_row(*map(Text, row))
-        yield model, table
+    def _text(self, line: str, style: str = "") -> Text:
+        return Text(text.encodable(text.plain(line), self._console), style)
 
+    def _wrap(self, sentence: str, style: str = "") -> list[Text]:
+        lines = self._text(sentence, style).wrap(
+            self._console, self._console.width, overflow="fold"
+        )
+        return list(lines) if sentence else []
 
-def _cells(arm: ArmSummary) -> list[str]:
-    return [
-        text.name(replace(arm, short_name=arm.label.replace(f" · {arm.model}", "", 1))),
-        episodes(arm),
-        text.accuracy(arm),
-        *map(text.amount, (arm.latency_p50_s, arm.latency_p95_s)),
-        *map(text.amount, (arm.model_calls_mean, arm.tool_calls_mean)),
-        text.tokens(arm.input_tokens_mean, arm.input_tokens_lower_bound),
-        text.tokens(arm.output_tokens_mean, arm.output_tokens_lower_bound),
-    ]
-
-
-def _failures(arm: ArmSummary) -> str:
-    return ", ".join(
-        f"{n:,} {outcome}" for outcome, n in arm.outcomes.items() if outcome != "answered"
-    )
+    def _print(self, lines: Sequence[Text]) -> None:
+        for line in lines:
+            line.rstrip()
+            self._console.print(line, soft_wrap=True)

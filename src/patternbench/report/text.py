@@ -56,11 +56,15 @@ def percent(share: float) -> int:
 
 
 def accuracy(arm: "ArmSummary") -> str:
+    return f"{scored(arm)} ({interval(arm)})" if interval(arm) else NOTHING
+
+
+def interval(arm: "ArmSummary") -> str:
     if arm.accuracy is None or arm.ci_low is None or arm.ci_high is None:
-        return NOTHING
+        return ""
     low, high = (math.floor(100 * end + 0.5) for end in (arm.ci_low, arm.ci_high))
     least, most = percent(arm.accuracy_low or 0), percent(arm.accuracy_high or 0)
-    return f"{scored(arm)} ({min(low, least)}-{max(high, most)})"
+    return f"{min(low, least)}-{max(high, most)}"
 
 
 def scored(arm: "ArmSummary") -> str:

@@ -13,16 +13,15 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from patternbench.analysis import Findings
-from patternbench.analysis.arms import shared_names
 from patternbench.errors import IncompleteError, InputError
 from patternbench.report import exports, text
-from patternbench.report.advice import advise
+from patternbench.report.advice import details
+from patternbench.report.answer import answer
 from patternbench.report.charts import STEMS, draw_charts, users_text
 from patternbench.report.charts.style import chart_style, save
-from patternbench.report.notes import notes
 from patternbench.report.page import page_data
 from patternbench.report.snippet import NO_SNIPPET, Snippet
-from patternbench.report.tables import tables
+from patternbench.report.tables import facts, tables
 from patternbench.report.text import escape
 
 FORMATS = ("png", "svg")
@@ -69,14 +68,19 @@ def write_documents(
 ) -> list[Path]:
     """Write the page and `report.md`. `charts` has the titles of those in `out`, by file stem."""
     runs = findings.runs
-    sizes = (len(findings.arms), "arm"), (runs.tasks, "task"), (len(runs.episodes), "episode")
-    facts = [", ".join(text.counted(*size) for size in sizes), shared_names(runs.arms)]
-    shared = {
-        "facts": text.plain("; ".join(filter(None, facts))),
-        "advice": list(map(text.plain, advise(findings))),
+    given = answer(findings)
+    reasons, notes = details(findings, given)
+    words = {
+        "advice": filter(None, [given.headline, given.confidence, given.tuning]),
+        "warnings": given.warnings,
+        "next_step": given.next_step,
+        "reasons": reasons,
+        "notes": notes,
+        "snippet_notes": [*snippet.notes, *snippet.details],
+    }
+    shared = {name: list(map(text.plain, sentences)) for name, sentences in words.items()} | {
+        "facts": facts(findings),
         "snippet": snippet.code,
-        "snippet_notes": list(map(text.plain, snippet.notes)),
-        "notes": list(map(text.plain, notes(findings))),
         "tables": tables(findings),
         "charts": charts,
     }

@@ -1,0 +1,161 @@
+"""The plain answer: what to ship, how sure that is, and what to do next."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from patternbench.analysis import Findings
+from patternbench.analysis.pick import Ship
+from patternbench.analysis.recommendation import NO_VERDICTS, Recommendation
+from patternbench.records.settings import Limits
+from patternbench.report import text
+from patternbench.report.gains import gains_in_short
+from patternbench.report.warnings import doubts, other_warnings
+
+# Bounds on how far the pick is behind. Up to the first it is fairly sure, and from the second
+# it is a guess.
+NARROW, USELESS = 0.1, 0.5
+
+
+class NextStep(NamedTuple):
+    words: str
+    command: str = ""
+
+
+@dataclass(frozen=True)
+class Answer:
+    headline: str
+    # It opens with a word or two, such as `Not sure:`. It is empty if there is no pick.
+    confidence: str
+    # What `tune` gained, if it made these runs.
+    tuning: str
+    # Only those that could change the decision, the gravest first.
+    warnings: list[str]
+    next_step: NextStep
+
+    @property
+    def sentences(self) -> list[str]:
+        return list(filter(None, [self.headline, self.confidence, self.tuning, *self.warnings]))
+
+
+def answer(findings: Findings) -> Answer:
+    found, shorten = findings.recommendation, findings.runs.shorten
+    ship, in_doubt = found.ship, doubts(findings)
+    return Answer(
+        shorten(f"Ship {ship.label}: {_reason(found, ship)}." if ship else _no_pick(findings)),
+        shorten(_confidence(found, ship, bool(in_doubt))) if ship else "",
+        gains_in_short(findings),
+        list(map(shorten, [*in_doubt, *other_warnings(findings)])),
+        _next_step(findings),
+    )
+
+
+def _reason(found: Recommendation, ship: Ship) -> str:
+    among = _within(found) or (
+        " that has verdicts" if NO_VERDICTS in found.left_out.values() else ""
+    )
+    if not ship.rivals:
+        return f"it is the only arm{among or ' to choose from'}"
+    if set(ship.rivals) - ship.scores.keys():
+        among = f"{among} that ran this many tasks"
+    best, second = found.best or ship.arm, found.runner_up
+    if (gap := round((best.accuracy or 0) - (ship.arm.accuracy or 0), 9)) > 0:
+        behind = text.counted(text.percent(gap), "point")
+        (its, its_most), (own_least, own) = best.cost(found.cost), ship.arm.cost(found.cost)
+        saving = "costs less"
+        if its > own > 0:
+            bound = "" if (its, own) == (its_most, own_least) else "at most "
+            saving = f"takes {bound}{text.share(own / its)} of the {found.cost}"
+        return f"it was {behind} less accurate than {best.label}, but {saving}"
+    if second and second.decided_by_cost:
+        return f"it was as accurate as {second.label}, and costs less"
+    return f"it was the most accurate arm{among}"
+
+
+def _confidence(found: Recommendation, ship: Ship, is_in_doubt: bool) -> str:
+    bound = text.points(ship.behind_at_most)
+    if not ship.rivals:
+        return "Not compared: no other arm was ranked against it."
+    if ship.label in ship.ruled_out:
+        return (
+            f"A trade-off: it is surely not the most accurate arm, and could be up to {bound} "
+            "behind. If cost does not matter to you, give --cost-weight 0."
+        )
+    if ship.behind_at_most >= USELESS:
+        return "A guess: there are too few results to say which arm is best."
+    if ship.behind_at_most > NARROW:
+        return f"Not sure: another arm could really be up to {bound} more accurate."
+    if ship.behind_at_most:
+        level, claim = "Fairly sure", f"no arm{_within(found)} is better by more than {bound}"
+    else:
+        level, claim = "Sure", f"no other arm{_within(found)} is more accurate"
+    if is_in_doubt:
+        return f"Provisional: as measured, {claim}, but read the warnings."
+    return f"{level}: with 95% confidence, {claim}."
+
+
+def _no_pick(findings: Findings) -> str:
+    found = findings.recommendation
+    if findings.runs.episodes.empty and findings.runs.time_boxes:
+        return "Not enough evidence: no task has been run by every arm yet."
+    if found.verdict == "no_data":
+        return "Not enough evidence: no episode has a verdict yet."
+    if found.best and found.unsure:
+        return f"Not enough evidence: no arm{_within(found)} is sure to have got a task right."
+    if found.best:
+        return f"Not enough evidence: no arm{_within(found)} got a task right."
+    if found.unresolved:
+        candidates = text.listed([rival.arm.label for rival in found.unresolved])
+        return f"Not enough evidence: only {candidates} met your limits, on part of the tasks."
+    return f"No arm meets your limits: {_limits(found.limits)}."
+
+
+def _next_step(findings: Findings) -> NextStep:
+    found, runs = findings.recommendation, findings.runs
+    ship, episodes = found.ship, runs.episodes
+    ungraded = episodes.drop(runs.gradable.episodes.index)
+    if len(ungraded) or found.unsure_could_change_pick:
+        run = _run_of(ungraded if len(ungraded) else episodes[episodes["unsure"]])
+        return NextStep("Say which of the open answers are right:", f"patternbench label {run}")
+    is_open = not ship or ship.behind_at_most > NARROW
+    is_live = not any(manifest.replay_of for manifest in runs.manifests)
+    is_unfinished = runs.time_boxes or runs.missing or any(arm.dropped for arm in findings.arms)
+    if is_open and is_live and is_unfinished and not findings.gains:
+        words = "Repeat the command that made this run, and it will run more."
+    elif ship and is_open and ship.label not in ship.ruled_out:
+        words = "To be surer, add tasks."
+    else:
+        words = ""
+    wrong = episodes[~episodes["correct"].fillna(True)]
+    wrong = wrong[wrong["arm"] == ship.label] if ship else wrong
+    if wrong.empty:
+        return NextStep(words)
+    only = f" -p {shlex.quote(ship.pattern)}" if ship else ""
+    return NextStep(
+        f"{words} Read {'its' if ship else 'the'} failures:".strip(),
+        f"patternbench show {_run_of(wrong)} --failed{only}",
+    )
+
+
+def _run_of(episodes: pd.DataFrame) -> str:
+    return shlex.quote(Path(episodes["run"].iloc[0]).as_posix())
+
+
+def _within(found: Recommendation) -> str:
+    return " within your limits" if _limits(found.limits) else ""
+
+
+def _limits(limits: Limits) -> str:
+    phrases = []
+    if limits.min_accuracy is not None:
+        phrases.append(f"accuracy of at least {100 * limits.min_accuracy:g}%")
+    if limits.max_latency is not None:
+        phrases.append(f"median latency of at most {limits.max_latency:g} s")
+    if limits.p95_latency is not None:
+        phrases.append(f"95% of episodes within {limits.p95_latency:g} s")
+    if limits.max_tokens is not None:
+        phrases.append(f"at most {limits.max_tokens:,.10g} tokens an episode")
+    return text.listed(phrases)
