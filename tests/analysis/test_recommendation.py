@@ -39,7 +39,8 @@ def said(findings):
 def test_a_clear_winner(study):
     found = study(arm("react", 50), arm("rewoo", 30, input_tokens=10), arm("direct", 5))
     assert (found.recommendation.verdict, found.recommendation.direct) == ("clear", "beaten")
-    assert advise(found)[0] == "Ship react: with 95% confidence, it is the most accurate arm."
+    assert advise(found)[0] == "Ship react: it was the most accurate arm."
+    assert advise(found)[1].startswith("Sure: ")
     assert found.recommendation.cheaper == []
 
 
@@ -48,7 +49,7 @@ def test_a_cheaper_arm_that_is_not_shown_to_be_worse(study):
     [rival] = found.recommendation.cheaper
     assert (rival.arm.label, rival.cost_ratio) == ("rewoo", pytest.approx(0.2))
     assert 3 / 60 < rival.could_be_worse_by < 0.15
-    assert said(found).startswith("Ship react: with 95% confidence, it is at most 3 points behind")
+    assert "Fairly sure: with 95% confidence, no arm is better by more than 3 points" in said(found)
     assert "holds for weights from 0 to 0.022" in said(found)
     thrifty = Findings(found.runs, cost_weight=0.05)
     assert thrifty.recommendation.ship.holds_from == pytest.approx(0.05 / math.log2(5))
@@ -58,7 +59,7 @@ def test_a_cheaper_arm_that_is_not_shown_to_be_worse(study):
 
 def test_a_share_of_an_undercounted_cost_is_a_bound(study):
     found = study(arm("react", 50, flags=["undercounted"]), arm("rewoo", 48, input_tokens=12))
-    assert "on at least 5.0 times the tokens" in said(found)
+    assert "takes at most 20% of the tokens" in said(found)
 
 
 def test_an_arm_with_nothing_right_is_not_shipped_for_its_cost(study):
@@ -95,7 +96,7 @@ def test_a_tie_holds_from_zero_and_not_minus_zero(study):
 def test_too_few_groups(study):
     found = study(arm("react", 60, group="one"), arm("rewoo", 0, group="one"))
     assert found.recommendation.verdict == "not_enough_evidence"
-    assert "at most 100 points behind" in said(found)
+    assert "A guess: there are too few independent results" in said(found)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +142,7 @@ def test_lost_episodes_never_help(study):
     assert not pair.resolved
     assert (pair.ci_low < -0.25, pair.more_tasks) == (True, None)
     assert found.recommendation.best.label == "react"
-    assert "provisional" in said(found)
+    assert "which could change the pick" in said(found)
 
 
 def test_arms_are_ranked_on_shared_tasks(tmp_path):
@@ -162,7 +163,7 @@ def test_an_arm_that_has_barely_begun_does_not_shrink_the_comparison(study):
 
 def test_nothing_right_recommends_nothing(study):
     found = study(arm("react", 0), arm("direct", 0))
-    assert said(found) == "Not enough evidence: no arm got a task right. Read the traces."
+    assert said(found) == "Not enough evidence: no arm got a task right."
 
 
 def test_unequal_repeats_do_not_fool_the_test(study):
@@ -199,18 +200,14 @@ def test_money(study):
         pytest.approx((0.0003, 0.0006)),
     ]
     assert (found.arms[1].input_tokens_per_correct, found.arms[1].output_tokens_mean) == (200, 10)
-    assert "on 3.3 times the money" in said(found)
+    assert "takes 30% of the money" in said(found)
 
 
 def test_the_command(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_run(tmp_path / "run", arm("react", 55, latency_s=9) + arm("rewoo", 30))
     (tmp_path / "bench.toml").write_text("[limits]\nmax_latency = 5\n")
-    assert (
-        CliRunner()
-        .invoke(recommend, ["run"])
-        .output.startswith("Ship rewoo: it is the only arm within")
-    )
+    assert "Ship rewoo: it is the only arm within" in CliRunner().invoke(recommend, ["run"]).output
     found = json.loads(CliRunner().invoke(recommend, ["run", "--json", "--max-latency=9"]).output)
     assert (found["verdict"], found["best"]["pattern"]) == ("clear", "react")
     assert (found["ship"]["label"], found["ship"]["behind_at_most"]) == ("react", 0)

@@ -16,7 +16,7 @@ from patternbench.analysis.runner_up import Kind, describe_runner_up
 from patternbench.report import exports
 from patternbench.report.advice import advise
 from patternbench.report.snippet import NO_SNIPPET
-from patternbench.report.terminal import print_advice
+from patternbench.report.terminal import Terminal
 from patternbench.report.write import write_documents
 
 
@@ -56,9 +56,9 @@ def test_too_easy_leaves_the_pick_to_cost(study):
     found = study(agents(range(29)), others, patterns=thinking, upper_bounds=["oracle"])
     assert (
         "The 30 tasks of s are too easy to separate the agents, which got 58 of 60 episodes right: "
-        "add harder ones, such as the built-in suite `pitfalls`. "
-        "Against the runner-up, react, the pick tied on all 30 tasks: cost alone put it ahead."
+        "add harder ones, such as the built-in suite `pitfalls`."
     ) in said(found)
+    assert "react, the pick tied on all 30 tasks: cost alone put it ahead." in said(found)
 
 
 def test_each_suite_is_judged_alone_and_several_share_a_sentence(study):
@@ -123,7 +123,7 @@ def test_it_is_not_said_on_weak_evidence(tmp_path, case):
 def test_it_is_not_said_of_suites_that_do_separate(study, suites, tasks):
     arms = {"react": ALL, "rewoo": range(tasks // 10, tasks)}
     found = study(*(arm(name, arms[name], tasks, suite=s) for name in arms for s in suites))
-    assert "it is the most accurate arm" in said(found)
+    assert "Sure: with 95% confidence" in said(found)
     assert "too easy" not in said(found)
     assert "won 12 and lost 0 of 120 tasks." in said(found)
 
@@ -200,7 +200,9 @@ def test_it_is_everywhere_and_a_tag_stays_text(study, tmp_path):
     found = study(arm("react", ALL, 40, tags), arm("rewoo", range(3, 40), 40, tags))
     shown = r'tagged "<b>[red]*x*[/red]\x1b\n"'
     page, markdown = (p.read_text("utf-8") for p in write_documents(found, {}, tmp_path))
-    print_advice(found, NO_SNIPPET, Console(file=(terminal := io.StringIO())))
+    printer = Terminal(Console(file=(terminal := io.StringIO())))
+    printer.details(found, NO_SNIPPET)
+    printer.answer(found, NO_SNIPPET, [])
     assert "<b>[red]" not in page + markdown
     for text in (html.unescape(page), re.sub(r"\\(.)", r"\1", markdown), terminal.getvalue()):
         assert shown in text

@@ -30,7 +30,7 @@ def test_no_task_met(tmp_path):
     run = write_run(tmp_path / "run", KILLED[:1], time_boxed(KILLED, TASKS))
     findings = Findings(load_runs(run))
     assert advise(findings)[0] == "Not enough evidence: no task has been run by every arm yet."
-    assert "none of its 4 tasks" in notes(findings)[0]
+    assert "none of its 4 tasks" in advise(findings)[-1]
     with pytest.raises(IncompleteError, match="none of its 4 tasks"):
         write_report(findings, tmp_path / "report")
 

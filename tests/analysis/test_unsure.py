@@ -15,6 +15,7 @@ from patternbench.gate import gate, write_baseline
 from patternbench.records.settings import Limits
 from patternbench.report import exports, text
 from patternbench.report.advice import advise
+from patternbench.report.answer import answer
 from patternbench.report.notes import notes
 from patternbench.report.tables import tables
 from patternbench.report.write import write_report
@@ -53,8 +54,8 @@ def test_an_arm_with_unsure_answers_is_complete_and_has_a_range(study):
     )
     assert found.breakdown.causes.loc["wordy"].to_dict() == {"wrong answer": 2}
     assert not any(note.startswith(("*", "The arms have")) for note in notes(found))
-    assert "2 unsure answers could change the pick" in advise(found)[1]
-    assert "patternbench label " in advise(found)[1]
+    assert "2 unsure answers could change the pick" in answer(found).warnings[0]
+    assert answer(found).next_step.command.startswith("patternbench label ")
     row = exports.summary(found)["arms"][0]
     assert (row["accuracy_by_shape"], row["accuracy_by_shape_high"]) == (
         {"chain": 0.6},
@@ -99,13 +100,13 @@ def test_bounds_hold_and_provisional_is_exact_however_they_fall(study, seed):
 def test_the_same_unsure_answer_falls_the_same_way_in_both_arms(study, answer, is_open):
     dear = arm("dear", "rrrrwu", answer=answer, input_tokens=300)
     found = study(arm("cheap", "rrrrwu", answer="Obama"), dear)
-    assert ("provisional" in " ".join(advise(found))) is is_open
+    assert ("could change the pick" in " ".join(advise(found))) is is_open
 
 
 def test_with_nothing_surely_right_the_command_is_still_given(study):
-    said = advise(study(arm("wordy", "wu")))
-    assert "is sure to have got a task right" in said[0]
-    assert "patternbench label" in said[1]
+    said = answer(study(arm("wordy", "wu")))
+    assert "is sure to have got a task right" in said.headline
+    assert "patternbench label" in said.next_step.command
 
 
 def test_an_arm_that_is_all_unsure_is_reported(study, tmp_path):

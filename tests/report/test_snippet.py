@@ -64,7 +64,7 @@ def test_a_report_has_the_file_of_its_own_pick_or_none(bench):
 def test_a_file_that_has_a_built_in_name_is_not_taken_for_it(tmp_path):
     found = ship(Findings(load_runs(write_run(tmp_path, [episode()]))), None)
     assert not found.code
-    assert found.notes[1].startswith("pattern: ")
+    assert found.details[1].startswith("pattern: ")
 
 
 def test_names_stay_text(bench):

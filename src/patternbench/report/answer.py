@@ -85,7 +85,7 @@ def _confidence(found: Recommendation, ship: Ship, is_in_doubt: bool) -> str:
             "behind. If cost does not matter to you, give --cost-weight 0."
         )
     if ship.behind_at_most >= USELESS:
-        return "A guess: there are too few results to say which arm is best."
+        return "A guess: there are too few independent results to say which arm is best."
     if ship.behind_at_most > NARROW:
         return f"Not sure: another arm could really be up to {bound} more accurate."
     if ship.behind_at_most:
@@ -122,7 +122,8 @@ def _next_step(findings: Findings) -> NextStep:
         return NextStep("Say which of the open answers are right:", f"patternbench label {run}")
     is_open = not ship or ship.behind_at_most > NARROW
     is_live = not any(manifest.replay_of for manifest in runs.manifests)
-    is_unfinished = runs.time_boxes or runs.missing or any(arm.dropped for arm in findings.arms)
+    is_choosing = any(m.plans[-1].chosen and not m.finished for m in runs.manifests if m.plans)
+    is_unfinished = runs.time_boxes or runs.missing or is_choosing
     if is_open and is_live and is_unfinished and not findings.gains:
         words = "Repeat the command that made this run, and it will run more."
     elif ship and is_open and ship.label not in ship.ruled_out:

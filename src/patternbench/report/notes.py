@@ -50,18 +50,13 @@ def timing_notes(runs: Runs) -> Iterator[str]:
     """Say what the figures of time rest on, unless all episodes ran alone and warm."""
     ran = runs.episodes[~runs.episodes["outcome"].isin(LOST)]
     timed = ran[ran["timed"]]
-    cold = flagged(timed, COLD).any()
+    cold = int(flagged(timed, COLD).sum())
     if len(timed) < len(ran):
         tasks, of_tasks = (len(rows.drop_duplicates(TASK)) for rows in (timed, ran))
         yield (
             f"Times rest on {len(timed):,} of {len(ran):,} episodes: those of the {tasks:,} of "
             f"{of_tasks:,} tasks on which every episode ran alone{'' if cold else ' and warm'}."
         )
-    yield from _crowded_or_cold(runs)
-
-
-def _crowded_or_cold(runs: Runs) -> Iterator[str]:
-    timed = runs.episodes[runs.episodes["timed"]]
     if len(crowded := timed[timed["concurrency"] > 1]):
         timeouts, alone = int((crowded["outcome"] == "timeout").sum()), len(timed) - len(crowded)
         yield (
@@ -70,7 +65,7 @@ def _crowded_or_cold(runs: Runs) -> Iterator[str]:
             + (f" {timeouts:,} of them timed out." if timeouts else "")
             + (f" Times mix them with {alone:,} that ran alone." if alone else "")
         )
-    if cold := int(flagged(timed, COLD).sum()):
+    if cold:
         names = ", ".join(timed.loc[flagged(timed, COLD), "pattern"].unique())
         yield (
             f"Cold latency: times include {text.counted(cold, 'episode')} of {names} whose "
@@ -301,7 +296,6 @@ def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
             f"The process was paused during {text.counted(paused, 'episode')}. The pause is left "
             "out of latency, with any work that the server did meanwhile."
         )
-    yield from timing_notes(runs)
     if again := int(flagged(runs.episodes, RERUN_ALONE).sum()):
         yield (
             f"Run again alone, after timing out beside others: {text.counted(again, 'episode')}. "
@@ -326,7 +320,7 @@ def doubtful_times(runs: Runs) -> Iterator[str]:
             f"In {text.counted(swapping, 'episode')}, an arm's models did not fit in memory "
             "together, so its latency includes loading them in turn."
         )
-    yield from _crowded_or_cold(runs)
+    yield from timing_notes(runs)
 
 
 def _off_the_gpu(manifest: Manifest) -> list[str]:
