@@ -54,6 +54,15 @@ def naming(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
+@contextmanager
+def at_place(place: str) -> Iterator[None]:
+    """Put the file and the place in it before the message of an InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+
+
 def check_size(path: Path) -> None:
     with naming(path):
         if path.stat().st_size > MAX_BYTES:

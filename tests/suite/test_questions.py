@@ -12,6 +12,11 @@ from patternbench.graders import check_grader
 from patternbench.suite import questions
 
 
+def checked(task):
+    check_grader(task.grader, task.answer)
+    return task
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, name="q.csv", encoding="utf-8"):
@@ -19,7 +24,7 @@ def read(tmp_path):
             content.save(tmp_path / (name := "q.xlsx"))
         else:
             (tmp_path / name).write_bytes(content.encode(encoding))
-        return questions.read_tasks(tmp_path / name, lambda t: check_grader(t.grader, t.answer))
+        return questions.read_tasks(tmp_path / name, checked)
 
     return read
 
@@ -64,7 +69,7 @@ def test_choices_are_reported_as_unused_only_if_there_are_any(tmp_path, caplog):
     for choices in [], ["red", "blue"]:
         path = tmp_path / "tasks.jsonl"
         path.write_text(json.dumps({"question": "How many?", "answer": "40", "choices": choices}))
-        assert not questions.read_tasks(path, lambda task: None)[0].choices
+        assert not questions.read_tasks(path, checked)[0].choices
         assert ("not used: its choices" in caplog.text) == bool(choices)
 
 
@@ -178,6 +183,7 @@ def test_workbook_cells_read_as_they_look(read):
         ("q.xls", "", "save questions as"),
         ("q.json", '[{"q": "x", "a": 1},\n{"q": "y"}]', "task 2: answer: missing"),
         ("q.json", '[{"q": "x", "a": 1},\n]', "line 2: not JSON"),
+        ("q.json", '{"q": "x", "prompt": "y", "a": 1}', "line 1: .*could both be the question"),
         ("q.jsonl", '{"q": "x", "a": 1, "distracters": []}', "line 1: distracters: unknown key"),
     ],
 )

@@ -15,11 +15,10 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from patternbench.base.source import builtin
-from patternbench.errors import InputError, explain, read_text
+from patternbench.errors import InputError, at_place, explain, read_text
 from patternbench.graders import check_grader
 from patternbench.graders.actions import says
 from patternbench.graders.custom import grader_files, parse_function
-from patternbench.records.episode import Call
 from patternbench.records.manifest import Budget
 from patternbench.records.task import Example, Task
 from patternbench.suite.questions import read_tasks, split_names
@@ -40,47 +39,54 @@ def find_suite(
 
     A built-in name wins over a folder of that name, which `./NAME` selects.
     """
-    target, extra = spec.removesuffix(":dev"), extra or ToolSources()
-    dev = target != spec
+    (path, split), extra = _locate(spec), extra or ToolSources()
+    ending = f":{split}" if split else ""
+    if os.path.isfile(path):  # noqa: PTH113
+        name = path.stem + ending
+        # Whoever names a grader has answers to compare with.
+        may_be_log = not grading.grader
+        return _assemble(name, Header(), path, extra, path.parent, grading, split, may_be_log)
+    if spec == ending or not os.path.isdir(path):  # noqa: PTH112
+        raise InputError(
+            f"No suite {spec!r}. Give a file of questions, a folder that holds a suite.toml, "
+            f"or a built-in name: {', '.join(builtin_suites())}."
+        )
+    header = _read_header(path / "suite.toml")
+    own = ToolSources(list(path.glob("tools.py")), [path / entry for entry in header.data])
+    tasks = path / (header.dev if split else header.tasks)
+    return _assemble(path.resolve().name + ending, header, tasks, own + extra, path, grading)
+
+
+def _locate(spec: str) -> tuple[Path, str | None]:
+    """Return the file or the folder that `spec` names, which may not exist, and the split."""
+    target = spec.removesuffix(":dev")
     # Unlike pathlib's, os.path's functions do not raise for an unknown user or an overlong name.
     path = Path(os.path.expanduser(target))  # noqa: PTH111
     if target in builtin_suites():
         path = builtin("tasks") / target
     elif path.name == "suite.toml":
         path = path.parent
-    if os.path.isfile(path):  # noqa: PTH113
-        return load_questions(path, extra, grading, "dev" if dev else None)
     file, _, split = str(path).rpartition(":")
-    if split and os.path.isfile(file):  # noqa: PTH113
-        return load_questions(Path(file), extra, grading, split)
-    if not target or not os.path.isdir(path):  # noqa: PTH112
-        raise InputError(
-            f"No suite {spec!r}. Give a file of questions, a folder that holds a suite.toml, "
-            f"or a built-in name: {', '.join(builtin_suites())}."
-        )
-    name = path.resolve().name
-    return load_folder(path, f"{name}:dev" if dev else name, dev, extra, grading)
+    if split and os.path.isfile(file) and not os.path.isfile(path):  # noqa: PTH113
+        return Path(file), split
+    return path, "dev" if target != spec else None
 
 
 def dev_split(spec: str) -> str | None:
     """Name the development split of a suite that loads, unless it has none or is that split."""
-    if spec.endswith(":dev"):
+    path, split = _locate(spec)
+    if split == "dev":
         return None
-    path = builtin("tasks") / spec if spec in builtin_suites() else Path(spec).expanduser()
-    if path.is_dir() or path.name == "suite.toml":
-        folder = path if path.is_dir() else path.parent
-        return (
-            f"{spec}:dev" if (folder / _read_header(folder / "suite.toml").dev).is_file() else None
-        )
-    file = spec if path.is_file() else spec.rpartition(":")[0]
-    return f"{file}:dev" if "dev" in split_names(Path(file).expanduser()) else None
+    if path.is_dir():
+        return f"{spec}:dev" if (path / _read_header(path / "suite.toml").dev).is_file() else None
+    file = spec.rpartition(":")[0] if split else spec
+    return f"{file}:dev" if "dev" in split_names(path) else None
 
 
 def has_own_tools(spec: str) -> bool:
     """Say whether a suite brings tools, without loading it."""
-    target = spec.removesuffix(":dev").removesuffix("suite.toml")
-    folder = Path(os.path.expanduser(target))  # noqa: PTH111
-    if target in builtin_suites() or os.path.isfile(folder / "tools.py"):  # noqa: PTH113
+    folder, _ = _locate(spec)
+    if os.path.isfile(folder / "tools.py"):  # noqa: PTH113
         return True
     return os.path.isfile(header := folder / "suite.toml") and bool(_read_header(header).data)  # noqa: PTH113
 
@@ -105,23 +111,6 @@ class Header(BaseModel):
     needs_approval: list[str] = []
     budget: Budget = Budget()
     num_predict: PositiveInt | None = None
-
-
-def load_folder(
-    folder: Path, name: str, dev: bool, extra: ToolSources, grading: Grading = DEFAULT_GRADING
-) -> Suite:
-    header = _read_header(folder / "suite.toml")
-    own = ToolSources(list(folder.glob("tools.py")), [folder / entry for entry in header.data])
-    return _assemble(
-        name, header, folder / (header.dev if dev else header.tasks), own + extra, folder, grading
-    )
-
-
-def load_questions(path: Path, sources: ToolSources, grading: Grading, split: str | None) -> Suite:
-    name = f"{path.stem}:{split}" if split else path.stem
-    # Whoever names a grader has answers to compare with.
-    may_be_log = not grading.grader
-    return _assemble(name, Header(), path, sources, path.parent, grading, split, may_be_log)
 
 
 def tools_alone(sources: ToolSources) -> Suite:
@@ -166,16 +155,12 @@ def _assemble(
         )
         suite_tools.close_query_data()
         warn_of_unmatchable(tasks, suite.tasks)
-        try:
+        with at_place(place := str(folder / "suite.toml")):
             check_groups(header.tool_groups, suite_tools)
-            _check_calls((Call(tool=name) for name in header.needs_approval), suite_tools)
-        except InputError as error:
-            raise InputError(f"{folder / 'suite.toml'}: {error}") from error
+            _check_tools(header.needs_approval, suite_tools)
         for number, example in enumerate(header.examples, 1):
-            try:
+            with at_place(f"{place}, example {number}"):
                 check_example(example, suite_tools)
-            except InputError as error:
-                raise InputError(f"{folder / 'suite.toml'}, example {number}: {error}") from error
         on_failure.pop_all()
     return suite
 
@@ -210,25 +195,16 @@ def _prepare(suite_tools: SuiteTools, grading: Grading, task: Task) -> Task:
     own = [name for name in task.data if not suite_tools.has_data(name)]
     task = task.model_copy(update={"data": own}) if task.answer_sql else task
     task = with_truth(task, grading, suite_tools.answer_rows)
-    check_task(_without_own_calls(task, suite_tools) if grading.own_tools else task, suite_tools)
+    _check_task(task, suite_tools)
+    if not grading.own_tools:  # Which tools a user's own agent has is not known here.
+        calls = [*(task.reference or []), *task.forbidden, *(task.calls or [])]
+        _check_tools((call.tool for call in calls), suite_tools)
     return task
 
 
-def _without_own_calls(task: Task, suite_tools: SuiteTools) -> Task:
-    """Leave out the calls to tools that only a user's own agent has, which cannot be checked."""
-    calls = {"forbidden": task.forbidden, "calls": task.calls, "reference": task.reference}
-    known = {
-        field: [call for call in given if call.tool in suite_tools.names]
-        for field, given in calls.items()
-        if given
-    }
-    return task.model_copy(update=known)
-
-
-def check_task(task: Task, suite_tools: SuiteTools) -> None:
+def _check_task(task: Task, suite_tools: SuiteTools) -> None:
     texts = {
         "id": [task.id],
-        "question": [task.question],
         "also_accepted": task.also_accepted,
         "choices": task.choices,
         "follow_ups": task.follow_ups,
@@ -250,21 +226,18 @@ def check_task(task: Task, suite_tools: SuiteTools) -> None:
         for expected in [task.answer, *task.also_accepted]:
             check_grader(task.grader, expected)
     suite_tools.admit(task)
-    _check_calls([*(task.reference or []), *task.forbidden, *(task.calls or [])], suite_tools)
-    named = [("forbidden", ban) for ban in task.forbidden] + [
-        ("calls", c) for c in task.calls or []
-    ]
-    for field, ban in named:
-        # A ban that names no real argument could never be broken.
-        spec = suite_tools.specs.get(ban.tool)
-        if spec and (unknown := ban.arguments.keys() - spec.arguments.keys()):
-            raise InputError(f"{field}: {ban.tool} has no argument {min(unknown)!r}")
+    for field, calls in ("forbidden", task.forbidden), ("calls", task.calls or []):
+        for call in calls:
+            # A ban that names no real argument could never be broken.
+            spec = suite_tools.specs.get(call.tool)
+            if spec and (unknown := call.arguments.keys() - spec.arguments.keys()):
+                raise InputError(f"{field}: {call.tool} has no argument {min(unknown)!r}")
 
 
 def check_example(example: Example, suite_tools: SuiteTools) -> None:
     if not (example.question.strip() and example.answer.strip()):
         raise InputError("the question and the answer must not be blank")
-    _check_calls(example.calls, suite_tools)
+    _check_tools((call.tool for call in example.calls), suite_tools)
 
 
 @lru_cache(maxsize=32)  # once for a suite, not for each of its tasks
@@ -280,14 +253,14 @@ def check_groups(groups: dict[str, list[str]], suite_tools: SuiteTools) -> None:
         # It becomes part of a tool's name.
         if not re.fullmatch(r"\w+", name):
             raise InputError(f"tool_groups: name {name!r} with letters, digits and _ only")
-        _check_calls((Call(tool=tool) for tool in tools), suite_tools)
+        _check_tools(tools, suite_tools)
         if twice := grouped.intersection(tools):
             raise InputError(f"tool_groups: {min(twice)!r} is in two groups")
         grouped.update(tools)
 
 
-def _check_calls(calls: Iterable[Call], suite_tools: SuiteTools) -> None:
-    for call in calls:
-        if call.tool not in suite_tools.names:
+def _check_tools(names: Iterable[str], suite_tools: SuiteTools) -> None:
+    for name in names:
+        if name not in suite_tools.names:
             known = ", ".join(suite_tools.names) or "none"
-            raise InputError(f"unknown tool {call.tool!r}. The suite's tools: {known}")
+            raise InputError(f"unknown tool {name!r}. The suite's tools: {known}")

@@ -20,7 +20,7 @@ from pydantic import ValidationError
 from patternbench.base.sheets import DELIMITED, WORKBOOKS, decode, read_sheets
 from patternbench.base.sheets.sheet import COMMA, POINT, Notation, Number, Row, Sheet, settle
 from patternbench.base.source import fingerprint
-from patternbench.errors import InputError, check_size, explain
+from patternbench.errors import InputError, at_place, check_size, explain
 from patternbench.records.task import Task
 from patternbench.suite.dialects import (
     drop_unrelated,
@@ -45,14 +45,14 @@ Entry = tuple[str, dict[str, Any]]
 
 def read_tasks(
     path: Path,
-    check: Callable[[Task], Task | None],
+    check: Callable[[Task], Task],
     no_answers: bool = False,
     split: str | None = None,
     may_be_log: bool = True,
 ) -> list[Task]:
     """Return the tasks of a file or of one split, or raise InputError for the first bad row.
 
-    `check` may return a task to keep in place of the one that it is given.
+    `check` returns the task to keep in place of the one that it is given.
     """
     entries = _read_entries(path, no_answers)
     rows = [fields for _, fields in entries]
@@ -70,17 +70,14 @@ def read_tasks(
     places: dict[str, str] = {}
     repeats = []
     for place, fields in _in_split(path, entries, split):
-        try:
-            task = _task(fields, no_answers)
-            task = check(task) or task
+        with at_place(f"{path}, {place}"):
+            task = check(_task(fields, no_answers))
             if earlier := tasks.get(task.id):
                 if task.model_copy(update={"tags": earlier.tags}) != earlier:
                     what = f"the id {task.id!r}" if "id" in fields else "the same question"
                     raise InputError(f"{what} is already used on {places[task.id]}")
                 repeats.append(place)
                 task = task.model_copy(update={"tags": [*dict.fromkeys(earlier.tags + task.tags)]})
-        except InputError as error:
-            raise InputError(f"{path}, {place}: {error}") from error
         places.setdefault(task.id, place)
         tasks[task.id] = task
     if repeats:
@@ -98,10 +95,9 @@ def split_names(path: Path) -> set[str]:
 
 def _read_entries(path: Path, no_answers: bool) -> list[Entry]:
     check_size(path)
-    readers: dict[str, Callable[[Path, bool], Iterator[Entry]]] = dict.fromkeys(JSON, read_json)
-    readers |= dict.fromkeys(DELIMITED + WORKBOOKS, read_rows)
-    if not (reader := readers.get(path.suffix.lower())):
+    if path.suffix.lower() not in JSON + DELIMITED + WORKBOOKS:
         raise InputError(f"{path}: save questions as .csv, .tsv, .xlsx, .json or .jsonl")
+    reader = read_json if path.suffix.lower() in JSON else read_rows
     entries = list(islice(reader(path, no_answers), MAX_TASKS + 1))
     if len(entries) > MAX_TASKS:
         raise InputError(f"{path}: more than the limit of {MAX_TASKS:,} tasks")
@@ -259,10 +255,10 @@ def _other_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
         fields |= from_assertion(given[0])
     # As Spider and BIRD name their queries.
     queries = [
-        n for n in names if plain(n) in ("query", "sql") and row[n] != fields.get("question")
-    ]
-    queries = [
-        name for name in queries if QUERY.match(str(row[name])) and not TRUTHS & fields.keys()
+        name
+        for name in names
+        if plain(name) in ("query", "sql") and row[name] != fields.get("question")
+        if QUERY.match(str(row[name])) and not TRUTHS & fields.keys()
     ]
     if queries:
         fields["answer_sql"] = row[queries[0]]
@@ -285,6 +281,12 @@ def _database_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
     if hint and isinstance(asked := fields.get("question"), str) and asked.strip():
         fields["question"] = f"{asked}\nHint: {hint}"
     return set(names.values())
+
+
+def _split_lists(fields: dict[str, Any]) -> None:
+    for field in LISTS:
+        if isinstance(text := fields.get(field), str):
+            fields[field] = split_list(field, text, str(fields.get("answer", "")))
 
 
 def split_list(field: str, text: str, answer: str) -> Sequence[object]:
@@ -317,13 +319,11 @@ class Numeral(float):
 
 def read_json(path: Path, no_answers: bool) -> Iterator[Entry]:
     ignored: set[str] = set()
-    for place, item in _items(path):
-        try:
+    for place, item in json_items(path, decode(path)):
+        with at_place(f"{path}, {place}"):
             if not isinstance(item, dict):
                 raise InputError('expected one task, such as {"question": "...", "answer": "..."}')
             fields = _fields(item, ignored, no_answers)
-        except InputError as error:
-            raise InputError(f"{path}, {place}: {error}") from error
         yield place, fields
     if ignored:
         log.warning(f"{path}: keys not used: {', '.join(map(repr, sorted(ignored)[:10]))}")
@@ -338,8 +338,9 @@ def _database_beside(path: Path, name: str) -> dict[str, Any]:
     return {}
 
 
-def _items(path: Path) -> Iterator[tuple[str, object]]:
-    text = re.sub(r"\r\n?", "\n", decode(path))
+def json_items(path: Path, text: str) -> Iterator[tuple[str, object]]:
+    """Yield each task of a JSON document or of JSON Lines, with its place."""
+    text = re.sub(r"\r\n?", "\n", text)
     decoder = json.JSONDecoder(object_pairs_hook=_unique_keys, parse_float=Numeral)
     line, start, end = 1, 0, 0
     while (space := SPACE.match(text, end)) and space.end() < len(text):
@@ -347,6 +348,7 @@ def _items(path: Path) -> Iterator[tuple[str, object]]:
         first, start = end == 0, space.end()
         try:
             value, end = decoder.raw_decode(text, start)
+            tasks = _listed(value) if first and not text[end:].strip() else None
         except json.JSONDecodeError as error:
             # A line that is cut short is only noticed on the next.
             at = error.lineno if path.suffix.lower() == ".json" else line
@@ -356,7 +358,7 @@ def _items(path: Path) -> Iterator[tuple[str, object]]:
             raise InputError(f"{path}, line {line}: {error}") from error
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path}, line {line}: not readable: {error}") from error
-        if first and not text[end:].strip() and (tasks := _listed(value)) is not None:
+        if tasks is not None:
             yield from ((f"task {number}", task) for number, task in enumerate(tasks, 1))
         else:
             yield f"line {line}", value
@@ -394,9 +396,7 @@ def _fields(item: dict[str, Any], ignored: set[str], no_answers: bool) -> dict[s
             raise InputError(f"{key}: unknown key. Write {meant!r}, or a name less like it.")
         else:
             ignored.add(key)
-    for field in LISTS:
-        if isinstance(text := fields.get(field), str):
-            fields[field] = split_list(field, text, str(fields.get("answer")))
+    _split_lists(fields)
     if plain(keys.get("answer", "")) in OUTPUT_KEYS:
         fields[BESIDE_OUTPUT] = names
     # Exports write an empty cell as null or "".
@@ -435,7 +435,7 @@ FORMULA_ERROR = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL|SPILL)!|NAME\?)")
 MMLU_HEADER = Row(0, ["question", "A", "B", "C", "D", "answer"])
 
 
-def read_rows(path: Path, no_answers: bool = False) -> Iterator[Entry]:
+def read_rows(path: Path, no_answers: bool) -> Iterator[Entry]:
     sheets = [sheet for sheet in read_sheets(path) if sheet.top]
     headed = [(sheet, _header(sheet)) for sheet in sheets]
     if no_answers and not any(header for _, header in headed):
@@ -477,10 +477,8 @@ def _is_mmlu(rows: list[Row]) -> bool:
 
 
 def _entries(sheet: Sheet, header: Row, prefix: str, no_answers: bool) -> Iterator[Entry]:
-    try:
+    with at_place(f"{sheet.place}, row {header.number}"):
         columns = match_fields(tuple(header.cells), no_answers)
-    except InputError as error:
-        raise InputError(f"{sheet.place}, row {header.number}: {error}") from error
     unused = dict.fromkeys(
         n for at, n in enumerate(header.cells) if n and at not in columns.values()
     )
@@ -490,14 +488,12 @@ def _entries(sheet: Sheet, header: Row, prefix: str, no_answers: bool) -> Iterat
         # People number their rows, or fill a grader down, further than they have questions.
         if "question" not in fields and "answer" not in fields:
             continue
-        try:
+        with at_place(f"{sheet.place}, row {number}"):
             for name in _other_columns(dict(zip(header.cells, cells, strict=False)), fields):
                 unused.pop(name, None)
-        except InputError as error:
-            raise InputError(f"{sheet.place}, row {number}: {error}") from error
-        for field, text in fields.items():
-            if isinstance(text, str) and FORMULA_ERROR.fullmatch(text):
-                raise InputError(f"{sheet.place}, row {number}: {field}: holds the error {text}")
+            for field, text in fields.items():
+                if isinstance(text, str) and FORMULA_ERROR.fullmatch(text):
+                    raise InputError(f"{field}: holds the error {text}")
         if header is MMLU_HEADER and re.fullmatch("[A-D]", letter := fields.get("answer", "")):
             fields["answer"] = name_choice("ABCD".index(letter), cells[1:5])
         if "answer" in columns and plain(header.cells[columns["answer"]]) in OUTPUT_KEYS:
@@ -509,9 +505,7 @@ def _entries(sheet: Sheet, header: Row, prefix: str, no_answers: bool) -> Iterat
         log.warning(f"{sheet.place}: columns not used: {', '.join(map(repr, list(unused)[:10]))}")
     standardise(sheet, rows)
     for number, fields in rows.items():
-        for field in fields.keys() & LISTS:
-            if isinstance(fields[field], str):
-                fields[field] = split_list(field, fields[field], str(fields.get("answer", "")))
+        _split_lists(fields)
         yield f"{prefix}row {number}", fields
 
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, StringConstraints, ValidationError
 
 from patternbench.errors import InputError, check_size, explain, read_text
 from patternbench.records.task import Task
+from patternbench.suite.questions import json_items
 
 ARCHIVES = {".zip", ".gz", ".tgz", ".bz2", ".tar"}
 
@@ -44,7 +45,8 @@ def locate(path: Path, patterns: Sequence[str]) -> Path:
 
 def read_records(path: Path, model: type[Row]) -> list[Row]:
     """Return the records of a JSON array, of JSON Lines, or of Hugging Face's Parquet."""
-    records = _parquet(path) if path.suffix.lower() == ".parquet" else _json(path)
+    is_parquet = path.suffix.lower() == ".parquet"
+    records = _parquet(path) if is_parquet else json_items(path, read_text(path))
     return [validate(model, record, f"{path}, {place}") for place, record in records]
 
 
@@ -54,30 +56,6 @@ def validate(model: type[Row], record: object, place: str) -> Row:
         return model.model_validate_json(json.dumps(record, default=str))
     except ValidationError as error:
         raise InputError(f"{place}: not a {model.__name__} question: {explain(error)}") from error
-
-
-def _json(path: Path) -> Iterator[tuple[str, Any]]:
-    text = read_text(path)
-    if text.lstrip().startswith("["):
-        for number, record in enumerate(_parse(text, path, 1), 1):
-            yield f"record {number}", record
-        return
-    # Not `splitlines`, which also breaks at characters that JSON allows inside a string.
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            yield f"line {number}", _parse(line, path, number)
-
-
-def _parse(text: str, path: Path, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}, line {first_line + error.lineno - 1}, column {error.colno}: not JSON "
-            f"({error.msg}). Is it the right file, and downloaded in full?"
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}, line {first_line}: not readable: {error}") from error
 
 
 def _parquet(path: Path) -> Iterator[tuple[str, Any]]:
