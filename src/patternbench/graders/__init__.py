@@ -62,15 +62,10 @@ def _auto(key: AnswerKey) -> TextGrader:
     return _from_rule(choice_rule, choice) if choice else _from_rule(auto_rule, key)
 
 
-def _later(key: AnswerKey) -> Grader:
+def _always(verdict: Verdict, key: AnswerKey) -> Grader:
+    """For a task that is graded by its calls alone, or later by a judge or a person."""
     key.refuse_argument()
-    return lambda task, record: Verdict(None)
-
-
-def _any_answer(key: AnswerKey) -> Grader:
-    """For a task that is judged by its calls alone."""
-    key.refuse_argument()
-    return lambda task, record: Verdict(True)
+    return lambda task, record: verdict
 
 
 # By name, the function that builds the grader for one task. It raises InputError for a bad key.
@@ -83,9 +78,9 @@ GRADERS: dict[str, Callable[[AnswerKey], Grader]] = {
     "regex": partial(_from_rule, regex_rule),
     "choice": partial(_from_rule, choice_rule),
     "rows": RowsGrader,
-    "calls": _any_answer,
-    JUDGE: _later,
-    UNGRADED: _later,
+    "calls": partial(_always, Verdict(True)),
+    JUDGE: partial(_always, Verdict(None)),
+    UNGRADED: partial(_always, Verdict(None)),
 }
 
 

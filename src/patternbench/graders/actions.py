@@ -5,9 +5,8 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import starmap
 from typing import Any, NamedTuple, Self
 
 from langchain_core.tools import BaseTool
@@ -114,31 +113,20 @@ def forbidden_call(
     steps: Iterable[Step], bans: Sequence[Call], tools: Sequence[BaseTool]
 ) -> str | None:
     """Describe the first forbidden call. One that failed counts too: the model still made it."""
-    by_name = {tool.name: tool for tool in tools}
-    for step in steps:
-        if isinstance(step, ToolStep) and any(
-            all(_covers(*pair) for *pair, _ in _arguments(step, ban, by_name))
-            for ban in bans
-            if ban.tool == step.tool
-        ):
-            arguments = json.dumps(step.arguments, ensure_ascii=False, default=str)
-            return f"called {step.tool} with {arguments[:300]}"
-    return None
+    tried = [step for step in steps if isinstance(step, ToolStep)]
+    if not (places := [place for ban in bans for place in _places(ban, tried, tools, _covers)]):
+        return None
+    step = tried[min(places)]
+    arguments = json.dumps(step.arguments, ensure_ascii=False, default=str)
+    return f"called {step.tool} with {arguments[:300]}"
 
 
 def compare_calls(steps: Iterable[Step], rules: CallRules, tools: Sequence[BaseTool]) -> str | None:
     """Describe how the calls differ from those expected. One that failed was not made."""
-    by_name, expected = {tool.name: tool for tool in tools}, rules.calls or []
+    expected = rules.calls or []
     tried = [step for step in steps if isinstance(step, ToolStep)]
     made = [step for step in tried if not step.error] if expected else tried
-    fits = [
-        [
-            n
-            for n, step in enumerate(made)
-            if step.tool == call.tool and all(starmap(_equals, _arguments(step, call, by_name)))
-        ]
-        for call in expected
-    ]
+    fits = [_places(call, made, tools, _equals) for call in expected]
     paired: dict[int, int] = {}
     for number, call in enumerate(expected):
         if not _pair(number, fits, paired, set()):
@@ -165,22 +153,31 @@ def _pair(number: int, fits: list[list[int]], paired: dict[int, int], seen: set[
     return False
 
 
-def _arguments(
-    step: ToolStep, call: Call, tools: Mapping[str, BaseTool]
-) -> Iterator[tuple[Any, Any, Schema]]:
-    """Yield for each argument that `call` names the step's value, its own, and the schema."""
-    tool = tools.get(call.tool)
+def _places(
+    call: Call,
+    steps: Sequence[ToolStep],
+    tools: Sequence[BaseTool],
+    matches: Callable[[Any, Any, Schema], bool],
+) -> list[int]:
+    """Return the places of the steps that match `call`, in each argument that it names."""
+    places = [place for place, step in enumerate(steps) if step.tool == call.tool]
+    tool = next((tool for tool in tools if tool.name == call.tool), None)
     parameters = convert_to_openai_tool(tool)["function"].get("parameters", {}) if tool else {}
     parameters = dereference_refs(parameters) if "$defs" in parameters else parameters
     schemas = parameters.get("properties", {})
     for name, wanted in call.arguments.items():
+        if not places:
+            break
         schema = _merged(schemas.get(name))
-        given = step.arguments.get(name, schema.get("default"))
+        default = schema.get("default")
         # An episode drops such a value from a model's call, so that the default applies.
         if wanted in _EMPTY and "type" in schema and not _takes_empty(schemas[name], wanted):
-            wanted = schema.get("default")
+            wanted = default
         # A field's default must not narrow a value that leaves the field out.
-        yield _read(tool, name, given), _read(tool, name, wanted, exclude_unset=True), schema
+        wanted = _read(tool, name, wanted, exclude_unset=True)
+        given = {at: _read(tool, name, steps[at].arguments.get(name, default)) for at in places}
+        places = [place for place in places if matches(given[place], wanted, schema)]
+    return places
 
 
 def _choices(schema: Any) -> list[Schema]:
@@ -234,7 +231,7 @@ def _equals(given: Any, wanted: Any, schema: Schema) -> bool:
     return all(_equals(one, item, each) for one, item in zip(given, wanted, strict=True))
 
 
-def _covers(given: Any, banned: Any) -> bool:
+def _covers(given: Any, banned: Any, _schema: Schema | None = None) -> bool:
     """Say whether `given` includes the banned value, alone or among others."""
     if isinstance(given, dict) and isinstance(banned, dict):
         return all(name in given and _covers(given[name], one) for name, one in banned.items())
