@@ -134,6 +134,21 @@ def test_a_reload_of_the_data_is_off_the_clock(bench, monkeypatch):
     assert {record.outcome for record in records} == {"answered"}
 
 
+def test_data_that_changed_before_its_reload_stops_the_run(bench, monkeypatch):
+    Path("d.csv").write_text("a\n1\n")
+    monkeypatch.setattr(limits, "SECONDS", 0.2)
+    queries = count()
+
+    def model(body):
+        Path("d.csv").write_text("a\n22\n")
+        return call("sql", query="FROM d" if next(queries) else SLOW)
+
+    colours(bench, 3)
+    [record] = bench.run(model, data="d.csv")
+    assert (record.correct, record.failure) == (None, "changed")
+    assert "d.csv changed during the run" in bench.result.problem
+
+
 def test_time_outs_on_a_slower_host_open_the_advice(bench):
     colours(bench, 4)
     with FakeOllama(lambda body: time.sleep(0.8) or looker(body)) as slow:

@@ -209,8 +209,6 @@ class SuiteTools:
     @contextmanager
     def shared_for(self, task: Task) -> Iterator[dict[str, BaseTool]]:
         """Yield the shared tools, with the task's own tables if it has any."""
-        if self._database:
-            self._database.check()
         if not task.data:
             yield self.shared
             return

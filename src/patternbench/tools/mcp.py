@@ -50,11 +50,6 @@ for name in ("mcp", "client"):
     logging.getLogger(name).addHandler(logging.NullHandler())
 
 
-def transport_for(spec: str, folder: Path) -> "Command | Address":
-    spec = spec.strip()
-    return Address(spec) if re.match(r"https?://", spec, re.IGNORECASE) else Command(spec, folder)
-
-
 class Command:
     faults = 0
 
@@ -246,7 +241,8 @@ class McpServer:
     """`spec` is a command or a URL. It may hold secrets, so `hash` leaves it out."""
 
     def __init__(self, spec: str, folder: Path) -> None:
-        self._transport = transport_for(spec, folder)
+        is_address = re.match(r"https?://", spec := spec.strip(), re.IGNORECASE)
+        self._transport = Address(spec) if is_address else Command(spec, folder)
         self._lock = threading.Lock()
         self._suspect = False
         # For messages only.

@@ -48,6 +48,8 @@ IGNORED = re.compile("[\xad\u200c\u200d\u2060\ufe00-\ufe0f\u0591-\u05bd\u05c1\u0
 HYPHENATED = re.compile(r"\b(\w+)(?:-\n[ \t]*|[\x02\ufffe])(\w+)")
 COMPOUND = re.compile(r"[^\W_]+(?:[-‐‑–_./:@]+[^\W_]+)*")
 
+_simplified = cache(OpenCC("t2s").convert)
+
 
 class Documents:
     """The index is SQLite's FTS5, which ranks by BM25 and stems English."""
@@ -148,13 +150,3 @@ def _pairs(run: re.Match[str]) -> str:
     """Where no space shows the words, each pair of characters counts as one."""
     chars = "".join(run[0].split())
     return f" {' '.join(map(str.__add__, chars, chars[1:] + ' '))} "
-
-
-@cache
-def _simplified(char: str) -> str:
-    return str(_converter().convert(char))
-
-
-@cache
-def _converter() -> OpenCC:
-    return OpenCC("t2s")

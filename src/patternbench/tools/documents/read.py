@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from zipfile import ZipFile
 
 import docx
@@ -29,13 +29,8 @@ MOST_CHARS = 100_000_000
 MOST_NAMED = 20
 
 
-class Document(NamedTuple):
-    name: str
-    text: str
-
-
-def read_folders(folders: Sequence[Path]) -> Iterator[Document]:
-    """Yield each document, and then name the files that were skipped."""
+def read_folders(folders: Sequence[Path]) -> Iterator[tuple[str, str]]:
+    """Yield the name and the text of each document, and then name the files that were skipped."""
     chars = 0
     for folder in folders:
         if not folder.is_dir():
@@ -54,7 +49,7 @@ def read_folders(folders: Sequence[Path]) -> Iterator[Document]:
                 continue
             if (chars := chars + len(text)) > MOST_CHARS:
                 raise InputError(f"{folder}: over the limit of {MOST_CHARS:,} characters of text")
-            yield Document(prefix + name, text)
+            yield prefix + name, text
         for reason, names in skipped.items():
             more = f", and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else ""
             log.warning(

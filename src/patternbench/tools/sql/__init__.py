@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from patternbench.base.channel import ProcessDied
 from patternbench.base.pins import hash_path
 from patternbench.base.process import KillableProcess, python_running, spawn
-from patternbench.errors import ConditionsChanged, IncompleteError, InputError, naming
+from patternbench.errors import IncompleteError, InputError, naming
 from patternbench.tools import ToolLost, excluding_time
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.limits import QueryError
@@ -36,23 +36,17 @@ class Database:
         self._versions = {path: hash_path(path) for path in self._files}
         self._lock = threading.Lock()
         self._closed = False
-        self._edited: str | None = None
         for note in self._start_worker():
             _warn_once(note)
 
     def tool(self) -> "BaseTool":
-        """Return the `sql` tool, with its worker ready."""
+        """Return the `sql` tool."""
         # The worker imports this package too, and must start fast.
         from patternbench.tools.sql.tool import SqlTool
 
         def sql(query: str) -> str:
             return str(self._query("query", query))
 
-        # Taking the lock every time would stall the caller behind another episode's slow query.
-        if self._closed:
-            with self._lock:
-                self._closed = False
-                self._restart_if_dead()
         description = (
             f"Run one {'SQLite' if self._sqlite else 'DuckDB'} SELECT query. "
             f"Tables:\n{self._schema}"
@@ -62,11 +56,6 @@ class Database:
     def rows(self, query: str) -> list[list[str]]:
         """Return a query's whole result. Raises QueryError."""
         return list(self._query("rows", query))
-
-    def check(self) -> None:
-        """Raise ConditionsChanged if the tables are lost, and their files are not as they were."""
-        if self._edited:
-            raise ConditionsChanged(self._edited)
 
     def close(self) -> None:
         """Stop the worker, along with any query that is running."""
@@ -108,14 +97,13 @@ class Database:
             raise QueryError(limits.TOO_BIG) from error
 
     def _restart_if_dead(self) -> None:
-        if self._closed or self._worker.alive:
+        if self._worker.alive:
             return
         with excluding_time():
             self._worker.kill()
             for path, version in self._versions.items():
                 if hash_path(path) != version:
-                    self._edited = f"{path.name} changed during the run"
-                    raise ToolLost(self._edited, "changed")
+                    raise ToolLost(f"{path.name} changed during the run", "changed")
             try:
                 self._start_worker()
             except (InputError, IncompleteError) as error:

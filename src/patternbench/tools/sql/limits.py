@@ -19,6 +19,7 @@ COLUMNS = 1_000
 
 SQLITE = (".sqlite", ".sqlite3", ".db")
 
+READ_ONLY = "Only a SELECT query can be run. The tables are read-only."
 TOO_SLOW = "The query took too long and was stopped. Write a simpler one."
 TOO_BIG = "The query needed too much memory and was stopped. Write a simpler one."
 DIED = "The database stopped during the query. Write a simpler one."

@@ -135,7 +135,7 @@ def _parse(cursor: duckdb.DuckDBPyConnection, query: str) -> list[Node]:
     if tree.get("error_type") == "parser":
         raise QueryError(f"Parser Error: {tree['error_message']}")
     if tree["error"] or not tree["statements"]:
-        raise QueryError("Only a SELECT query can be run. The tables are read-only.")
+        raise QueryError(limits.READ_ONLY)
     if len(tree["statements"]) > 1:
         raise QueryError("Send one SELECT query at a time.")
     return list(nested_objects(tree))

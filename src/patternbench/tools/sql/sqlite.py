@@ -9,13 +9,13 @@ import duckdb
 from patternbench.errors import InputError
 from patternbench.tools.sql import limits
 from patternbench.tools.sql.columns import quote
-from patternbench.tools.sql.limits import QueryError
+from patternbench.tools.sql.limits import READ_ONLY, QueryError
 from patternbench.tools.sql.tables import (
     as_typed,
     listed_values,
     open_sqlite,
     report_numbers_in_text,
-    text_sample,
+    sqlite_names,
 )
 
 READING = {
@@ -25,7 +25,6 @@ READING = {
     sqlite3.SQLITE_RECURSIVE,
 }
 PRAGMAS = ("table_info", "table_xinfo", "foreign_key_list", "data_version")
-READ_ONLY = "Only a SELECT query can be run. The tables are read-only."
 
 
 class SqliteTables:
@@ -38,11 +37,8 @@ class SqliteTables:
         try:
             with closing(open_sqlite(path)) as source:
                 source.backup(self._database)
-            names = self._database.execute(
-                "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
-                " AND name NOT GLOB 'sqlite_*' AND sql NOT LIKE 'CREATE VIRTUAL%' ORDER BY name"
-            ).fetchall()
-            self.description = "\n".join(self._describe(path, name, helper) for (name,) in names)
+            names = sqlite_names(self._database, "table", "view")
+            self.description = "\n".join(self._describe(path, name, helper) for name in names)
         except sqlite3.Error as error:
             raise InputError(f"{path}: {error}") from error
         if not names:
@@ -58,8 +54,7 @@ class SqliteTables:
             words = f"{as_typed(helper, name)} {kind}".strip()
             if any(word in kind.upper() for word in ("CHAR", "CLOB", "TEXT")):
                 words += listed_values(database, table, name)
-                sample = database.execute(text_sample(table, name)).fetchall()
-                report_numbers_in_text(helper, path, name, sample)
+                report_numbers_in_text(database, helper, path, table, name)
             columns.append(
                 words + (f" REFERENCES {references[name]}" if name in references else "")
             )

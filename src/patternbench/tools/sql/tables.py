@@ -38,6 +38,8 @@ LISTED_CHARS = 80
 
 TYPE_NAMES = {"VARCHAR": "TEXT", "BIGINT": "INT"}
 
+Connection = duckdb.DuckDBPyConnection | sqlite3.Connection
+
 
 class Tables:
     def __init__(self, database: duckdb.DuckDBPyConnection, files: Sequence[Path]) -> None:
@@ -62,8 +64,7 @@ class Tables:
     def _report_numbers_in_text(self, path: Path, table: str) -> None:
         for name, kind, *_ in self._database.execute(f"DESCRIBE {quote(table)}").fetchall():
             if kind == "VARCHAR" and name not in self._remarks.get(table, {}):
-                sample = self._database.execute(text_sample(table, name)).fetchall()
-                report_numbers_in_text(self._database, path, name, sample)
+                report_numbers_in_text(self._database, self._database, path, table, name)
 
     def describe(self) -> str:
         return "\n".join(
@@ -82,7 +83,7 @@ class Tables:
             load_parquet(self._database, path, self._name(path))
         elif suffix in limits.SQLITE:
             with closing(open_sqlite(path)) as source:
-                for name in sqlite_tables(source):
+                for name in sqlite_names(source, "table"):
                     load_sqlite(self._database, source, name, self._name(path, name))
         else:
             raise InputError(f"{path}: save data as .csv, .tsv, .xlsx, .parquet or .sqlite")
@@ -99,14 +100,13 @@ class Tables:
         raise InputError(f"{path}: another file also makes the table {table}; rename one")
 
 
-def text_sample(table: str, column: str) -> str:
-    return f"SELECT {quote(column)} FROM {quote(table)} WHERE {quote(column)} != '' LIMIT 1000"
-
-
 def report_numbers_in_text(
-    database: duckdb.DuckDBPyConnection, path: Path, column: str, sample: Sequence[Sequence[object]]
+    source: Connection, helper: duckdb.DuckDBPyConnection, path: Path, table: str, column: str
 ) -> None:
-    if example := number_in_text(database, [str(value).strip() for (value,) in sample]):
+    sample = source.execute(
+        f"SELECT {quote(column)} FROM {quote(table)} WHERE {quote(column)} != '' LIMIT 1000"
+    ).fetchall()
+    if example := number_in_text(helper, [str(value).strip() for (value,) in sample]):
         log.warning(
             f"{path}: the column {column!r} is kept as text: it has numbers written like "
             f"{literal(example)}, which sort and add up wrongly. Save them as plain numbers."
@@ -184,10 +184,10 @@ def open_sqlite(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
 
 
-def sqlite_tables(source: sqlite3.Connection) -> list[str]:
+def sqlite_names(source: sqlite3.Connection, *kinds: str) -> list[str]:
     found = source.execute(
-        "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
-        " AND sql NOT LIKE 'CREATE VIRTUAL%' ORDER BY name"
+        f"SELECT name FROM sqlite_master WHERE type IN ({', '.join(map(literal, kinds))})"
+        " AND name NOT GLOB 'sqlite_*' AND sql NOT LIKE 'CREATE VIRTUAL%' ORDER BY name"
     )
     return [name for (name,) in found]
 
@@ -230,9 +230,7 @@ def describe(database: duckdb.DuckDBPyConnection, table: str, remarks: dict[str,
     return f"{as_typed(database, table)}({', '.join(columns)}){remark}"
 
 
-def listed_values(
-    database: duckdb.DuckDBPyConnection | sqlite3.Connection, table: str, column: str
-) -> str:
+def listed_values(database: Connection, table: str, column: str) -> str:
     rows = database.execute(
         f"SELECT DISTINCT {quote(column)} FROM {quote(table)} WHERE {quote(column)} IS NOT NULL"
         f" ORDER BY 1 LIMIT {LISTED_VALUES + 1}"
