@@ -10,6 +10,8 @@ from items import colours, looker
 
 from patternbench.base import redaction
 from patternbench.base.redaction import known_keys, mask_command, mask_keys
+from patternbench.base.source import load_project_variables
+from patternbench.errors import InputError
 
 KEY = "made0up1for2this3test"
 
@@ -51,6 +53,28 @@ def test_ordinary_words_are_no_keys(monkeypatch):
         monkeypatch.setenv(name, value)
     assert not known_keys().keys() & plain.values()
     assert mask_keys("unexpected token: else") == "unexpected token: else"
+
+
+@pytest.mark.parametrize(
+    ("line", "key"),
+    [
+        (f"  SHOP_KEY={KEY}  # indented", KEY),
+        (f"SHOP_KEY={KEY}\nSHOP_KEY=later", KEY),
+        (f"not a variable\nSHOP_KEY={KEY}", KEY),
+        ('DB_PASSWORD="correct horse 4 staple"', "correct horse 4 staple"),
+        ("DB_PASSWORD=it's4me2know", "it's4me2know"),
+    ],
+)
+def test_a_key_in_dotenv_is_known_as_a_program_reads_it(bench, caplog, line, key):
+    Path(".env").write_text(f"{line}\n")
+    assert (mask_keys(f"refused {key}"), caplog.text) == ("refused ***", "")
+
+
+def test_a_projects_variables_that_are_not_utf_8_are_named(bench):
+    Path("langgraph.json").write_text('{"env": "local.env"}')
+    Path("local.env").write_text("SHOP=1\n", encoding="utf-16")
+    with pytest.raises(InputError, match=r"local\.env: not UTF-8"):
+        load_project_variables(Path())
 
 
 @pytest.mark.parametrize("source", ["argument", "variable", ".env", "unknown"])

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from dotenv.parser import parse_stream
+
 from patternbench.base.source import fingerprint, project_variables
 from patternbench.errors import InputError
 
@@ -40,7 +42,6 @@ KEY_FORMS = [
 RANDOM_WORD = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w-]*[A-Za-z\d]{24}[\w=-]*")
 TOKEN_VARIABLE = re.compile(r"#token-env=(\w+)")
 DOTENV = Path(".env")
-DOTENV_LINE = re.compile(r"(?m)^(?:export )?(\w+) *= *[\"']?([^\s\"']+)")
 
 # Keys that this process was given in a command or an address, each with a name for it.
 _given: dict[str, str] = {}
@@ -117,7 +118,9 @@ def known_keys(plain_words: bool = False) -> dict[str, str]:
 def _in_file(path: Path) -> list[tuple[str, str]]:
     with suppress(OSError):
         if path.is_file():  # A password manager's pipe of that name would block.
-            return DOTENV_LINE.findall(path.read_text("utf-8-sig", errors="replace"))
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                # `dotenv_values` would warn of a bad line each time that a record is stored.
+                return [(one.key, one.value) for one in parse_stream(file) if one.key and one.value]
     return []
 
 
@@ -126,7 +129,7 @@ def mask_keys(text: str) -> str:
     masked = {place for match, _ in _matches(text) for place in range(*match.span("value"))}
     runs = groupby(enumerate(text), lambda pair: pair[0] in masked)
     text = "".join(MASK if is_key else "".join(char for _, char in run) for is_key, run in runs)
-    return str(_replaced(text, dict.fromkeys(known_keys(), MASK)))
+    return str(replaced(text, dict.fromkeys(known_keys(), MASK)))
 
 
 def mask_command(words: Sequence[str], in_doubt: bool = False) -> str:
@@ -153,21 +156,22 @@ def mask_command(words: Sequence[str], in_doubt: bool = False) -> str:
 
 def hide_keys(data: Any, keys: Mapping[str, str]) -> Any:
     """Put each key's name in its place, throughout some JSON data."""
-    return _replaced(data, {value: f"[hidden {name}]" for value, name in keys.items()})
+    return replaced(data, {value: f"[hidden {name}]" for value, name in keys.items()})
 
 
 def restore_keys(data: Any) -> Any:
     """Undo `hide_keys`, for the keys that this process knows."""
-    return _replaced(data, {f"[hidden {name}]": value for value, name in known_keys().items()})
+    return replaced(data, {f"[hidden {name}]": value for value, name in known_keys().items()})
 
 
-def _replaced(data: Any, replacements: Mapping[str, str]) -> Any:
+def replaced(data: Any, replacements: Mapping[str, str]) -> Any:
+    """Replace texts throughout some JSON data, in its keys too."""
     if not replacements:
         return data
     if isinstance(data, dict):
-        return dict(_replaced(list(data.items()), replacements))
+        return dict(replaced(list(data.items()), replacements))
     if isinstance(data, list | tuple):
-        return [_replaced(item, replacements) for item in data]
+        return [replaced(item, replacements) for item in data]
     if isinstance(data, str):
         # The longest first, since one key may hold another.
         for old in sorted(replacements, key=len, reverse=True):

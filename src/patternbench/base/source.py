@@ -104,7 +104,10 @@ def project_variables(folder: Path) -> Path | dict[str, object]:
 
 def load_project_variables(folder: Path) -> None:
     given = project_variables(folder)
-    variables = dotenv_values(given, encoding="utf-8-sig") if isinstance(given, Path) else given
+    try:
+        variables = dotenv_values(given, encoding="utf-8-sig") if isinstance(given, Path) else given
+    except UnicodeDecodeError as error:
+        raise InputError(f"{given}: not UTF-8. Save the file as UTF-8.") from error
     for name, value in variables.items():
         if value:
             os.environ.setdefault(name, str(value))

@@ -21,6 +21,7 @@ from patternbench.base.redaction import (
     known_keys,
     mask_command,
     mask_keys,
+    replaced,
     restore_keys,
 )
 from patternbench.base.source import OBJECT
@@ -183,10 +184,4 @@ def hidden_values(data: Any, name: str = "", by_variable: bool = True) -> Any:
 
 def restored(data: Any) -> Any:
     """Put back what was hidden, as far as this process knows it."""
-    if isinstance(data, dict):
-        return {key: restored(value) for key, value in data.items()}
-    if isinstance(data, list):
-        return list(map(restored, data))
-    if isinstance(data, str) and "[hidden " in data:
-        return restore_keys(data.replace(HOME, str(Path.home())))
-    return data
+    return restore_keys(replaced(data, {HOME: str(Path.home())}))
