@@ -128,7 +128,7 @@ class OllamaApi:
     def unload(self, name: str) -> None:
         self._call("POST", "generate", {"model": name, "keep_alive": 0, "stream": False})
 
-    def pull(self, name: str, on_progress: Callable[[Json], None] = lambda line: None) -> None:
+    def pull(self, name: str, on_progress: Callable[[Json], None]) -> None:
         self._follow("pull", {"model": name}, on_progress)
 
     def create(self, name: str, recipe: Json, on_progress: Callable[[Json], None]) -> None:

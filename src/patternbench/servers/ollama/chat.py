@@ -137,12 +137,8 @@ class ChatTransport(httpx.AsyncBaseTransport):
 
     def __init__(self, url: str, think: bool | str) -> None:
         self._think = think
-        # Only a whole client finds the environment's proxy, and it costs far more per call.
-        self._inner = (
-            httpx.AsyncHTTPTransport(verify=tls_context())
-            if bypasses_proxy(url)
-            else httpx.AsyncClient(verify=tls_context())
-        )
+        # Only a whole client finds the environment's proxy.
+        self._client = httpx.AsyncClient(verify=tls_context(), trust_env=not bypasses_proxy(url))
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         body = _complete(json.loads(request.content), _sending.get()) | {"think": self._think}
@@ -156,11 +152,7 @@ class ChatTransport(httpx.AsyncBaseTransport):
             headers=request.headers,
             extensions={"timeout": TIMEOUT.as_dict()},
         )
-        inner = self._inner
-        if isinstance(inner, httpx.AsyncClient):
-            response = await inner.send(request, stream=True)
-        else:
-            response = await inner.handle_async_request(request)
+        response = await self._client.send(request, stream=True)
         async with aclosing(response):
             if report and response.is_success:
                 response = await whole_ollama(response, report)
@@ -175,7 +167,7 @@ class ChatTransport(httpx.AsyncBaseTransport):
         return httpx.Response(200, content=text.encode(errors="replace"))
 
     async def aclose(self) -> None:
-        await self._inner.aclose()
+        await self._client.aclose()
 
 
 def _complete(body: dict[str, Any], request: Request) -> dict[str, Any]:
