@@ -11,7 +11,8 @@ from patternbench.suite import builtin_suites
 
 
 def test_the_shipped_file_states_the_defaults():
-    assert load_settings(Path(__file__).parents[2] / "bench.toml") == Settings()
+    shipped = load_settings(Path(__file__).parents[2] / "bench.toml")
+    assert shipped.model_dump() == Settings().model_dump()
 
 
 def test_flags_override_the_file_which_overrides_the_defaults(tmp_path):

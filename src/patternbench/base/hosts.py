@@ -109,8 +109,6 @@ def display_host(url: str) -> str:
 def is_loopback(host: str) -> bool:
     """Return whether a lower-case name or a bare IP address is loopback, without a look-up."""
     name = host.rstrip(".")
-    try:
-        address = ipaddress.ip_address(name)
-    except ValueError:
+    if not (address := _ip(name)):
         return f".{name}".endswith(".localhost")
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback

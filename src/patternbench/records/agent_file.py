@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 import tomli_w
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from patternbench.base.redaction import MASK
 from patternbench.base.source import fingerprint
-from patternbench.errors import InputError, explain, naming, read_text
+from patternbench.errors import InputError, naming
 from patternbench.records.answers import DEFAULT_FORMAT, AnswerFormat
 from patternbench.records.manifest import Budget, Options
+from patternbench.records.settings import read_toml, validate
 from patternbench.records.setups import Changes, SuiteSetup, Table, restored
 
 AGENT_FILE = "agent.toml"
@@ -73,13 +74,10 @@ class AgentFile(SuiteSetup):
 
 def read_agent_file(path: Path) -> AgentFile | None:
     """Return None for a settings file, which names no one pattern or model."""
-    try:
-        fields = tomllib.loads(read_text(path))
-        return AgentFile.model_validate(fields) if fields.keys() & {"pattern", "model"} else None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: {error}") from error
-    except ValidationError as error:
-        raise InputError(f"{path}: {explain(error)}") from error
+    fields = read_toml(path)
+    if not fields.keys() & {"pattern", "model"}:
+        return None
+    return validate(AgentFile, fields, f"{path}: ")
 
 
 def write_agent_file(agent: AgentFile, path: Path) -> None:

@@ -63,7 +63,7 @@ ReplyError = Literal[
 ToolError = Literal["unknown_tool", "bad_arguments", "tool_error", "declined", "abandoned"]
 
 
-def _unless_set(default: Any) -> Any:
+def unless_set(default: Any) -> Any:
     """Declare a field that is stored only where it applies."""
     return Field(default, exclude_if=lambda value: value == default)
 
@@ -119,7 +119,7 @@ class Message(BaseModel):
     content: str
     calls: list[Call] = []
     # What the model thought before these calls.
-    thinking: str = _unless_set("")
+    thinking: str = unless_set("")
 
     def __str__(self) -> str:
         return "\n".join([f"[{self.role}] {self.content}", *map(str, self.calls)])
@@ -183,36 +183,36 @@ class Reply(BaseModel):
     # Why there was no reply. `content` then holds the server's words, if it had any.
     error: ReplyError | None = None
     # The HTTP status of that error.
-    status: int | None = _unless_set(None)
+    status: int | None = unless_set(None)
     # How long the server asked to be left alone.
-    retry_after_s: float | None = _unless_set(None)
+    retry_after_s: float | None = unless_set(None)
     # Whether the server reported only part of the tokens that it generated.
-    undercounted: bool = _unless_set(False)
+    undercounted: bool = unless_set(False)
     # How often the request was sent again, and whether the model had to be loaded again.
-    retries: int = _unless_set(0)
-    reloaded: bool = _unless_set(False)
+    retries: int = unless_set(0)
+    reloaded: bool = unless_set(False)
     # The time that those took, which is left out of all other times.
-    excluded_s: float = _unless_set(0.0)
+    excluded_s: float = unless_set(0.0)
     # What an own agent's `logprobs` and `n` gave. The counts above cover every choice.
-    logprobs: list[dict[str, Any]] = _unless_set([])
-    other_choices: list["Reply"] = _unless_set([])
+    logprobs: list[dict[str, Any]] = unless_set([])
+    other_choices: list["Reply"] = unless_set([])
     # Those of its fields that this server does not take.
-    ignored: list[str] = _unless_set([])
+    ignored: list[str] = unless_set([])
     # What was streamed to it, where that is not `content` and `thinking`.
-    streamed: Piece | None = _unless_set(None)
+    streamed: Piece | None = unless_set(None)
 
 
 class Embeddings(BaseModel):
     """What the server said to a request for embeddings."""
 
     # Each is base64 of little-endian 32-bit floats, as in OpenAI's API.
-    vectors: list[str] = _unless_set([])
+    vectors: list[str] = unless_set([])
     tokens: PositiveInt | None = None
-    load_s: float = _unless_set(0.0)
+    load_s: float = unless_set(0.0)
     # Why there are none, with the server's words.
-    error: ReplyError | Literal["no_model"] | None = _unless_set(None)
-    content: str = _unless_set("")
-    retry_after_s: float | None = _unless_set(None)
+    error: ReplyError | Literal["no_model"] | None = unless_set(None)
+    content: str = unless_set("")
+    retry_after_s: float | None = unless_set(None)
 
 
 class EmbeddingCall(Embeddings):
@@ -223,9 +223,9 @@ class EmbeddingCall(Embeddings):
     request: str
     start_s: float
     duration_s: float = 0.0
-    retries: int = _unless_set(0)
+    retries: int = unless_set(0)
     # Whether they are left out because the episode had stored too many. It cannot be replayed.
-    too_many: bool = _unless_set(False)
+    too_many: bool = unless_set(False)
 
 
 def split_thinking(text: str) -> tuple[str, str]:
@@ -269,7 +269,7 @@ class ModelStep(Reply, _Step):
     prompt_kept: int = 0
     prompt: list[Message] = []
     # The limit on the reply, where it was not the arm's `num_predict`.
-    max_tokens: int | None = Field(None, exclude_if=lambda limit: limit is None)
+    max_tokens: int | None = unless_set(None)
 
     @property
     def waiting_s(self) -> float:
@@ -349,17 +349,17 @@ class Attempt(BaseModel):
 class OwnSetup(BaseModel):
     """What an episode had in place of the run's options, model, prompt and tools."""
 
-    options: dict[str, Any] = _unless_set({})
+    options: dict[str, Any] = unless_set({})
     # Other fields that its agent sent, and those that the run or the server did not apply.
-    passed_on: list[str] = _unless_set([])
-    ignored: list[str] = _unless_set([])
-    embedding_models: list[str] = _unless_set([])
-    own_prompt: bool = _unless_set(False)
+    passed_on: list[str] = unless_set([])
+    ignored: list[str] = unless_set([])
+    embedding_models: list[str] = unless_set([])
+    own_prompt: bool = unless_set(False)
     # Tools that the suite lacks, and the suite's tools that were not offered.
-    extra_tools: list[str] = _unless_set([])
-    missing_tools: list[str] = _unless_set([])
+    extra_tools: list[str] = unless_set([])
+    missing_tools: list[str] = unless_set([])
     # For a program: whether its tool calls are those that its model asked for, or are unknown.
-    tool_calls: Literal["metered", "requested", "unknown"] = _unless_set("metered")
+    tool_calls: Literal["metered", "requested", "unknown"] = unless_set("metered")
 
 
 class QueryResult(BaseModel):
@@ -408,14 +408,14 @@ class EpisodeRecord(BaseModel):
     expected: str = ""
     grader: str | None = None
     distractors: list[str] = []
-    also_accepted: list[str] = _unless_set([])
-    rubric: str = _unless_set("")
+    also_accepted: list[str] = unless_set([])
+    rubric: str = unless_set("")
     group: str | None = None
     tags: list[str] = []
     # How many calls the task's reference has.
     reference_calls: int | None = None
     # Those calls, or else the ones that the task expects.
-    reference: list[Call] | None = _unless_set(None)
+    reference: list[Call] | None = unless_set(None)
 
     outcome: Outcome
     # A name for the failure within its outcome, such as `unresolved_label`, and a sentence on it.
@@ -427,11 +427,11 @@ class EpisodeRecord(BaseModel):
     # Correct with no leniency: the answer is the expected one and nothing more.
     strict: bool | None = None
     # Whether the rule could not tell. `correct` is then None, until a judge or a person decides.
-    unsure: bool = _unless_set(False)
-    queries: list[QueryResult] = _unless_set([])
-    own_setup: OwnSetup | None = _unless_set(None)
-    judgement: Judgement | None = _unless_set(None)
-    label: Label | None = _unless_set(None)
+    unsure: bool = unless_set(False)
+    queries: list[QueryResult] = unless_set([])
+    own_setup: OwnSetup | None = unless_set(None)
+    judgement: Judgement | None = unless_set(None)
+    label: Label | None = unless_set(None)
     # What the tools' `state()` returned at the end.
     state: dict[str, Any] | None = None
 
@@ -439,7 +439,7 @@ class EpisodeRecord(BaseModel):
     host: str | None = None
     concurrency: int = 1
     # When it ended, if a prompt had the date or the time. A replay allows for that.
-    ended_at: Annotated[str, AfterValidator(_zoned_time)] | None = _unless_set(None)
+    ended_at: Annotated[str, AfterValidator(_zoned_time)] | None = unless_set(None)
     latency_s: float
     # The part of the latency that calls spent in the server's queue and on the network.
     waiting_s: float = 0.0
@@ -451,12 +451,12 @@ class EpisodeRecord(BaseModel):
     retries: int = 0
     reloads: int = 0
     # An own agent's embeddings, which are in none of the counts above.
-    embedding_calls: int = _unless_set(0)
-    embedding_tokens: int | None = _unless_set(None)
+    embedding_calls: int = unless_set(0)
+    embedding_tokens: int | None = unless_set(None)
 
     attempts: list[Attempt] = []
     steps: list[Step] = []
-    embeddings: list[EmbeddingCall] = _unless_set([])
+    embeddings: list[EmbeddingCall] = unless_set([])
 
     @field_serializer("strict")
     def _within_correct(self, strict: bool | None) -> bool | None:

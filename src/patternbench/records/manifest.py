@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from patternbench.records.answers import UNMARKED_FORMAT, AnswerFormat
-from patternbench.records.episode import SCHEMA, Arm, EpisodeKey
-from patternbench.records.setups import Setups
+from patternbench.records.episode import SCHEMA, Arm, EpisodeKey, unless_set
+from patternbench.records.setups import Setups, Table
 from patternbench.records.tuning import Tuning
 
 SortedSet = Annotated[set[str], PlainSerializer(sorted)]
@@ -21,10 +21,8 @@ VARIANT_SETTINGS = "its settings"
 FINISH_TIME_BOX = "The same command adds more, until all have run."
 
 
-class Options(BaseModel):
+class Options(Table):
     """What is sent with every model call. Ollama's own defaults move, so all are pinned."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     temperature: float = Field(0.0, ge=0)
     think: bool | Literal["low", "medium", "high"] = False
@@ -36,10 +34,8 @@ class Options(BaseModel):
     top_p: float = Field(0.9, gt=0, le=1)
 
 
-class Budget(BaseModel):
+class Budget(Table):
     """What one episode may spend. It is the same for every arm."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     model_calls: int = Field(40, gt=0)
     tool_calls: int = Field(40, ge=0)
@@ -92,7 +88,7 @@ class ModelCapabilities(BaseModel):
 
 
 class ServerInfo(BaseModel):
-    kind: Literal["ollama", "openai"] = Field("ollama", exclude_if=lambda kind: kind == "ollama")
+    kind: Literal["ollama", "openai"] = unless_set("ollama")
     version: str
     # The OLLAMA_* tuning of a server that patternbench started; None for any other server.
     tuning: dict[str, str] | None = None
@@ -125,10 +121,10 @@ class SuiteInfo(BaseModel):
     # Task id to the hash of that task.
     tasks: dict[str, str]
     # For reports to show. Results do not depend on them.
-    credit: str = Field("", exclude_if=lambda text: not text)
-    licence: str = Field("", exclude_if=lambda text: not text)
+    credit: str = unless_set("")
+    licence: str = unless_set("")
     # The suite's own budget and `num_predict`, whose hash is among the parts.
-    defaults: dict[str, int | float] = Field({}, exclude_if=lambda given: not given)
+    defaults: dict[str, int | float] = unless_set({})
 
 
 class Plan(BaseModel):
@@ -144,9 +140,9 @@ class Plan(BaseModel):
     shard: tuple[int, int] | None = None
     race: bool = False
     # Whether it is a race that `choose` ran, which owes no episode that it did not get to.
-    chosen: bool = Field(False, exclude_if=lambda chosen: not chosen)
+    chosen: bool = unless_set(False)
     # Whether it is a `run --time`, of which only the tasks that all its arms have met count.
-    time_boxed: bool = Field(False, exclude_if=lambda boxed: not boxed)
+    time_boxed: bool = unless_set(False)
     # By pattern and suite, the tasks that it cannot run.
     excluded: dict[str, dict[str, SortedSet]] = {}
 
@@ -214,8 +210,8 @@ class Conditions(BaseModel):
     seed: int
     options: Options
     budget: Budget
-    answer_format: AnswerFormat = Field(UNMARKED_FORMAT, exclude_if=lambda f: f == UNMARKED_FORMAT)
-    judge: JudgeInfo | None = Field(None, exclude_if=lambda judge: judge is None)
+    answer_format: AnswerFormat = unless_set(UNMARKED_FORMAT)
+    judge: JudgeInfo | None = unless_set(None)
     server: ServerInfo
     hardware: Hardware
     # Servers on other machines, whose hardware is not known.
@@ -230,14 +226,14 @@ class Conditions(BaseModel):
     upper_bounds: list[str] = []
     suites: dict[str, SuiteInfo]
     # By pattern or suite, as in `pattern mine`, the hash of each module that it has imported.
-    files: dict[str, dict[str, str]] = Field({}, exclude_if=lambda files: not files)
+    files: dict[str, dict[str, str]] = unless_set({})
     # By model that runs under `native`, whether thoughts are sent beside earlier calls.
-    thoughts_shown: dict[str, bool] = Field({}, exclude_if=lambda models: not models)
-    reuse_worker: bool = Field(False, exclude_if=lambda reused: not reused)
+    thoughts_shown: dict[str, bool] = unless_set({})
+    reuse_worker: bool = unless_set(False)
     # A hash of the MCP servers' commands and addresses, with their keys masked.
-    mcp: str | None = Field(None, exclude_if=lambda digest: digest is None)
+    mcp: str | None = unless_set(None)
     # A hash of the run's `configurable`, with its keys masked.
-    configurable: str | None = Field(None, exclude_if=lambda digest: digest is None)
+    configurable: str | None = unless_set(None)
 
     def absorb(self, other: "Conditions") -> None:
         """Add what another part of the same run brings."""
@@ -279,19 +275,19 @@ class Manifest(Conditions):
     # The name of the run whose replies replaced the model's.
     replay_of: str | None = None
     # The `recording_hash` of that run.
-    recording: str | None = Field(None, exclude_if=lambda digest: digest is None)
+    recording: str | None = unless_set(None)
     # The arms that a race stopped early.
     dropped: list[Drop] = []
     # Whether tasks were allowed to have no expected answer.
-    no_answers: bool = Field(False, exclude_if=lambda allowed: not allowed)
+    no_answers: bool = unless_set(False)
     # The settings that a file changed from their defaults, so that a replay notices their removal.
-    from_file: list[str] = Field([], exclude_if=lambda names: not names)
+    from_file: list[str] = unless_set([])
     # Whether its last command left nothing to continue.
-    finished: bool = Field(False, exclude_if=lambda finished: not finished)
+    finished: bool = unless_set(False)
     # What it takes to build an arm again. The hashes above decide whether runs compare.
-    setups: Setups = Field(Setups(), exclude_if=lambda setups: setups == Setups())
+    setups: Setups = unless_set(Setups())
     # Only the holdout run of `tune` has this.
-    tuning: Tuning | None = Field(None, exclude_if=lambda tuning: tuning is None)
+    tuning: Tuning | None = unless_set(None)
 
     def planned(self) -> set[EpisodeKey]:
         return {key for plan in self.plans for key in self.expected(plan)}

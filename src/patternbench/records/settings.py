@@ -3,7 +3,6 @@
 import os
 import re
 import tomllib
-from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -76,6 +75,7 @@ def _seconds(value: object) -> object:
 
 
 Item = TypeVar("Item")
+Model = TypeVar("Model", bound=BaseModel)
 Several = Annotated[list[Item], BeforeValidator(_listed)]
 
 
@@ -191,14 +191,6 @@ class Variant(Table):
     protocol: Literal["native", "json", "text"] | None = None
 
 
-@dataclass(frozen=True)
-class FileKeys:
-    """The keys of the settings file that no override replaced, or None if there was no file."""
-
-    # Settings are equal wherever their values came from.
-    keys: frozenset[str] | None = field(default=None, compare=False)
-
-
 class Settings(Table):
     schema_: Literal[1] = Field(1, alias="schema")
     # Empty means every built-in suite.
@@ -261,7 +253,8 @@ class Settings(Table):
     prices: Prices = Prices()
     gate: Rules = Rules()
 
-    _file: FileKeys = PrivateAttr(FileKeys())
+    # The keys of the settings file that no override replaced, or None if there was no file.
+    _file_keys: set[str] | None = PrivateAttr(None)
     _think_levels: tuple[bool | str, ...] = PrivateAttr(())
 
     @property
@@ -275,12 +268,12 @@ class Settings(Table):
 
     @property
     def has_file(self) -> bool:
-        return self._file.keys is not None
+        return self._file_keys is not None
 
     @property
     def from_file(self) -> list[str]:
         """The keys, such as `options.num_ctx`, that the file changed from their defaults."""
-        return sorted(key for key in self._file.keys or () if not self.is_default(key))
+        return sorted(key for key in self._file_keys or () if not self.is_default(key))
 
     @property
     def format(self) -> AnswerFormat:
@@ -327,8 +320,8 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
         keys -= _recorded_keys({name: value})
         merge = isinstance(value, dict) and isinstance(fields.get(name), dict)
         fields[name] = fields[name] | value if merge else value
-    settings = _validate(fields, "")
-    settings._file = FileKeys(frozenset(keys) if has_file else None)
+    settings = validate(Settings, fields, "")
+    settings._file_keys = keys if has_file else None
     settings._think_levels = levels
     return settings
 
@@ -346,11 +339,8 @@ def _recorded_keys(fields: dict[str, Any]) -> set[str]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        fields = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: {error}") from error
-    settings = _validate(fields, f"{path}: ")
+    fields = read_toml(path)
+    settings = validate(Settings, fields, f"{path}: ")
     # Paths in the file are relative to the file, wherever the command is run from.
     for name, locate in ("suites", _beside), ("patterns", _pattern_beside):
         if name in fields:
@@ -381,8 +371,15 @@ def _beside(config: Path, spec: str) -> str:
     return path if without_split or os.path.exists(path.removesuffix(":dev")) else spec  # noqa: PTH110
 
 
-def _validate(fields: dict[str, Any], place: str) -> Settings:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return Settings.model_validate(fields)
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def validate(kind: type[Model], fields: dict[str, Any], place: str) -> Model:
+    try:
+        return kind.model_validate(fields)
     except ValidationError as error:
         raise InputError(f"{place}{explain(error)}") from error
