@@ -52,7 +52,7 @@ def clock(bench, monkeypatch):
     state, bench.server.chat = SimpleNamespace(now=0), chat
     module = "patternbench.runner.time_box"
     monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: state.now))
-    monkeypatch.setattr(f"{module}.asyncio", SimpleNamespace(timeout=seen))
+    monkeypatch.setattr("patternbench.runner.scheduler.asyncio", SimpleNamespace(timeout=seen))
     monkeypatch.setattr(TimeBox, "run", run)
     # Episodes are timed by the real clock, so all of this one's time looks like warming up.
     monkeypatch.setattr(f"{module}.SLOW_WARM_UP_S", 1e9)

@@ -154,6 +154,11 @@ def make_manifest(
     unsupported: list[str],
 ) -> Manifest:
     suites = {name: suite_info(job, name) for plan in plans for name in plan.tasks}
+    # A variant's settings are pinned as text, and may hold a key.
+    patterns = {
+        name: {part: mask_keys(pinned) for part, pinned in pattern.files.items()}
+        for name, pattern in job.patterns.items()
+    }
     values = hidden_values(job.settings.configurable, by_variable=False)
     for name, info in suites.items():
         info.tasks = {task: info.tasks[task] for plan in plans for task in plan.tasks.get(name, [])}
@@ -168,7 +173,7 @@ def make_manifest(
         hardware=describe_hardware(),
         libraries={"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
         models=models,
-        patterns={name: pattern.files for name, pattern in job.patterns.items()},
+        patterns=patterns,
         roles={name: pattern.models for name, pattern in job.patterns.items() if pattern.models},
         upper_bounds=[name for name, pattern in job.patterns.items() if pattern.upper_bound],
         suites=suites,

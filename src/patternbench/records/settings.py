@@ -271,7 +271,9 @@ class Settings(Table):
 
     @property
     def measures_concurrency(self) -> bool:
-        return bool(self.time) and "concurrency" not in self.model_fields_set
+        # A limit on latency is judged on every episode, so each must run alone.
+        is_limited = self.limits.max_latency or self.limits.p95_latency
+        return bool(self.time) and "concurrency" not in self.model_fields_set and not is_limited
 
     @property
     def has_file(self) -> bool:

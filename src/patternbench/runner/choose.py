@@ -20,13 +20,13 @@ from patternbench.episode.failures import QUEUED
 from patternbench.errors import IncompleteError, InputError
 from patternbench.job import Job
 from patternbench.records.episode import Arm, EpisodeKey, EpisodeRecord, ModelStep
-from patternbench.records.events import LOG_EVERY_S, Observer
+from patternbench.records.events import LOG_EVERY_S
 from patternbench.records.manifest import Drop, Manifest
 from patternbench.records.settings import Price
 from patternbench.records.store import latest_episodes
 from patternbench.runner.log import RunLog
 from patternbench.runner.race import TaskName, by_suite, group_of, mixed
-from patternbench.runner.scheduler import Scheduler
+from patternbench.runner.scheduler import Scheduler, time_limit
 
 # The built-in patterns that usually cost least. They go first, in case the time is short.
 CHEAPEST = ("direct", "rewoo", "react")
@@ -55,7 +55,7 @@ class Goal:
         return self.started + self.seconds - time.monotonic()
 
 
-class Chooser(Observer):
+class Chooser:
     def __init__(self, goal: Goal, job: Job, manifest: Manifest, console: Console) -> None:
         self._goal, self._console, [self._plan] = goal, console, manifest.plans
         settings, plan = job.settings, self._plan
@@ -93,8 +93,8 @@ class Chooser(Observer):
         self._bounds = TokenBounds(manifest)
         self._uncounted: dict[EpisodeKey, EpisodeRecord] = {}
         self._hosts = max(1, len(settings.hosts))
-        # The latency and model time of each episode that the report will time.
         self._was_crowded = False
+        # The latency and model time of each episode that the report will time.
         self._times: defaultdict[Arm, dict[EpisodeKey, Times]] = defaultdict(dict)
         self._results: defaultdict[tuple[Arm, int], dict[int, Result]] = defaultdict(dict)
         # The episodes of this command, and the wall time of all that have finished.
@@ -183,7 +183,7 @@ class Chooser(Observer):
                 self.finished(record)
             elif self._is_planned(record):
                 lost[record.key.arm][record.suite, record.task] = None
-        log.observers.append(self)
+        log.observers.append(self.finished)
         self._shown = time.monotonic()
         in_time = True
         for arm, tasks in lost.items():
@@ -241,13 +241,10 @@ class Chooser(Observer):
         """Run one step, the loaded model first. Return whether it ended in time."""
         for model in sorted(dict.fromkeys(a.model for a in arms), key=lambda m: m != self._loaded):
             began, spent = time.monotonic(), self._spent
-            try:
-                async with asyncio.timeout(self._goal.left) as limit:
-                    own = [arm for arm in arms if arm.model == model]
-                    ended = [await self._run_arm(scheduler, arm, tasks) for arm in own]
-            except TimeoutError:
-                if not limit.expired():
-                    raise
+            async with time_limit(self._goal.left) as limit:
+                own = [arm for arm in arms if arm.model == model]
+                ended = [await self._run_arm(scheduler, arm, tasks) for arm in own]
+            if limit.expired():
                 self._console.print("Episodes that were under way when time ran out are not kept.")
                 return False
             if model != self._loaded and all(ended):
@@ -261,22 +258,19 @@ class Chooser(Observer):
         crowded = self._side_by_side(scheduler, tasks[0])
         await scheduler.load(arm, crowded)  # First, since that is no waste of the arm's.
         try:
-            async with asyncio.timeout(self._allowance(arm)) as limit:
+            async with time_limit(self._allowance(arm)) as limit:
                 self._cut_off = limit
-                await scheduler.run(self._plan.part([arm], by_suite(tasks)), arm.model, 0, crowded)
-        except TimeoutError:
-            if not limit.expired():
-                raise
+                await scheduler.run(self._plan.part([arm], by_suite(tasks)), 0, crowded)
+        finally:
+            self._cut_off = None
+        if limit.expired():
             self._wasted_s[arm] = math.inf
             self._console.print(
                 f"{arm} is using up the time, so it now goes last. "
                 "Its episodes that were under way are not kept.",
                 markup=False,
             )
-            return False
-        finally:
-            self._cut_off = None
-        return True
+        return not limit.expired()
 
     def _record(self, standing: Standing | None, log: RunLog) -> None:
         """Store which arms are behind in tasks, so that a report ranks the same ones."""

@@ -1,8 +1,8 @@
 """A whole run: load the job, connect to its servers, and run the episodes that its folder lacks."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, aclosing, contextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, aclosing
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -22,7 +22,7 @@ from patternbench.executors.local import LocalExecutor
 from patternbench.job import Job, open_job
 from patternbench.job.connect import connect
 from patternbench.records.episode import JUDGE, EpisodeRecord
-from patternbench.records.events import Observer, Progress
+from patternbench.records.events import Progress
 from patternbench.records.manifest import Manifest, conditions
 from patternbench.records.settings import Settings
 from patternbench.records.store import (
@@ -33,7 +33,7 @@ from patternbench.records.store import (
     read_manifest,
 )
 from patternbench.runner.judging import Judge, Judging, awaits_judge, open_judge
-from patternbench.runner.log import RunLog, lost_to_a_tool_twice, mask_variant_settings, shortfall
+from patternbench.runner.log import RunLog, lost_to_a_tool_twice, shortfall
 from patternbench.runner.race import Race, mixed, rounds
 from patternbench.runner.replay import replay
 from patternbench.runner.scheduler import Scheduler
@@ -67,17 +67,14 @@ def execute(
         return Result(*replay(settings.replay, settings, console))
     if settings.repeats > 1 and not settings.options.temperature:
         console.print("Warning: at temperature 0, repeats mostly give the same answers.")
-    with (
-        open_job(settings) as job,
-        _open_judge(job, console) as judge,
-        _open_executors(job, console) as (job, manifest, executors),
-    ):
-        mask_variant_settings(manifest)
-        if judge:
-            manifest.judge = judge.info
-            if warning := judge.warning(manifest):
-                console.print(f"Warning: {warning}.", markup=False)
-                manifest.warnings.append(warning)
+    with ExitStack() as stack:
+        job = stack.enter_context(open_job(settings))
+        check_judge(job)
+        # Before any episode, so that a mistake in its name costs nothing.
+        judge = stack.enter_context(open_judge(settings, console))
+        job, manifest, executors = _open_executors(job, console, stack)
+        if judge and (warning := judge.add_to(manifest)):
+            console.print(f"Warning: {warning}.", markup=False)
         chooser: Chooser | TimeBox | None = choose(job, manifest) if choose else None
         manifest.plans[0].chosen = bool(chooser)
         if manifest.plans[0].time_boxed:
@@ -106,12 +103,6 @@ def check_judge(job: Job) -> None:
         raise InputError(f"task {task!r} of {suite} needs a judge: name a model with --judge")
 
 
-def _open_judge(job: Job, console: Console) -> AbstractContextManager[Judge | None]:
-    """Fetch the judge before any episode, so that a mistake in its name costs nothing."""
-    check_judge(job)
-    return open_judge(job.settings, console)
-
-
 def default_folder(manifest: Manifest, job: Job) -> Path:
     """Return the folder of this command's last run if that can be continued, or else a new one."""
     suites = list(manifest.suites)
@@ -135,19 +126,18 @@ def pinned_modules(folder: Path) -> dict[str, dict[str, str]]:
     return read_manifest(folder).files if has_episodes else {}
 
 
-@contextmanager
-def _open_executors(job: Job, console: Console) -> Iterator[tuple[Job, Manifest, list[Executor]]]:
-    """Yield the job as its servers have settled it, its manifest, and an executor for each host."""
+def _open_executors(
+    job: Job, console: Console, stack: ExitStack
+) -> tuple[Job, Manifest, list[Executor]]:
+    """Return the job as its servers have settled it, its manifest, and each host's executor."""
     if not job.settings.ray:
-        with connect(job, console) as (job, servers, manifest):
-            yield job, manifest, [LocalExecutor(job, server) for server in servers]
-        return
+        job, servers, manifest = stack.enter_context(connect(job, console))
+        return job, manifest, [LocalExecutor(job, server) for server in servers]
     if not find_spec("ray"):
         raise InputError('--ray needs the ray extra. In a clone, run: pip install ".[ray]"')
     from patternbench.executors.ray import join_cluster
 
-    with join_cluster(job.settings.ray, job, console) as cluster:
-        yield cluster
+    return stack.enter_context(join_cluster(job.settings.ray, job, console))
 
 
 def run_missing(
@@ -162,10 +152,11 @@ def run_missing(
     """Run the episodes that the folder lacks. Return what kept the run from completing."""
     [plan] = manifest.plans
 
-    async def judge_answers(scheduler: Scheduler, then: Observer) -> None:
+    async def judge_answers(scheduler: Scheduler, then: "Chooser | TimeBox | Race | None") -> None:
         def store(record: EpisodeRecord) -> None:
             log.regraded(record)
-            then.finished(record)
+            if then:
+                then.finished(record)
 
         if judge:
             judging = Judging(judge, console)
@@ -183,11 +174,11 @@ def run_missing(
                 bounds = TokenBounds(manifest)
                 race = Race(plan, job.settings.limits, manifest.upper_bounds, groups, bounds)
                 after_round = partial(judge_answers, scheduler, race)
-                await _run_race(race, scheduler, log, progress, after_round, console)
+                await _run_race(race, scheduler, log, progress, after_round)
             else:
                 log.record_drops(plan, [])
-                await scheduler.run_round(plan)
-                await judge_answers(scheduler, Observer())
+                await scheduler.run(plan)
+                await judge_answers(scheduler, None)
 
     with open_run(folder) as writer:
         log = RunLog(writer, manifest, job, console)
@@ -196,7 +187,7 @@ def run_missing(
         console.print(f"Run {folder}: {size} episodes, {done} of them done before.", markup=False)
         try:
             with Progress(console, done, 0 if plan.chosen else total) as progress:
-                log.observers += [] if plan.chosen else [progress]
+                log.observers += [] if plan.chosen else [progress.finished]
                 if isinstance(chooser, TimeBox):
                     progress.time_left = lambda: chooser.left
                 run_to_end(work())
@@ -228,19 +219,18 @@ async def _run_race(
     log: RunLog,
     progress: Progress,
     after_round: Callable[[], Awaitable[None]],
-    console: Console,
 ) -> None:
     """Run round by round. A continued race is judged again from its start, on what it stored."""
     for record in read_episodes(log.folder):
         race.finished(record)
-    log.observers.append(race)
+    log.observers.append(race.finished)
     all_rounds = list(rounds(race.plan))
     for number, tasks in enumerate(all_rounds):
-        await scheduler.run_round(race.plan.part(race.running, tasks), number)
+        await scheduler.run(race.plan.part(race.running, tasks), number)
         await after_round()
         later = all_rounds[number + 1 :]
         for drop in race.judge(tasks) if later else []:
-            console.print(f"Dropped {drop}.", markup=False)
+            log.say(f"Dropped {drop}.")
             skipped = [key for rest in later for key in race.plan.part([drop.arm], rest).episodes()]
             progress.skip(len(skipped) - log.done(skipped))
         log.record_drops(race.plan, race.drops)

@@ -37,7 +37,8 @@ class Host:
         self.executor, self._log = executor, log
         # By model, how many episodes at once were measured to pay.
         self.measured: dict[str, int] = {}
-        self._health = Health()
+        # The episodes in a row that had no reply, which tell a failing server from a slow pattern.
+        self._unanswered: list[EpisodeRecord] = []
         # The model whose arms are being run.
         self._model: str | None = None
         # Episodes under way, and those that the server failed since it last served one.
@@ -56,7 +57,7 @@ class Host:
         """Unload what the previous model's arms used. Raises ServerLost."""
         if model != self._model:
             # First, or the previous model's failed episodes would be scheduled among this one's.
-            self._model, self._health, self._failed = model, Health(), []
+            self._model, self._unanswered, self._failed = model, [], []
             await self.executor.unload()
 
     async def best_concurrency(self, arm: Arm) -> int:
@@ -125,44 +126,29 @@ class Host:
             self._stop = IncompleteError(
                 f"{MAX_FAILURES} episodes in a row were lost: {record.error}"
             )
-        self._health.observe(record)
-        if problem := self._health.problem():
-            for relabelled in self._health.timeouts_as_server_errors():
-                self._log.finished(relabelled)
-                self._failed.append(relabelled.key)
-            raise ServerLost(problem)
+        self._check_replies(record)
+
+    def _check_replies(self, record: EpisodeRecord) -> None:
+        if record.stalled and (record.model_calls or 0) > 1:
+            # A slow model still answers some calls. One that is hung answers none.
+            self._unanswered = [record]
+        elif record.stalled or record.failure in ("unavailable", "stalled"):
+            self._unanswered.append(record)
+        elif record.model_calls or record.model == EXTERNAL:
+            self._unanswered = []
+        if len(self._unanswered) < MAX_FAILURES:
+            return
+        for timed_out in (one for one in self._unanswered if one.timed_out):
+            self._log.finished(as_server_error(timed_out))
+            self._failed.append(timed_out.key)
+        if (last := self._unanswered[-1]).failure == "unavailable":
+            raise ServerLost(f"the server failed {MAX_FAILURES} episodes in a row: {last.error!r}")
+        raise ServerLost(
+            f"{MAX_FAILURES} episodes in a row timed out with no reply from the server. "
+            "Restart it, or start a new run with a longer --timeout"
+        )
 
 
 def _may_have_queued(record: EpisodeRecord) -> bool:
     in_tools = sum(step.duration_s for step in record.steps if isinstance(step, ToolStep))
     return record.timed_out and in_tools < IN_TOOLS * record.latency_s
-
-
-class Health:
-    """Counts the episodes in a row that the server failed, to tell it from a failing pattern."""
-
-    def __init__(self) -> None:
-        self._streak: list[EpisodeRecord] = []
-
-    def observe(self, record: EpisodeRecord) -> None:
-        if record.stalled and (record.model_calls or 0) > 1:
-            # A slow model still answers some calls. One that is hung answers none.
-            self._streak = [record]
-        elif record.stalled or record.failure in ("unavailable", "stalled"):
-            self._streak.append(record)
-        elif record.model_calls or record.model == EXTERNAL:
-            self._streak = []
-
-    def problem(self) -> str | None:
-        if len(self._streak) < MAX_FAILURES:
-            return None
-        last = self._streak[-1]
-        if last.failure == "unavailable":
-            return f"the server failed {MAX_FAILURES} episodes in a row: {last.error!r}"
-        return (
-            f"{MAX_FAILURES} episodes in a row timed out with no reply from the server. "
-            "Restart it, or start a new run with a longer --timeout"
-        )
-
-    def timeouts_as_server_errors(self) -> list[EpisodeRecord]:
-        return [as_server_error(record) for record in self._streak if record.timed_out]

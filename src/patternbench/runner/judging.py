@@ -48,8 +48,6 @@ class Judge:
 
     def __init__(self, server: ModelServer, model: str, num_ctx: int, concurrency: int) -> None:
         self._server, self.concurrency = server, concurrency
-        # How many answers needed more than one request.
-        self.asked_again = 0
         self._options = Options(num_ctx=num_ctx, num_predict=thinking_token_limit(num_ctx))
         self.info = JudgeInfo(model=model, digest=server.fetch(model).digest, prompt=PROMPT)
         server.tune([[model]], self._options, concurrency)
@@ -59,8 +57,11 @@ class Judge:
     async def ask(self, record: EpisodeRecord) -> Judgement | str:
         """Return the judgement, or why there is none. Raises ServerLost or ConditionsChanged."""
         model, unreadable, refused = self.info.model, False, False
+        case = case_hash(record)
+        if not shown_answer(record):
+            reason = "It says nothing, or speaks only of how to grade it."
+            return Judgement(model=model, case=case, correct=False, reason=reason)
         for number, delay in enumerate([*chat.BACK_OFF_S, 0]):
-            self.asked_again += number == 1
             request = request_for(record, unreadable)
             if refused:  # A judge has no check-up, and Gemma 2's template takes no system message.
                 request.messages = without_system(request.messages)
@@ -70,9 +71,7 @@ class Judge:
             said = reply.content.strip() or reply.thinking * (reply.done_reason == "stop")
             if not reply.error and (verdict := read_verdict(said)):
                 correct, reason = verdict
-                return Judgement(
-                    model=model, case=case_hash(record), correct=correct, reason=reason
-                )
+                return Judgement(model=model, case=case, correct=correct, reason=reason)
             if reply.error == "context_overflow":
                 return "the episode does not fit the judge's context: raise --num-ctx"
             if reply.error == "abandoned" or (wait_s := retry_delay(reply, delay)) is None:
@@ -102,11 +101,15 @@ class Judge:
     async def aclose(self) -> None:
         await self._server.aclose()
 
-    def warning(self, manifest: Manifest) -> str | None:
-        """Return a warning if the judge is one of the run's own models."""
+    def add_to(self, manifest: Manifest) -> str | None:
+        """Make it the run's judge. Store and return a warning if it is one of the run's models."""
+        manifest.judge = self.info
+        manifest.warnings = [line for line in manifest.warnings if "the judge is" not in line]
         for name, model in manifest.models.items():
             if name == self.info.model or model.digest == self.info.digest:
-                return f"the judge is also a contestant ({name}), and may favour its own answers"
+                warning = f"the judge is also a contestant ({name}), and may favour its own answers"
+                manifest.warnings.append(warning)
+                return warning
         return None
 
 
@@ -116,12 +119,8 @@ def open_judge(settings: Settings, console: Console) -> Iterator[Judge | None]:
         yield None
         return
     with open_server(settings.judge_host or settings.first_host, console) as server:
-        yield Judge(
-            server,
-            settings.judge,
-            max(settings.options.num_ctx, Options().num_ctx),
-            settings.concurrency,
-        )
+        num_ctx = max(settings.options.num_ctx, Options().num_ctx)
+        yield Judge(server, settings.judge, num_ctx, settings.concurrency)
 
 
 def stored_judgements(records: Iterable[EpisodeRecord]) -> dict[str, Judgement]:
@@ -165,65 +164,45 @@ class Judging:
 
     async def run(self, run: Path, store: Callable[[EpisodeRecord], None], has_judge: bool) -> None:
         """Store a new record for each episode that gets a verdict."""
-        unknown = self.unknown(run, has_judge)
-        cases = unknown if self._judge else set()
-        if cases and self._judge:
-            self._console.print(
-                f"Judging {len(cases)} distinct answers with {self._judge.info.model}.",
-                markup=False,
-            )
+        judge, unknown = self._judge, self.unknown(run, has_judge)
+        cases = unknown if judge else set()
+        if cases and judge:
+            line = f"Judging {len(cases)} distinct answers with {judge.info.model}."
+            self._console.print(line, markup=False)
         waiting = (record for record in latest_episodes(run) if awaits_judge(record, has_judge))
-        # By case, the one call that is made for it. Its result is why there is no verdict.
-        asked: dict[str, asyncio.Task[str | None]] = {}
+        # By case, the one call that is made for it.
+        asked: dict[str, asyncio.Task[Judgement | str]] = {}
 
         async def work(progress: Progress) -> None:
             for record in waiting:
                 case = case_hash(record)
-                if is_new := rests_on_answer(record) and case in cases and case not in asked:
-                    asked[case] = asyncio.create_task(self._ask(record))
-                problem = await asked[case] if case in asked else None
-                if _decide(record, self._known.get(case), problem):
+                is_new = rests_on_answer(record) and case in cases and case not in asked
+                if is_new and judge:
+                    asked[case] = asyncio.create_task(judge.ask(record))
+                if _decide(record, await asked[case] if case in asked else self._known.get(case)):
                     store(record)
                 if is_new:
                     progress.finished(record)
 
         try:
             with Progress(self._console, 0, len(cases), "answers") as progress:
-                await together(
-                    work(progress) for _ in range(self._judge.concurrency if self._judge else 1)
-                )
+                await together(work(progress) for _ in range(judge.concurrency if judge else 1))
         finally:
-            if self._judge:
-                if again := self._judge.asked_again:
-                    self._console.print(f"The judge was asked again about {again} answers.")
-                    self._judge.asked_again = 0
-                await self._judge.aclose()
-
-    async def _ask(self, record: EpisodeRecord) -> str | None:
-        """Learn the judgement of one case, or return why there is none."""
-        assert self._judge
-        model, case = self._judge.info.model, case_hash(record)
-        if not shown_answer(record):
-            reason = "It says nothing, or speaks only of how to grade it."
-            self._known[case] = Judgement(model=model, case=case, correct=False, reason=reason)
-            return None
-        if isinstance(judgement := await self._judge.ask(record), str):
-            return judgement
-        self._known[case] = judgement
-        return None
+            if judge:
+                await judge.aclose()
 
 
-def _decide(record: EpisodeRecord, judgement: Judgement | None, problem: str | None) -> bool:
-    """Write what is known into the record, and say whether that changed it."""
+def _decide(record: EpisodeRecord, found: Judgement | str | None) -> bool:
+    """Write a judgement, or why there is none, into the record. Say whether that changed it."""
     if not rests_on_answer(record):
         record.correct = record.strict = False
-    elif judgement and record.label:
-        record.judgement, record.label.grader_said = judgement, judgement.correct
-    elif judgement:
-        record.judgement = judgement
-        record.set_later_verdict(judgement.correct, strict=judgement.correct and not record.unsure)
-    elif problem and not record.label:
-        record.outcome, record.failure, record.error = "grader_error", UNREADABLE, problem
+    elif isinstance(found, Judgement) and record.label:
+        record.judgement, record.label.grader_said = found, found.correct
+    elif isinstance(found, Judgement):
+        record.judgement = found
+        record.set_later_verdict(found.correct, strict=found.correct and not record.unsure)
+    elif found and not record.label:
+        record.outcome, record.failure, record.error = "grader_error", UNREADABLE, found
     else:
         return False
     if not record.unsure:  # Or a rescore would send the task's sure answers to the judge too.

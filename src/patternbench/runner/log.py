@@ -1,7 +1,7 @@
 """`RunLog`: write a run's records and manifest, and say what the run still lacks."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 
 from rich.console import Console
@@ -33,8 +33,8 @@ class RunLog(Observer):
     def __init__(self, writer: RunWriter, manifest: Manifest, job: Job, console: Console) -> None:
         self._folders = job.code_folders
         self._writer, self._console, self.folder = writer, console, writer.path
-        self._tool_failures, self._broken_tools = ToolFailures(), set[tuple[str, str]]()
-        self.observers: list[Observer] = []
+        self._tool_failures = ToolFailures()
+        self.observers: list[Callable[[EpisodeRecord], None]] = []
         self._warned_of_retries = False
         # The host that each suite and task ran on.
         self.hosts: dict[tuple[str, str], str] = {}
@@ -46,9 +46,6 @@ class RunLog(Observer):
             self._keep_earlier_versions(manifest)
         for record in read_episodes(writer.path):
             self._track(record)
-            self._kept[record.key] = record.outcome != "server_error"
-            if record.host and self._kept[record.key]:
-                self.hosts[record.suite, record.task] = record.host
         if self._kept:
             stored = read_manifest(writer.path)
             self._name_libraries(stored, manifest)
@@ -69,10 +66,13 @@ class RunLog(Observer):
 
     def _track(self, record: EpisodeRecord) -> None:
         self._tool_failures.add(record)
+        self._kept[record.key] = record.outcome != "server_error"
         if record.failure == QUEUED:
             self.queued.add(record.key)
-        elif record.outcome != "server_error":
+        elif self._kept[record.key]:
             self.queued.discard(record.key)
+            if record.host:
+                self.hosts[record.suite, record.task] = record.host
 
     def _name_libraries(self, old: Manifest, new: Manifest) -> None:
         others = [
@@ -87,7 +87,7 @@ class RunLog(Observer):
                 new.warnings.append(line)
 
     def done(self, keys: Iterable[EpisodeKey]) -> int:
-        """Count those of these episodes that were kept when the folder was opened."""
+        """Count those of these episodes that are stored, and need no retry."""
         return sum(self._kept.get(key, False) for key in keys)
 
     def missing(self, blocks: Iterable[list[EpisodeKey]]) -> Iterator[list[EpisodeKey]]:
@@ -108,13 +108,13 @@ class RunLog(Observer):
             )
         if record.failure == QUEUED and not self.queued:
             self.warning("an episode timed out beside others, so it will be run again alone.")
+        warned_of = self._tool_failures.warnings()
         self._track(record)
         for tool, warning in self._tool_failures.warnings().items():
-            if tool not in self._broken_tools:
-                self._broken_tools.add(tool)
+            if tool not in warned_of:
                 self.warning(f"so far, {warning}")
-        for observer in self.observers:
-            observer.finished(record)
+        for observe in self.observers:
+            observe(record)
 
     def regraded(self, record: EpisodeRecord) -> None:
         """Store an episode's later verdict, which is no new episode to the observers."""
@@ -203,14 +203,6 @@ def _adapted_otherwise(old: Manifest, new: Manifest) -> list[str]:
         for model in new.models
         if model in old.models and adaptations(old, model) != adaptations(new, model)
     ]
-
-
-def mask_variant_settings(manifest: Manifest) -> None:
-    """Mask any key among a variant's settings, which a manifest holds as text."""
-    manifest.patterns = {
-        name: {part: mask_keys(pinned) for part, pinned in parts.items()}
-        for name, parts in manifest.patterns.items()
-    }
 
 
 def _in_full(plan: Plan) -> Plan:

@@ -10,7 +10,6 @@ import numpy as np
 
 from patternbench.analysis.costs import TokenBounds
 from patternbench.records.episode import Arm, EpisodeRecord
-from patternbench.records.events import Observer
 from patternbench.records.manifest import Drop, Plan
 from patternbench.records.settings import Limits
 
@@ -69,7 +68,7 @@ def is_beaten(leads: list[float], arms: int) -> bool:
     return bool(np.logaddexp.reduce(log_wealth) - log(len(STAKES)) >= log((arms - 1) / ALPHA))
 
 
-class Race(Observer):
+class Race:
     """`upper_bounds` are patterns that cannot be shipped, and so never cause a drop.
 
     `groups` has the group of every planned task, so that each is weighed by its full size.

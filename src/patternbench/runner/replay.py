@@ -23,7 +23,7 @@ from patternbench.records.recording import recording_hash
 from patternbench.records.settings import SELECTION, Settings
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
 from patternbench.runner.judging import Judging, open_judge, replayed_judgements
-from patternbench.runner.log import RunLog, mask_variant_settings, shortfall
+from patternbench.runner.log import RunLog, shortfall
 from patternbench.suite import builtin_suites
 
 MOST_CHANGES = 10
@@ -54,7 +54,6 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
             plans = _plans(job, given, recording, source)
             records = {record.key: record for record in read_episodes(source)}
             manifest = make_manifest(job, recording.server, recording.models, plans, [])
-            mask_variant_settings(manifest)
             manifest.replay_of = source.resolve().name
             # The model's time was spent on those machines, not on this one.
             manifest.hardware, manifest.remote_hosts = recording.hardware, recording.remote_hosts
@@ -69,7 +68,7 @@ def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str |
                 markup=False,
             )
             with Progress(console, 0, len(manifest.planned())) as progress:
-                log.observers.append(progress)
+                log.observers.append(progress.finished)
                 run_to_end(_run_planned(records, job, log))
             _judge(log, records, recording, given, console)
     problem = shortfall(folder, manifest.planned(), replayed=True)
@@ -142,10 +141,6 @@ def _settings(given: Settings, recording: Manifest, source: Path, console: Conso
         if n not in stated and v != default[n] and dict(budget).get(n, v) == v
     ]:
         console.print(f"Taken from the recording: {', '.join(taken)}.", markup=False)
-    if other := [
-        f"{n} {now:g} in place of {recorded[n]:g}" for n, now in budget if now != recorded[n]
-    ]:
-        console.print(f"The budget is not the recorded one: {', '.join(other)}.", markup=False)
     suites = given.suites or [_find(n, builtin_suites(), "", "-s") for n in recording.suites]
     patterns = given.patterns
     if patterns == Settings().patterns and not given.think_levels:

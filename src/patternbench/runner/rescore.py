@@ -90,15 +90,14 @@ def rescore(
             n: SuiteGrading(info, found.get(n), grader, grade_calls)
             for n, info in manifest.suites.items()
         }
-        needs_judge = manifest.no_answers
         # Those with a grader come first, since a lost episode may not hold its task's answer key.
         for record in chain((r for r in read_episodes(run) if r.grader), read_episodes(run)):
             if record.suite not in keys:
                 raise InputError(f"{run}: its manifest does not list the suite {record.suite!r}")
             keys[record.suite].admit(record)
-        needs_judge |= any(key.needs_judge for key in keys.values())
         if not any(read_episodes(run)):
             raise InputError(f"{run}: no episodes to grade")
+        needs_judge = any(key.needs_judge for key in keys.values())
         if needs_judge and not (settings.judge or manifest.judge or manifest.no_answers):
             raise InputError("the grader `judge` needs a model: name it with --judge")
         judge = stack.enter_context(open_judge(settings, console))
@@ -109,17 +108,9 @@ def rescore(
         amended = _amended(manifest, {name: key.info for name, key in keys.items()}, run, grader)
         amended.rescored[-1].outdated = {n: key.outdated for n, key in keys.items() if key.outdated}
         result.warnings = [line for name, key in keys.items() for line in _warnings(name, key)]
-        if judge:
-            amended.judge = judge.info
-            amended.warnings = [line for line in amended.warnings if "the judge is" not in line]
-            if warning := judge.warning(amended):
-                amended.warnings.append(warning)
-                result.warnings.append(f"{warning}.")
-
-        def grade(record: EpisodeRecord) -> None:
-            keys[record.suite].grade(record)
-
-        _write(run, result, amended, grade)
+        if judge and (warning := judge.add_to(amended)):
+            result.warnings.append(f"{warning}.")
+        _write(run, result, amended, keys)
         with open_run(result.folder) as writer:
             judging = Judging(judge, console, known)
             try:
@@ -137,23 +128,20 @@ def _may_have_own_agent(manifest: Manifest) -> bool:
 
 def relabel(run: Path, out: Path) -> Rescored:
     """Write a new run in which the labels override the stored verdicts."""
-
-    def keep(record: EpisodeRecord) -> None:
-        """Leave the grader's verdict as it is."""
-
     manifest, result = read_manifest(run), Rescored(out)
-    _write(run, result, _amended(manifest, manifest.suites, run, None), keep)
+    _write(run, result, _amended(manifest, manifest.suites, run, None), {})
     return _compared(run, result)
 
 
 def _write(
-    run: Path, result: Rescored, manifest: Manifest, grade: Callable[[EpisodeRecord], None]
+    run: Path, result: Rescored, manifest: Manifest, gradings: "dict[str, SuiteGrading]"
 ) -> None:
+    """The verdicts of a suite that is not in `gradings` are changed only by labels."""
     labels = Labels(run, latest_episodes(run))
-
     with _atomic_writer(result.folder) as writer:
         for record in latest_episodes(run):
-            grade(record)
+            if record.suite in gradings:
+                gradings[record.suite].grade(record)
             labels.apply(record)
             writer.append(record)
         writer.write_manifest(manifest)
@@ -211,13 +199,9 @@ def _unfinished(
             continue
         found = read_manifest(folder)
         is_copy = (found.created, found.plans) == (source.created, source.plans)
-        is_next = found.judge and len(found.rescored) == len(source.rescored) + 1
-        is_same = (
-            is_next
-            and found.judge
-            and (found.judge.model, found.rescored[-1].grader) == (judge, grader)
-        )
-        if is_copy and is_same and any(awaits_judge(r, True) for r in latest_episodes(folder)):
+        is_next = is_copy and len(found.rescored) == len(source.rescored) + 1
+        asked = is_next and found.judge and (found.judge.model, found.rescored[-1].grader)
+        if asked == (judge, grader) and any(awaits_judge(r, True) for r in latest_episodes(folder)):
             return folder
     return None
 
@@ -336,12 +320,8 @@ class SuiteGrading:
             for name, value in task_labels(task).items():
                 setattr(record, name, value)
             self._run_queries(self.suite.suite_tools, task, record)
-            grade_record(
-                record,
-                task,
-                actions_grader(partial(self.grade_calls, self.suite.suite_tools)),
-                grader,
-            )
+            actions = actions_grader(partial(self.grade_calls, self.suite.suite_tools))
+            grade_record(record, task, actions, grader)
         elif task := self._recorded.get(record.task):
             grade_record(record, task, recorded_actions, grader)
 

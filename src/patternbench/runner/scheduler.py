@@ -1,8 +1,9 @@
 """Put a plan's episodes in order, spread them over the hosts, and go on while any host is left."""
 
+import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import chain, count, pairwise
 from math import ceil
@@ -22,12 +23,19 @@ from patternbench.servers import ServerLost
 BLOCK = 10
 
 
+@asynccontextmanager
+async def time_limit(seconds: float) -> AsyncIterator[asyncio.Timeout]:
+    """Cancel the block when time is up, and raise nothing. `expired()` says whether it was."""
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            yield limit
+    except TimeoutError:
+        if not limit.expired():
+            raise
+
+
 def schedule(
-    plan: Plan,
-    model: str,
-    hosts: int = 1,
-    rotation: int = 0,
-    prompt_of: Callable[[str, str], str] = lambda suite, task: "",
+    plan: Plan, model: str, hosts: int, rotation: int, prompt_of: Callable[[str, str], str]
 ) -> Iterator[list[EpisodeKey]]:
     """Yield one model's episodes in blocks. The first arm rotates, so that drift favours none.
 
@@ -67,21 +75,18 @@ class Scheduler:
         """Say whether to run side by side: no concurrency is given, and one has paid, or may."""
         models = [model for model in plan.models if model != EXTERNAL]
         pays = any(host.measured.get(model) != 1 for host in self._hosts for model in models)
-        settings = self._job.settings
-        # A limit on latency is judged on every episode.
-        is_limited = settings.limits.max_latency or settings.limits.p95_latency
-        return settings.measures_concurrency and pays and not is_limited
+        return self._job.settings.measures_concurrency and pays
 
-    async def run_round(self, plan: Plan, number: int = 0, side_by_side: bool = False) -> None:
-        # Each round begins with the model that the last one left loaded.
-        for model in plan.models[:: -1 if number % 2 else 1]:
-            await self.run(plan, model, number, side_by_side)
-
-    async def run(self, plan: Plan, model: str, rotation: int, side_by_side: bool = False) -> None:
-        """Run one model's episodes that the log lacks. `rotation` picks the arm that goes first.
+    async def run(self, plan: Plan, number: int = 0, side_by_side: bool = False) -> None:
+        """Run the episodes that the log lacks. The round's `number` picks the arm that goes first.
 
         With `side_by_side`, each host runs as many at once as are measured to pay.
         """
+        # Each round begins with the model that the last one left loaded.
+        for model in plan.models[:: -1 if number % 2 else 1]:
+            await self._run_model(plan, model, number, side_by_side)
+
+    async def _run_model(self, plan: Plan, model: str, rotation: int, side_by_side: bool) -> None:
         order = schedule(plan, model, len(self._hosts) or 1, rotation, self._job.format_of)
         blocks = self._log.missing(order)
         if model == EXTERNAL:
@@ -90,8 +95,8 @@ class Scheduler:
             await self._remote.run_all(lambda: next(keys, None), self._job.settings.concurrency)
             return
         # New queues, since a call that was cancelled leaves its episodes in the old ones.
-        self._queues = HostQueues((host.executor.label for host in self._hosts), self._log.hosts)
-        self._queues.add(blocks)
+        labels = [host.executor.label for host in self._hosts]
+        self._queues = HostQueues(labels, self._log.hosts, blocks)
         # A host may be lost after the others have run out of work, and then they take its share.
         arm = next(arm for arm in plan.arms if arm.model == model)
         while self._queues.pending:
@@ -146,13 +151,14 @@ class HostQueues:
     `owners` has the host of each suite and task that has run before.
     """
 
-    def __init__(self, hosts: Iterable[str], owners: dict[tuple[str, str], str]) -> None:
+    def __init__(
+        self,
+        hosts: list[str],
+        owners: dict[tuple[str, str], str],
+        blocks: Iterable[list[EpisodeKey]],
+    ) -> None:
         self._queues: dict[str, deque[EpisodeKey]] = {host: deque() for host in hosts}
-        self._owners = owners
-        self._blocks: deque[list[EpisodeKey]] = deque()
-
-    def add(self, blocks: Iterable[list[EpisodeKey]]) -> None:
-        self._blocks.extend(blocks)
+        self._owners, self._blocks = owners, deque(blocks)
 
     @property
     def pending(self) -> bool:

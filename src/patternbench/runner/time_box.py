@@ -1,6 +1,5 @@
 """`run --time`: run tasks in steps, each with every arm, until the time is spent."""
 
-import asyncio
 import math
 import time
 from collections import Counter, defaultdict
@@ -15,11 +14,10 @@ from rich.console import Console
 from patternbench.errors import IncompleteError, InputError
 from patternbench.job import Job
 from patternbench.records.episode import EpisodeKey, EpisodeRecord
-from patternbench.records.events import Observer
 from patternbench.records.manifest import Manifest
 from patternbench.records.store import latest_episodes
 from patternbench.runner.log import RunLog
-from patternbench.runner.scheduler import BLOCK, Scheduler
+from patternbench.runner.scheduler import BLOCK, Scheduler, time_limit
 
 # What `--time auto` means.
 GPU_S, CPU_S = 30 * 60, 15 * 60
@@ -60,7 +58,7 @@ class Pace:
         return int(min(seconds / self.time_for(1), GROWTH * self.tasks)) if self.time_for(1) else 0
 
 
-class TimeBox(Observer):
+class TimeBox:
     """`renew_report` is called with the run's folder between steps, when no episode is timed."""
 
     def __init__(
@@ -113,15 +111,11 @@ class TimeBox(Observer):
             done = set(met[suite])
             self._pending[suite] = [task for task in tasks if task not in done]
         log.record_drops(self._plan, [])
-        log.observers.append(self)
+        log.observers.append(self.finished)
         await scheduler.load(self._plan.arms[0])
         self._start_clock(log.manifest)
-        try:
-            async with asyncio.timeout(self.left) as limit:
-                await self._run_steps(scheduler, log, judge)
-        except TimeoutError:
-            if not limit.expired():
-                raise
+        async with time_limit(self.left):
+            await self._run_steps(scheduler, log, judge)
         await judge()
         if not self.ran:
             raise IncompleteError("the time was up before every arm had met one task")
@@ -143,7 +137,7 @@ class TimeBox(Observer):
         while has_lost or any(self._pending.values()):
             # Retries wait, since failing again would keep every command from adding tasks.
             if has_lost and (self.elapsed > self.left or not any(self._pending.values())):
-                await scheduler.run_round(earlier, number + 1)
+                await scheduler.run(earlier, number + 1)
                 has_lost = False
                 continue
             if number and scheduler.may_gain(self._plan):
@@ -162,7 +156,7 @@ class TimeBox(Observer):
             part = self._plan.part(self._plan.arms, self._draw(step))
             began, owed = self.elapsed, sum(not log.done([key]) for key in part.episodes())
             self._latency_s = 0
-            await scheduler.run_round(part, number, step.side_by_side)
+            await scheduler.run(part, number, step.side_by_side)
             await judge()
             pace = self._crowded if step.side_by_side else self._alone
             pace.seconds += self.elapsed - began

@@ -1,12 +1,11 @@
 """Share out the time before the holdout: examples for all, and then an equal search for each."""
 
-import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
 
 from patternbench.base.threads import run_to_end
 from patternbench.records.task import Example
+from patternbench.runner.scheduler import time_limit
 from patternbench.tuning.examples import add_references, can_be_example, from_episodes
 from patternbench.tuning.inputs import Inputs
 from patternbench.tuning.search import Search, Workshop
@@ -47,9 +46,8 @@ def _shared_examples(shop: Workshop, account: Account, reference_s: float) -> li
     job, tasks, examples = shop.trials.connection.job, shop.split.training, list[Example]()
 
     async def add_in_time() -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(reference_s):
-                await add_references(job, tasks, examples)
+        async with time_limit(reference_s):
+            await add_references(job, tasks, examples)
 
     with account.charging("references"):
         run_to_end(add_in_time())

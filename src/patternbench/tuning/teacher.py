@@ -1,6 +1,5 @@
 """Have a teacher, which is a larger model, rewrite prompts from failed traces."""
 
-import asyncio
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing, suppress
@@ -24,6 +23,7 @@ from patternbench.records.episode import (
     ToolStep,
     split_thinking,
 )
+from patternbench.runner.scheduler import time_limit
 from patternbench.servers import chat
 from patternbench.tuning.trials import Trials
 
@@ -105,11 +105,9 @@ def ask(teacher: Trials, request: Request, seconds: float) -> Reply | None:
     models, arm = LoadedModels(servers[0], job), manifest.plans[0].arms[0]
 
     async def send() -> Reply | None:
-        async with aclosing(servers[0]):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await models.load(arm, lambda event: None)
-                    return await chat.with_retries(models.backend(arm), request)
+        async with aclosing(servers[0]), time_limit(seconds):
+            await models.load(arm, lambda event: None)
+            return await chat.with_retries(models.backend(arm), request)
         return None
 
     return run_to_end(send())

@@ -1,6 +1,8 @@
 """`Trials`: run one pattern on some tasks for a limited time, into a run that keeps them all."""
 
-import asyncio
+import sys
+import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -15,14 +17,15 @@ from patternbench.job import Job
 from patternbench.job.connect import Connection, Prepared, shared_manifest
 from patternbench.job.patterns import Pattern
 from patternbench.records.episode import EpisodeRecord
-from patternbench.records.events import Observer, Progress
+from patternbench.records.events import Progress
 from patternbench.records.manifest import Manifest
-from patternbench.records.store import latest_episodes, open_run
+from patternbench.records.store import open_run, read_entries
 from patternbench.records.task import Task
 from patternbench.runner.execute import pinned_modules
 from patternbench.runner.judging import Judge, Judging, awaits_judge
-from patternbench.runner.log import RunLog, mask_variant_settings
-from patternbench.runner.scheduler import Scheduler
+from patternbench.runner.log import RunLog
+from patternbench.runner.scheduler import Scheduler, time_limit
+from patternbench.servers import ModelServer
 
 # By task.
 Records = dict[str, EpisodeRecord]
@@ -42,19 +45,12 @@ def manifest_for(job: Job, connected: Manifest, judge: Judge | None, folder: Pat
     """Plan another job on servers that are already connected and checked."""
     found = Prepared(connected.server, connected.models, connected.checkups)
     manifest = shared_manifest(job, {"": found}, Console(quiet=True))
-    manifest.remote_hosts, manifest.judge = connected.remote_hosts, judge.info if judge else None
+    manifest.remote_hosts = connected.remote_hosts
     manifest.warnings = list(dict.fromkeys(connected.warnings + manifest.warnings))
     manifest.files = job.hashes_now(pinned_modules(folder))
-    mask_variant_settings(manifest)
+    if judge:
+        judge.add_to(manifest)
     return manifest
-
-
-class _Watch(Observer):
-    def __init__(self, finished: Callable[[EpisodeRecord], None]) -> None:
-        self._finished = finished
-
-    def finished(self, record: EpisodeRecord) -> None:
-        self._finished(record)
 
 
 class Trials:
@@ -64,21 +60,22 @@ class Trials:
         self.connection, self._judge = connection, judge
         self._folder, self._console = folder, console
         self.concurrency = connection.job.settings.concurrency
+        # By pattern, the last record of each episode among the log's first `_read` entries.
+        self._records: defaultdict[str, Records] = defaultdict(dict)
+        self._read = 0
 
     def measure_concurrency(self) -> None:
         """Find once how many episodes at once pay, unless that is given or latency is limited."""
         job, servers, manifest = self.connection
-        limits, found = job.settings.limits, []
+        if not job.settings.measures_concurrency:
+            return
+        arm = next(arm for arm in manifest.plans[0].arms if arm.model in job.settings.models)
 
-        async def measure() -> None:
-            arm = next(arm for arm in manifest.plans[0].arms if arm.model in job.settings.models)
-            for server in servers:
-                async with aclosing(LocalExecutor(job, server)) as executor:
-                    found.append(await executor.best_concurrency(arm, lambda event: None))
+        async def measure(server: ModelServer) -> int:
+            async with aclosing(LocalExecutor(job, server)) as executor:
+                return await executor.best_concurrency(arm, lambda event: None)
 
-        if job.settings.measures_concurrency and not (limits.max_latency or limits.p95_latency):
-            run_to_end(measure())
-            self.concurrency = min(found)
+        self.concurrency = min(run_to_end(measure(server)) for server in servers)
 
     def run(
         self,
@@ -116,32 +113,28 @@ class Trials:
 
             executors = [LocalExecutor(job, server) for server in self.connection.servers]
             progress = Progress(self._console, len(records), len(tasks))
-            log.observers += [progress, _Watch(finished)]
+            ends = time.monotonic() + seconds
+            progress.time_left = lambda: ends - time.monotonic()
+            log.observers += [progress.finished, finished]
             async with aclosing(Scheduler(job, executors, log)) as scheduler:
-                try:
-                    with progress:
-                        async with asyncio.timeout(seconds) as limit:
-                            ends = asyncio.get_running_loop().time() + seconds
-                            progress.time_left = lambda: ends - asyncio.get_running_loop().time()
-                            await scheduler.run_round(plan)
-                except TimeoutError:
-                    if not limit.expired():
-                        raise
-
-        async def work(log: RunLog) -> None:
-            if not is_over:
-                await run_episodes(log)
-            if self._judge:
-                await Judging(self._judge, self._console).run(log.folder, log.regraded, True)
+                with progress:
+                    async with time_limit(seconds) as limit:
+                        await scheduler.run(plan)
 
         with open_run(self._folder) as writer:
-            run_to_end(work(RunLog(writer, manifest, job, self._console)))
+            log = RunLog(writer, manifest, job, self._console)
+            if not is_over:
+                run_to_end(run_episodes(log))
+            if self._judge:
+                run_to_end(Judging(self._judge, self._console).run(log.folder, log.regraded, True))
         return self._stored(pattern, tasks)
 
     def _stored(self, pattern: Pattern, tasks: Sequence[Task]) -> Records:
+        """Read them from the log, which has hidden their keys, since a teacher may see them."""
+        for entry, record in read_entries(self._folder, range(self._read + 1, sys.maxsize)):
+            self._read, self._records[record.pattern][record.task] = entry, record
         wanted = {task.id for task in tasks}
-        own = (r for r in latest_episodes(self._folder) if r.pattern == pattern.name)
-        return {record.task: record for record in own if record.task in wanted}
+        return {task: one for task, one in self._records[pattern.name].items() if task in wanted}
 
     def unload(self) -> None:
         """Make room for another model."""
