@@ -273,6 +273,30 @@ def test_a_variant_edited_after_a_look_is_not_measured_on_it(bench, tune):
     assert "This is look 1 " in tune().stdout
 
 
+def test_an_unfinished_tuning_is_continued_though_a_later_folder_is_finished(bench):
+    wanted = Path("tuned/parts")
+    with state.open_state(wanted, "a"), state.open_state(wanted, "b") as (later, other):
+        other.finished = True
+        other.save(later)
+    for conditions, name in ("a", "parts"), ("b", "parts-3"):
+        with state.open_state(wanted, conditions) as (folder, _):
+            assert folder.name == name
+
+
+def test_a_failing_tool_and_a_judge_that_competes_are_each_named(bench, tune):
+    def chat(body):
+        if body["messages"][0]["content"].startswith("You grade"):
+            return reply('{"reason": "r", "correct": false}')
+        return answer(body)
+
+    write([row(part) for part in range(100, 120)])
+    Path("my_tools.py").write_text(TOOLS.replace("return 7 * part + len(place)", "raise OSError"))
+    answer, bench.server.chat = bench.server.chat, chat
+    searching = tune("--judge", "fake").stderr.partition("Measuring on the holdout")[0]
+    assert searching.count("find failed on all") == 1
+    assert "the judge is also a contestant" in Path("tuned/parts/holdout/manifest.json").read_text()
+
+
 def test_a_clone_tunes_again_and_no_example_shows_a_graders_rule(bench, tune):
     rules = (row(part, grader="regex") for part in range(100, 124))
     write([one | {"answer": rf"\b{one['answer']}\b"} for one in rules])

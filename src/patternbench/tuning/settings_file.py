@@ -23,11 +23,12 @@ def write_settings(
     """Return the settings that were left out, since they hold a key or a null."""
 
     def located(spec: str) -> str:
-        is_name = spec in variants or spec.partition(":")[0] in builtin_suites()
-        return spec if is_name or not _is_path(spec) else stored_path(Path(spec), folder)
+        is_builtin = spec.removesuffix(":dev") in builtin_suites()
+        return spec if is_builtin else stored_path(Path(spec), folder)
 
     def located_pattern(spec: str) -> str:
-        return located(spec) if spec.endswith(".py") else spec
+        is_file = spec.endswith(".py") and spec not in variants
+        return stored_path(Path(spec), folder) if is_file else spec
 
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
@@ -56,13 +57,6 @@ def write_settings(
     if not (path := folder / DEFAULT_FILE).exists():
         replace_file(path, [f"{HEADER}{note}\n{body}".encode()])
     return unsafe
-
-
-def _is_path(spec: str) -> bool:
-    path = Path(spec).expanduser()
-    return (
-        spec.endswith(".py") or path.exists() or Path(str(path).rpartition(":")[0] or "?").exists()
-    )
 
 
 def _holds_no_key(values: dict[str, Any]) -> bool:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import count, takewhile
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -69,20 +69,22 @@ class Account:
 
 @contextmanager
 def open_state(wanted: Path, conditions: str) -> Iterator[tuple[Path, State]]:
-    """Continue the last tuning of this name if it can be, or else start the next: `NAME-2`."""
-    numbered = (Path(f"{wanted}-{n}") if n > 1 else wanted for n in count(1))
-    used = list(takewhile(_holds_a_tuning, numbered))
-    last = next((folder / STATE for folder in used[-1:] if (folder / STATE).is_file()), None)
-    state = parse(State, last.read_bytes(), str(last)) if last else None
-    if state and state.conditions == conditions and not state.finished:
-        folder = used[-1]
-    else:
-        folder = Path(f"{wanted}-{len(used) + 1}") if used else wanted
-        state = State(conditions=conditions)
-        with naming(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            if any(path.name not in (LOCK, f"{STATE}.tmp") for path in folder.iterdir()):
-                raise InputError(f"{folder}: holds other files. Give tune an --out of its own.")
+    """Continue an unfinished tuning with these conditions, or else start the next: `NAME-2`."""
+    for folder in (Path(f"{wanted}-{n}") if n > 1 else wanted for n in count(1)):
+        if (path := folder / STATE).is_file():
+            state = parse(State, path.read_bytes(), str(path))
+            if state.conditions == conditions and not state.finished:
+                break
+        # A clone has only the committed files of a tuning.
+        elif not (folder.parent == TUNED and any(folder.glob("*.toml"))):
+            state = State(conditions=conditions)
+            break
+    with naming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if not path.is_file() and any(
+            p.name not in (LOCK, f"{STATE}.tmp") for p in folder.iterdir()
+        ):
+            raise InputError(f"{folder}: holds other files. Give tune an --out of its own.")
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder.absolute() / LOCK, blocking=False))
@@ -90,8 +92,3 @@ def open_state(wanted: Path, conditions: str) -> Iterator[tuple[Path, State]]:
             raise InputError(f"{folder}: another process is tuning here") from error
         state.save(folder)
         yield folder, state
-
-
-def _holds_a_tuning(folder: Path) -> bool:
-    """A clone has only the committed files of one."""
-    return (folder / STATE).is_file() or (folder.parent == TUNED and any(folder.glob("*.toml")))
