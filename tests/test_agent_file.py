@@ -17,7 +17,6 @@ from made_runs import episode, write_run
 import patternbench
 from patternbench.cli import cli
 from patternbench.deploy.measured import describe_run
-from patternbench.deploy.recovery import recover
 from patternbench.errors import InputError
 from patternbench.records.agent_file import read_agent_file, write_agent_file
 from patternbench.records.store import read_manifest
@@ -122,8 +121,7 @@ def test_the_file_alone_sends_the_measured_requests(bench, caplog, protocol, pat
     assert "changed" not in caplog.text
 
 
-@pytest.mark.parametrize("is_old", [False, True])
-def test_a_variant_keeps_its_models_prompts_and_options(bench, is_old):
+def test_a_variant_keeps_its_models_prompts_and_options(bench):
     bench.server.models["other:latest"] = ["completion", "tools"]
     (bench.suite / "suite.toml").write_text(SUITE, "utf-8")
     Path("critic.md").write_text("Check it twice.")
@@ -131,8 +129,6 @@ def test_a_variant_keeps_its_models_prompts_and_options(bench, is_old):
     bench.run(patterns="led")
     measured = taken(bench.server)
     assert "Check it twice." in str(measured)
-    if is_old:
-        make_old(bench.out)
     assert command("recommend", bench.out, "--save", "ship/agent.toml").exit_code == 0
     Path("critic.md").unlink()
     Path("bench.toml").unlink()
@@ -300,7 +296,7 @@ def test_suites_that_differ_leave_the_file_incomplete(bench):
     assert ask(tools=[bench.suite / "tools.py"], instructions="") == "42"
 
 
-def test_an_old_run_takes_nothing_that_has_changed(bench):
+def test_an_old_run_says_what_it_did_not_store(bench):
     Path("policy.md").write_text("Never guess.")
     Path("bench.toml").write_text('suites = "sums"\ninstructions = "policy.md"')
     bench.run()
@@ -310,21 +306,6 @@ def test_an_old_run_takes_nothing_that_has_changed(bench):
     assert "Always guess." not in Path("agent.toml").read_text("utf-8")
     with pytest.raises(InputError, match="instructions: the run stored only a hash"):
         ask()
-
-
-def test_changed_built_ins_are_not_loaded_for_an_old_run(bench, monkeypatch):
-    bench.run(patterns="plan-execute", suites="tables", limit=1)
-    make_old(bench.out)
-    manifest = read_manifest(bench.out)
-    found = recover("plan-execute", ["tables"], manifest, None)
-    assert [*found.patterns, *found.suites] == ["plan-execute", "tables"]
-
-    manifest.patterns["plan-execute"]["plan_execute.py"] = "another"
-    manifest.suites["tables"].parts["instructions"] = "another"
-    monkeypatch.delattr("patternbench.job.patterns.resolve")
-    monkeypatch.delattr("patternbench.suite.find_suite")
-    found = recover("plan-execute", ["tables"], manifest, None)
-    assert [*found.patterns, *found.suites] == []
 
 
 def test_only_an_unedited_file_is_replaced(bench):

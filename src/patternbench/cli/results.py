@@ -36,7 +36,7 @@ def report(folders: tuple[Path, ...], out: Path | None, **flags: Any) -> None:
     from patternbench.records.settings import load_settings
 
     findings = load_findings(folders, load_settings(**flags))
-    present(findings, out or default_out(folders[0]), flags["config"])
+    present(findings, out or default_out(folders[0]))
 
 
 @click.command()
@@ -54,7 +54,7 @@ def recommend(folders: tuple[Path, ...], as_json: bool, save: Path | None, **fla
     from patternbench.report import exports, terminal
 
     findings = load_findings(folders, load_settings(**flags))
-    snippet = ship(findings, save, flags["config"])
+    snippet = ship(findings, save)
     if as_json:
         click.echo(exports.to_json(exports.recommendation(findings)).encode(), nl=False)
         for note in snippet.notes if save else []:
@@ -78,18 +78,18 @@ def default_out(run: Path) -> Path:
     return Path("reports") / run.resolve().name
 
 
-def write(findings: "Findings", out: Path, config: str | None = None) -> "Snippet":
+def write(findings: "Findings", out: Path) -> "Snippet":
     """Write the report, and return the code that ships its pick."""
     from patternbench.deploy.shipping import ship_with_report
     from patternbench.report.write import write_report
 
-    snippet = ship_with_report(findings, out, config)
+    snippet = ship_with_report(findings, out)
     gc.freeze()  # Or freeing each chart would scan all that was imported.
     write_report(findings, out, snippet)
     return snippet
 
 
-def present(findings: "Findings", out: Path | None, config: str | None = None) -> None:
+def present(findings: "Findings", out: Path | None) -> None:
     """Print the table, write the report if there is a place for it, and end with the advice."""
     from rich.console import Console
 
@@ -97,7 +97,7 @@ def present(findings: "Findings", out: Path | None, config: str | None = None) -
     from patternbench.report import terminal
 
     terminal.print_results(findings, Console())
-    snippet = write(findings, out, config) if out else ship(findings, None, config)
+    snippet = write(findings, out) if out else ship(findings, None)
     if out:
         click.echo(f"\nOpen {plain(str(out / 'index.html'))}. Its charts are beside it.")
     if not findings.runs.episodes.empty:

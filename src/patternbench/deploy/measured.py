@@ -11,7 +11,7 @@ from patternbench.errors import InputError
 from patternbench.records.agent_file import AgentFile, Measured
 from patternbench.records.episode import EXTERNAL, Arm
 from patternbench.records.manifest import Manifest
-from patternbench.records.setups import PatternSetup, Setups, is_in, stored_path, with_other_policy
+from patternbench.records.setups import PatternSetup, is_in, stored_path, with_other_policy
 
 # What must be alike in all of an arm's suites, by the name that `[missing]` gives it.
 GROUPS = {
@@ -21,7 +21,7 @@ GROUPS = {
     "needs_approval": ("needs_approval",),
     "configurable": ("configurable",),
 }
-NOT_STORED = "the run stored only a hash, and neither the built-ins nor bench.toml match it now"
+NOT_STORED = "the run stored only a hash"
 
 
 class Source(NamedTuple):
@@ -41,20 +41,17 @@ def is_own(arm: Arm, manifest: Manifest) -> bool:
     return arm.model == EXTERNAL or (":" in arm.pattern and f"{arm.pattern}.py" not in files)
 
 
-def describe_arm(
-    arm: Arm, sources: Sequence[Source], start: Path, config: str | None = None
-) -> AgentFile:
-    """The file is for the folder `start`. `config` may supply what an old run lacks."""
+def describe_arm(arm: Arm, sources: Sequence[Source], start: Path) -> AgentFile:
+    """The file is for the folder `start`."""
     run, manifest, _ = sources[-1]
-    setups = [_setups(arm, source, config) for source in sources]
     missing: dict[str, str] = {}
-    pattern = setups[-1].patterns.get(arm.pattern)
+    pattern = manifest.setups.patterns.get(arm.pattern)
     if not pattern:
         pattern, missing["pattern"] = PatternSetup(pattern=arm.pattern), NOT_STORED
-    shared = _shared(sources, setups, pattern, missing)
+    shared = _shared(sources, pattern, missing)
     shared["configurable"] = _without_nulls(shared.get("configurable", {}), "configurable", missing)
     settings = _without_nulls(pattern.variant.settings, "variant.settings", missing)
-    if manifest.server.kind != "ollama" and not setups[-1].host:
+    if manifest.server.kind != "ollama" and not manifest.setups.host:
         missing["host"] = "the run was on a server that is not Ollama, and did not store which"
 
     # A suite's own limits count wherever the run has the default.
@@ -76,7 +73,7 @@ def describe_arm(
             "variant": pattern.variant.model_copy(update={"settings": settings}),
             "model": arm.model,
             "protocol": arm.protocol,
-            "host": setups[-1].host,
+            "host": manifest.setups.host,
             "seed": manifest.seed,
             "checkup": arm.model in manifest.checkups,
             "show_thoughts": thoughts.get(arm.model),
@@ -104,25 +101,17 @@ def describe_run(run: Path, manifest: Manifest, wanted: dict[str, str]) -> Agent
     return describe_arm(found[0], [Source(run, manifest, suites)], Path())
 
 
-def _setups(arm: Arm, source: Source, config: str | None) -> Setups:
-    stored = source.manifest.setups
-    if arm.pattern in stored.patterns and stored.suites.keys() >= set(source.suites):
-        return stored
-    from patternbench.deploy.recovery import recover  # It imports LangGraph, which is slow.
-
-    return recover(arm.pattern, source.suites, source.manifest, config) | stored
-
-
 def _shared(
-    sources: Sequence[Source], setups: list[Setups], pattern: PatternSetup, missing: dict[str, str]
+    sources: Sequence[Source], pattern: PatternSetup, missing: dict[str, str]
 ) -> dict[str, Any]:
     """Return what all the suites have alike, and add the rest to `missing`."""
-    found = [(s.manifest, its, n) for s, its in zip(sources, setups, strict=True) for n in s.suites]
-    if any(name not in setup.suites for _, setup, name in found):
-        missing |= {group: NOT_STORED for run, _, name in found for group in _had(run, name)}
+    found = [(source.manifest, name) for source in sources for name in source.suites]
+    if any(name not in manifest.setups.suites for manifest, name in found):
+        missing |= {group: NOT_STORED for run, name in found for group in _had(run, name)}
         return {}
     suites = []
-    for manifest, setup, name in found:
+    for manifest, name in found:
+        setup = manifest.setups
         if name in setup.task_data:
             missing["tools"] = f"tasks of {name} brought their own tables"
         suite = setup.suites[name].model_dump()
@@ -130,7 +119,7 @@ def _shared(
         told = with_other_policy(suite["instructions"], setup.policy, pattern.policy)
         examples = suite["examples"] if pattern.examples is True else pattern.examples or []
         suites.append(suite | {"instructions": told, "examples": examples})
-    names = ", ".join(sorted({name for *_, name in found}))
+    names = ", ".join(sorted({name for _, name in found}))
     shared: dict[str, Any] = {}
     for group, keys in GROUPS.items():
         values = [{key: suite[key] for key in keys} for suite in suites]

@@ -12,8 +12,8 @@ from patternbench.records.setups import stored_path
 from patternbench.report.snippet import Snippet
 
 
-def ship(findings: Findings, file: Path | None, config: str | None = None) -> Snippet:
-    """Write `file`, if one is given and the pick can be built. Old runs may need `config`."""
+def ship(findings: Findings, file: Path | None) -> Snippet:
+    """Write `file`, if one is given and the pick can be built."""
     pick, runs = findings.recommendation.ship, findings.runs
     if pick is None:
         return Snippet()
@@ -26,7 +26,7 @@ def ship(findings: Findings, file: Path | None, config: str | None = None) -> Sn
     ]
     if is_own(arm, sources[-1].manifest):
         return Snippet([f"The pick is your own agent: use it as it is. It needs no {AGENT_FILE}."])
-    agent = describe_arm(arm, sources, file.parent if file else Path(), config)
+    agent = describe_arm(arm, sources, file.parent if file else Path())
     save = f"`patternbench recommend --save {AGENT_FILE}`, on the same runs,"
     if file:
         write_agent_file(agent, file)
@@ -41,16 +41,16 @@ def ship(findings: Findings, file: Path | None, config: str | None = None) -> Sn
     return Snippet([f"{save} writes the pick to a file that you can commit."], arguments)
 
 
-def ship_with_report(findings: Findings, out: Path, config: str | None = None) -> Snippet:
+def ship_with_report(findings: Findings, out: Path) -> Snippet:
     file = out / AGENT_FILE
     if not may_replace(file):
-        found = ship(findings, None, config)
+        found = ship(findings, None)
         kept = f"{stored_path(file)} is not from this report: it has been edited, so it is kept."
         return found._replace(notes=[kept, *found.notes])
     if file.exists():  # It would look like this report's pick, even if there is none.
         with naming(file):
             file.unlink()
-    return ship(findings, file, config)
+    return ship(findings, file)
 
 
 def _quoted(text: str) -> str:
