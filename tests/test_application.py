@@ -184,6 +184,14 @@ def test_markup_is_not_shown_and_a_long_preamble_is_set_apart(bench, agent):
     assert "".join(agent().stream(QUESTION)) == "Sure. Wait here.\n\n42"
 
 
+def test_a_check_of_the_server_is_not_streamed(bench, agent):
+    bench.server.chat = script(*[(500, "it failed")] * 3, "42")
+    pieces = list(agent("direct").stream(QUESTION))
+    assert [piece.token.text for piece in pieces if piece.token] == ["42"]
+    assert pieces[-1].record.steps[0].error == "bad_tool_call"
+    assert not bench.server.warmups[-1]["stream"]
+
+
 def test_a_stream_composes_and_has_events(bench, agent):
     bench.server.chat, made = by_results(ADDS, reply(PROSE)), agent()
     assert "".join(collect((made | StrOutputParser()).astream(QUESTION))) == PROSE

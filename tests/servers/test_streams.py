@@ -10,11 +10,10 @@ from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
 
 from patternbench.episode import PatternInputs
-from patternbench.episode.model import WARM_UP
+from patternbench.episode.streams import streamed
 from patternbench.executors.services import Services
 from patternbench.executors.session import EpisodeSpec
 from patternbench.records.episode import EpisodeKey, Message, Request
-from patternbench.records.events import Token
 from patternbench.records.manifest import Budget, Options
 from patternbench.records.task import Task
 from patternbench.servers.chat_model import ChatModelServer
@@ -27,16 +26,20 @@ THOUGHTFUL = reply("天是 蓝\u2028的。 ", [("look", {"item": "[1, 2]x"}), ("
 THOUGHTFUL["message"]["thinking"] = "Let me see."
 
 
-def call(kind, chat, streams, request=ASKED):
-    """Return the reply, the events, and the requests that the server got."""
+def call(kind, chat, streams):
+    """Return the reply, the text of its pieces, and the requests that the server got."""
     key, task = EpisodeKey("", "", "", "", "native", 0), Task(id="", question="?")
-    spec = EpisodeSpec(
-        key, task, 0, PatternInputs(), [], Budget(), (), None, 1, [], streams=streams
-    )
-    events = []
+    spec = EpisodeSpec(key, task, 0, PatternInputs(), [], Budget(), (), None, 1, [])
+    texts = []
+
+    def hear(piece):
+        if piece and piece.content:
+            texts.append(piece.content)
 
     async def send(backend):
-        return await Services(spec, events.append, backend, {}, bool).call_model(request, 7)
+        with streamed(ASKED, hear) as asked:
+            services = Services(spec, None, backend, {}, bool)
+            return await services.call_model(asked if streams else ASKED, 7)
 
     async def run(url):
         if kind == "ollama":
@@ -55,18 +58,18 @@ def call(kind, chat, streams, request=ASKED):
             return await send(server.backend("fake", Options()))
 
     with (FakeOllama if "llama" in kind else FakeOpenAI)(chat) as fake:
-        return asyncio.run(run(fake.url)), events, fake.requests
+        return asyncio.run(run(fake.url)), texts, fake.requests
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("given", [THOUGHTFUL, reply("One two", done_reason="length")])
 def test_a_stream_changes_neither_the_request_nor_the_reply(kind, given):
     whole, silent, [plain] = call(kind, lambda body: given, False)
-    streamed, tokens, [sent] = call(kind, lambda body: given, True)
-    assert streamed == whole
+    joined, tokens, [sent] = call(kind, lambda body: given, True)
+    assert joined == whole
     assert (whole.input_tokens, whole.output_tokens, whole.error, silent) == (100, 10, None, [])
     assert len(tokens) > 1
-    assert "".join(token.text for token in tokens) == whole.content
+    assert "".join(tokens) == whole.content
     sent.pop("stream_options", None)
     assert sent == plain | {"stream": True}
 
@@ -75,9 +78,9 @@ def test_a_stream_changes_neither_the_request_nor_the_reply(kind, given):
 @pytest.mark.parametrize("error", ["error parsing tool call: x", "the runner has died"])
 def test_an_error_in_mid_stream_is_named_as_a_whole_one(kind, error):
     first = next(in_pieces(reply("So")) if kind == "ollama" else in_chunks(completion("So")))
-    streamed, tokens, _ = call(kind, lambda body: iter([first, {"error": error}]), True)
-    assert streamed == call(kind, lambda body: (500, error), False)[0]
-    assert tokens == [Token("solver", "So")]
+    joined, tokens, _ = call(kind, lambda body: iter([first, {"error": error}]), True)
+    assert joined == call(kind, lambda body: (500, error), False)[0]
+    assert tokens == ["So"]
 
 
 def test_a_stream_that_just_ends_is_no_answer():
@@ -92,10 +95,6 @@ def test_arguments_that_were_cut_off_are_not_completed(kind):
     assert call(kind, lambda body: given, True)[0].error == "bad_tool_call"
 
 
-def test_a_check_of_the_server_is_not_reported():
-    assert call("ollama", None, True, WARM_UP)[1] == []
-
-
 @pytest.mark.parametrize("streams", [False, True])
 def test_content_may_be_a_list_of_parts(streams):
     parts = [
@@ -108,4 +107,4 @@ def test_content_may_be_a_list_of_parts(streams):
     given = iter([*chunks, "[DONE]"]) if streams else completion(parts)
     said, tokens, _ = call("openai", lambda body: given, streams)
     assert (said.content, said.thinking) == ("42", "41?")
-    assert [token.text for token in tokens] == ["4", "2"] * streams
+    assert tokens == ["4", "2"] * streams

@@ -14,14 +14,15 @@ from patternbench.base.threads import in_thread, run_on
 from patternbench.deploy.callbacks import Callbacks, OnToken
 from patternbench.deploy.interrupts import CHECKPOINTER, SCRATCHPAD, Interrupts, users_values
 from patternbench.deploy.journal import Entry, Journal, Progress
-from patternbench.deploy.reply import AgentReply, ShownText
+from patternbench.deploy.reply import AgentReply, ShownText, Token
 from patternbench.episode.approvals import Approver
 from patternbench.episode.meter import Meter
-from patternbench.episode.model import Backend
+from patternbench.episode.model import WARM_UP, Backend
+from patternbench.episode.streams import streamed
 from patternbench.episode.tools import Observation, RunTool
 from patternbench.errors import InputError
-from patternbench.records.episode import Call, Reply, Request, Step
-from patternbench.records.events import Event, Observer, Token
+from patternbench.records.episode import Call, Piece, Reply, Request, Step
+from patternbench.records.events import Observer
 from patternbench.tools.runtime import runtime_of
 
 
@@ -52,8 +53,6 @@ class AgentCall(Observer):
         self.context = copy_context()
         self.context.run(var_child_runnable_config.set, None)
         self.callbacks, self._model_of = Callbacks(config, self._dispatch), model_of
-        self.streams = bool(put) or self.callbacks.listening
-        self._tokens: asyncio.Queue[Token | None] = asyncio.Queue()
         self.journal, self.interrupts = Journal(Progress()), None
         if values.get(CHECKPOINTER) and not approve:
             self.interrupts = Interrupts(values, self._dispatch if loop else None)
@@ -93,41 +92,43 @@ class AgentCall(Observer):
         await self.callbacks.show(rest := self._shown.rest_of(reply))
         return rest
 
-    def emit(self, event: Event) -> None:
-        if isinstance(event, Token):
-            self._tokens.put_nowait(event)
-        else:
-            super().emit(event)
-
     def step(self, step: Step) -> None:
         if self.put:
             self.put(AgentReply.of("", step=step))
 
     async def call_model(self, meter: Meter, send: Backend, request: Request, seed: int) -> Reply:
-        async def with_tokens(on_token: OnToken) -> Reply:
-            self._shown.begin(request)
-            tokens = self._tokens = asyncio.Queue()
-            sending = asyncio.ensure_future(send(request, seed))
-            sending.add_done_callback(lambda _: tokens.put_nowait(None))
-            try:
-                while token := await tokens.get():
-                    text = self._shown.add(token.text)
-                    if self.put:
-                        self.put(AgentReply.of(text, token=token))
-                    await on_token(token.text)
-                    await self.callbacks.show(text)
-                return await sending
-            finally:
-                sending.cancel()
-
         async def make() -> Entry:
-            model = self._model_of(request.role)
-            return Entry(reply=await self.callbacks.call_model(model, request, with_tokens))
+            model, sending = self._model_of(request.role), partial(self._send, send, request, seed)
+            return Entry(reply=await self.callbacks.call_model(model, request, sending))
 
         # A seed stands for the call's place. The prompt may have changed, as by the date in it.
         reply = (await self.journal.once(meter, f"{request.role} {seed}", make)).reply
         assert reply
         return reply
+
+    async def _send(self, send: Backend, request: Request, seed: int, on_token: OnToken) -> Reply:
+        # The harness's own check of the server is no part of the conversation.
+        if not (self.put or self.callbacks.listening) or request.max_tokens == WARM_UP.max_tokens:
+            return await send(request, seed)
+        self._shown.begin(request)
+        pieces = asyncio.Queue[Piece | None]()
+        with streamed(request, lambda piece: pieces.put_nowait(piece or Piece())) as asked:
+            sending = asyncio.ensure_future(send(asked, seed))
+            sending.add_done_callback(lambda _: pieces.put_nowait(None))
+            try:
+                while piece := await pieces.get():
+                    if piece.content:
+                        await self._show(Token(request.role, piece.content), on_token)
+                return await sending
+            finally:
+                sending.cancel()
+
+    async def _show(self, token: Token, on_token: OnToken) -> None:
+        text = self._shown.add(token.text)
+        if self.put:
+            self.put(AgentReply.of(text, token=token))
+        await on_token(token.text)
+        await self.callbacks.show(text)
 
     async def call_tool(self, meter: Meter, call: Call, run: RunTool) -> Observation:
         async def make() -> Entry:

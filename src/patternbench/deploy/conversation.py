@@ -41,7 +41,7 @@ class Conversation:
         self._task_id, self._model_calls = BLANK.id, 0
 
     async def ask(
-        self, task: Task, observer: Observer, caller: Caller | None = None, streams: bool = False
+        self, task: Task, observer: Observer, caller: Caller | None = None
     ) -> EpisodeRecord:
         """Answer the task's question. Raises IncompleteError or OutsideFault if it cannot start."""
         executor = self._executor
@@ -62,7 +62,6 @@ class Conversation:
             inputs=replace(spec.inputs, instructions=instructions),
             history=self.history,
             earlier_calls=self._model_calls,
-            streams=streams,
         )
         observer.started(key, executor.job.patterns[key.pattern].upper_bound)
         record = await executor.answer(session, spec, task, observer.emit)

@@ -1,12 +1,11 @@
 """`AgentReply`, and which of a model's tokens an end user may read before the episode is over."""
 
 import re
-from typing import Self
+from typing import NamedTuple, Self
 
 from patternbench.episode.thoughts import LABEL
 from patternbench.records.answers import MARKER, final_answer
 from patternbench.records.episode import LAST_CALL_ROLE, EpisodeRecord, Request, Step
-from patternbench.records.events import Token
 
 # The built-in patterns' answering roles whose words no judge, vote or later attempt replaces.
 FINAL_ROLES = ("agent", "answerer", "solver", "supervisor")
@@ -15,6 +14,13 @@ MARKUP = re.compile(r"[<{]|\[(?![^A-Z])")
 # The first words of a reply, while they may yet turn out to be a label.
 LABELS = ("answer", "finalanswer", "thought", "答案", "最终答案", "最終答案", "思考")
 SECOND_SENTENCE = re.compile(r"(?:[.!?]\s|[。！？\n])\s*\w")
+
+
+class Token(NamedTuple):
+    """A piece of a model's reply, as it arrives."""
+
+    role: str
+    text: str
 
 
 class AgentReply(str):

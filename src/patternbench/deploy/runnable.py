@@ -240,9 +240,7 @@ class Agent(Runnable[Question, Any]):
         )
         try:
             await call.take_slot()
-            record = await call.journal.until_paused(
-                conversation.ask(task, call, call, call.streams)
-            )
+            record = await call.journal.until_paused(conversation.ask(task, call, call))
             if not record and self._has_world:
                 self._waiting[key] = conversation
                 if len(self._waiting) > MAX_WAITING_WORLDS:

@@ -31,7 +31,7 @@ from patternbench.episode.schemas import (
     read_shape,
     schema_of,
 )
-from patternbench.episode.streams import ReplyStream
+from patternbench.episode.streams import ReplyStream, streamed
 from patternbench.episode.stuck import keep_last_call, with_repeat_notices
 from patternbench.episode.thoughts import only_a_thought
 from patternbench.episode.tools import MeteredTools
@@ -178,8 +178,8 @@ class ModelCaller:
         async with self._one_at_a_time:
             if not stream:
                 return await self._call(request)
-            with stream.opened() as stream_id:
-                return await self._call(request.model_copy(update={"stream_id": stream_id}), stream)
+            with streamed(request, stream.add) as asked:
+                return await self._call(asked, stream)
 
     async def _ask(
         self, request: Request, parse: Callable[[Reply], Parsed], form: str, answers: bool = False

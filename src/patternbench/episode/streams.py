@@ -1,33 +1,41 @@
-"""Pass a reply's pieces on to an own agent, so that a replay can give it the same text."""
+"""Pass a reply's pieces on as they arrive: to `agent()`'s caller, or to an own agent."""
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from uuid import uuid4
 
-from patternbench.records.episode import THINKING_OPENS, ModelStep, Piece
+from patternbench.records.episode import THINKING_OPENS, ModelStep, Piece, Request
 
 # No mark of thinking is longer.
 MARK_CHARS = 20
+_listeners: dict[str, Callable[[Piece | None], None]] = {}
+
+
+@contextmanager
+def streamed(request: Request, listener: Callable[[Piece | None], None]) -> Iterator[Request]:
+    """Yield the request as one whose pieces go to `listener`. None says that a try begins."""
+    _listeners[stream_id := uuid4().hex] = listener
+    try:
+        yield request.model_copy(update={"stream_id": stream_id})
+    finally:
+        del _listeners[stream_id]
+
+
+def deliver(stream_id: str, piece: Piece | None) -> None:
+    if listener := _listeners.get(stream_id):
+        listener(piece)
 
 
 class ReplyStream:
+    """What an own agent is sent of a reply, kept so that a replay can give it the same text."""
+
     def __init__(self, send: Callable[[Piece], None]) -> None:
         self._send = send
         # What the server has said in its latest try, and what the agent has been given.
         self._got = self._sent = Piece()
 
-    @contextmanager
-    def opened(self) -> Iterator[str]:
-        """Yield the id under which `deliver` finds this stream."""
-        _open[stream_id := uuid4().hex] = self
-        try:
-            yield stream_id
-        finally:
-            del _open[stream_id]
-
     def add(self, piece: Piece | None) -> None:
-        """Take the next piece. None says that a try begins."""
         content, thinking = self._got
         self._got = Piece(content + piece.content, thinking + piece.thinking) if piece else Piece()
         is_held = not self._sent.content and _may_be_thinking(self._got.content)
@@ -57,14 +65,6 @@ class ReplyStream:
         if not all(map(str.startswith, whole, self._sent)):
             return None
         return Piece(*map(str.removeprefix, whole, self._sent))
-
-
-_open: dict[str, ReplyStream] = {}
-
-
-def deliver(stream_id: str, piece: Piece | None) -> None:
-    if stream := _open.get(stream_id):
-        stream.add(piece)
 
 
 def _may_be_thinking(content: str) -> bool:

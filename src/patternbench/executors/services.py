@@ -11,7 +11,7 @@ from langsmith import tracing_context
 from patternbench.base.threads import in_thread
 from patternbench.episode.failures import Failure, outside_fault
 from patternbench.episode.meter import Snapshot
-from patternbench.episode.model import WARM_UP, Backend
+from patternbench.episode.model import Backend
 from patternbench.episode.record import build_record, ending_of
 from patternbench.episode.replies import checked, valid_text
 from patternbench.episode.streams import deliver
@@ -27,7 +27,7 @@ from patternbench.records.episode import (
     Step,
     ToolError,
 )
-from patternbench.records.events import Emit, Token
+from patternbench.records.events import Emit
 from patternbench.servers import ModelServer
 from patternbench.servers.streams import listener
 from patternbench.tools import waits
@@ -72,16 +72,12 @@ class Services:
 
         def report(piece: Piece) -> None:
             piece = Piece(*map(valid_text, piece))
-            if is_open and emits and piece.content:
-                self._emit(Token(request.role, piece.content))
             if is_open and request.stream_id and any(piece):
                 self.deliver(request.stream_id, piece)
 
-        # The harness's own check of the server is no part of the conversation.
-        emits = self._spec.streams and request.max_tokens != WARM_UP.max_tokens
         if request.stream_id:
             self.deliver(request.stream_id, None)
-        earlier = listener.set(report if emits or request.stream_id else None)
+        earlier = listener.set(report if request.stream_id else None)
         try:
             with tracing_context(enabled=False):
                 return checked(await self._backend(request, seed))

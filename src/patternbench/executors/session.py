@@ -57,8 +57,6 @@ class EpisodeSpec:
     # In a conversation: its earlier turns, and their model calls.
     history: Sequence[BaseMessage] = ()
     earlier_calls: int = 0
-    # Whether the model's replies are reported as they arrive.
-    streams: bool = False
     # Whether the server reads each role's fixed prompt first, off the clock.
     warms: bool = False
 

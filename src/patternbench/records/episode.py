@@ -146,7 +146,7 @@ class Request(BaseModel):
     render_only: bool = Field(False, exclude=True)
     # An own agent's other fields, as it sent them. Ollama's are under `options`.
     extra: dict[str, Any] = {}
-    # Where an own agent waits for the reply's pieces.
+    # Where a listener waits for the reply's pieces.
     stream_id: str | None = Field(None, exclude=True)
 
     @property

@@ -41,15 +41,8 @@ class Notice(NamedTuple):
     text: str
 
 
-class Token(NamedTuple):
-    """A piece of a model's reply, as it arrives. Only an episode that streams reports these."""
-
-    role: str
-    text: str
-
-
 # A step is reported when it ends. Events are plain data, so that they can come from any machine.
-Event = Step | Loaded | Imported | Notice | Token
+Event = Step | Loaded | Imported | Notice
 Emit = Callable[[Event], None]
 
 
@@ -81,7 +74,7 @@ class Observer:
         """Handle an event from an executor."""
         if isinstance(event, Notice):
             self.warning(event.text)
-        elif not isinstance(event, Loaded | Imported | Token):
+        elif not isinstance(event, Loaded | Imported):
             self.step(event)
 
 
