@@ -7,7 +7,7 @@ from pathlib import Path
 from patternbench.base.threads import CallThread
 from patternbench.episode import PatternInputs
 from patternbench.episode.meter import Meter
-from patternbench.episode.run import EpisodeContext, run_episode
+from patternbench.episode.run import EpisodeContext, EpisodeSpec, run_episode
 from patternbench.episode.tools import EpisodeTools
 from patternbench.graders import GRADERS, Verdict
 from patternbench.records.episode import EpisodeKey, Reply
@@ -31,9 +31,8 @@ def test_an_episode_needs_no_settings_suite_or_server():
     key = EpisodeKey("s", "t", "mine", "m", "native", 0)
     with closing(CallThread().start()) as thread:
         tools = EpisodeTools([], {}, thread, call_shared=None)
-        context = EpisodeContext(
-            key, 0, PatternInputs(), [], Path(__file__), thread, [], lambda: asyncio.sleep(0)
-        )
+        spec = EpisodeSpec(key, task, 0, PatternInputs(), [], Budget(), (), None, 1, [])
+        context = EpisodeContext(spec, Path(__file__), thread, lambda: asyncio.sleep(0), None)
         record = asyncio.run(run_episode(solve, task, tools, says_42, meter, context))
     assert (record.answer, record.tokens, record.model_calls) == ("42", 6, 1)
     assert seen == [("model", True), ("model", False)]

@@ -10,9 +10,9 @@ from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
 
 from patternbench.episode import PatternInputs
+from patternbench.episode.run import EpisodeSpec
 from patternbench.episode.streams import streamed
 from patternbench.executors.services import Services
-from patternbench.executors.session import EpisodeSpec
 from patternbench.records.episode import EpisodeKey, Message, Request
 from patternbench.records.manifest import Budget, Options
 from patternbench.records.task import Task

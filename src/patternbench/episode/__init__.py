@@ -21,8 +21,6 @@ from patternbench.records.answers import DEFAULT_FORMAT, marked
 from patternbench.records.episode import Attempt, Call, OutputStep, Reply, Usage
 from patternbench.records.task import Example
 
-ANSWER_FORMAT = DEFAULT_FORMAT["en"]
-
 
 @dataclass(frozen=True)
 class PatternInputs:
@@ -32,7 +30,7 @@ class PatternInputs:
     examples: Sequence[Example] = ()
     # By group, the names of its tools, for patterns that split them among several agents.
     tool_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    answer_format: str = ANSWER_FORMAT
+    answer_format: str = DEFAULT_FORMAT["en"]
     configurable: Mapping[str, Any] = field(default_factory=dict)
     # A variant's own options, and its prompts by role.
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -67,12 +65,13 @@ class Episode:
     def __init__(
         self,
         caller: ModelCaller,
+        own_calls: OwnCalls,
         inputs: PatternInputs,
-        history: Sequence[BaseMessage] = (),
-        oracle: Callable[[str], Coroutine[Any, Any, bool]] | None = None,
+        history: Sequence[BaseMessage],
+        oracle: Callable[[str], Coroutine[Any, Any, bool]] | None,
     ) -> None:
         self._caller, self._tools, self._meter = caller, caller.tools, caller.meter
-        self._oracle, self._inputs = oracle, inputs
+        self._oracle, self._inputs, self.own_calls = oracle, inputs, own_calls
         # The roles whose prompt the pattern has asked for.
         self.prompted: set[str] = set()
         self._groups = {t: name for name, tools in inputs.tool_groups.items() for t in tools}
@@ -81,7 +80,6 @@ class Episode:
         self.model = self._model = MeteredModel(caller=caller, role="agent")
         self.tools = [MeteredTool.of(self._tools, spec) for spec in self._tools.specs.values()]
         self.instructions = inputs.full_instructions
-        self.own_calls = OwnCalls(caller, inputs.configurable)
         self.examples = [example.model_copy(deep=True) for example in inputs.examples]
         self.history = list(history)
         # What the pattern keeps from one turn to the next.

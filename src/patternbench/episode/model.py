@@ -18,11 +18,9 @@ from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel, Field, InstanceOf
 
 from patternbench.base.source import fingerprint
-from patternbench.base.threads import LoopCaller
 from patternbench.episode.examples import EXAMPLE, labelled
 from patternbench.episode.failures import ContextOverflow, InvalidOutput, ServerError
-from patternbench.episode.meter import Meter
-from patternbench.episode.protocols import Protocol, unreadable_call, with_system
+from patternbench.episode.protocols import PROTOCOLS, Protocol, unreadable_call, with_system
 from patternbench.episode.replies import names_a_crash, retry_delay
 from patternbench.episode.schemas import (
     ToolSpec,
@@ -47,7 +45,7 @@ from patternbench.records.episode import (
 )
 
 if TYPE_CHECKING:
-    from patternbench.episode import PatternInputs
+    from patternbench.episode.run import EpisodeSpec
 
 WARM_UP = Request(role="warm-up", messages=[Message(role="user", content="Hi")], max_tokens=1)
 # An HTTP 500 that one request gets this often, while others are answered, is about its reply.
@@ -77,23 +75,15 @@ class ModelCaller:
     def __init__(
         self,
         backend: Backend | None,
-        protocol: Protocol,
         tools: MeteredTools,
-        meter: Meter,
-        seed: object,
-        loop_caller: LoopCaller,
-        inputs: "PatternInputs",
+        spec: "EpisodeSpec",
         with_prompt: Callable[[Request], Request],
-        back_off_s: Sequence[float],
     ) -> None:
-        self.protocol, self.tools, self.meter, self.loop_caller = (
-            protocol,
-            tools,
-            meter,
-            loop_caller,
-        )
-        self._backend = backend
-        self._seed, self._back_off_s = seed, back_off_s
+        key, inputs = spec.key, spec.inputs
+        self.protocol = PROTOCOLS[key.protocol if backend else "native"]
+        self.tools, self.meter, self.loop_caller = tools, tools.meter, tools.loop_caller
+        self._backend, self._back_off_s = backend, spec.back_off_s
+        self._seed = [spec.seed, key.suite, key.task, key.repeat]
         self._options, self._with_prompt = dict(inputs.options), with_prompt
         self._num_predict, self._answering_role = inputs.num_predict, inputs.answering_role
         self._last_prompts: dict[str, list[Message]] = {}

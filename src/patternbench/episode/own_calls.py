@@ -2,13 +2,10 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, InvalidStateError, wait
 from contextlib import ExitStack, suppress
-from contextvars import Context
-from typing import Any, TypeVar
-
-from langsmith import tracing_context
+from typing import Any
 
 from patternbench.episode.embeddings import EmbeddingCaller
 from patternbench.episode.failures import Failure
@@ -20,16 +17,15 @@ from patternbench.records.episode import Call, Embeddings, ModelStep, Request, T
 # The tools through which smolagents and pydantic-ai take their model's answer.
 ANSWER_TOOL = re.compile(r"final_answer|final_result(_.+)?")
 
-Result = TypeVar("Result")
-
 
 class OwnCalls:
     """One episode's calls. Its methods may be used on any thread."""
 
-    embeddings: EmbeddingCaller
-
-    def __init__(self, caller: ModelCaller, configurable: Mapping[str, Any]) -> None:
-        self._caller, self.meter = caller, caller.meter
+    def __init__(
+        self, caller: ModelCaller, embeddings: EmbeddingCaller, configurable: Mapping[str, Any]
+    ) -> None:
+        self._caller, self._embeddings, self.meter = caller, embeddings, caller.meter
+        self._submit = caller.loop_caller.submit
         # What the agent's adapter keeps between turns, and what must end with the episode.
         self.kept: dict[str, Any] = {}
         self.opened = ExitStack()
@@ -48,7 +44,7 @@ class OwnCalls:
         return self._submit(lambda: self._caller.send(request, stream))
 
     def embed(self, request: dict[str, Any]) -> Future[Embeddings]:
-        return self._submit(lambda: self.embeddings.embed(request))
+        return self._submit(lambda: self._embeddings.embed(request))
 
     async def finish_streams(self) -> None:
         """Wait for replies that the agent stopped reading, since only a whole one has counts."""
@@ -108,11 +104,3 @@ class OwnCalls:
         """Answer an interrupt."""
         approvals = self.tools.approvals
         return await asyncio.wrap_future(self._submit(lambda: approvals.resume(value)))
-
-    def _submit(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Future[Result]:
-        async def untraced() -> Result:
-            with tracing_context(enabled=False):
-                return await work()
-
-        # In an empty context, so that the agent's callbacks do not see the harness's own call.
-        return Context().run(self._caller.loop_caller.submit, untraced)

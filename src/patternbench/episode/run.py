@@ -28,8 +28,9 @@ from patternbench.episode.failures import (
 )
 from patternbench.episode.meter import Meter
 from patternbench.episode.model import Backend, ModelCaller
-from patternbench.episode.protocols import PROTOCOLS
+from patternbench.episode.own_calls import OwnCalls
 from patternbench.episode.record import Ending, build_record, ending_of
+from patternbench.episode.replay import RecordedEpisode, Recording
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.stuck import solve_with_last_call
 from patternbench.episode.thoughts import only_a_thought
@@ -38,6 +39,7 @@ from patternbench.episode.written_calls import only_a_call
 from patternbench.errors import MISCONFIGURED
 from patternbench.records.answers import final_answer
 from patternbench.records.episode import COPIED_EXAMPLE, Call, EpisodeKey, EpisodeRecord, Request
+from patternbench.records.manifest import Budget
 from patternbench.records.task import Task
 
 HEARTBEAT_S = 0.25
@@ -45,26 +47,51 @@ Solve = Callable[[str, Episode], Coroutine[Any, Any, object]]
 
 
 @dataclass(frozen=True)
+class EpisodeSpec:
+    """All that a session is told of an episode. It is plain data, with no expected answer."""
+
+    key: EpisodeKey
+    task: Task
+    seed: int
+    inputs: PatternInputs
+    tools: Sequence[ToolSpec]
+    budget: Budget
+    # The waits before each new try of a request that the server has failed.
+    back_off_s: Sequence[float]
+    host: str | None
+    concurrency: int
+    host_flags: Sequence[str]
+    # In a replay, the episode whose replies replace the model's, if it was recorded.
+    recorded: Recording | None = None
+    # In a conversation: its earlier turns, and their model calls.
+    history: Sequence[BaseMessage] = ()
+    earlier_calls: int = 0
+    # Whether the server reads each role's fixed prompt first, off the clock.
+    warms: bool = False
+
+    def new_meter(self) -> Meter:
+        replays = "replayed" in self.host_flags
+        meter = RecordedEpisode(self.budget, self.recorded) if replays else Meter(self.budget)
+        meter.host, meter.concurrency = self.host, self.concurrency
+        meter.host_flags, meter.earlier_calls = list(self.host_flags), self.earlier_calls
+        return meter
+
+
+@dataclass(frozen=True)
 class EpisodeContext:
     """What an episode runs under, besides its pattern, task, tools, model and meter."""
 
-    key: EpisodeKey
-    seed: int
-    inputs: PatternInputs
-    # What was said before the task's first question.
-    history: Sequence[BaseMessage]
+    spec: EpisodeSpec
     # The pattern's file, whose line a crash is reported at, and the thread that it runs on.
     source: Path
     thread: CallThread
-    # The waits before each new try of a request that the server has failed.
-    back_off_s: Sequence[float]
     # Shows the executor that the episode is alive, and takes its pauses off the clock.
     heartbeat: Callable[[], Awaitable[object]]
+    embedder: Embedder
     # Grades the episode so far, for a pattern that is an upper bound.
     oracle: Callable[[EpisodeRecord], Awaitable[bool]] | None = None
     # Decides on requests for approval, in place of the task.
     approver: Callable[[Call], Awaitable[object]] | None = None
-    embedder: Embedder | None = None
 
 
 async def run_episode(
@@ -80,8 +107,8 @@ async def run_episode(
     `backend` answers the model calls. It is None for a remote agent, which reports its own usage.
     """
     episode, loop_caller = _new_episode(task, tools, backend, meter, context)
-    offered = tools.specs if backend else []
-    if context.inputs.answering_role:
+    spec, offered = context.spec, tools.specs if backend else []
+    if spec.inputs.answering_role:
         solve = partial(solve_with_last_call, solve, meter, offered)
     turns = partial(_run_turns, solve, context.source, task, episode, meter, offered)
     meter.start()
@@ -102,8 +129,8 @@ async def run_episode(
     meter.close()
 
     ending = ending_of(answer, stopped or failure, meter, task)
-    record = build_record(context.key, task, meter, ending, latency, reported=backend is None)
-    examples = context.inputs.examples if backend and not meter.own_setup.own_prompt else []
+    record = build_record(spec.key, task, meter, ending, latency, reported=backend is None)
+    examples = spec.inputs.examples if backend and not meter.own_setup.own_prompt else []
     if examples and copied_from(examples, record, _told(episode)):
         record.flags.append(COPIED_EXAMPLE)
     return record
@@ -112,7 +139,8 @@ async def run_episode(
 def _new_episode(
     task: Task, tools: EpisodeTools, backend: Backend | None, meter: Meter, context: EpisodeContext
 ) -> tuple[Episode, LoopCaller]:
-    key, inputs, loop_caller = context.key, context.inputs, LoopCaller()
+    spec, loop_caller = context.spec, LoopCaller()
+    key, inputs = spec.key, spec.inputs
 
     def with_prompt(request: Request) -> Request:
         if request.role in episode.prompted or not (prompt := inputs.prompts.get(request.role)):
@@ -132,20 +160,11 @@ def _new_episode(
             return await context.oracle(so_far)
 
     approvals = Approvals(meter, context.approver or task.approval, inputs.needs_approval)
-    caller = ModelCaller(
-        backend,
-        PROTOCOLS[key.protocol if backend else "native"],
-        MeteredTools(tools, meter, loop_caller, approvals),
-        meter,
-        [context.seed, key.suite, key.task, key.repeat],
-        loop_caller,
-        inputs,
-        with_prompt,
-        context.back_off_s,
-    )
-    episode = Episode(caller, inputs, context.history, is_right if context.oracle else None)
-    if context.embedder:
-        episode.own_calls.embeddings = EmbeddingCaller(context.embedder, meter, context.back_off_s)
+    metered = MeteredTools(tools, meter, loop_caller, approvals)
+    caller = ModelCaller(backend, metered, spec, with_prompt)
+    embeddings = EmbeddingCaller(context.embedder, meter, spec.back_off_s)
+    own_calls = OwnCalls(caller, embeddings, inputs.configurable)
+    episode = Episode(caller, own_calls, inputs, spec.history, is_right if context.oracle else None)
     return episode, loop_caller
 
 

@@ -64,7 +64,7 @@ class MeteredTools:
         self, source: EpisodeTools, meter: Meter, loop_caller: LoopCaller, approvals: Approvals
     ) -> None:
         self.specs, self.approvals = {spec.name: spec for spec in source.specs}, approvals
-        self._source, self._meter, self._loop_caller = source, meter, loop_caller
+        self._source, self.meter, self.loop_caller = source, meter, loop_caller
         self._refused: list[tuple[Call, str]] = []
 
     def specs_of(self, tools: Sequence[Any]) -> list[ToolSpec]:
@@ -72,7 +72,7 @@ class MeteredTools:
 
     def submit(self, call: Call, offered: list[str] | None = None) -> Future[str]:
         """Start a call from any thread. `offered` names the caller's tools, if it has only some."""
-        return self._loop_caller.submit(lambda: self._call(call, offered))
+        return self.loop_caller.submit(lambda: self._call(call, offered))
 
     async def _call(self, call: Call, offered: list[str] | None) -> str:
         for refusal in self._refused:
@@ -91,24 +91,24 @@ class MeteredTools:
         step = ToolStep(tool=call.tool, arguments=call.arguments)
         approved = True
         if call.tool in self.approvals.tools and call.tool in offered:
-            self._meter.admit(step)
+            self.meter.admit(step)
             approved, _ = await self.approvals.ask(call)
-        if self._meter.attempts and self._source.state:
+        if self.meter.attempts and self._source.state:
             await self._keep_state()
-        with self._meter.measure(step):
+        with self.meter.measure(step):
             observe = partial(self._observe, call, offered)
             text, step.error = (
                 await self._source.around(call, observe) if approved else (DECLINED, "declined")
             )
-            step.content = cap(text, self._meter.budget.observation_chars)
+            step.content = cap(text, self.meter.budget.observation_chars)
         return step.content
 
     async def _keep_state(self) -> None:
         """Note the state that a proposed answer is graded on, should its worker be killed."""
-        with self._meter.excluding_time(), suppress(TimeoutError):
+        with self.meter.excluding_time(), suppress(TimeoutError):
             reading = self._source.thread.call(partial(read_state, self._source.state))
             state = await asyncio.wait_for(asyncio.wrap_future(reading), STATE_LIMIT_S)
-            self._meter.state = state.value
+            self.meter.state = state.value
 
     async def _observe(self, call: Call, offered: list[str], added: RunnableConfig) -> Observation:
         if call.tool not in offered:
@@ -120,7 +120,7 @@ class MeteredTools:
             raise
         except Exception as error:
             if fault := outside_fault(error):
-                self._meter.stop(fault)
+                self.meter.stop(fault)
             return failed_call(error, self.specs[call.tool])
 
     async def _result(self, call: Call, added: RunnableConfig) -> Observation:

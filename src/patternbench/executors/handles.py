@@ -27,10 +27,11 @@ from patternbench.episode.failures import (
     PatternError,
     ServerError,
 )
+from patternbench.episode.run import EpisodeSpec
 from patternbench.episode.state import STATE_LIMIT_S, FinalState
 from patternbench.errors import OutsideFault
 from patternbench.executors.services import GRACE_S, Services
-from patternbench.executors.session import Caller, EpisodeSpec, Session
+from patternbench.executors.session import Caller, Session
 from patternbench.executors.worker import loaded_pattern, loaded_tools
 from patternbench.graders.actions import CallRules
 from patternbench.graders.base import Verdict

@@ -18,6 +18,7 @@ from patternbench.episode.record import (
     with_outside_fault,
 )
 from patternbench.episode.replay import Recording
+from patternbench.episode.run import EpisodeSpec
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.state import FinalState
 from patternbench.errors import OutsideFault
@@ -25,7 +26,6 @@ from patternbench.executors import Executor
 from patternbench.executors.handles import InProcessHandle, WorkerHandle, preload_for
 from patternbench.executors.models import LoadedModels
 from patternbench.executors.services import Services
-from patternbench.executors.session import EpisodeSpec
 from patternbench.graders import task_grader
 from patternbench.graders.actions import CallRules, actions_grader
 from patternbench.graders.base import Grader

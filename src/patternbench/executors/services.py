@@ -14,9 +14,9 @@ from patternbench.episode.meter import Snapshot
 from patternbench.episode.model import Backend
 from patternbench.episode.record import build_record, ending_of
 from patternbench.episode.replies import checked, valid_text
+from patternbench.episode.run import EpisodeSpec
 from patternbench.episode.streams import deliver
 from patternbench.episode.tools import failed_call
-from patternbench.executors.session import EpisodeSpec
 from patternbench.records.episode import (
     Call,
     Embeddings,

@@ -1,71 +1,35 @@
 """`Session`: a pattern and its tools, in the process that has imported them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextvars import Context
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import Runtime
 
 from patternbench.base.threads import CodeThreads
-from patternbench.episode import PatternInputs
 from patternbench.episode.meter import Meter, Snapshot
 from patternbench.episode.model import Backend
-from patternbench.episode.replay import RecordedEpisode, Recording
-from patternbench.episode.run import HEARTBEAT_S, EpisodeContext, run_episode
-from patternbench.episode.schemas import ToolSpec
+from patternbench.episode.replay import RecordedEpisode
+from patternbench.episode.run import HEARTBEAT_S, EpisodeContext, EpisodeSpec, run_episode
 from patternbench.episode.tools import EpisodeTools, Observation, RunTool
 from patternbench.job.pattern_code import LoadedPattern
 from patternbench.records.episode import (
     COLD,
     EXTERNAL,
     Call,
-    EpisodeKey,
     EpisodeRecord,
     Reply,
     Request,
 )
-from patternbench.records.manifest import Budget
-from patternbench.records.task import Task
 from patternbench.tools.loading import LoadedTools
 from patternbench.tools.runtime import NoModelCalls, context_values, in_calling_graph
 
 # Calls the method of `Services` that has this name. Returns its result, and the time paused so far.
 Ask = Callable[..., Awaitable[tuple[Any, float]]]
-
-
-@dataclass(frozen=True)
-class EpisodeSpec:
-    """All that a session is told of an episode. It is plain data, with no expected answer."""
-
-    key: EpisodeKey
-    task: Task
-    seed: int
-    inputs: PatternInputs
-    tools: Sequence[ToolSpec]
-    budget: Budget
-    back_off_s: Sequence[float]
-    host: str | None
-    concurrency: int
-    host_flags: Sequence[str]
-    # In a replay, the episode whose replies replace the model's, if it was recorded.
-    recorded: Recording | None = None
-    # In a conversation: its earlier turns, and their model calls.
-    history: Sequence[BaseMessage] = ()
-    earlier_calls: int = 0
-    # Whether the server reads each role's fixed prompt first, off the clock.
-    warms: bool = False
-
-    def new_meter(self) -> Meter:
-        replays = "replayed" in self.host_flags
-        meter = RecordedEpisode(self.budget, self.recorded) if replays else Meter(self.budget)
-        meter.host, meter.concurrency = self.host, self.concurrency
-        meter.host_flags, meter.earlier_calls = list(self.host_flags), self.earlier_calls
-        return meter
 
 
 class Caller(Protocol):
@@ -140,13 +104,9 @@ class Session:
             backend = None
         embedder = meter.embed if isinstance(meter, RecordedEpisode) else partial(link.ask, "embed")
         context = EpisodeContext(
-            spec.key,
-            spec.seed,
-            spec.inputs,
-            spec.history,
+            spec,
             pattern.path,
             self._threads.pattern,
-            spec.back_off_s,
             heartbeat=link.heartbeat,
             oracle=partial(link.ask, "is_right") if pattern.upper_bound else None,
             approver=caller.approve if caller else None,

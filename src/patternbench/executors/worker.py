@@ -24,11 +24,12 @@ from patternbench.base.source import is_installed
 from patternbench.base.threads import CallThread, CodeThreads, in_thread, run_to_end
 from patternbench.episode import Episode, PatternInputs
 from patternbench.episode.failures import SETUP_FAILED, outside_fault
+from patternbench.episode.run import EpisodeSpec
 from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.state import FinalState, read_state
 from patternbench.episode.streams import deliver
 from patternbench.errors import ConditionsChanged, InputError, OutsideFault
-from patternbench.executors.session import EpisodeSpec, Session
+from patternbench.executors.session import Session
 from patternbench.graders.actions import CallRules
 from patternbench.graders.base import Verdict
 from patternbench.job.pattern_code import LoadedPattern, PatternCode, import_pattern
