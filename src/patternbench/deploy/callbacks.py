@@ -8,12 +8,13 @@ from typing import Any
 from uuid import uuid4
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManager
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_async_callback_manager_for_config
 from langgraph.pregel._messages import StreamMessagesHandler
 
+from patternbench.episode.model import ai_message
 from patternbench.episode.tools import Observation, RunTool
 from patternbench.records.episode import Call, Reply, Request
 from patternbench.servers.chat_model import to_langchain
@@ -60,7 +61,10 @@ class Callbacks:
         if reply.error:
             await self._tell(run.on_llm_error, RuntimeError(f"{reply.error}: {reply.content}"))
         else:
-            generation = ChatGeneration(message=_message(reply, model, str(run.run_id)))
+            message = ai_message(reply.content, reply.calls, reply)
+            message.id = str(run.run_id)
+            message.response_metadata = {"model_name": model, "done_reason": reply.done_reason}
+            generation = ChatGeneration(message=message)
             await self._tell(run.on_llm_end, LLMResult(generations=[[generation]]))
         return reply
 
@@ -99,16 +103,3 @@ class Callbacks:
             with suppress(RuntimeError, TimeoutError):
                 await asyncio.wait_for(self._tell(on_error, error), 1)
             raise
-
-
-def _message(reply: Reply, model: str, name: str) -> AIMessage:
-    calls = [{"name": c.tool, "args": c.arguments, "id": uuid4().hex} for c in reply.calls]
-    facts = {"model_name": model, "done_reason": reply.done_reason}
-    message = AIMessage(reply.content, id=name, tool_calls=calls, response_metadata=facts)
-    if reply.input_tokens and reply.output_tokens:
-        message.usage_metadata = {
-            "input_tokens": reply.input_tokens,
-            "output_tokens": reply.output_tokens,
-            "total_tokens": reply.input_tokens + reply.output_tokens,
-        }
-    return message

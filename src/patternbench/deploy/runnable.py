@@ -25,7 +25,7 @@ from patternbench.episode.approvals import Approver
 from patternbench.errors import IncompleteError, InputError, OutsideFault
 from patternbench.executors.local import LocalExecutor
 from patternbench.job.connect import Connection
-from patternbench.records.episode import LAST_CALL_ROLE, EpisodeRecord, Outcome
+from patternbench.records.episode import EpisodeRecord, Outcome
 
 # A question, a conversation that ends with one, or a graph's state with such `messages`.
 Question = str | PromptValue | list[Any] | Mapping[str, Any]
@@ -184,7 +184,8 @@ class Agent(Runnable[Question, Any]):
         chat, is_node = read_chat(question), messages_of_state(question) is not None
         shown = ShownText(self._answering_role)
         put = None if is_node else put
-        call = AgentCall(config, loop, self._approve, self._model_of, shown, put, self._slots)
+        model_of = partial(self._job.model_of, self._arm)
+        call = AgentCall(config, loop, self._approve, model_of, shown, put, self._slots)
         future = _run_on(self._thread.loop, self._answer(chat, call, is_node))
         self._calls.add(future)
         try:
@@ -200,11 +201,6 @@ class Agent(Runnable[Question, Any]):
             self._calls.discard(future)
             if call.interrupts:
                 call.interrupts.close()
-
-    def _model_of(self, role: str) -> str:
-        pattern = self._job.patterns[self._arm.pattern]
-        role = pattern.answering_role or role if role == LAST_CALL_ROLE else role
-        return pattern.models.get(role, self._arm.model)
 
     async def _answer(self, chat: Chat, call: AgentCall, is_node: bool) -> Any:
         await call.resume(chat.question)

@@ -10,7 +10,6 @@ from uuid import uuid4
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool
@@ -435,14 +434,20 @@ class MeteredModel(BaseChatModel):
 
 
 def _result(message: Message, reply: Reply) -> ChatResult:
-    calls = [{"name": c.tool, "args": c.arguments, "id": uuid4().hex} for c in message.calls]
-    answer = AIMessage(message.content, tool_calls=calls)
+    answer = ai_message(message.content, message.calls, reply)
     if message.thinking:
         answer.additional_kwargs["reasoning_content"] = message.thinking
-    if reply.input_tokens and reply.output_tokens:
-        answer.usage_metadata = UsageMetadata(
-            input_tokens=reply.input_tokens,
-            output_tokens=reply.output_tokens,
-            total_tokens=reply.input_tokens + reply.output_tokens,
-        )
     return ChatResult(generations=[ChatGeneration(message=answer)])
+
+
+def ai_message(text: str, calls: Sequence[Call], reply: Reply) -> AIMessage:
+    """Return LangChain's message, with the reply's token counts."""
+    asked = [{"name": call.tool, "args": call.arguments, "id": uuid4().hex} for call in calls]
+    message = AIMessage(text, tool_calls=asked)
+    if reply.input_tokens and reply.output_tokens:
+        message.usage_metadata = {
+            "input_tokens": reply.input_tokens,
+            "output_tokens": reply.output_tokens,
+            "total_tokens": reply.input_tokens + reply.output_tokens,
+        }
+    return message

@@ -8,7 +8,7 @@ from patternbench.episode.model import Backend
 from patternbench.errors import ConditionsChanged
 from patternbench.executors.prefixes import Prefixes
 from patternbench.job import Job
-from patternbench.records.episode import LAST_CALL_ROLE, Arm, EpisodeKey, Reply, Request
+from patternbench.records.episode import Arm, EpisodeKey, Reply, Request
 from patternbench.records.events import Emit, Loaded, Notice
 from patternbench.records.manifest import ModelCapabilities
 from patternbench.servers import ModelServer
@@ -96,7 +96,7 @@ class LoadedModels:
 
     def backend(self, arm: Arm) -> Backend:
         def send(request: Request, seed: int) -> Awaitable[Reply]:
-            model = self._model_of(arm, request.role)
+            model = self._job.model_of(arm, request.role)
             found = self.server.checkups.get(model, ModelCapabilities())
             options = self._options.model_copy(update=request.options)
             backend = adapted_backend(self.server.backend(model, options), found, options)
@@ -106,10 +106,4 @@ class LoadedModels:
 
     async def responds(self, arm: Arm, role: str) -> bool:
         options = self._job.options_for(arm.pattern)
-        return await self.server.probe(self._model_of(arm, role), options)
-
-    def _model_of(self, arm: Arm, role: str) -> str:
-        pattern = self._job.patterns[arm.pattern]
-        if role == LAST_CALL_ROLE and pattern.answering_role:
-            role = pattern.answering_role
-        return pattern.models.get(role, arm.model)
+        return await self.server.probe(self._job.model_of(arm, role), options)

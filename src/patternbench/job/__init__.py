@@ -18,6 +18,7 @@ from patternbench.errors import InputError
 from patternbench.job.borrowing import NO_TOOLS, check_equal_tools, with_borrowed_tools
 from patternbench.job.patterns import Pattern, at_think_levels, pattern_specs, read_prose, resolve
 from patternbench.records.answers import final_answer, format_for
+from patternbench.records.episode import LAST_CALL_ROLE, Arm
 from patternbench.records.manifest import Budget, Options
 from patternbench.records.settings import Settings
 from patternbench.records.setups import with_other_policy
@@ -68,6 +69,12 @@ class Job:
     def models_for(self, model: str, pattern: str) -> list[str]:
         """Return the models that an arm needs in memory together."""
         return list(dict.fromkeys([model, *self.patterns[pattern].models.values()]))
+
+    def model_of(self, arm: Arm, role: str) -> str:
+        pattern = self.patterns[arm.pattern]
+        if role == LAST_CALL_ROLE and pattern.answering_role:
+            role = pattern.answering_role
+        return pattern.models.get(role, arm.model)
 
     @cached_property
     def code_folders(self) -> dict[str, Path]:

@@ -5,7 +5,6 @@ import json
 import re
 import threading
 import time
-import weakref
 from base64 import b64encode
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -71,13 +70,10 @@ class RemoteAgent:
         self._tls = tls_context()
         self.card = self._fetch_card()
         self._check_card()
-        self._conversations: dict[int, Conversation] = {}
 
     async def solve(self, question: str, episode: Episode) -> str:
-        if id(episode) not in self._conversations:
-            self._conversations[id(episode)] = Conversation(self)
-            weakref.finalize(episode, self._conversations.pop, id(episode))
-        turn = await self._conversations[id(episode)].send(question)
+        conversation: Conversation = episode.memory.setdefault("a2a", Conversation(self))
+        turn = await conversation.send(question)
         episode.report_usage(turn.usage())
         return turn.answer()
 
