@@ -59,7 +59,7 @@ def recommend(
     from patternbench.report import exports
 
     findings = load_findings(folders, load_settings(**flags))
-    snippet = ship(findings, save, flags["config"])
+    snippet = ship(findings, save)
     if save:  # What the file lacks is then no detail.
         snippet = snippet._replace(notes=snippet.details or snippet.notes, details=())
     if as_json:
@@ -85,12 +85,12 @@ def default_out(run: Path) -> Path:
     return Path("reports") / run.resolve().name
 
 
-def write(findings: "Findings", out: Path, config: str | None = None) -> "Snippet":
+def write(findings: "Findings", out: Path) -> "Snippet":
     """Write the report, and return the code that ships its pick."""
     from patternbench.deploy.shipping import ship_with_report
     from patternbench.report.write import write_report
 
-    snippet = ship_with_report(findings, out, config)
+    snippet = ship_with_report(findings, out)
     gc.freeze()  # Or freeing each chart would scan all that was imported.
     write_report(findings, out, snippet)
     return snippet
@@ -102,8 +102,7 @@ def present(
     """Write the report, if there is a place for it, and print the answer."""
     from patternbench.deploy.shipping import ship
 
-    config = flags["config"]
-    snippet = write(findings, out, config) if out else ship(findings, None, config)
+    snippet = write(findings, out) if out else ship(findings, None)
     print_answer(findings, snippet, [f"Open {out / 'index.html'}"] if out else [], details, flags)
 
 

@@ -10,7 +10,6 @@ from uuid import uuid4
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.ai import UsageMetadata
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import BaseTool
@@ -18,11 +17,9 @@ from langchain_core.utils.function_calling import convert_to_json_schema
 from pydantic import BaseModel, Field, InstanceOf
 
 from patternbench.base.source import fingerprint
-from patternbench.base.threads import LoopCaller
 from patternbench.episode.examples import EXAMPLE, labelled
 from patternbench.episode.failures import ContextOverflow, InvalidOutput, ServerError
-from patternbench.episode.meter import Meter
-from patternbench.episode.protocols import Protocol, unreadable_call, with_system
+from patternbench.episode.protocols import PROTOCOLS, Protocol, unreadable_call, with_system
 from patternbench.episode.replies import names_a_crash, retry_delay
 from patternbench.episode.schemas import (
     ToolSpec,
@@ -31,7 +28,7 @@ from patternbench.episode.schemas import (
     read_shape,
     schema_of,
 )
-from patternbench.episode.streams import ReplyStream
+from patternbench.episode.streams import ReplyStream, streamed
 from patternbench.episode.stuck import keep_last_call, with_repeat_notices
 from patternbench.episode.thoughts import only_a_thought
 from patternbench.episode.tools import MeteredTools
@@ -47,7 +44,7 @@ from patternbench.records.episode import (
 )
 
 if TYPE_CHECKING:
-    from patternbench.episode import PatternInputs
+    from patternbench.episode.run import EpisodeSpec
 
 WARM_UP = Request(role="warm-up", messages=[Message(role="user", content="Hi")], max_tokens=1)
 # An HTTP 500 that one request gets this often, while others are answered, is about its reply.
@@ -77,23 +74,15 @@ class ModelCaller:
     def __init__(
         self,
         backend: Backend | None,
-        protocol: Protocol,
         tools: MeteredTools,
-        meter: Meter,
-        seed: object,
-        loop_caller: LoopCaller,
-        inputs: "PatternInputs",
+        spec: "EpisodeSpec",
         with_prompt: Callable[[Request], Request],
-        back_off_s: Sequence[float],
     ) -> None:
-        self.protocol, self.tools, self.meter, self.loop_caller = (
-            protocol,
-            tools,
-            meter,
-            loop_caller,
-        )
-        self._backend = backend
-        self._seed, self._back_off_s = seed, back_off_s
+        key, inputs = spec.key, spec.inputs
+        self.protocol = PROTOCOLS[key.protocol if backend else "native"]
+        self.tools, self.meter, self.loop_caller = tools, tools.meter, tools.loop_caller
+        self._backend, self._back_off_s = backend, spec.back_off_s
+        self._seed = [spec.seed, key.suite, key.task, key.repeat]
         self._options, self._with_prompt = dict(inputs.options), with_prompt
         self._num_predict, self._answering_role = inputs.num_predict, inputs.answering_role
         self._last_prompts: dict[str, list[Message]] = {}
@@ -178,8 +167,8 @@ class ModelCaller:
         async with self._one_at_a_time:
             if not stream:
                 return await self._call(request)
-            with stream.opened() as stream_id:
-                return await self._call(request.model_copy(update={"stream_id": stream_id}), stream)
+            with streamed(request, stream.add) as asked:
+                return await self._call(asked, stream)
 
     async def _ask(
         self, request: Request, parse: Callable[[Reply], Parsed], form: str, answers: bool = False
@@ -445,14 +434,20 @@ class MeteredModel(BaseChatModel):
 
 
 def _result(message: Message, reply: Reply) -> ChatResult:
-    calls = [{"name": c.tool, "args": c.arguments, "id": uuid4().hex} for c in message.calls]
-    answer = AIMessage(message.content, tool_calls=calls)
+    answer = ai_message(message.content, message.calls, reply)
     if message.thinking:
         answer.additional_kwargs["reasoning_content"] = message.thinking
-    if reply.input_tokens and reply.output_tokens:
-        answer.usage_metadata = UsageMetadata(
-            input_tokens=reply.input_tokens,
-            output_tokens=reply.output_tokens,
-            total_tokens=reply.input_tokens + reply.output_tokens,
-        )
     return ChatResult(generations=[ChatGeneration(message=answer)])
+
+
+def ai_message(text: str, calls: Sequence[Call], reply: Reply) -> AIMessage:
+    """Return LangChain's message, with the reply's token counts."""
+    asked = [{"name": call.tool, "args": call.arguments, "id": uuid4().hex} for call in calls]
+    message = AIMessage(text, tool_calls=asked)
+    if reply.input_tokens and reply.output_tokens:
+        message.usage_metadata = {
+            "input_tokens": reply.input_tokens,
+            "output_tokens": reply.output_tokens,
+            "total_tokens": reply.input_tokens + reply.output_tokens,
+        }
+    return message
