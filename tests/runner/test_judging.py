@@ -114,12 +114,13 @@ def test_without_a_rubric_the_judge_sees_no_calls(bench, judge):
     ("first", "is_reworded"),
     [((404, "no such model"), False), ((500, "repeat limit"), True), (reply("Right."), True)],
 )
-def test_the_judge_is_asked_again(bench, judge, first, is_reworded):
+def test_the_judge_is_asked_again(bench, judge, first, is_reworded, capsys):
     bench.tasks(1, grader="judge")
     judge.chat = lambda body: first if len(judge.requests) == 1 else by_meaning(body)
     assert bench.one("forty-two", **judge.settings).correct
     one, other = (body["messages"] for body in judge.requests)
     assert (one != other) is is_reworded
+    assert "asked again about 1 answers" in capsys.readouterr().err
 
 
 def test_an_answer_that_the_judge_always_fails_on_costs_no_other(bench, judge):

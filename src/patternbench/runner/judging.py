@@ -48,6 +48,8 @@ class Judge:
 
     def __init__(self, server: ModelServer, model: str, num_ctx: int, concurrency: int) -> None:
         self._server, self.concurrency = server, concurrency
+        # How many answers needed more than one request.
+        self.asked_again = 0
         self._options = Options(num_ctx=num_ctx, num_predict=thinking_token_limit(num_ctx))
         self.info = JudgeInfo(model=model, digest=server.fetch(model).digest, prompt=PROMPT)
         server.tune([[model]], self._options, concurrency)
@@ -62,6 +64,7 @@ class Judge:
             reason = "It says nothing, or speaks only of how to grade it."
             return Judgement(model=model, case=case, correct=False, reason=reason)
         for number, delay in enumerate([*chat.BACK_OFF_S, 0]):
+            self.asked_again += number == 1
             request = request_for(record, unreadable)
             if refused:  # A judge has no check-up, and Gemma 2's template takes no system message.
                 request.messages = without_system(request.messages)
@@ -189,6 +192,9 @@ class Judging:
                 await together(work(progress) for _ in range(judge.concurrency if judge else 1))
         finally:
             if judge:
+                if again := judge.asked_again:
+                    self._console.print(f"The judge was asked again about {again} answers.")
+                    judge.asked_again = 0
                 await judge.aclose()
 
 

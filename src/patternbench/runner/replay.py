@@ -141,6 +141,10 @@ def _settings(given: Settings, recording: Manifest, source: Path, console: Conso
         if n not in stated and v != default[n] and dict(budget).get(n, v) == v
     ]:
         console.print(f"Taken from the recording: {', '.join(taken)}.", markup=False)
+    if other := [
+        f"{n} {now:g} in place of {recorded[n]:g}" for n, now in budget if now != recorded[n]
+    ]:
+        console.print(f"The budget is not the recorded one: {', '.join(other)}.", markup=False)
     suites = given.suites or [_find(n, builtin_suites(), "", "-s") for n in recording.suites]
     patterns = given.patterns
     if patterns == Settings().patterns and not given.think_levels:
