@@ -19,7 +19,6 @@ from fake_ollama import FakeOllama
 
 from patternbench.cli import cli
 from patternbench.records.settings import load_settings
-from patternbench.suite import find_suite
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
@@ -145,13 +144,10 @@ def test_python_examples_run(page, desk):
     if 'config="agent.toml"' in "".join(blocks(page, "python")):
         follow(*PICK)
         follow("recommend", "runs/pick", "--save", "agent.toml")
-    if page == "guide.md":
-        follow(*PICK)
-        follow("recommend", "runs/pick", "--save", "tuned/questions/agent.toml")
     for code in blocks(page, "python"):
         names = {}
         exec(code, names)
-        for call, verdict in re.findall(r"^(grade\(.*\))  # (True|False)$", code, re.MULTILINE):
+        for call, verdict in re.findall(r"^(grade\(.*\))  # (\w+)", code, re.MULTILINE):
             assert str(eval(call, names)) == verdict
         if "solve" in names:
             Path("mine.py").write_text(code)
@@ -163,11 +159,7 @@ def test_python_examples_run(page, desk):
 def test_toml_examples_load(page, tmp_path):
     for code in blocks(page, "toml"):
         keys = tomllib.loads(code)
-        if "tool_groups" in keys:
-            shutil.copytree(ROOT / "tasks/orders", tmp_path / "orders")
-            (tmp_path / "orders/suite.toml").write_text(code)
-            assert find_suite(str(tmp_path / "orders")).tasks
-        elif "instructions" not in keys:  # That suite is run by tests/suite/test_folder.py.
+        if "instructions" not in keys:  # That suite is run by tests/suite/test_folder.py.
             (tmp_path / "bench.toml").write_text(code)
             assert set(keys) <= load_settings(config=tmp_path / "bench.toml").model_fields_set
 

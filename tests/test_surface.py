@@ -34,7 +34,7 @@ FLAGS = {
     "prompt": "",
     "record": f"{ARM} --baseline --accept --limit --tag --repeats --concurrency --judge",
     "list": "--host",
-    "recommend": f"--json --save {LIMITS} --config",
+    "recommend": f"--json --details --save {LIMITS} --config",
     "report": f"--out {LIMITS} --config",
     "label": "--out",
     "rescore": "-s --suite --grader --out --tools --data --mcp --judge --judge-host --config",
