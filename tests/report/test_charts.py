@@ -88,3 +88,13 @@ def test_each_model_has_a_shape(tmp_path):
     run = make_run(tmp_path, patterns=("react", "rewoo"), models=("a", "b"))
     points, _ = charts(run)["accuracy-vs-tokens"].get_legend_handles_labels()
     assert [point.get_marker() for point in points] == ["o", "o", "s", "s"]
+
+
+def test_the_pick_is_named_with_how_sure_it_is_unless_there_is_none(tmp_path):
+    def labels(name, correct):
+        episodes = [episode(pattern="rewoo", correct=False), episode(correct=correct)]
+        axes = charts(write_run(tmp_path / name, episodes), 2)["accuracy-vs-tokens"]
+        return {label.get_text() for label in axes.texts[1:]}
+
+    assert labels("one right", True) == {"rewoo", "react\nship this (a guess)"}
+    assert labels("none right", False) == {"rewoo", "react"}

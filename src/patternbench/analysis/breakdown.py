@@ -63,6 +63,30 @@ BY_OUTCOME = {
     "pattern_error": "pattern error",
     "context_overflow": "overflow",
 }
+# All that `cause` can return, in plain words.
+MEANINGS = {
+    "server error": "the model server failed, so there is no verdict",
+    "not recorded": "a replay had no recording of a call, so there is no verdict",
+    "grader error": "the grader failed, so there is no verdict",
+    "pattern error": "the agent's own code failed",
+    "overflow": "the prompt grew too long for the model",
+    "forbidden call": "it made a tool call that the task forbids",
+    "forbidden text": "it wrote something that the task forbids",
+    "wrong calls": "it did not make the tool calls that the task expects",
+    "wrong final state": "the data did not end up as the task asked",
+    "unresolved label": "its plan used a result that no earlier step gives",
+    "invalid plan": "the planner's reply was not a plan that could be run",
+    "right answer made wrong": "an earlier attempt was right, and it changed the answer",
+    "loop": "it kept repeating a call or a step, with the same result",
+    "out of budget": "it ran out of calls, tokens or time",
+    "unusable reply": "the model's reply was empty, cut off or unreadable",
+    "copied an example": "it used a value from a worked example, not from the task",
+    "bad arguments": "a tool call was refused, and it never corrected it",
+    "never used a tool": "it answered without the tools that the task needs",
+    "wrong answer": "it finished, and the answer was wrong",
+    UNSURE: "the grader cannot tell whether the answer is right",
+    NOT_GRADED: "it answered, and nothing has graded the answer",
+}
 
 SHAPES = (
     *("no-tool", "single", "chain", "fan-out", "explore"),

@@ -22,6 +22,7 @@ from patternbench.records.episode import (
     Call,
     EpisodeKey,
     EpisodeRecord,
+    Message,
     ModelStep,
     OutputStep,
     Step,
@@ -98,6 +99,12 @@ def describe_step(step: Step) -> Line:
         text.plain(" · ".join(facts)),
         body,
     )
+
+
+def describe_message(message: Message) -> str:
+    """Return all that a prompt's message holds, but for its role."""
+    thinking = message.thinking and f"(thinking) {message.thinking}"
+    return "\n".join(filter(None, [thinking, message.content, *map(str, message.calls)]))
 
 
 def totals(record: EpisodeRecord) -> str:
@@ -211,7 +218,7 @@ class Transcript(Observer):
         for step in record.steps:
             if with_prompts and isinstance(step, ModelStep):
                 for message in next(whole):
-                    yield self._text(str(message), "dim")
+                    yield self._text(f"[{message.role}] {describe_message(message)}", "dim")
             yield from self._step(step)
 
     def _step(self, step: Step) -> Iterator[Text]:

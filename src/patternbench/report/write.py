@@ -19,12 +19,14 @@ from patternbench.report.advice import details
 from patternbench.report.answer import answer
 from patternbench.report.charts import STEMS, draw_charts, users_text
 from patternbench.report.charts.style import chart_style, save
-from patternbench.report.page import page_data
+from patternbench.report.page import STANDINGS, failure_grid, page_data
 from patternbench.report.snippet import NO_SNIPPET, Snippet
 from patternbench.report.tables import facts, tables
 from patternbench.report.text import escape
 
 FORMATS = ("png", "svg")
+# The page has them as one script, in this order.
+SCRIPTS = ("base", "figures", "views", "trace", "main")
 
 
 def write_report(findings: Findings, out: Path, snippet: Snippet = NO_SNIPPET) -> list[Path]:
@@ -84,10 +86,12 @@ def write_documents(
         "tables": tables(findings),
         "charts": charts,
     }
-    script = files(__package__).joinpath("templates/page.js").read_text(encoding="utf-8")
+    scripts = files(__package__) / "templates" / "scripts"
+    script = "".join((scripts / f"{name}.js").read_text(encoding="utf-8") for name in SCRIPTS)
     data = page_data(findings)
     page = {
-        "verdict": findings.recommendation.verdict,
+        "standings": STANDINGS,
+        "failures": failure_grid(findings),
         "pictures": {stem: _base64((out / f"{stem}.svg").read_bytes()) for stem in charts},
         "script": script,
         "script_hash": _base64(hashlib.sha256(script.encode()).digest()),

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from patternbench.analysis import Findings
 from patternbench.analysis.arms import shared_names
 from patternbench.report import text
+from patternbench.report.answer import answer
 from patternbench.report.charts import bars, grids, tradeoff
 from patternbench.report.notes import latency_caveat, same_tasks, timing_notes
 
@@ -40,10 +41,11 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
 
     if graded := any(arm.graded for arm in arms) or runs.gradable is runs:
         yield "accuracy", bars.accuracy(arms, caption)
-        yield "accuracy-vs-tokens", tradeoff.against_tokens(arms, caption, comparable)
+        pick = _pick(findings)
+        yield "accuracy-vs-tokens", tradeoff.against_tokens(arms, caption, comparable, pick)
         yield (
             "accuracy-vs-latency",
-            tradeoff.against_latency(arms, timed, comparable and not uneven),
+            tradeoff.against_latency(arms, timed, comparable and not uneven, pick),
         )
     if graded and not findings.shapes.tasks.empty:
         yield "shapes", grids.slices("Accuracy by kind of task", arms, caption, findings.shapes)
@@ -96,12 +98,18 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
         yield "failures", grids.causes(arms, caption, found.causes)
 
 
+def _pick(findings: Findings) -> tradeoff.Pick | None:
+    if not (ship := findings.recommendation.ship):
+        return None
+    return tradeoff.Pick(ship.label, answer(findings).confidence.partition(":")[0].lower())
+
+
 def _caption(findings: Findings, comparable: bool) -> list[str]:
     arms = findings.arms
     fewest, most = min(arm.tasks for arm in arms), max(arm.tasks for arm in arms)
     tasks = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
     tasks = tasks if most else f"{findings.runs.tasks:,}"
-    facts = [f"Tasks per arm: {tasks}", text.plain(shared_names(findings.runs.arms))]
+    facts = [f"Tasks: {tasks}", text.plain(shared_names(findings.runs.arms))]
     caption = ["; ".join(filter(None, facts)) + "."]
     names = findings.runs.model_names
     if len(names) > 1 and (full := [model for model, name in names.items() if name != model]):

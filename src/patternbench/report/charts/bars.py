@@ -48,18 +48,20 @@ def latency(arms: list[ArmSummary], caption: list[str]) -> Axes:
 
 
 def tool_calls(arms: list[ArmSummary], caption: list[str]) -> Axes:
-    measured = [(row, arm) for row, arm in enumerate(arms) if arm.excess_calls_mean is not None]
-    measure = "Mean per episode"
-    if measured:
-        measure += "; the line marks the tasks' reference"
-    axes = _rows("Tool calls", measure, arms, caption)
+    references = {
+        row: arm.reference_calls_mean
+        for row, arm in enumerate(arms)
+        if arm.reference_calls_mean is not None
+    }
+    if references:
+        caption = ["Line: the calls in a task's reference solution, where it has one.", *caption]
+    axes = _rows("Tool calls", "Mean calls per episode", arms, caption)
     figures = [text.amount(arm.tool_calls_mean) for arm in arms]
-    for row, arm in measured:
-        figures[row] += f" ({text.amount(arm.excess_calls_mean)} beyond the reference)"
+    for row, reference in references.items():
+        figures[row] += f" (reference {text.amount(reference)})"
     _bars(axes, arms, [arm.tool_calls_mean for arm in arms], figures)
-    for row, arm in measured:
-        reference = arm.reference_calls_mean or 0
-        axes.vlines(reference, row - 0.45, row + 0.45, color=INK, linewidth=2)
+    for row, reference in references.items():
+        axes.vlines(reference, row - 0.45, row + 0.45, color=INK, lw=2, gid=f"reference-{row}")
         axes.set_xlim(right=max(axes.get_xlim()[1], 1.03 * reference))
     return axes
 
@@ -140,7 +142,7 @@ def _bars(
         if value is not None:
             if pale:
                 axes.barh(row, pale[row] or 0, 0.66, color=to_rgba(inks[arm.pattern], 0.35))
-            axes.barh(row, value, 0.66, color=inks[arm.pattern])
+            axes.barh(row, value, 0.66, color=inks[arm.pattern], gid=f"bar-{row}")
     _figures(axes, ["no data" if v is None else f for v, f in zip(solid, figures, strict=True)])
     axes.set_xlim(0, 1.03 * (max(value or 0 for value in [*solid, *pale]) or 1))
 

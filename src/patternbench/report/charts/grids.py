@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from rich.cells import cell_len
 
-from patternbench.analysis.breakdown import Slices
+from patternbench.analysis.breakdown import MEANINGS, Slices
 from patternbench.analysis.comparisons import Comparison
 from patternbench.analysis.lengths import Lengths
 from patternbench.analysis.summary import ArmSummary
@@ -60,10 +60,11 @@ def tokens_by_length(arms: list[ArmSummary], caption: list[str], found: Lengths)
 
 def causes(arms: list[ArmSummary], caption: list[str], counts: pd.DataFrame) -> Axes:
     heads = [textwrap.fill(name, 10) for name in counts.columns]
+    meanings = [f"{name.capitalize()}: {MEANINGS[name]}." for name in counts.columns]
     shares = counts.div([arm.episodes or 1 for arm in arms], axis="index")
     axes = grid(
         "Why episodes fail",
-        caption,
+        meanings + caption,
         _names(arms),
         heads,
         counts.where(counts > 0),

@@ -29,7 +29,7 @@ PART_COLOURS = (
     *("#77AADD", "#EE8866", "#EEDD88", "#44BB99"),
     *("#FFAABB", "#DDDDDD", "#99DDFF", "#BBCC33"),
 )
-INK, FAINT = "#222222", "#666666"
+INK, FAINT, PICK_INK = "#222222", "#666666", "#00694D"
 # The first comes with matplotlib. A browser that lacks it takes the second, which is as wide.
 SANS_FONTS = ["DejaVu Sans", "Verdana"]
 BASE_FONT = "sans-serif"
