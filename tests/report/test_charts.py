@@ -79,6 +79,7 @@ def test_a_pattern_has_one_colour_in_the_charts_and_the_page(tmp_path):
     shown = [arm["colour"].lower() for arm in page_data(Findings(load_runs(run)))["arms"]]
     drawn = charts(run, 2)
     points, _ = drawn["accuracy-vs-tokens"].get_legend_handles_labels()
+    assert "lack of token counts: mine." in drawn["accuracy-vs-tokens"].texts[0].get_text()
     assert len(set(shown)) == 3
     assert [to_hex(bar.get_facecolor()) for bar in drawn["accuracy"].patches] == shown
     assert [to_hex(point.get_color()) for point in points] == shown[1:]

@@ -355,6 +355,11 @@ def test_two_arms_are_compared_on_the_tasks_where_they_differ(page, findings):
     assert (left["y"], left["x"] < right["x"]) == (right["y"], True)
 
 
+def test_compare_lists_the_left_arm_first(page_of):
+    page = page_of([episode(), episode(pattern="rewoo")], "view=compare&a=rewoo&b=react")
+    assert texts(page, ".slice td:first-child") == ["rewoo", "react"]
+
+
 def test_a_compared_figure_opens_only_the_shared_tasks(page):
     go(page, "Compare")
     page.select_option("[name=a]", "react")

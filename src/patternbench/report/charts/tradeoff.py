@@ -53,6 +53,8 @@ def against_tokens(
         for arm in arms
         if arm.tokens_mean is not None and arm.accuracy is not None
     ]
+    if unknown := [text.name(a) for a in arms if a.tokens_mean is None and a.accuracy is not None]:
+        caption = [f"Not drawn, for lack of token counts: {text.listed(unknown)}.", *caption]
     axes = _draw("Accuracy against tokens", points, colours(arms), caption, comparable, pick)
     axes.set_xlabel("Mean tokens per task (fewer is cheaper)")
     return axes

@@ -27,9 +27,9 @@ const resultOf = ({ result, stuck }) => (stuck && result !== "loop" ? `${result}
 const verdictOf = (tag, one) => make(tag, toneOf(one), resultOf(one));
 const questionOf = (task) => tasks[task].question.replace(/^(.{160}).+/su, "$1…");
 
-function metricsTable(some, slice) {
+function metricsTable(some, slice, order = [...arms.keys()]) {
   const rows = [...grouped(some, (one) => [one.arm])]
-    .sort(([x], [y]) => x - y)
+    .sort(([x], [y]) => order.indexOf(x) - order.indexOf(y))
     .map(([arm, own]) => [arms[arm], figures(own)]);
   const most = (name) => (name === "accuracy" ? 1 : Math.max(...rows.map(([, f]) => f[name])) || 1);
   const cells = ([arm, found]) =>
@@ -98,7 +98,7 @@ function compare() {
     make("h2", "", `They differ on ${whole(differing.length)} of ${whole(shared.size)} shared tasks`),
     make("p", "", `${names[0]} did better on ${wins}, and ${names[1]} on ${losses}.`,
       open ? ` Unsure answers leave ${open} open.` : ""),
-    metricsTable(both, { shared: JSON.stringify(pair.map((arm) => arms[arm].label)) }),
+    metricsTable(both, { shared: JSON.stringify(pair.map((arm) => arms[arm].label)) }, pair),
     glossary(differing.flatMap((task) => byTask.get(task)).map((one) => one.result)),
     ...paged(differing, (part) => table("differing", ["task", "question", ...names], part.map(row), 4)),
   ];
