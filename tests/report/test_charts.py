@@ -79,6 +79,7 @@ def test_a_pattern_has_one_colour_in_the_charts_and_the_page(tmp_path):
     shown = [arm["colour"].lower() for arm in page_data(Findings(load_runs(run)))["arms"]]
     drawn = charts(run, 2)
     points, _ = drawn["accuracy-vs-tokens"].get_legend_handles_labels()
+    assert "lack of token counts: mine." in drawn["accuracy-vs-tokens"].texts[0].get_text()
     assert len(set(shown)) == 3
     assert [to_hex(bar.get_facecolor()) for bar in drawn["accuracy"].patches] == shown
     assert [to_hex(point.get_color()) for point in points] == shown[1:]
@@ -88,3 +89,13 @@ def test_each_model_has_a_shape(tmp_path):
     run = make_run(tmp_path, patterns=("react", "rewoo"), models=("a", "b"))
     points, _ = charts(run)["accuracy-vs-tokens"].get_legend_handles_labels()
     assert [point.get_marker() for point in points] == ["o", "o", "s", "s"]
+
+
+def test_the_pick_is_named_with_how_sure_it_is_unless_there_is_none(tmp_path):
+    def labels(name, correct):
+        episodes = [episode(pattern="rewoo", correct=False), episode(correct=correct)]
+        axes = charts(write_run(tmp_path / name, episodes), 2)["accuracy-vs-tokens"]
+        return {label.get_text() for label in axes.texts[1:]}
+
+    assert labels("one right", True) == {"rewoo", "react\nship this (a guess)"}
+    assert labels("none right", False) == {"rewoo", "react"}
