@@ -53,7 +53,7 @@ def test_a_cheaper_arm_that_is_not_shown_to_be_worse(study):
     assert "holds for weights from 0 to 0.022" in said(found)
     thrifty = Findings(found.runs, cost_weight=0.05)
     assert thrifty.recommendation.ship.holds_from == pytest.approx(0.05 / math.log2(5))
-    for part in ("Ship rewoo", "at most 12 points", "on 5.0 times the tokens", "bound is wide"):
+    for part in ("Ship rewoo", "up to 12 points", "takes 20% of the tokens", "Not sure: "):
         assert part in said(thrifty)
 
 

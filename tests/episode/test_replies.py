@@ -12,7 +12,7 @@ from patternbench.episode.schemas import ToolSpec
 from patternbench.episode.written_calls import written_call
 from patternbench.records.episode import ToolStep, split_thinking
 from patternbench.records.store import read_manifest
-from patternbench.report.advice import advise
+from patternbench.report.answer import answer
 from patternbench.report.notes import notes
 
 
@@ -222,13 +222,14 @@ def test_thinking_gets_room_unless_the_user_set_a_limit(bench):
     assert read_manifest(bench.out).options.num_predict == 4096
 
 
-@pytest.mark.parametrize(("thought", "first"), [("Hmm", "Cut-off thinking may"), ("", "Ship")])
-def test_a_ranking_that_cut_off_thinking_decides_says_so_first(bench, thought, first):
+@pytest.mark.parametrize("thought", ["Hmm", ""])
+def test_a_ranking_that_cut_off_thinking_decides_says_so_first(bench, thought):
     def chat(body):
         return thinking(reply("", done_reason="length"), thought) if body["tools"] else reply("42")
 
     bench.run(chat, patterns=["direct", "react"])
-    assert advise(Findings(load_runs(bench.out)))[0].startswith(first)
+    first = answer(Findings(load_runs(bench.out))).warnings[0]
+    assert first.startswith("Cut-off thinking may") == bool(thought)
 
 
 def test_a_model_on_the_cpu_of_a_gpu_machine_is_said_before_its_first_episode(bench, monkeypatch):

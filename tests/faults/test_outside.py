@@ -24,12 +24,13 @@ from patternbench import load_runs
 from patternbench.analysis import Findings
 from patternbench.episode.meter import Meter
 from patternbench.errors import IncompleteError, InputError
+from patternbench.executors import services
 from patternbench.executors.session import _ServicesLink
 from patternbench.gate import write_baseline
 from patternbench.records.episode import ToolStep
 from patternbench.records.manifest import Budget
 from patternbench.records.store import RunWriter, read_episodes, read_manifest
-from patternbench.report.advice import advise
+from patternbench.report.answer import answer
 from patternbench.tools.sql import Database, limits
 
 SLOW = "select count(*) from range(100000000000) where range % 7 = 3"
@@ -84,6 +85,19 @@ def test_a_pause_is_not_a_time_out(bench):
         assert process.wait() == 0
     [record] = read_episodes(Path("out"))
     assert (record.correct, record.flags) == (True, ["paused"])
+
+
+@pytest.mark.parametrize(
+    ("gap_s", "cpu_s", "is_pause"), [(30, 0.05, True), (1.5, 0, False), (8, 0.4, False)]
+)
+def test_a_busy_machine_is_not_a_pause(monkeypatch, gap_s, cpu_s, is_pause):
+    clock = SimpleNamespace(perf_counter=lambda: 0, process_time=lambda: 0)
+    monkeypatch.setattr(services, "time", clock)
+    spec = SimpleNamespace(new_meter=lambda: Meter(Budget()), budget=Budget())
+    harness = services.Services(spec, print, None, {}, bool)
+    clock.perf_counter, clock.process_time = lambda: gap_s, lambda: cpu_s
+    _, paused_s = asyncio.run(harness.serve("heartbeat", 1))
+    assert round(paused_s) == gap_s * is_pause
 
 
 def test_a_tools_work_during_a_pause_of_the_harness_stays_on_the_clock():
@@ -149,15 +163,15 @@ def test_data_that_changed_before_its_reload_stops_the_run(bench, monkeypatch):
     assert "d.csv changed during the run" in bench.result.problem
 
 
-def test_time_outs_on_a_slower_host_open_the_advice(bench):
+def test_time_outs_on_a_slower_host_are_the_first_warning(bench):
     colours(bench, 4)
     with FakeOllama(lambda body: time.sleep(0.8) or looker(body)) as slow:
         bench.run(
             looker, patterns=["direct", "react"], hosts=[bench.server.url, slow.url], timeout=1.4
         )
-    headline = advise(Findings(load_runs(bench.out)))[0]
-    assert headline.startswith("Time-outs may decide this ranking: react")
-    assert f"on the slower host 127.0.0.1:{slow.port}" in headline
+    first = answer(Findings(load_runs(bench.out))).warnings[0]
+    assert first.startswith("Time-outs may decide this ranking: react")
+    assert f"on the slower host 127.0.0.1:{slow.port}" in first
 
 
 @pytest.mark.parametrize("change", ["digest", "version"])

@@ -12,6 +12,7 @@ from rich.console import Console
 from patternbench.analysis import Findings
 from patternbench.analysis.load import load_runs
 from patternbench.cli import cli
+from patternbench.records.settings import Limits
 from patternbench.report.answer import answer
 from patternbench.report.snippet import NO_SNIPPET, Snippet
 from patternbench.report.terminal import Terminal
@@ -32,8 +33,9 @@ def scoring(pattern, right, tasks, **fields):
     return [episode(f"t{n}", pattern=pattern, correct=n < right, **fields) for n in range(tasks)]
 
 
-def answered(path, episodes, **fields):
-    return answer(Findings(load_runs(write_run(path, episodes, **fields))))
+def answered(path, episodes, floor=None, **fields):
+    runs = load_runs(write_run(path, episodes, **fields))
+    return answer(Findings(runs, Limits(min_accuracy=floor)))
 
 
 def test_the_table_is_sorted_by_score_and_marks_the_pick(tmp_path):
@@ -87,7 +89,7 @@ def test_how_sure_the_pick_is(tmp_path, right, rival, tasks, start):
 @pytest.mark.parametrize(
     ("right", "tokens", "reason", "level"),
     [
-        (300, 430, "it was as accurate as rewoo, and costs less", "Fairly sure"),
+        (300, 430, "it was as accurate as rewoo, and takes 25% of the tokens", "Fairly sure"),
         (304, 430, "it was 1 point less accurate than rewoo, but takes 25% of the", "Fairly sure"),
         (340, 10990, "it was 10 points less accurate than rewoo, but takes 1% of", "A trade-off"),
     ],
@@ -113,6 +115,51 @@ def test_a_warning_is_shown_only_if_it_could_change_the_pick(
     episodes = scoring("react", 40, 50) + scoring("rewoo", rival, 48)
     episodes += [episode(task, pattern="rewoo", **failure) for task in ("t48", "t49")]
     assert [said in one for one in answered(tmp_path, episodes).warnings] == [True] * is_shown
+
+
+def losing(pattern, first, last):
+    return [lost(f"t{n}", pattern=pattern) for n in range(first, last)]
+
+
+def test_lost_episodes_that_keep_a_cheap_arm_under_the_floor_are_a_warning(tmp_path):
+    episodes = scoring("react", 90, 100, input_tokens=3200) + scoring("rewoo", 79, 92)
+    given = answered(tmp_path, episodes + losing("rewoo", 92, 100), floor=0.8)
+    assert "no verdict on 8 planned episodes" in given.warnings[0]
+    assert given.next_step.words.startswith("Repeat ")
+
+
+@pytest.mark.parametrize(
+    ("rival", "ending"),
+    [
+        (
+            scoring("rewoo", 52, 54, input_tokens=1600) + losing("rewoo", 54, 60),
+            "the most accurate arm (counting lost episodes as wrong).",
+        ),
+        (scoring("rewoo", 54, 60, output_tokens=None), "the cost of rewoo is not known in full."),
+        (
+            scoring("rewoo", 30, 30, input_tokens=90_000)
+            + [
+                episode(f"t{n}", pattern="rewoo", correct=None, unsure=True, input_tokens=90_000)
+                for n in range(30, 60)
+            ],
+            "(going by the sure verdicts).",
+        ),
+    ],
+)
+def test_the_headline_claims_no_more_than_was_measured(tmp_path, rival, ending):
+    assert answered(tmp_path, scoring("react", 54, 60) + rival).headline.endswith(ending)
+
+
+def test_an_upper_bound_is_no_rival(tmp_path):
+    episodes = scoring("react", 60, 90) + scoring("rewoo", 9, 90) + scoring("oracle", 88, 90)
+    given = answered(tmp_path, episodes, upper_bounds=["oracle"])
+    assert given.confidence.endswith("no other arm fit to ship is more accurate.")
+
+
+def test_a_failed_grader_is_not_mended_by_running_again(tmp_path):
+    failed = episode("t3", pattern="rewoo", outcome="grader_error", correct=None)
+    given = answered(tmp_path, [*scoring("react", 3, 4), *scoring("rewoo", 3, 3), failed])
+    assert given.next_step.command.startswith("patternbench rescore ")
 
 
 def test_a_pick_from_part_of_a_run_is_not_called_sure(tmp_path):

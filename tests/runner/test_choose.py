@@ -46,9 +46,9 @@ def test_it_stops_when_it_is_sure_and_run_fills_in_the_rest(bench):
     bench.tasks(80)
     bench.server.chat = by_model
     said = choose(bench)
-    assert "Sure: " in said
-    assert "Ship direct · fake: with 95% confidence" in said
-    assert "provisional" not in said
+    assert "Done: " in said
+    assert "Ship direct · fake: it was the most accurate" in said
+    assert "Warning" not in said
     asked = len(bench.server.requests)
     assert asked == len(list(latest_episodes(bench.out))) <= 40
     assert "Sure: " in choose(bench)
@@ -84,9 +84,8 @@ def test_time_runs_out_and_the_same_command_goes_on(bench, monkeypatch):
         said = choose(bench, "--tolerance", 0, models=models)
     assert "Time is up" in said
     ship = Findings(load_runs(bench.out)).recommendation.ship
-    *_, (tasks, model, bound) = re.findall(r"On (\d+) tasks, direct · (\w+) .* at most (\d+)", said)
+    *_, (tasks, model) = re.findall(r"On (\d+) tasks, direct · (\w+) .* leads", said)
     assert (ship.arm.tasks, ship.model) == (int(tasks), model)
-    assert ship.behind_at_most == pytest.approx(int(bound) / 100, abs=0.01)
     choose(bench, "--tolerance", 0, models=models)
     runs = load_runs(bench.out)
     assert runs.episodes.groupby("model").size()[["fake", "third"]].tolist() == [60, 60]
@@ -117,7 +116,7 @@ def test_an_arm_that_is_set_aside_counts_in_the_bound_until_a_run_completes_it(b
     bench.tasks(60)
     bench.server.models["third:latest"] = ["completion", "tools"]
     bench.server.chat, models = by_model, ("fake", "weak", "third")
-    said = choose(bench, "--tolerance", 0, "--min-accuracy", 0.5, models=models)
+    said = choose(bench, "--tolerance", 0, "--min-accuracy", 0.5, "--details", models=models)
     assert "Ruled out as the most accurate: direct · weak" in said
     assert "Stopped early, and compared on the tasks that they ran: direct · weak" in said
     bench.run(models="weak", patterns="direct", out="whole", reuse_worker=True)
@@ -129,7 +128,7 @@ def test_an_arm_outside_the_limits_gets_no_more_time(bench):
     bench.server.chat = lambda body: reply("42", eval_count=5000 if body["model"] == "weak" else 5)
     said = choose(bench, "--max-tokens", 1000)
     assert "Ship direct · fake" in said
-    assert "Outside your limits: direct · weak" in said
+    assert re.search("direct · weak +outside limits", said)
     assert sum(body["model"] == "weak" for body in bench.server.requests) <= 10
 
 

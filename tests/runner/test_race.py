@@ -95,10 +95,8 @@ def test_a_race_across_models_is_marked_and_can_be_finished(bench):
     assert (bench.result.problem, findings.runs.missing) == (None, 0)
     assert list(map(text.name, findings.arms)) == ["direct · fake", "direct · weak †"]
     assert (findings.comparisons[0].tasks, findings.comparisons[0].difference) == (25, 1)
-    assert (
-        advise(findings)[0]
-        == "Ship direct · fake: with 95% confidence, it is the most accurate arm."
-    )
+    assert advise(findings)[0].startswith("Ship direct · fake: it was the most accurate arm")
+    assert advise(findings)[1].startswith("Sure: ")
     thrifty = Findings(findings.runs, Limits(max_tokens=105))
     assert advise(thrifty)[0].startswith("Not enough evidence: only direct · weak met your limits")
     with pytest.raises(InputError, match="a raced run makes no baseline"):

@@ -123,8 +123,8 @@ def test_it_finds_a_gain_that_ships_and_is_gated(bench, tune):
 
 def test_a_model_that_ignores_its_prompt_shows_no_gain_and_looks_are_counted(bench, tune):
     bench.server.chat = model(lambda body, part, place: part % 3 == 0)
-    printed = tune().stdout
-    assert "no gain shown" in printed
+    printed = tune("--details").stdout
+    assert "no gain shown for react" in printed
     assert "This is look 1 " in printed
     assert tomllib.loads(Path("tuned/parts/bench.toml").read_text())["patterns"] == ["react"]
     held = {record.task for record in latest_episodes(Path("tuned/parts/holdout"))}
@@ -270,7 +270,7 @@ def test_a_variant_edited_after_a_look_is_not_measured_on_it(bench, tune):
     with pytest.raises(patternbench.errors.InputError, match="edited after the holdout"):
         tune()
     examples.parent.rename("kept")
-    assert "This is look 1 " in tune().stdout
+    assert "This is look 1 " in tune("--details").stdout
 
 
 def test_an_unfinished_tuning_is_continued_though_a_later_folder_is_finished(bench):

@@ -39,7 +39,6 @@ class Standing(NamedTuple):
     leader: int
     # The depth at which arms were ranked.
     level: int
-    behind_at_most: float
     # The rivals that could beat the leader's score by more than the tolerance, in the order to try.
     open: list[int]
     within_limits: bool
@@ -94,13 +93,11 @@ class Allocation:
         leader = ranked[highest(accuracy, logs, whole, self._weight)]
 
         sure_at = confidence(SEQUENTIAL_ALPHA, len(arms))
-        behind, doubts = 0.0, {}
+        doubts = {}
         for rival in (arm for arm in arms if arm != leader):
             shared = min(depths[leader], depths[rival])
             gaps = self._results[0, leader, :shared] - self._results[1, rival, :shared]
             pair = Pairing(gaps, self._clusters[:shared])
-            if rival in affordable:
-                behind = max(behind, -pair.interval(sure_at)[0])
             own, its = self._log_costs(self._means([leader, rival], shared))
             lead, error = pair.estimate()
             z = (lead + self._weight * (its - own) + self._tolerance) / error
@@ -114,7 +111,7 @@ class Allocation:
                 doubts[rival] += math.inf if lost > 0.5 else 0
         in_turn = sorted(doubts, key=doubts.__getitem__)
         near = leader in arms and self.too_costly(leader, lean=1)
-        return Standing(leader, level, behind, in_turn, within, near)
+        return Standing(leader, level, in_turn, within, near)
 
     def next(self, standing: Standing | None, last: Container[int] = ()) -> list[int]:
         """Return the arms that go on from the least of their depths, or none if it is settled.

@@ -127,7 +127,8 @@ class Progress(Observer):
         pace = (now - self._started) / self._finished
         reach = done + min(self._total - done, self.time_left() / max(pace, 1e-9))
         left = timedelta(seconds=round(pace * (reach - done)))
-        right = f"{self._right} of {self._graded} right, " if self._graded else ""
+        new = " new ones" if self._before else ""
+        right = f"{self._right} of {self._graded}{new} right, " if self._graded else ""
         unsure = f"{self._unsure} unsure, " if self._unsure else ""
         status = f"{done}/{self._total} {self._unit}, {right}{unsure}{left} left"
         self._bar.update(self._row, completed=done, total=reach, description=status)

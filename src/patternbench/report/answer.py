@@ -8,8 +8,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from patternbench.analysis import Findings
+from patternbench.analysis.costs import CostUnit
 from patternbench.analysis.pick import Ship
-from patternbench.analysis.recommendation import NO_VERDICTS, Recommendation
+from patternbench.analysis.recommendation import NO_VERDICTS
+from patternbench.analysis.summary import ArmSummary
 from patternbench.records.settings import Limits
 from patternbench.report import text
 from patternbench.report.gains import gains_in_short
@@ -45,37 +47,55 @@ def answer(findings: Findings) -> Answer:
     found, shorten = findings.recommendation, findings.runs.shorten
     ship, in_doubt = found.ship, doubts(findings)
     return Answer(
-        shorten(f"Ship {ship.label}: {_reason(found, ship)}." if ship else _no_pick(findings)),
-        shorten(_confidence(found, ship, bool(in_doubt))) if ship else "",
+        shorten(f"Ship {ship.label}: {_reason(findings, ship)}." if ship else _no_pick(findings)),
+        shorten(_confidence(findings, ship, bool(in_doubt))) if ship else "",
         gains_in_short(findings),
         list(map(shorten, [*in_doubt, *other_warnings(findings)])),
-        _next_step(findings),
+        _next_step(findings, bool(in_doubt)),
     )
 
 
-def _reason(found: Recommendation, ship: Ship) -> str:
-    among = _within(found) or (
-        " that has verdicts" if NO_VERDICTS in found.left_out.values() else ""
-    )
+def _reason(findings: Findings, ship: Ship) -> str:
+    found, among = findings.recommendation, _among(findings)
     if not ship.rivals:
         return f"it is the only arm{among or ' to choose from'}"
-    if set(ship.rivals) - ship.scores.keys():
-        among = f"{among} that ran this many tasks"
-    best, second = found.best or ship.arm, found.runner_up
+    arms, second = {arm.label: arm for arm in findings.arms}, found.runner_up
+    best = found.best or ship.arm
     if (gap := round((best.accuracy or 0) - (ship.arm.accuracy or 0), 9)) > 0:
         behind = text.counted(text.percent(gap), "point")
-        (its, its_most), (own_least, own) = best.cost(found.cost), ship.arm.cost(found.cost)
-        saving = "costs less"
-        if its > own > 0:
-            bound = "" if (its, own) == (its_most, own_least) else "at most "
-            saving = f"takes {bound}{text.share(own / its)} of the {found.cost}"
-        return f"it was {behind} less accurate than {best.label}, but {saving}"
-    if second and second.decided_by_cost:
-        return f"it was as accurate as {second.label}, and costs less"
-    return f"it was the most accurate arm{among}"
+        saving = _saving(ship.arm, best, found.cost)
+        reason = f"it was {behind} less accurate than {best.label}, but {saving}"
+    elif second and second.decided_by_cost:
+        saving = _saving(ship.arm, arms[second.label], found.cost)
+        reason = f"it was as accurate as {second.label}, and {saving}"
+    elif set(ship.rivals) - ship.scores.keys():
+        reason = f"it was the most accurate arm{among} that ran this many tasks"
+    else:
+        reason = f"it was the most accurate arm{among}"
+    # Where the ranking counts otherwise than the table does, the table may seem to disagree.
+    is_overlapping = gap > 0 and (best.accuracy_low or 0) <= (ship.arm.accuracy_high or 0)
+    bases = {
+        "on the tasks that all ran": found.tasks_left_out,
+        "counting lost episodes as wrong": any(
+            arms[label].graded < arms[label].episodes for label in ship.scores
+        ),
+        "going by the sure verdicts": found.unsure_could_change_pick or is_overlapping,
+    }
+    basis = ", ".join(words for words, applies in bases.items() if applies)
+    return f"{reason} ({basis})" if basis else reason
 
 
-def _confidence(found: Recommendation, ship: Ship, is_in_doubt: bool) -> str:
+def _saving(picked: ArmSummary, rival: ArmSummary, unit: CostUnit) -> str:
+    (its, its_most), (own_least, own) = rival.cost(unit), picked.cost(unit)
+    if own >= its:
+        return f"the cost of {rival.label} is not known in full"
+    if not own:
+        return "costs nothing"
+    bound = "" if (its, own) == (its_most, own_least) else "at most "
+    return f"takes {bound}{text.share(own / its)} of the {unit}"
+
+
+def _confidence(findings: Findings, ship: Ship, is_in_doubt: bool) -> str:
     bound = text.points(ship.behind_at_most)
     if not ship.rivals:
         return "Not compared: no other arm was ranked against it."
@@ -89,9 +109,9 @@ def _confidence(found: Recommendation, ship: Ship, is_in_doubt: bool) -> str:
     if ship.behind_at_most > NARROW:
         return f"Not sure: another arm could really be up to {bound} more accurate."
     if ship.behind_at_most:
-        level, claim = "Fairly sure", f"no arm{_within(found)} is better by more than {bound}"
+        level, claim = "Fairly sure", f"no arm{_among(findings)} is better by more than {bound}"
     else:
-        level, claim = "Sure", f"no other arm{_within(found)} is more accurate"
+        level, claim = "Sure", f"no other arm{_among(findings)} is more accurate"
     if is_in_doubt:
         return f"Provisional: as measured, {claim}, but read the warnings."
     return f"{level}: with 95% confidence, {claim}."
@@ -104,30 +124,36 @@ def _no_pick(findings: Findings) -> str:
     if found.verdict == "no_data":
         return "Not enough evidence: no episode has a verdict yet."
     if found.best and found.unsure:
-        return f"Not enough evidence: no arm{_within(found)} is sure to have got a task right."
+        return f"Not enough evidence: no arm{_among(findings)} is sure to have got a task right."
     if found.best:
-        return f"Not enough evidence: no arm{_within(found)} got a task right."
+        return f"Not enough evidence: no arm{_among(findings)} got a task right."
     if found.unresolved:
         candidates = text.listed([rival.arm.label for rival in found.unresolved])
         return f"Not enough evidence: only {candidates} met your limits, on part of the tasks."
     return f"No arm meets your limits: {_limits(found.limits)}."
 
 
-def _next_step(findings: Findings) -> NextStep:
+def _next_step(findings: Findings, is_in_doubt: bool) -> NextStep:
     found, runs = findings.recommendation, findings.runs
     ship, episodes = found.ship, runs.episodes
+    is_open = not ship or ship.behind_at_most > NARROW
+    widest = max(((a.accuracy_high or 0) - (a.accuracy_low or 0) for a in findings.arms), default=0)
+    unsure_matter = ship and is_open and 2 * widest > ship.behind_at_most
     ungraded = episodes.drop(runs.gradable.episodes.index)
-    if len(ungraded) or found.unsure_could_change_pick:
+    if len(ungraded) or found.unsure_could_change_pick or unsure_matter:
         run = _run_of(ungraded if len(ungraded) else episodes[episodes["unsure"]])
         return NextStep("Say which of the open answers are right:", f"patternbench label {run}")
-    is_open = not ship or ship.behind_at_most > NARROW
+    failed_grader = episodes[episodes["outcome"] == "grader_error"]
+    if (is_open or is_in_doubt) and 0 < len(failed_grader) >= runs.missing:
+        words = "Mend the grader, and grade again with the run's -s or --judge:"
+        return NextStep(words, f"patternbench rescore {_run_of(failed_grader)}")
     is_live = not any(manifest.replay_of for manifest in runs.manifests)
-    is_choosing = any(m.plans[-1].chosen and not m.finished for m in runs.manifests if m.plans)
-    is_unfinished = runs.time_boxes or runs.missing or is_choosing
-    if is_open and is_live and is_unfinished and not findings.gains:
+    chosen = [m for m in runs.manifests if m.plans and m.plans[-1].chosen]
+    has_more = runs.time_boxes or runs.missing or not all(m.finished for m in chosen)
+    if (is_open or (is_in_doubt and runs.missing)) and is_live and has_more and not findings.gains:
         words = "Repeat the command that made this run, and it will run more."
     elif ship and is_open and ship.label not in ship.ruled_out:
-        words = "To be surer, add tasks."
+        words = f"To be surer, add tasks{' or lower --tolerance' if chosen else ''}."
     else:
         words = ""
     wrong = episodes[~episodes["correct"].fillna(True)]
@@ -145,8 +171,14 @@ def _run_of(episodes: pd.DataFrame) -> str:
     return shlex.quote(Path(episodes["run"].iloc[0]).as_posix())
 
 
-def _within(found: Recommendation) -> str:
-    return " within your limits" if _limits(found.limits) else ""
+def _among(findings: Findings) -> str:
+    """Return the words that leave out the arms which could not be picked."""
+    found = findings.recommendation
+    if _limits(found.limits):
+        return " within your limits"
+    if NO_VERDICTS in found.left_out.values():
+        return " with verdicts"
+    return " fit to ship" if any(arm.upper_bound for arm in findings.arms) else ""
 
 
 def _limits(limits: Limits) -> str:

@@ -23,7 +23,8 @@ def gains_in_short(findings: Findings) -> str:
     if others := [gain.search.pattern for gain in findings.gains if gain not in shown]:
         parts.append(f"no gain shown for {text.listed(others, 5)}")
     again = f" (look {tuning.look} at them)" if tuning.look > 1 else ""
-    return f"Tuning, on tasks that it never saw{again}: {'; '.join(parts)}."
+    alike = " They share templates with the tuning tasks." if tuning.shares_groups and shown else ""
+    return f"Tuning, on tasks that it never saw{again}: {'; '.join(parts)}.{alike}"
 
 
 def what_changed(gain: Gain) -> str:

@@ -36,7 +36,7 @@ STANDINGS = {
     "not ruled out": "could still be the most accurate",
     "ruled out": "shown not to be the most accurate",
     "outside limits": "misses a limit that you set",
-    "not ranked": "has too few results to compare",
+    "not ranked": "cannot be shipped, or has too few results",
 }
 
 

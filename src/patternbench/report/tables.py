@@ -45,7 +45,7 @@ def by_score(findings: Findings) -> list[ArmSummary]:
 def standings(findings: Findings) -> Table:
     found = findings.recommendation
     arms = by_score(findings) if len(findings.runs.episodes) else []
-    headers = ["arm", "standing", "tasks", "right", "likely", "seconds", "tool calls", "tokens"]
+    headers = ["arm", "standing", "tasks", "right", "likely", "median s", "tool calls", "tokens"]
     if found.cost == "money":
         headers.append(text.plain(findings.prices.currency))
     rows = [
@@ -59,6 +59,9 @@ def standings(findings: Findings) -> Table:
         for arm in arms
     ]
     note = "An arm is a pattern on a model. Likely: the 95% interval. Costs are for one task."
+    episodes = findings.runs.episodes
+    if (episodes["timed"] & (episodes["concurrency"] > 1)).any():
+        note += " Times are those of a shared server."
     if any(arm.unsure for arm in arms):
         note += " Right is a range where the grader was unsure of some answers."
     if not all(arm.complete for arm in arms):

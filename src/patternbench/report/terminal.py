@@ -18,7 +18,7 @@ WIDTH = 100
 # The answer has this many lines, and one for each arm.
 LINES = 20
 NARROWEST_WORDS = 14
-DETAILED = ("tuning", "results", "failures")
+DETAILED = ("tuning", "results", "repeats", "cost", "pairs", "failures", "judge")
 
 
 class Terminal:

@@ -19,6 +19,7 @@ def doubts(findings: Findings) -> list[str]:
     """Return the reasons why the ranking itself may change. Each makes the pick provisional."""
     return [
         *_cut_thinking(findings),
+        *_cut_replies(findings),
         *_uneven_timeouts(findings),
         *_unsure(findings),
         *_no_verdicts(findings),
@@ -37,7 +38,6 @@ def other_warnings(findings: Findings) -> list[str]:
         *_floor(findings),
         *_direct(findings),
         *(difficulty_advice(findings) if 2 * extreme >= runs.tasks else []),
-        *_cut_replies(findings),
         *_lacking_tools(findings),
         *_unknown_costs(findings),
         *_other_tasks(findings),
@@ -57,6 +57,9 @@ def _could_lead(findings: Findings, lost: Counter[str]) -> list[str]:
         behind = (first.accuracy or 0) - (arm.accuracy_at_worst or 0)
         if arm.label in scores:
             behind = scores[first.label] - scores[arm.label]
+        elif arm.label in found.outside_limits and (floor := found.limits.min_accuracy):
+            # Once over the floor, it might win on cost.
+            behind = min(behind, floor - (arm.accuracy_at_worst or 0))
         if lost[arm.label] / max(1, arm.episodes) >= behind - 1e-9:
             leaders.append(arm.label)
     return leaders
@@ -112,10 +115,12 @@ def _unsure(findings: Findings) -> Iterator[str]:
 def _no_verdicts(findings: Findings) -> Iterator[str]:
     runs = findings.runs.gradable
     lost = Counter(runs.episodes.loc[~graded(runs.episodes), "arm"])
-    is_unfinished = runs.missing > lost.total()
-    if findings.recommendation.verdict == "no_data":
+    found = findings.recommendation
+    if found.verdict == "no_data" or not runs.missing:
         return
-    if is_unfinished or _could_lead(findings, lost) or (lost and not findings.recommendation.ship):
+    # A lost episode counts as its arm's costliest, which may be what broke a limit.
+    is_unranked = not found.ship or lost.keys() & found.outside_limits
+    if runs.missing > lost.total() or is_unranked or _could_lead(findings, lost):
         yield (
             f"There is no verdict on {text.counted(runs.missing, 'planned episode')}, which could "
             "change the pick. Any that were lost to errors count against their arm."

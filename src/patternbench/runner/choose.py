@@ -280,18 +280,15 @@ class Chooser:
         behind = zip(self._arms, depths, strict=True)
         drops = [Drop(arm=a, beaten_by=leader, tasks=n) for a, n in behind if n < standing.level]
         log.record_drops(self._plan, drops)
-        points = math.ceil(round(100 * standing.behind_at_most, 6))
-        self._show(
-            f"On {standing.level} tasks, {leader} leads, at most {points} points behind the most "
-            f"accurate. Rivals that may outscore it: {len(standing.open)}."
-        )
+        rivals = f"Rivals that may outscore it: {len(standing.open)}."
+        self._show(f"On {standing.level} tasks, {leader} leads. {rivals}")
 
     def _ending(self, standing: Standing, settled: bool) -> str:
         points = f"{100 * self._goal.tolerance:g} points"
         if not standing.within_limits:
             return "No arm is within your limits on the tasks that it has run."
         if settled and not standing.open:
-            return f"Sure: with cost weighed in, no arm scores more than {points} above the leader."
+            return f"Done: with cost weighed in, no arm scores more than {points} above the leader."
         if settled and any(r.unsure for tries in self._results.values() for r in tries.values()):
             return (
                 f"Not sure to within {points}: the open arms have run every task. "
