@@ -135,6 +135,7 @@ def test_lost_episodes_that_keep_a_cheap_arm_under_the_floor_are_a_warning(tmp_p
             scoring("rewoo", 52, 54, input_tokens=1600) + losing("rewoo", 54, 60),
             "the most accurate arm (counting lost episodes as wrong).",
         ),
+        (scoring("rewoo", 54, 60), "as accurate as rewoo, and costs about the same."),
         (scoring("rewoo", 54, 60, output_tokens=None), "the cost of rewoo is not known in full."),
         (
             scoring("rewoo", 30, 30, input_tokens=90_000)

@@ -61,11 +61,15 @@ def _reason(findings: Findings, ship: Ship) -> str:
         return f"it is the only arm{among or ' to choose from'}"
     arms, second = {arm.label: arm for arm in findings.arms}, found.runner_up
     best = found.best or ship.arm
+
+    def is_level(arm: ArmSummary) -> bool:
+        return arm.label in ship.scores and arm.accuracy == ship.arm.accuracy
+
     if (gap := round((best.accuracy or 0) - (ship.arm.accuracy or 0), 9)) > 0:
         behind = text.counted(text.percent(gap), "point")
         saving = _saving(ship.arm, best, found.cost)
         reason = f"it was {behind} less accurate than {best.label}, but {saving}"
-    elif second and second.decided_by_cost:
+    elif second and (second.decided_by_cost or is_level(arms[second.label])):
         saving = _saving(ship.arm, arms[second.label], found.cost)
         reason = f"it was as accurate as {second.label}, and {saving}"
     elif set(ship.rivals) - ship.scores.keys():
@@ -87,6 +91,8 @@ def _reason(findings: Findings, ship: Ship) -> str:
 
 def _saving(picked: ArmSummary, rival: ArmSummary, unit: CostUnit) -> str:
     (its, its_most), (own_least, own) = rival.cost(unit), picked.cost(unit)
+    if its == its_most <= own_least == own:
+        return "costs about the same"
     if own >= its:
         return f"the cost of {rival.label} is not known in full"
     if not own:

@@ -46,7 +46,7 @@ def other_warnings(findings: Findings) -> list[str]:
 
 
 def _could_lead(findings: Findings, lost: Counter[str]) -> list[str]:
-    """Return the arms that could rank first, had they been right in the episodes that they lost."""
+    """Return the arms that could lead in score or accuracy, but for the episodes in `lost`."""
     found = findings.recommendation
     first = found.ship.arm if found.ship else found.best
     scores = found.ship.scores if found.ship else {}
@@ -56,7 +56,7 @@ def _could_lead(findings: Findings, lost: Counter[str]) -> list[str]:
             continue
         behind = (first.accuracy or 0) - (arm.accuracy_at_worst or 0)
         if arm.label in scores:
-            behind = scores[first.label] - scores[arm.label]
+            behind = min(behind, scores[first.label] - scores[arm.label])
         elif arm.label in found.outside_limits and (floor := found.limits.min_accuracy):
             # Once over the floor, it might win on cost.
             behind = min(behind, floor - (arm.accuracy_at_worst or 0))
