@@ -18,24 +18,17 @@ BIN := .venv/$(SCRIPTS)
 TIME := auto
 REGRESS := tests/regress
 STUDY := runs/study
-STUDY_RUN = $(BIN)/patternbench run --config $(STUDY)/bench.toml
 
 .PHONY: bench study study-report test test-live regress regress-record lint perf perf-whole docs setup setup-dev
 
 bench: setup  ## Compare the patterns and write a report. Takes TIME=1h, MODELS="a b" and ARGS="...".
 	$(BIN)/patternbench run --report $(addprefix --time ,$(TIME)) $(addprefix -m ,$(MODELS)) $(ARGS)
 
-# Each model has its own run, since SmolLM3 would turn off the cache tuning for both.
 study: setup  ## Repeat the published study, into runs/my-study. Hours on a CPU.
-	set -e; for model in SmolLM2-1.7B-Instruct SmolLM3-3B; do \
-		own="-m hf:HuggingFaceTB/$$model --out runs/my-study/$$model"; \
-		$(STUDY_RUN) $$own $(ARGS); \
-		$(STUDY_RUN) $$own -s stockroom --limit 2 $(ARGS); \
-	done
-	$(BIN)/patternbench report runs/my-study/* --config $(STUDY)/bench.toml --out reports/my-study
+	$(BIN)/patternbench run --config $(STUDY)/bench.toml --out runs/my-study --report $(ARGS)
 
-study-report: setup  ## Rebuild the published report from its stored runs. Needs no model.
-	$(BIN)/patternbench report $(STUDY)/smollm2 $(STUDY)/smollm3 --config $(STUDY)/bench.toml --out reports/study
+study-report: setup  ## Rebuild the published report from its stored run. Needs no model.
+	$(BIN)/patternbench report $(STUDY)/smollm2 --config $(STUDY)/bench.toml --out reports/study
 
 test: setup-dev  ## Needs no model or server.
 	$(BIN)/python -m compileall -q src/patternbench

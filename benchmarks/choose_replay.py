@@ -1,6 +1,6 @@
 """The time that `choose`, a subsample and `--race` need for a good pick, and `choose`'s errors.
 
-python benchmarks/choose_replay.py runs/study/smollm2 runs/study/smollm3
+python benchmarks/choose_replay.py runs/study/smollm2
 """
 
 import sys
