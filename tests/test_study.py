@@ -1,4 +1,4 @@
-"""What is published of the study is what its stored runs give."""
+"""What is published of the study is what its stored run gives."""
 
 import json
 import re
@@ -14,12 +14,11 @@ from patternbench.report.advice import advise
 
 ROOT = Path(__file__).parents[1]
 STUDY = ROOT / "runs/study"
-RUNS = [STUDY / "smollm2", STUDY / "smollm3"]
 
 
 @pytest.fixture(scope="module")
 def findings():
-    return Findings(load_runs(*RUNS))
+    return Findings(load_runs(STUDY / "smollm2"))
 
 
 def rounded(text):
@@ -40,18 +39,19 @@ def test_the_readme_quotes_the_recommendation(findings):
 
 
 def test_the_page_counts_the_right_answers(findings):
-    page = (ROOT / "docs/study.md").read_text("utf-8")
-    rows = re.findall(r"^\| `([a-z-]+)` \| (\d+) \| (\d+) \|$", page, re.MULTILINE)
-    right = findings.runs.episodes.groupby(["pattern", "model"])["correct"].sum().unstack()
-    assert {name: [*map(int, counts)] for name, *counts in rows} == right.T.to_dict("list")
+    page = (ROOT / "docs/measurements.md").read_text("utf-8")
+    rows = re.findall(r"^\| `([a-z-]+)` \|((?: \d+ \|)+)$", page.split("\n## ")[1], re.MULTILINE)
+    right = findings.runs.episodes.groupby(["pattern", "suite"])["correct"].sum().unstack()
+    right = right.assign(all=right.sum(axis="columns")).T.to_dict("list")
+    assert {name: [*map(int, re.findall(r"\d+", counts))] for name, counts in rows} == right
 
 
-def test_the_settings_repeat_the_runs(findings):
+def test_the_settings_repeat_the_run(findings):
     settings, episodes = load_settings(STUDY / "bench.toml"), findings.runs.episodes
-    assert findings.runs.missing == 1  # The episode that the page says has no verdict.
+    assert not findings.runs.missing
     assert set(episodes["pattern"]) == set(settings.patterns)
     assert set(episodes["model"]) == set(settings.models)
-    sizes = dict.fromkeys(settings.suites, settings.limit) | {"stockroom": 2}
+    sizes = dict.fromkeys(settings.suites, settings.limit)
     for _, arm in episodes.groupby("arm"):
         assert arm.groupby("suite").size().to_dict() == sizes
     for manifest in findings.runs.manifests:
