@@ -26,7 +26,9 @@ def rounded(text):
     return json.loads(text, parse_float=lambda number: float(f"{float(number):.6g}"))
 
 
-def test_the_report_is_current(findings):
+def test_the_report_is_current(monkeypatch):
+    monkeypatch.chdir(ROOT)  # A warning names the run as `make study-report` does.
+    findings = Findings(load_runs("runs/study/smollm2"))
     published = (ROOT / "reports/study/summary.json").read_text("utf-8")
     rebuilt = exports.to_json(exports.summary(findings))
     assert rounded(published) == rounded(rebuilt), "run `make study-report`"

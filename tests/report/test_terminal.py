@@ -76,7 +76,7 @@ def test_five_arms_take_25_lines_of_100_columns(tmp_path, faults):
         (90, 30, 100, "Sure: with 95% confidence, no other arm is more accurate."),
         (81, 80, 100, "Fairly sure: with 95% confidence, no arm is better by more than "),
         (11, 10, 20, "Not sure: another arm could really be up to "),
-        (1, 1, 2, "A guess: there are too few independent results"),
+        (2, 1, 2, "A guess: there are too few independent results"),
     ],
 )
 def test_how_sure_the_pick_is(tmp_path, right, rival, tasks, start):

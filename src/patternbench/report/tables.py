@@ -64,6 +64,8 @@ def standings(findings: Findings) -> Table:
         note += " Times are those of a shared server."
     if any(arm.unsure for arm in arms):
         note += " Right is a range where the grader was unsure of some answers."
+    if any(arm.tokens_lower_bound for arm in arms):
+        note += " ≥ Some tokens were not counted."
     if not all(arm.complete for arm in arms):
         note += " * Some have no verdict."
     if any(arm.dropped for arm in arms):
