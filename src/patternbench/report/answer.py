@@ -148,7 +148,9 @@ def _next_step(findings: Findings, is_in_doubt: bool) -> NextStep:
     ungraded = episodes.drop(runs.gradable.episodes.index)
     if len(ungraded) or found.unsure_could_change_pick or unsure_matter:
         run = _run_of(ungraded if len(ungraded) else episodes[episodes["unsure"]])
-        return NextStep("Say which of the answers without a verdict are right:", f"patternbench label {run}")
+        return NextStep(
+            "Say which of the answers without a verdict are right:", f"patternbench label {run}"
+        )
     failed_grader = episodes[episodes["outcome"] == "grader_error"]
     if (is_open or is_in_doubt) and 0 < len(failed_grader) >= runs.missing:
         words = "Mend the grader, and grade again with the run's -s or --judge:"
