@@ -122,6 +122,6 @@ def test_the_list_has_every_name_that_the_copied_files_use():
             [statement] = ast.parse(line).body
             used |= {(statement.module, alias.name) for alias in statement.names}
         used |= {("patternbench", name) for name in re.findall(r"patternbench\.(\w+)\(", text)}
-    assert len(used) >= 5
+    assert len(used) >= 10
     assert used <= {(module, name) for module in NAMES for name in NAMES[module]}
     assert set(import_module("patternbench").__all__) <= NAMES["patternbench"].keys()
