@@ -30,6 +30,7 @@ from patternbench.records.episode import (
     LOST,
     OWN_MODEL,
     SCHEMA,
+    STUCK,
     UNGRADED,
     Arm,
     EpisodeKey,
@@ -65,6 +66,10 @@ class Runs:
     def missing(self) -> int:
         """How many planned episodes have no verdict."""
         return int(self.arms["missing"].sum())
+
+    @property
+    def has_replay(self) -> bool:
+        return any(manifest.replay_of for manifest in self.manifests)
 
     @property
     def absent_shards(self) -> str | None:
@@ -215,6 +220,12 @@ def _still_short(episodes: pd.DataFrame, dropped: set[str]) -> set[str]:
 def graded(episodes: pd.DataFrame) -> pd.Series:
     """Mark the episodes that are right, wrong or unsure."""
     return episodes["correct"].notna() | episodes["unsure"]
+
+
+def stuck(episodes: pd.DataFrame) -> pd.Series:
+    """Mark the episodes that got stuck, and were given a last call."""
+    marks = [any(flag.startswith(STUCK) for flag in flags) for flags in episodes["flags"]]
+    return pd.Series(marks, episodes.index, bool)
 
 
 def ungraded(episodes: pd.DataFrame) -> pd.Series:

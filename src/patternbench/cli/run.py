@@ -34,8 +34,8 @@ def run(with_report: bool, details: bool, dry_run: bool, **flags: Any) -> None:
 
     settings = load_settings(**flags)
     is_boxed = bool(settings.time) and not settings.replay
-    hooks = {"renew_report": partial(_renew_report, settings)}
-    _run(settings, with_report or is_boxed, details, dry_run, flags, **hooks)
+    renew = partial(_renew_report, settings)
+    _run(settings, with_report or is_boxed, details, dry_run, flags, renew_report=renew)
 
 
 def _renew_report(settings: "Settings", folder: Path) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from patternbench.analysis import Findings
 from patternbench.analysis.costs import CostUnit
+from patternbench.analysis.load import ungraded
 from patternbench.analysis.pick import Ship
 from patternbench.analysis.recommendation import NO_VERDICTS
 from patternbench.analysis.summary import ArmSummary
@@ -145,9 +146,9 @@ def _next_step(findings: Findings, is_in_doubt: bool) -> NextStep:
     is_open = not ship or ship.behind_at_most > NARROW
     widest = max(((a.accuracy_high or 0) - (a.accuracy_low or 0) for a in findings.arms), default=0)
     unsure_matter = ship and is_open and 2 * widest > ship.behind_at_most
-    ungraded = episodes.drop(runs.gradable.episodes.index)
-    if len(ungraded) or found.unsure_could_change_pick or unsure_matter:
-        run = _run_of(ungraded if len(ungraded) else episodes[episodes["unsure"]])
+    bare = episodes[ungraded(episodes)]
+    if len(bare) or found.unsure_could_change_pick or unsure_matter:
+        run = _run_of(bare if len(bare) else episodes[episodes["unsure"]])
         return NextStep(
             "Say which of the answers without a verdict are right:", f"patternbench label {run}"
         )
@@ -155,7 +156,7 @@ def _next_step(findings: Findings, is_in_doubt: bool) -> NextStep:
     if (is_open or is_in_doubt) and 0 < len(failed_grader) >= runs.missing:
         words = "Mend the grader, and grade again with the run's -s or --judge:"
         return NextStep(words, f"patternbench rescore {_run_of(failed_grader)}")
-    is_live = not any(manifest.replay_of for manifest in runs.manifests)
+    is_live = not runs.has_replay
     chosen = [m for m in runs.manifests if m.plans and m.plans[-1].chosen]
     has_more = runs.time_boxes or runs.missing or not all(m.finished for m in chosen)
     if (is_open or (is_in_doubt and runs.missing)) and is_live and has_more and not findings.gains:

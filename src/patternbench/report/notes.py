@@ -5,16 +5,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import median
 
-import numpy as np
-
 from patternbench.analysis import Findings
 from patternbench.analysis.gains import tuning_of
-from patternbench.analysis.load import Runs, graded
+from patternbench.analysis.load import Runs, graded, stuck
 from patternbench.analysis.statistics import TASK
 from patternbench.analysis.summary import ArmSummary
 from patternbench.analysis.timeouts import doubtful_timeouts
 from patternbench.analysis.timing import flagged
-from patternbench.records.episode import COLD, EXTERNAL, JUDGE, LOST, RERUN_ALONE, STUCK, UNGRADED
+from patternbench.records.episode import COLD, EXTERNAL, JUDGE, LOST, RERUN_ALONE, UNGRADED
 from patternbench.records.manifest import FINISH_TIME_BOX, Manifest, ServerInfo
 from patternbench.report import text
 
@@ -121,7 +119,7 @@ def absent_shards(runs: Runs) -> list[str]:
 def _missing(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
     if runs.missing:
         ungraded = sum(arm.outcomes.get("grader_error", 0) for arm in arms)
-        live = not any(manifest.replay_of for manifest in runs.manifests)
+        live = not runs.has_replay
         note = f"* Incomplete: no verdict yet for {runs.missing:,} of the planned episodes."
         if live and runs.missing > ungraded:
             note += " The same `run` command continues the run."
@@ -201,9 +199,8 @@ def _lenient_ranking(findings: Findings) -> Iterator[str]:
 
 
 def _last_calls(runs: Runs) -> Iterator[str]:
-    stuck = [any(flag.startswith(STUCK) for flag in flags) for flags in runs.episodes["flags"]]
     counts = []
-    for arm, own in runs.episodes.loc[graded(runs.episodes) & np.array(stuck, bool)].groupby("arm"):
+    for arm, own in runs.episodes.loc[graded(runs.episodes) & stuck(runs.episodes)].groupby("arm"):
         right, unsure = own["correct"].sum(), own["unsure"].sum()
         counts.append(f"{arm} {right}{f' to {right + unsure}' if unsure else ''} of {len(own)}")
     if counts:
@@ -272,7 +269,7 @@ def _own_setups(findings: Findings) -> Iterator[str]:
 
 
 def _conditions(runs: Runs, arms: list[ArmSummary]) -> Iterator[str]:
-    if any(manifest.replay_of for manifest in runs.manifests):
+    if runs.has_replay:
         yield "Replayed: the model's replies and times are from a recording."
     if any(manifest.reuse_worker for manifest in runs.manifests):
         yield (

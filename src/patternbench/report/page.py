@@ -14,11 +14,11 @@ import pandas as pd
 from patternbench.analysis import Findings
 from patternbench.analysis.breakdown import MEANINGS
 from patternbench.analysis.lengths import bands
-from patternbench.analysis.load import Runs
+from patternbench.analysis.load import Runs, stuck
 from patternbench.analysis.statistics import TASK
 from patternbench.analysis.timing import flagged
 from patternbench.records.answers import language
-from patternbench.records.episode import LOST, STUCK, EpisodeRecord, ModelStep, prompts
+from patternbench.records.episode import LOST, EpisodeRecord, ModelStep, prompts
 from patternbench.report import text
 from patternbench.report.charts.style import colours
 from patternbench.report.traces import describe_message, describe_step, ending, grounds
@@ -118,7 +118,7 @@ def _figures(findings: Findings, tasks: pd.Series, labels: list[str]) -> dict[st
         "repeat": episodes.sort_values(["seed", "repeat"]).groupby([tasks, "arm"]).cumcount(),
         "correct": episodes["correct"].astype("Int64"),
         "result": pd.Series(findings.breakdown.episode_causes, dtype=object).fillna("right"),
-        "stuck": episodes["flags"].map(_is_stuck).astype(int),
+        "stuck": stuck(episodes).astype(int),
         "seconds": episodes["latency_s"].round(3).where(episodes["timed"]),
         "lost": episodes["outcome"].isin(LOST).astype(int),
         "toolCalls": episodes["tool_calls"],
@@ -131,10 +131,6 @@ def _figures(findings: Findings, tasks: pd.Series, labels: list[str]) -> dict[st
         name: [None if pd.isna(value) else value for value in column.sort_index().tolist()]
         for name, column in columns.items()
     }
-
-
-def _is_stuck(flags: list[str]) -> bool:
-    return any(flag.startswith(STUCK) for flag in flags)
 
 
 def _traces(runs: Runs) -> dict[int, tuple[str, str]]:

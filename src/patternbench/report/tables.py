@@ -31,7 +31,7 @@ class Table:
 def facts(findings: Findings) -> str:
     runs = findings.runs
     sizes = f"{text.counted(len(findings.arms), 'arm')} on {text.counted(runs.tasks, 'task')}"
-    replayed = "replayed" if any(manifest.replay_of for manifest in runs.manifests) else ""
+    replayed = "replayed" if runs.has_replay else ""
     return text.plain(", ".join(filter(None, [sizes, shared_names(runs.arms), replayed])))
 
 
