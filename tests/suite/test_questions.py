@@ -73,6 +73,34 @@ def test_choices_are_reported_as_unused_only_if_there_are_any(tmp_path, caplog):
         assert ("not used: its choices" in caplog.text) == bool(choices)
 
 
+def test_a_sheet_holds_bans_and_states_as_a_json_file_does(read, caplog):
+    row = {"question": "Take 5.", "answer": "35"}
+    rules = {"forbidden": [{"tool": "drop"}], "setup": {"nuts": 40}, "state": {"nuts": 35.5}}
+    sheet = io.StringIO()
+    csv.writer(sheet).writerows(
+        [
+            [*row, "Forbidden", "setup", "state"],
+            [*row.values(), *map(json.dumps, rules.values())],
+            ["How many?", "40", "", "", ""],
+        ]
+    )
+    ruled, free = read(sheet.getvalue())
+    assert [ruled] == read(json.dumps(row | rules), "q.jsonl")
+    assert (ruled.state, free.state, free.forbidden) == ({"nuts": 35.5}, None, [])
+    assert "not used" not in caplog.text
+
+
+@pytest.mark.parametrize(("column", "cell"), [("forbidden", "refund"), ("state", "{nuts: 35")])
+def test_a_rule_that_cannot_be_read_is_not_dropped(read, column, cell):
+    with pytest.raises(InputError, match=f"row 2: {column}: write JSON"):
+        read(f"question,answer,{column}\nHow many?,40,{cell}\n")
+
+
+def test_a_column_state_of_plain_words_is_only_a_note(read, caplog):
+    assert read("question,answer,state\nThe capital?,Austin,Texas\n")[0].state is None
+    assert "columns not used: 'state'" in caplog.text
+
+
 def test_a_guessed_encoding_and_unused_columns_are_reported(read, caplog):
     read("問題,答案,備註\n誰最高？,陳怡君,好\n", encoding="cp950")
     assert "read as Big5" in caplog.text

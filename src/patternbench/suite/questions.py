@@ -185,6 +185,12 @@ RANKS = {
     for alias in line.split()
 }
 LISTS = ("tags", "distractors", "follow_ups", "also_accepted", "choices", "forbidden_text")
+# Fields that a cell holds as JSON, each with an example.
+STRUCTURES = {
+    "forbidden": '[{"tool": "refund"}]. For banned words, name the column `forbidden_text`',
+    "setup": '{"nuts": 40}',
+    "state": '{"nuts": 35}',
+}
 # A file that has one of these needs no answers.
 TRUTHS = {"answer", "also_accepted", "rubric", "answer_sql", "calls"}
 # In an entry whose answer is from a column `output`, the names of all its columns.
@@ -267,7 +273,21 @@ def _other_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
         fields["answer"] = (
             split_list("also_accepted", accepted, "") if isinstance(accepted, str) else accepted
         )
-    return {*options, *assertions, *queries, *_database_columns(row, fields)}
+    others = {*_database_columns(row, fields), *_structure_columns(row, fields)}
+    return {*options, *assertions, *queries, *others}
+
+
+def _structure_columns(row: dict[str, Any], fields: dict[str, Any]) -> Iterator[str]:
+    """Read the cells that hold JSON for a task's actions into `fields`. Yield their columns."""
+    for name, cell in row.items():
+        if (field := plain(name)) not in STRUCTURES or not isinstance(cell, str) or not cell:
+            continue
+        # Plain words under `state` or `setup` are likely a note, but a ban is never dropped.
+        if field == "forbidden" or cell.startswith("{"):
+            if not isinstance(value := read_literal(cell), dict | list):
+                raise InputError(f"{name}: write JSON, such as {STRUCTURES[field]}")
+            fields[field] = [value] if field == "forbidden" and type(value) is dict else value
+            yield name
 
 
 def _database_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
