@@ -12,6 +12,7 @@ from fake_ollama import FakeOllama, reply
 
 import patternbench
 from patternbench.cli import cli
+from patternbench.job.patterns import Pattern
 from patternbench.records.store import latest_episodes
 from patternbench.runner.judging import Judging
 from patternbench.tuning import state, teacher
@@ -253,6 +254,29 @@ def test_a_judge_decides_between_candidates_also_after_a_kill(bench, tune, monke
         said = tune(*flags).stderr
     assert "react: 6 of 10 right." in said
     assert "react: 10 of 10 right: kept." in said
+
+
+def test_the_student_is_unloaded_before_the_judge_is_asked(bench, tune):
+    def judge(body):
+        unloaded.append(len(bench.server.unloads))
+        return reply(json.dumps({"reason": "r", "correct": True}))
+
+    unloaded = []
+    with FakeOllama(judge, {"wise": ["completion"]}) as server:
+        tune("--grader", "judge", "--judge", "wise", "--judge-host", server.url)
+    assert unloaded[0] > 0
+
+
+def test_a_task_that_a_candidate_cannot_run_does_not_end_the_search(bench, tune, monkeypatch):
+    def cannot_run(self, task, suite):
+        is_barred = "+" in self.name and barred.setdefault("task", task.id) == task.id
+        return "that its examples answer" if is_barred else None
+
+    barred = {}
+    monkeypatch.setattr(Pattern, "cannot_run", cannot_run)
+    [arm] = json.loads(tune("--json").stdout)["arms"]
+    assert barred
+    assert not arm["out_of_time"]
 
 
 def test_a_variant_edited_after_a_look_is_not_measured_on_it(bench, tune):

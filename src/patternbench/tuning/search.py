@@ -89,7 +89,7 @@ class Search:
         pattern = load_variant(
             name, candidate.as_variant(self._pattern, self._job.settings, folder)
         )
-        tasks = self._validation_tasks
+        tasks = [one for one in self._validation_tasks if not pattern.cannot_run(one, self._suite)]
         contest, is_protocol = self._contest, candidate.protocol != self._best.protocol
 
         def is_decided(records: Records) -> bool:

@@ -126,7 +126,10 @@ class Trials:
             if not is_over:
                 run_to_end(run_episodes(log))
             if self._judge:
-                run_to_end(Judging(self._judge, self._console).run(log.folder, log.regraded, True))
+                judging = Judging(self._judge, self._console)
+                if judging.unknown(log.folder, has_judge=True):
+                    self.unload()
+                run_to_end(judging.run(log.folder, log.regraded, has_judge=True))
         return self._stored(pattern, tasks)
 
     def _stored(self, pattern: Pattern, tasks: Sequence[Task]) -> Records:
