@@ -253,6 +253,14 @@ def test_a_new_model_is_asked_everything_and_an_interruption_loses_nothing(proje
     assert len(server.requests) == 4
 
 
+def test_replaying_a_first_recording_that_was_cut_short_says_so(project):
+    project.server.chat = lambda body: (503, "busy")
+    with pytest.raises(IncompleteError):
+        command("record", "other")
+    with pytest.raises(InputError, match="`record` has not finished it"):
+        command("run", "--replay", "other")
+
+
 def test_a_baseline_knows_its_recording(project):
     shutil.copy("ci/baseline.json", "old.json")
     project.server.digest, project.server.chat = "new", script("blue")

@@ -1,6 +1,7 @@
 """What makes two recordings the same: all but their times, and the machines that they ran on."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from patternbench.base.source import fingerprint
@@ -17,6 +18,12 @@ _TIMES = {
     "retries",
     "reloaded",
 }
+
+
+def draft_of(recording: Path) -> Path:
+    """Return the hidden run in which `record` builds a recording."""
+    folder = recording.resolve()
+    return folder.parent / f".{folder.name}.draft"
 
 
 def without_times(record: EpisodeRecord) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from patternbench.executors.local import LocalExecutor
 from patternbench.job import Job
 from patternbench.records.episode import EXTERNAL, LOST, EpisodeKey, EpisodeRecord, ModelStep
 from patternbench.records.manifest import Manifest, changes
-from patternbench.records.recording import recording_hash, without_times
+from patternbench.records.recording import draft_of, recording_hash, without_times
 from patternbench.records.settings import Settings
 from patternbench.records.store import (
     EPISODES,
@@ -58,7 +58,7 @@ class Recorder:
             if getattr(settings, name):
                 raise InputError(f"record does not combine with {name}")
         self._folder, self._console = folder.resolve(), console
-        self.draft = self._folder.with_name(f".{self._folder.name}.draft")
+        self.draft = draft_of(folder)
         self.ready = self.draft / "ready"
         self._settings = settings.model_copy(update={"out": self.draft, "time": None})
         self._old = read_manifest(folder) if (folder / MANIFEST).exists() else None

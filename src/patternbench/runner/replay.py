@@ -19,7 +19,7 @@ from patternbench.job.plan import make_manifest
 from patternbench.records.episode import COLD, EXTERNAL, RERUN_ALONE, Arm, EpisodeKey, EpisodeRecord
 from patternbench.records.events import Progress
 from patternbench.records.manifest import FINISH_TIME_BOX, Manifest, Plan, changes
-from patternbench.records.recording import recording_hash
+from patternbench.records.recording import draft_of, recording_hash
 from patternbench.records.settings import SELECTION, Settings
 from patternbench.records.store import MANIFEST, open_run, read_episodes, read_manifest
 from patternbench.runner.judging import Judging, open_judge, replayed_judgements
@@ -31,6 +31,8 @@ MOST_CHANGES = 10
 
 def replay(source: Path, given: Settings, console: Console) -> tuple[Path, str | None]:
     """Return the replay's folder, and what kept it from completing."""
+    if not (source / MANIFEST).exists() and draft_of(source).exists():
+        raise InputError(f"{source}: `record` has not finished it. Repeat that command.")
     recording = read_manifest(source)
     if any(EXTERNAL in plan.models for plan in recording.plans):
         raise InputError(f"{source}: an agent that runs elsewhere leaves no replies to replay")
