@@ -10,7 +10,7 @@ from made_runs import episode
 
 from patternbench.base.source import load_source
 from patternbench.errors import InputError
-from patternbench.records.episode import ToolStep
+from patternbench.records.episode import Call, ToolStep
 from patternbench.records.tool_failures import broken_tools
 
 
@@ -138,6 +138,20 @@ def test_a_tool_that_refuses_the_same_few_values_is_not_named():
     assert broken_tools(refusals("121212")) == []
     [warning] = broken_tools(refusals("12345"))
     assert "broken" not in warning
+
+
+@pytest.mark.parametrize(
+    ("given", "error", "is_named"),
+    [("s{}", "No scan {}.", True), ("x{}", "No scan {}.", False), ("x{}", "Disk full.", True)],
+)
+def test_refusing_a_value_that_the_reference_lacks_is_no_fault_of_a_tool(given, error, is_named):
+    def failure(number):
+        value, right = given.format(number), Call(tool="t", arguments={"id": f"s{number}"})
+        failed = {"content": error.format(value), "error": "tool_error"}
+        step = ToolStep(tool="t", arguments={"id": value}, **failed)
+        return episode(f"t{number}", steps=[step], reference=[right])
+
+    assert bool(broken_tools(map(failure, range(5)))) == is_named
 
 
 def test_a_file_without_tools_is_refused(bench):

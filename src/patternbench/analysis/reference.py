@@ -1,7 +1,5 @@
 """Where an episode left its task's reference calls."""
 
-import unicodedata
-
 from patternbench.records.episode import Call, EpisodeRecord, ToolStep
 
 
@@ -17,7 +15,7 @@ def departure(record: EpisodeRecord) -> str | None:
     for number, step in enumerate(record.steps, 1):
         if not isinstance(step, ToolStep) or step.attempt != last_attempts[step.turn]:
             continue
-        if match := next((call for call in owed if _is_made(call, step)), None):
+        if match := next((call for call in owed if step.makes(call)), None):
             owed.remove(match)
             continue
         made = Call(tool=step.tool, arguments=step.arguments)
@@ -28,14 +26,3 @@ def departure(record: EpisodeRecord) -> str | None:
     if owed:
         return f"It ended after step {len(record.steps)}, without calling {owed[0]}."
     return "It made the reference's calls, and no others."
-
-
-def _is_made(call: Call, step: ToolStep) -> bool:
-    return call.tool == step.tool and all(
-        (given := step.arguments.get(name)) == value or _folded(given) == _folded(value)
-        for name, value in call.arguments.items()
-    )
-
-
-def _folded(value: object) -> str:
-    return "".join(unicodedata.normalize("NFKC", str(value)).casefold().split())

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -286,6 +287,17 @@ class ToolStep(_Step):
     # The observation, as the model saw it.
     content: str = ""
     error: ToolError | None = None
+
+    def makes(self, call: Call) -> bool:
+        """Say whether this is that call, apart from case, spaces and further arguments."""
+        return call.tool == self.tool and all(
+            (given := self.arguments.get(name)) == value or _folded(given) == _folded(value)
+            for name, value in call.arguments.items()
+        )
+
+
+def _folded(value: object) -> str:
+    return "".join(unicodedata.normalize("NFKC", str(value)).casefold().split())
 
 
 class ApprovalStep(_Step):

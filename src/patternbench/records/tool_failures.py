@@ -32,6 +32,8 @@ class ToolFailures:
                 way = record.suite, step.tool, _without_arguments(step)
                 # A model that repeats one bad call or value shows nothing of the tool.
                 refused = sorted(_quoted_values(step))
+                if refused and _is_astray(step, record):
+                    continue
                 self._alike[way].add(str(refused or (record.key, step.arguments)))
                 if len(self._alike[way]) >= MIN_FAILURES:
                     self._last[record.suite, step.tool] = step
@@ -49,6 +51,11 @@ class ToolFailures:
                     f"{arguments}, gave {result}. If those values are right, fix the tool."
                 )
         return found
+
+
+def _is_astray(step: ToolStep, record: EpisodeRecord) -> bool:
+    """Say whether the task has reference calls, and this is none of them."""
+    return record.reference is not None and not any(map(step.makes, record.reference))
 
 
 def _whole(value: object) -> str:
