@@ -129,7 +129,7 @@ def test_the_first_screen_has_the_pick_the_table_and_a_chart(visit, study, width
     found, path = study
     page, given = visit(path), answer(found)
     page.set_viewport_size({"width": width, "height": height})
-    assert texts(page, "#recommendation > *") == [given.headline, given.confidence]
+    assert texts(page, "#recommendation > *") == [given.headline, str(given.confidence)]
     assert page.locator("#warnings p:visible").count() == 2
     assert page.inner_text("#warnings summary") == "More warnings (1)"
     names = [arm.label for arm in by_score(found)]

@@ -82,7 +82,7 @@ def test_five_arms_take_25_lines_of_100_columns(tmp_path, faults):
 def test_how_sure_the_pick_is(tmp_path, right, rival, tasks, start):
     given = answered(tmp_path, scoring("react", right, tasks) + scoring("rewoo", rival, tasks))
     assert given.headline == "Ship react: it was the most accurate arm."
-    assert given.confidence.startswith(start)
+    assert str(given.confidence).startswith(start)
     assert ("add tasks" in given.next_step.words) == (tasks < 100)
 
 
@@ -98,7 +98,7 @@ def test_a_pick_that_wins_on_cost_says_so(tmp_path, right, tokens, reason, level
     episodes = scoring("react", 300, 400) + scoring("rewoo", right, 400, input_tokens=tokens)
     given = answered(tmp_path, episodes)
     assert given.headline.startswith(f"Ship react: {reason}")
-    assert given.confidence.startswith(f"{level}: ")
+    assert given.confidence.level == level
 
 
 @pytest.mark.parametrize(("rival", "is_shown"), [(20, False), (39, True)])
@@ -143,7 +143,7 @@ def test_lost_episodes_that_keep_a_cheap_arm_under_the_floor_are_a_warning(tmp_p
                 episode(f"t{n}", pattern="rewoo", correct=None, unsure=True, input_tokens=90_000)
                 for n in range(30, 60)
             ],
-            "(going by the sure verdicts).",
+            "(leaving out the unsure answers).",
         ),
     ],
 )
@@ -154,7 +154,7 @@ def test_the_headline_claims_no_more_than_was_measured(tmp_path, rival, ending):
 def test_an_upper_bound_is_no_rival(tmp_path):
     episodes = scoring("react", 60, 90) + scoring("rewoo", 9, 90) + scoring("oracle", 88, 90)
     given = answered(tmp_path, episodes, upper_bounds=["oracle"])
-    assert given.confidence.endswith("no other arm fit to ship is more accurate.")
+    assert str(given.confidence).endswith("no other arm fit to ship is more accurate.")
 
 
 def test_a_failed_grader_is_not_mended_by_running_again(tmp_path):
@@ -167,7 +167,7 @@ def test_a_pick_from_part_of_a_run_is_not_called_sure(tmp_path):
     episodes = scoring("react", 90, 100) + scoring("rewoo", 30, 100)
     planned = manifest_for([*episodes, episode("never run")])
     given = answered(tmp_path, episodes, manifest=planned)
-    assert given.confidence.startswith("Provisional: ")
+    assert given.confidence.level == "Provisional"
 
 
 def test_an_open_time_box_is_to_be_repeated(tmp_path):

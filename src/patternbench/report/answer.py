@@ -28,11 +28,20 @@ class NextStep(NamedTuple):
     command: str = ""
 
 
+class Confidence(NamedTuple):
+    # A word or two, such as `Not sure`.
+    level: str
+    claim: str
+
+    def __str__(self) -> str:
+        return f"{self.level}: {self.claim}."
+
+
 @dataclass(frozen=True)
 class Answer:
     headline: str
-    # It opens with a word or two, such as `Not sure:`. It is empty if there is no pick.
-    confidence: str
+    # None if there is no pick.
+    confidence: Confidence | None
     # What `tune` gained, if it made these runs.
     tuning: str
     # Only those that could change the decision, the gravest first.
@@ -41,7 +50,8 @@ class Answer:
 
     @property
     def sentences(self) -> list[str]:
-        return list(filter(None, [self.headline, self.confidence, self.tuning, *self.warnings]))
+        parts = [self.headline, self.confidence, self.tuning, *self.warnings]
+        return [str(part) for part in parts if part]
 
 
 def answer(findings: Findings) -> Answer:
@@ -49,7 +59,7 @@ def answer(findings: Findings) -> Answer:
     ship, in_doubt = found.ship, doubts(findings)
     return Answer(
         shorten(f"Ship {ship.label}: {_reason(findings, ship)}." if ship else _no_pick(findings)),
-        shorten(_confidence(findings, ship, bool(in_doubt))) if ship else "",
+        _confidence(findings, ship, bool(in_doubt)) if ship else None,
         gains_in_short(findings),
         list(map(shorten, [*in_doubt, *other_warnings(findings)])),
         _next_step(findings, bool(in_doubt)),
@@ -84,7 +94,7 @@ def _reason(findings: Findings, ship: Ship) -> str:
         "counting lost episodes as wrong": any(
             arms[label].graded < arms[label].episodes for label in ship.scores
         ),
-        "going by the sure verdicts": found.unsure_could_change_pick or is_overlapping,
+        "leaving out the unsure answers": found.unsure_could_change_pick or is_overlapping,
     }
     basis = ", ".join(words for words, applies in bases.items() if applies)
     return f"{reason} ({basis})" if basis else reason
@@ -102,26 +112,29 @@ def _saving(picked: ArmSummary, rival: ArmSummary, unit: CostUnit) -> str:
     return f"takes {bound}{text.share(own / its)} of the {unit}"
 
 
-def _confidence(findings: Findings, ship: Ship, is_in_doubt: bool) -> str:
+def _confidence(findings: Findings, ship: Ship, is_in_doubt: bool) -> Confidence:
     bound = text.points(ship.behind_at_most)
     if not ship.rivals:
-        return "Not compared: no other arm was ranked against it."
+        return Confidence("Not compared", "no other arm was ranked against it")
     if ship.label in ship.ruled_out:
-        return (
-            f"A trade-off: it is surely not the most accurate arm, and could be up to {bound} "
-            "behind. If cost does not matter to you, give --cost-weight 0."
+        return Confidence(
+            "A trade-off",
+            f"it is surely not the most accurate arm, and could be up to {bound} behind. "
+            "If cost does not matter to you, give --cost-weight 0",
         )
     if ship.behind_at_most >= USELESS:
-        return "A guess: there are too few independent results to say which arm is best."
+        return Confidence(
+            "A guess", "there are too few independent results to say which arm is best"
+        )
     if ship.behind_at_most > NARROW:
-        return f"Not sure: another arm could really be up to {bound} more accurate."
+        return Confidence("Not sure", f"another arm could really be up to {bound} more accurate")
     if ship.behind_at_most:
         level, claim = "Fairly sure", f"no arm{_among(findings)} is better by more than {bound}"
     else:
         level, claim = "Sure", f"no other arm{_among(findings)} is more accurate"
     if is_in_doubt:
-        return f"Provisional: as measured, {claim}, but read the warnings."
-    return f"{level}: with 95% confidence, {claim}."
+        return Confidence("Provisional", f"as measured, {claim}, but read the warnings")
+    return Confidence(level, f"with 95% confidence, {claim}")
 
 
 def _no_pick(findings: Findings) -> str:

@@ -31,14 +31,6 @@ CHARS_PER_FIELD, CHARS_SEARCHED = 1500, 300
 # The filter `loop` finds every episode that got stuck. This one finds those that the cause counts.
 LOOP_AS_CAUSE = "loop as the cause"
 
-STANDINGS = {
-    "SHIP THIS": "the best balance of accuracy and cost",
-    "not ruled out": "could still be the most accurate",
-    "ruled out": "shown not to be the most accurate",
-    "outside limits": "misses a limit that you set",
-    "not ranked": "cannot be shipped, or has too few results",
-}
-
 
 def page_data(findings: Findings) -> dict[str, Any]:
     episodes, ship = findings.runs.episodes, findings.recommendation.ship

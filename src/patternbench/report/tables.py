@@ -15,6 +15,13 @@ from patternbench.report.notes import timing_notes
 
 MOST_PAIRS = 45
 MOST_TRIES = 5
+STANDINGS = {
+    (PICKED := "SHIP THIS"): "the best balance of accuracy and cost",
+    (OPEN := "not ruled out"): "could still be the most accurate",
+    (RULED_OUT := "ruled out"): "shown not to be the most accurate",
+    (OUTSIDE := "outside limits"): "misses a limit that you set",
+    (UNRANKED := "not ranked"): "cannot be shipped, or has too few results",
+}
 
 
 @dataclass(frozen=True)
@@ -75,14 +82,14 @@ def standings(findings: Findings) -> Table:
 
 def _standing(arm: ArmSummary, found: Recommendation) -> str:
     if arm.label in found.outside_limits:
-        return "outside limits"
+        return OUTSIDE
     if not (ship := found.ship):
         return text.NOTHING
     if arm.label == ship.label:
-        return "SHIP THIS"
+        return PICKED
     if arm.label in ship.ruled_out:
-        return "ruled out"
-    return "not ruled out" if arm.label in ship.open else "not ranked"
+        return RULED_OUT
+    return OPEN if arm.label in ship.open else UNRANKED
 
 
 def _tasks(arm: ArmSummary) -> str:

@@ -39,7 +39,7 @@ class Terminal:
         above = self._wrap(f"{facts(findings)}.", "bold") if table.rows else []
         below = self._wrap(table.note, "dim") if table.rows else []
         below += [Text(), *self._wrap(given.headline, "bold")]
-        below += [*self._wrap(given.confidence, "bold"), *self._wrap(given.tuning)]
+        below += [*self._wrap(str(given.confidence or ""), "bold"), *self._wrap(given.tuning)]
         words, command = given.next_step
         closing = [Text(), *self._wrap(words and f"Next: {words}")]
         # Commands and code are never wrapped, so that they can be copied.

@@ -19,9 +19,9 @@ from patternbench.report.advice import details
 from patternbench.report.answer import answer
 from patternbench.report.charts import STEMS, draw_charts, users_text
 from patternbench.report.charts.style import chart_style, save
-from patternbench.report.page import STANDINGS, failure_grid, page_data
+from patternbench.report.page import failure_grid, page_data
 from patternbench.report.snippet import NO_SNIPPET, Snippet
-from patternbench.report.tables import facts, tables
+from patternbench.report.tables import STANDINGS, facts, tables
 from patternbench.report.text import escape
 
 FORMATS = ("png", "svg")
@@ -73,7 +73,6 @@ def write_documents(
     given = answer(findings)
     reasons, notes = details(findings, given)
     words = {
-        "advice": filter(None, [given.headline, given.confidence, given.tuning]),
         "warnings": given.warnings,
         "next_step": given.next_step,
         "reasons": reasons,
@@ -82,6 +81,9 @@ def write_documents(
     }
     shared = {name: list(map(text.plain, sentences)) for name, sentences in words.items()} | {
         "facts": facts(findings),
+        "headline": text.plain(given.headline),
+        "confidence": given.confidence,
+        "gains": text.plain(given.tuning),
         "snippet": snippet.code,
         "tables": tables(findings),
         "charts": charts,

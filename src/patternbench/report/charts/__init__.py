@@ -99,9 +99,8 @@ def draw_charts(findings: Findings) -> Iterator[tuple[str, Axes]]:
 
 
 def _pick(findings: Findings) -> tradeoff.Pick | None:
-    if not (ship := findings.recommendation.ship):
-        return None
-    return tradeoff.Pick(ship.label, answer(findings).confidence.partition(":")[0].lower())
+    ship, confidence = findings.recommendation.ship, answer(findings).confidence
+    return tradeoff.Pick(ship.label, confidence.level.lower()) if ship and confidence else None
 
 
 def _caption(findings: Findings, comparable: bool) -> list[str]:
