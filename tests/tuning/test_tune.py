@@ -242,7 +242,7 @@ def test_a_judge_decides_between_candidates_also_after_a_kill(bench, tune, monke
         seen.setdefault(part, len(seen))
         return seen[part] >= 4 or any(message.get("tool_calls") for message in body["messages"])
 
-    async def killed(*arguments):
+    async def killed(*arguments, **named):
         raise KeyboardInterrupt
 
     seen, bench.server.chat = {}, model(knows)
