@@ -29,7 +29,7 @@ jobs:
           cache: pip
       - run: pip install -r requirements.txt
       - run: patternbench run --config "$CONFIG" --replay ci/recording --out runs/ci
-      # The gate also runs after a broken run, to say why there is no verdict.
+      # The gate also runs if some episodes have no verdict, and names them.
       - if: ${{ !cancelled() }}
         run: >-
           patternbench gate runs/ci --config "$CONFIG" --baseline ci/baseline.json

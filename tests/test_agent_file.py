@@ -129,7 +129,9 @@ def test_a_variant_keeps_its_models_prompts_and_options(bench):
     bench.run(patterns="led")
     measured = taken(bench.server)
     assert "Check it twice." in str(measured)
-    assert command("recommend", bench.out, "--save", "ship/agent.toml").exit_code == 0
+    saved = command("recommend", bench.out, "--save", "ship/agent.toml")
+    assert saved.exit_code == 0
+    assert f"Wrote {Path('ship/agent.toml')}" in saved.output
     Path("critic.md").unlink()
     Path("bench.toml").unlink()
     ask("ship/agent.toml", host=bench.server.url)

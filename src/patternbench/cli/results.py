@@ -67,7 +67,8 @@ def recommend(
         for note in snippet.notes if save else []:
             click.echo(plain(note), err=True)
     else:
-        print_answer(findings, snippet, [], details, flags)
+        saved = [f"Wrote {save}"] if save and snippet.code else []
+        print_answer(findings, snippet, saved, details, flags)
     if findings.recommendation.verdict == "no_data":
         raise IncompleteError("there is nothing to recommend")
     if save and not snippet.code:

@@ -235,7 +235,8 @@ def shortfall(folder: Path, planned: Container[EpisodeKey], replayed: bool = Fal
         key, error = first["unrecorded"]
         return (
             f"{count} episodes asked the model something that was not recorded. If that is meant, "
-            f"run `patternbench record` again.\nIn {key.pattern} on {key.suite}/{key.task}, {error}"
+            "run `patternbench record` again. If not, mend your code."
+            f"\nIn {key.pattern} on {key.suite}/{key.task}, {error}"
         )
     if count := counts["server_error"]:
         remedy = "So they were in the recording." if replayed else "The same command retries them."

@@ -198,7 +198,11 @@ def _plans(job: Job, given: Settings, recording: Manifest, source: Path) -> list
     }
     for kind, (names, recorded) in asked.items():
         if unknown := [name for name in names if name not in recorded]:
-            raise IncompleteError(f"{source} has no recording of the {kind} {unknown[0]!r}")
+            raise IncompleteError(
+                f"{source} has no recording of the {kind} {unknown[0]!r}. Record that too, or name "
+                f"only what it has, with --{kind} or in your settings: "
+                f"{', '.join(dict.fromkeys(recorded))}."
+            )
 
     for name, pattern in job.patterns.items():
         if pattern.models != recording.roles.get(name, {}):
