@@ -48,6 +48,18 @@ def test_the_page_counts_the_right_answers(findings):
     assert {name: [*map(int, re.findall(r"\d+", counts))] for name, counts in rows} == right
 
 
+def test_the_page_counts_the_tuned_answers(findings):
+    page = (ROOT / "docs/measurements.md").read_text("utf-8").split("\n## ")[2]
+    rows = re.findall(r"^\| `([a-z-]+)` \| .* \| (\d+) \| (\d+) \|$", page, re.MULTILINE)
+    untuned = findings.runs.episodes.query("suite == 'travel'")
+    tuned = load_runs(STUDY / "tuned/travel").episodes
+    assert set(tuned["task_hash"]) == set(untuned["task_hash"])
+    before, after = (one.groupby("pattern")["correct"].sum() for one in (untuned, tuned))
+    assert [f"{name}-tuned" for name, _, _ in rows] == list(after.index)
+    for name, *counts in rows:
+        assert [*map(int, counts)] == [before[name], after[f"{name}-tuned"]]
+
+
 def test_the_settings_repeat_the_run(findings):
     settings, episodes = load_settings(STUDY / "bench.toml"), findings.runs.episodes
     assert not findings.runs.missing
