@@ -1,4 +1,4 @@
-"""What is published of the study is what its stored run gives."""
+"""What is published of the study is what its stored runs give."""
 
 import json
 import re

@@ -148,7 +148,10 @@ def test_a_tighter_budget_applies(bench):
     ("settings", "words"),
     [
         ({"temperature": 0.5}, "temperature 0.0, and it is now 0.5"),
-        ({"patterns": "rewoo"}, "the pattern 'rewoo'. Record .* --pattern .*: react.$"),
+        (
+            {"patterns": "rewoo"},
+            "no recording of the pattern 'rewoo'. Record .* --pattern .*: react.$",
+        ),
         ({"models": "other"}, "no recording of the model 'other'"),
     ],
 )

@@ -15,12 +15,14 @@ from patternbench.report.notes import timing_notes
 
 MOST_PAIRS = 45
 MOST_TRIES = 5
+PICKED, OPEN, RULED_OUT = "SHIP THIS", "not ruled out", "ruled out"
+OUTSIDE, UNRANKED = "outside limits", "not ranked"
 STANDINGS = {
-    (PICKED := "SHIP THIS"): "the best balance of accuracy and cost",
-    (OPEN := "not ruled out"): "could still be the most accurate",
-    (RULED_OUT := "ruled out"): "shown not to be the most accurate",
-    (OUTSIDE := "outside limits"): "misses a limit that you set",
-    (UNRANKED := "not ranked"): "cannot be shipped, or has too few results",
+    PICKED: "the best balance of accuracy and cost",
+    OPEN: "could still be the most accurate",
+    RULED_OUT: "shown not to be the most accurate",
+    OUTSIDE: "misses a limit that you set",
+    UNRANKED: "cannot be shipped, or has too few results",
 }
 
 

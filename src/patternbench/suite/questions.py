@@ -202,6 +202,7 @@ OPTION = re.compile(r"(?:option|choice|選項|选项)?([a-z])")
 QUERY = re.compile(r"\s*(?:select|with)\s", re.IGNORECASE)
 
 
+@lru_cache(maxsize=256)
 def plain(name: str) -> str:
     """Return the name without case, spaces, punctuation or a remark in brackets."""
     return re.sub(r"(?<=.)\(.*\)|[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
