@@ -107,6 +107,15 @@ def test_a_logged_conversation_keeps_the_users_turns(caplog):
         tasks(write("q.jsonl", [{"messages": turns, "answer": "No"}]))
 
 
+@pytest.mark.parametrize(
+    ("last", "warns"), [("Total", True), ("合计：", True), ("Total sales?", False)]
+)
+def test_a_last_row_that_may_be_a_total_is_named(caplog, last, warns):
+    rows = [{"question": "Sales in May?", "answer": "4"}, {"question": last, "answer": "4"}]
+    assert len(tasks(write("q.csv", rows))) == 2
+    assert ("row 3: if this is a total" in caplog.text) == warns
+
+
 def test_a_repeat_runs_once_with_the_tags_of_both(caplog):
     rows = [{"question": q, "tags": tag} for q, tag in ("xa", "yb", "xc")]
     found = tasks(write("q.csv", rows), no_answers=True)

@@ -160,10 +160,8 @@ def run_missing(
 
         if judge:
             judging = Judging(judge, console)
-            if judging.unknown(log.folder, has_judge=True):
-                await scheduler.unload()
             with progress.hidden():
-                await judging.run(log.folder, store, has_judge=True)
+                await judging.run(log.folder, store, has_judge=True, unload=scheduler.unload)
 
     async def work() -> None:
         async with aclosing(Scheduler(job, executors, log)) as scheduler:

@@ -1,7 +1,7 @@
 """Have a model judge a run's stored answers, after its episodes and outside their cost."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -165,13 +165,24 @@ class Judging:
         waiting = (r for r in latest_episodes(run) if awaits_judge(r, has_judge))
         return {case_hash(r) for r in waiting if rests_on_answer(r)} - self._known.keys()
 
-    async def run(self, run: Path, store: Callable[[EpisodeRecord], None], has_judge: bool) -> None:
-        """Store a new record for each episode that gets a verdict."""
+    async def run(
+        self,
+        run: Path,
+        store: Callable[[EpisodeRecord], None],
+        has_judge: bool,
+        unload: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """Store a new record for each episode that gets a verdict.
+
+        `unload` makes room for the judge, and is called only if it has to be asked.
+        """
         judge, unknown = self._judge, self.unknown(run, has_judge)
         cases = unknown if judge else set()
         if cases and judge:
             line = f"Judging {len(cases)} distinct answers with {judge.info.model}."
             self._console.print(line, markup=False)
+            if unload:
+                await unload()
         waiting = (record for record in latest_episodes(run) if awaits_judge(record, has_judge))
         # By case, the one call that is made for it.
         asked: dict[str, asyncio.Task[Judgement | str]] = {}

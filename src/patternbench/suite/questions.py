@@ -18,7 +18,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from patternbench.base.sheets import DELIMITED, WORKBOOKS, decode, read_sheets
-from patternbench.base.sheets.sheet import COMMA, POINT, Notation, Number, Row, Sheet, settle
+from patternbench.base.sheets.sheet import COMMA, POINT, TOTAL, Notation, Number, Row, Sheet, settle
 from patternbench.base.source import fingerprint
 from patternbench.errors import InputError, at_place, check_size, explain
 from patternbench.records.task import Task
@@ -524,6 +524,9 @@ def _entries(sheet: Sheet, header: Row, prefix: str, no_answers: bool) -> Iterat
             break  # One too many is enough for the file to be refused.
     if unused:
         log.warning(f"{sheet.place}: columns not used: {', '.join(map(repr, list(unused)[:10]))}")
+    # It is kept, since a list of words to translate may end so.
+    if rows and TOTAL.fullmatch(rows[last := max(rows)].get("question", "")):
+        log.warning(f"{sheet.place}, row {last}: if this is a total, delete it. It runs as a task.")
     standardise(sheet, rows)
     for number, fields in rows.items():
         _split_lists(fields)

@@ -89,7 +89,7 @@ class Search:
         pattern = load_variant(
             name, candidate.as_variant(self._pattern, self._job.settings, folder)
         )
-        tasks = [one for one in self._validation_tasks if not pattern.cannot_run(one, self._suite)]
+        tasks = self._shop.trials.runnable(pattern, self._validation_tasks)
         contest, is_protocol = self._contest, candidate.protocol != self._best.protocol
 
         def is_decided(records: Records) -> bool:

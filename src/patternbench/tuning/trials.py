@@ -77,6 +77,10 @@ class Trials:
 
         self.concurrency = min(run_to_end(measure(server)) for server in servers)
 
+    def runnable(self, pattern: Pattern, tasks: Sequence[Task]) -> list[Task]:
+        [suite] = self.connection.job.suites.values()
+        return [task for task in tasks if not pattern.cannot_run(task, suite)]
+
     def run(
         self,
         pattern: Pattern,
@@ -86,8 +90,7 @@ class Trials:
         is_decided: Callable[[Records], bool] = lambda records: False,
     ) -> Records:
         """Return the records that these tasks have when time is up, or `is_decided` is true."""
-        [suite] = self.connection.job.suites.values()
-        tasks = [task for task in tasks if not pattern.cannot_run(task, suite)]
+        tasks = self.runnable(pattern, tasks)
         records = self._stored(pattern, tasks)
 
         def graded() -> Records:
@@ -127,9 +130,9 @@ class Trials:
                 run_to_end(run_episodes(log))
             if self._judge:
                 judging = Judging(self._judge, self._console)
-                if judging.unknown(log.folder, has_judge=True):
-                    self.unload()
-                run_to_end(judging.run(log.folder, log.regraded, has_judge=True))
+                run_to_end(
+                    judging.run(log.folder, log.regraded, has_judge=True, unload=self._unload)
+                )
         return self._stored(pattern, tasks)
 
     def _stored(self, pattern: Pattern, tasks: Sequence[Task]) -> Records:
@@ -141,11 +144,10 @@ class Trials:
 
     def unload(self) -> None:
         """Make room for another model."""
+        run_to_end(self._unload())
 
-        async def unload() -> None:
-            for server in self.connection.servers:
-                async with aclosing(server):
-                    for model in self.connection.job.models:
-                        await server.unload(model)
-
-        run_to_end(unload())
+    async def _unload(self) -> None:
+        for server in self.connection.servers:
+            async with aclosing(server):
+                for model in self.connection.job.models:
+                    await server.unload(model)

@@ -17,6 +17,7 @@ TOP_ROWS = 50
 
 VALUE = re.compile(r"[-+$€£]?\d[\d.,:/ %-]*")
 YEAR = re.compile(r"(19|20)\d\d")
+TOTAL = re.compile(r"((grand )?totals?|sum|[總总合][計计])\s*[:：]?", re.IGNORECASE)
 
 # Spaces of three widths, and the Swiss apostrophe.
 GAPS = " \u00a0\u202f'’"

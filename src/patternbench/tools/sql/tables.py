@@ -12,7 +12,15 @@ from uuid import uuid4
 import duckdb
 
 from patternbench.base.sheets import DELIMITED, WORKBOOKS, read_sheets
-from patternbench.base.sheets.sheet import Number, Row, Sheet, Shown, column_names, find_header
+from patternbench.base.sheets.sheet import (
+    TOTAL,
+    Number,
+    Row,
+    Sheet,
+    Shown,
+    column_names,
+    find_header,
+)
 from patternbench.base.source import is_builtin
 from patternbench.errors import InputError
 from patternbench.tools.sql import limits
@@ -30,7 +38,6 @@ from patternbench.tools.sql.columns import (
 log = logging.getLogger(__name__)
 
 DOTTED = re.compile(r"[-+−]?[1-9]\d{0,2}\.\d{3}")
-TOTAL = re.compile(r"((grand )?totals?|sum|[總总合][計计])\s*[:：]?", re.IGNORECASE)
 
 # A text column's values are listed when they are this few and this short.
 LISTED_VALUES = 6
