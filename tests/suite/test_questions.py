@@ -96,6 +96,29 @@ def test_a_rule_that_cannot_be_read_is_not_dropped(read, column, cell):
         read(f"question,answer,{column}\nHow many?,40,{cell}\n")
 
 
+@pytest.mark.parametrize("cells", [["{'nuts': 35}", "nuts=3"], ["nuts=3", "{'nuts': 35}"]])
+def test_a_column_of_rules_is_read_whole(read, cells):
+    with pytest.raises(InputError, match=f"row {cells.index('nuts=3') + 2}: state: write JSON"):
+        read("question,answer,state\nTake 5.,35,{}\nTake 37.,3,{}\n".format(*cells))
+
+
+@pytest.mark.parametrize("names", ["forbidden,forbidden", "State (after),State (before)"])
+def test_two_columns_for_one_rule_are_refused(read, names):
+    with pytest.raises(InputError, match=r"row 1: .* could both be"):
+        read(f"question,answer,{names}\nTake 5.,35,{{'tool': 'a'}},{{'tool': 'b'}}\n")
+
+
+def test_an_empty_twin_of_a_column_drops_no_ban(read):
+    [task] = read("question,answer,forbidden,forbidden\nTake 5.,35,{'tool': 'a'},\n")
+    assert [ban.tool for ban in task.forbidden] == ["a"]
+
+
+def test_a_json_key_that_remarks_on_a_rule_is_only_unused(read, caplog):
+    row = {"question": "q", "answer": "1", "forbidden": [{"tool": "a"}], "forbidden (why)": "law"}
+    assert len(read(json.dumps(row), "q.jsonl")[0].forbidden) == 1
+    assert "keys not used: 'forbidden (why)'" in caplog.text
+
+
 def test_a_column_state_of_plain_words_is_only_a_note(read, caplog):
     assert read("question,answer,state\nThe capital?,Austin,Texas\n")[0].state is None
     assert "columns not used: 'state'" in caplog.text

@@ -274,21 +274,7 @@ def _other_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
         fields["answer"] = (
             split_list("also_accepted", accepted, "") if isinstance(accepted, str) else accepted
         )
-    others = {*_database_columns(row, fields), *_structure_columns(row, fields)}
-    return {*options, *assertions, *queries, *others}
-
-
-def _structure_columns(row: dict[str, Any], fields: dict[str, Any]) -> Iterator[str]:
-    """Read the cells that hold JSON for a task's actions into `fields`. Yield their columns."""
-    for name, cell in row.items():
-        if (field := plain(name)) not in STRUCTURES or not isinstance(cell, str) or not cell:
-            continue
-        # Plain words under `state` or `setup` are likely a note, but a ban is never dropped.
-        if field == "forbidden" or cell.startswith("{"):
-            if not isinstance(value := read_literal(cell), dict | list):
-                raise InputError(f"{name}: write JSON, such as {STRUCTURES[field]}")
-            fields[field] = [value] if field == "forbidden" and type(value) is dict else value
-            yield name
+    return {*options, *assertions, *queries, *_database_columns(row, fields)}
 
 
 def _database_columns(row: dict[str, Any], fields: dict[str, Any]) -> set[str]:
@@ -504,6 +490,10 @@ def _entries(sheet: Sheet, header: Row, prefix: str, no_answers: bool) -> Iterat
         n for at, n in enumerate(header.cells) if n and at not in columns.values()
     )
     rows: dict[int, dict[str, Any]] = {}
+    # By column, and then by row.
+    structures: dict[int, dict[int, str]] = {
+        at: {} for at, name in enumerate(header.cells) if plain(name) in STRUCTURES
+    }
     for number, cells in sheet.below(header):
         fields: dict[str, Any] = {field: cells[at] for field, at in columns.items() if cells[at]}
         # People number their rows, or fill a grader down, further than they have questions.
@@ -520,8 +510,13 @@ def _entries(sheet: Sheet, header: Row, prefix: str, no_answers: bool) -> Iterat
         if "answer" in columns and plain(header.cells[columns["answer"]]) in OUTPUT_KEYS:
             fields[BESIDE_OUTPUT] = header.cells
         rows[number] = fields
+        for at, filled in structures.items():
+            if cells[at]:
+                filled[number] = cells[at]
         if len(rows) > MAX_TASKS:
             break  # One too many is enough for the file to be refused.
+    for name in _read_structures(sheet, header, structures, rows):
+        unused.pop(name, None)
     if unused:
         log.warning(f"{sheet.place}: columns not used: {', '.join(map(repr, list(unused)[:10]))}")
     # It is kept, since a list of words to translate may end so.
@@ -531,6 +526,31 @@ def _entries(sheet: Sheet, header: Row, prefix: str, no_answers: bool) -> Iterat
     for number, fields in rows.items():
         _split_lists(fields)
         yield f"{prefix}row {number}", fields
+
+
+def _read_structures(
+    sheet: Sheet, header: Row, columns: dict[int, dict[int, str]], rows: dict[int, dict[str, Any]]
+) -> list[str]:
+    """Read the columns that hold JSON into `rows`, each whole or not at all. Return their names."""
+    names: dict[str, str] = {}
+    for at, cells in columns.items():
+        name, field = header.cells[at], plain(header.cells[at])
+        # Plain words under `state` or `setup` are likely notes, but a ban is never dropped.
+        if not any(field == "forbidden" or cell.startswith("{") for cell in cells.values()):
+            continue
+        if field in names:
+            raise InputError(
+                f"{sheet.place}, row {header.number}: {names[field]!r} and {name!r} could both be "
+                f"`{field}`: rename one"
+            )
+        names[field] = name
+        for number, cell in cells.items():
+            if not isinstance(value := read_literal(cell), dict | list):
+                raise InputError(
+                    f"{sheet.place}, row {number}: {name}: write JSON, such as {STRUCTURES[field]}"
+                )
+            rows[number][field] = [value] if field == "forbidden" and type(value) is dict else value
+    return list(names.values())
 
 
 DATE = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4})")
