@@ -154,6 +154,18 @@ def test_refusing_a_value_that_the_reference_lacks_is_no_fault_of_a_tool(given, 
     assert bool(broken_tools(map(failure, range(5)))) == is_named
 
 
+@pytest.mark.parametrize("wording", ["cost of {}", "商品{}的价格"])
+def test_a_tool_that_fails_on_free_text_is_named_whatever_the_reference_says(wording):
+    def failure(number):
+        failed = {"content": f"No connection: /search?q=price{number}", "error": "tool_error"}
+        step = ToolStep(tool="t", arguments={"query": f"price{number}"}, **failed)
+        right = Call(tool="t", arguments={"query": wording.format(number)})
+        return episode(f"t{number}", steps=[step], reference=[right])
+
+    [warning] = broken_tools(map(failure, range(5)))
+    assert "failed on all 5 of its calls" in warning
+
+
 def test_a_file_without_tools_is_refused(bench):
     with pytest.raises(InputError, match=r"empty\.py: no tools"):
         bench.run(tools=write("empty.py", "from os.path import join"))

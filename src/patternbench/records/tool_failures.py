@@ -11,6 +11,7 @@ from patternbench.records.episode import LOST, EpisodeRecord, ToolStep
 MIN_FAILURES = 5
 QUOTED_CHARS = 300
 KIND_WORDS = 6
+CODE = re.compile(r"[!-~]*")
 
 
 class ToolFailures:
@@ -54,8 +55,14 @@ class ToolFailures:
 
 
 def _is_astray(step: ToolStep, record: EpisodeRecord) -> bool:
-    """Say whether the task has reference calls, and this is none of them."""
-    return record.reference is not None and not any(map(step.makes, record.reference))
+    """Say whether the task's reference calls show that this one is wrong.
+
+    They do so only for codes and numbers, since free text has many right wordings.
+    """
+    if record.reference is None or any(map(step.makes, record.reference)):
+        return False
+    calls = (call for call in record.reference if call.tool == step.tool)
+    return all(CODE.fullmatch(str(value)) for call in calls for value in call.arguments.values())
 
 
 def _whole(value: object) -> str:
