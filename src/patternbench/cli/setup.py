@@ -54,7 +54,7 @@ def init(folder: Path, ci: bool) -> None:
             "\nrequirements.txt names a local copy of patternbench. Make it one that CI can reach."
         )
     click.echo(
-        "\nNext, record it on a real model, and commit ci/:\n  "
+        "\nNext, record it on a real model, and commit ci/ with these files:\n  "
         f"{move}patternbench record ci/recording"
     )
 
