@@ -57,9 +57,11 @@ def test_a_cheaper_arm_that_is_not_shown_to_be_worse(study):
         assert part in said(thrifty)
 
 
-def test_a_share_of_an_undercounted_cost_is_a_bound(study):
-    found = study(arm("react", 50, flags=["undercounted"]), arm("rewoo", 48, input_tokens=12))
-    assert "takes at most 20% of the tokens" in said(found)
+@pytest.mark.parametrize(("tokens", "bound"), [(100, 20), (99, 21)])
+def test_a_share_of_an_undercounted_cost_is_a_bound_that_is_rounded_up(study, tokens, bound):
+    react = arm("react", 50, flags=["undercounted"], input_tokens=tokens)
+    found = study(react, arm("rewoo", 48, input_tokens=12))
+    assert f"takes at most {bound}% of the tokens" in said(found)
 
 
 def test_an_arm_with_nothing_right_is_not_shipped_for_its_cost(study):

@@ -108,8 +108,8 @@ def _saving(picked: ArmSummary, rival: ArmSummary, unit: CostUnit) -> str:
         return f"the cost of {rival.label} is not known in full"
     if not own:
         return "costs nothing"
-    bound = "" if (its, own) == (its_most, own_least) else "at most "
-    return f"takes {bound}{text.share(own / its)} of the {unit}"
+    as_text = text.share if (its, own) == (its_most, own_least) else text.at_most
+    return f"takes {as_text(own / its)} of the {unit}"
 
 
 def _confidence(findings: Findings, ship: Ship, is_in_doubt: bool) -> Confidence:

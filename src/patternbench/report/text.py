@@ -81,9 +81,18 @@ def share(value: float | None) -> str:
     return NOTHING if value is None else f"{percent(value)}%"
 
 
+def at_most(bound: float) -> str:
+    return f"at most {_percent_up(bound)}%"
+
+
 def points(gap: float) -> str:
-    """Format a bound on a gap in accuracy, which rounding must not shrink."""
-    return counted(math.ceil(round(100 * gap, 6)), "point")
+    """Format a bound on a gap in accuracy."""
+    return counted(_percent_up(gap), "point")
+
+
+def _percent_up(bound: float) -> int:
+    """Rounding must not shrink an upper bound."""
+    return math.ceil(round(100 * bound, 6))
 
 
 def counted(number: int, noun: str) -> str:
