@@ -17,6 +17,7 @@ from patternbench.records.episode import Reply
 from patternbench.records.store import latest_episodes, read_manifest
 from patternbench.report.notes import notes
 from patternbench.report.traces import grounds
+from patternbench.report.warnings import other_warnings
 
 
 def by_meaning(body):
@@ -177,10 +178,12 @@ def test_a_replay_needs_a_judge_only_for_what_changed(bench, judge):
     assert len(judge.requests) == 2
 
 
-def test_a_judge_that_is_a_contestant_gets_a_warning(bench):
-    bench.tasks(1, grader="judge")
-    bench.one("42", {"reason": "Same.", "correct": True}, judge="fake")
-    assert "also a contestant" in read_manifest(bench.out).warnings[0]
+@pytest.mark.parametrize(("grader", "warns"), [("judge", True), ("auto", False)])
+def test_a_report_warns_of_a_competing_judge_only_if_it_gave_a_verdict(bench, grader, warns):
+    bench.tasks(1, grader=grader)
+    assert bench.one("42", {"reason": "Same.", "correct": True}, judge="fake").correct
+    warnings = other_warnings(Findings(load_runs(bench.out)))
+    assert any("also a contestant" in warning for warning in warnings) == warns
 
 
 def test_rescoring_with_a_judge_can_be_continued(bench, judge):

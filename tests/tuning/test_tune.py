@@ -13,7 +13,7 @@ from fake_ollama import FakeOllama, reply
 import patternbench
 from patternbench.cli import cli
 from patternbench.job.patterns import Pattern
-from patternbench.records.store import latest_episodes
+from patternbench.records.store import latest_episodes, read_manifest
 from patternbench.runner.judging import Judging
 from patternbench.tuning import state, teacher
 from patternbench.tuning.trials import Trials
@@ -318,7 +318,7 @@ def test_a_failing_tool_and_a_judge_that_competes_are_each_named(bench, tune):
     answer, bench.server.chat = bench.server.chat, chat
     searching = tune("--judge", "fake").stderr.partition("Measuring on the holdout")[0]
     assert searching.count("find failed on all") == 1
-    assert "the judge is also a contestant" in Path("tuned/parts/holdout/manifest.json").read_text()
+    assert "also a contestant" in read_manifest(Path("tuned/parts/holdout")).judge_warning
 
 
 def test_a_clone_tunes_again_and_no_example_shows_a_graders_rule(bench, tune):

@@ -183,7 +183,8 @@ class Breakdown:
     broken_tools: list[str]
     # By grader, its verdict and a person's on each distinct answer that has both.
     labelled: dict[str, Counter[tuple[bool, bool]]]
-    # How many answers a judge was given because a rule was unsure.
+    # How many answers a judge decided, and how many of those because a rule was unsure.
+    judged: int
     judged_unsure: int
     # By arm, the distinct set-ups that its episodes had in place of the run's.
     own_setups: dict[str, list[OwnSetup]]
@@ -196,7 +197,7 @@ def break_down(runs: Runs) -> Breakdown:
     own_setups: dict[str, list[OwnSetup]] = {}
     by_answer: dict[tuple[str, str], tuple[bool, bool]] = {}
     low, high = Curves(runs.episodes, unsure_as=False), Curves(runs.episodes, unsure_as=True)
-    labels, judged_unsure = runs.episodes["arm"].tolist(), 0
+    labels, judged, judged_unsure = runs.episodes["arm"].tolist(), 0, 0
     timed = runs.episodes["timed"].tolist()
     found: list[str | None] = [None] * len(labels)
     for row, record in runs.records():
@@ -208,6 +209,7 @@ def break_down(runs: Runs) -> Breakdown:
             verdicts = record.label.grader_said, record.label.correct
             decider = JUDGE if record.judgement else record.grader or ""
             by_answer[decider, answer_key(record)] = verdicts
+        judged += bool(record.judgement)
         judged_unsure += record.unsure and bool(record.judgement)
         found[row] = why = cause(record)
         if why and why not in (NOT_GRADED, UNSURE):
@@ -250,6 +252,7 @@ def break_down(runs: Runs) -> Breakdown:
         under_seconds_high=high.under("seconds", second_caps).reindex(arms),
         episode_causes=found,
         labelled=dict(labelled),
+        judged=judged,
         judged_unsure=judged_unsure,
         own_setups=own_setups,
         broken_tools=list(tool_failures.warnings().values()),

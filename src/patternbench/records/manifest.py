@@ -235,6 +235,14 @@ class Conditions(BaseModel):
     # A hash of the run's `configurable`, with its keys masked.
     configurable: str | None = unless_set(None)
 
+    @property
+    def judge_warning(self) -> str | None:
+        """A warning, if the judge is one of the run's models under any name."""
+        for name, model in self.models.items():
+            if self.judge and (name == self.judge.model or model.digest == self.judge.digest):
+                return f"the judge is also a contestant ({name}), and may favour its own answers"
+        return None
+
     def absorb(self, other: "Conditions") -> None:
         """Add what another part of the same run brings."""
         self.server = self.server if self.server.version else other.server

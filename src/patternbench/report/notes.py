@@ -82,7 +82,7 @@ def notes(findings: Findings) -> list[str]:
     runs, arms = findings.runs, findings.arms
     unsupported = (reason for manifest in runs.manifests for reason in manifest.unsupported)
     found = [
-        *set_up_faults(runs),
+        *set_up_faults(findings),
         *tool_notes(findings.breakdown.broken_tools),
         *_missing(runs, arms),
         *_unsure(arms),
@@ -99,8 +99,11 @@ def notes(findings: Findings) -> list[str]:
     return list(map(runs.shorten, dict.fromkeys(found)))
 
 
-def set_up_faults(runs: Runs) -> list[str]:
-    faults = (warning for manifest in runs.manifests for warning in manifest.warnings)
+def set_up_faults(findings: Findings) -> list[str]:
+    manifests = findings.runs.manifests
+    faults = [warning for manifest in manifests for warning in manifest.warnings]
+    if findings.breakdown.judged:
+        faults += filter(None, (manifest.judge_warning for manifest in manifests))
     return [f"Set-up: {fault}." for fault in dict.fromkeys(faults)]
 
 

@@ -32,7 +32,7 @@ def other_warnings(findings: Findings) -> list[str]:
     time_counts = limits_latency(found.limits) or (found.ship and found.cost != "tokens")
     extreme = sum(one.tasks for one in [*found.too_easy, *found.too_hard])
     return [
-        *notes.set_up_faults(runs),
+        *notes.set_up_faults(findings),
         *notes.tool_notes(findings.breakdown.broken_tools),
         *notes.without_answers(runs),
         *_floor(findings),

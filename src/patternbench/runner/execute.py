@@ -73,7 +73,8 @@ def execute(
         # Before any episode, so that a mistake in its name costs nothing.
         judge = stack.enter_context(open_judge(settings, console))
         job, manifest, executors = _open_executors(job, console, stack)
-        if judge and (warning := judge.add_to(manifest)):
+        manifest.judge = judge.info if judge else None
+        if warning := manifest.judge_warning:
             console.print(f"Warning: {warning}.", markup=False)
         chooser: Chooser | TimeBox | None = choose(job, manifest) if choose else None
         manifest.plans[0].chosen = bool(chooser)

@@ -34,7 +34,7 @@ from patternbench.records.episode import (
     Request,
 )
 from patternbench.records.events import Progress
-from patternbench.records.manifest import JudgeInfo, Manifest, Options
+from patternbench.records.manifest import JudgeInfo, Options
 from patternbench.records.settings import Settings
 from patternbench.records.store import latest_episodes, read_episodes
 from patternbench.servers import ModelServer, chat
@@ -103,17 +103,6 @@ class Judge:
 
     async def aclose(self) -> None:
         await self._server.aclose()
-
-    def add_to(self, manifest: Manifest) -> str | None:
-        """Make it the run's judge. Store and return a warning if it is one of the run's models."""
-        manifest.judge = self.info
-        manifest.warnings = [line for line in manifest.warnings if "the judge is" not in line]
-        for name, model in manifest.models.items():
-            if name == self.info.model or model.digest == self.info.digest:
-                warning = f"the judge is also a contestant ({name}), and may favour its own answers"
-                manifest.warnings.append(warning)
-                return warning
-        return None
 
 
 @contextmanager

@@ -48,8 +48,7 @@ def manifest_for(job: Job, connected: Manifest, judge: Judge | None, folder: Pat
     manifest.remote_hosts = connected.remote_hosts
     manifest.warnings = list(dict.fromkeys(connected.warnings + manifest.warnings))
     manifest.files = job.hashes_now(pinned_modules(folder))
-    if judge:
-        judge.add_to(manifest)
+    manifest.judge = judge.info if judge else None
     return manifest
 
 
