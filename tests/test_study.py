@@ -26,6 +26,11 @@ def rounded(text):
     return json.loads(text, parse_float=lambda number: float(f"{float(number):.6g}"))
 
 
+def section(title):
+    page = (ROOT / "docs/measurements.md").read_text("utf-8")
+    return page.split(f"\n## {title}\n")[1].split("\n## ")[0]
+
+
 def test_the_report_is_current(monkeypatch):
     monkeypatch.chdir(ROOT)  # A warning names the run as `make study-report` does.
     findings = Findings(load_runs("runs/study/smollm2"))
@@ -41,23 +46,35 @@ def test_the_readme_quotes_the_recommendation(findings):
 
 
 def test_the_page_counts_the_right_answers(findings):
-    page = (ROOT / "docs/measurements.md").read_text("utf-8")
-    rows = re.findall(r"^\| `([a-z-]+)` \|((?: \d+ \|)+)$", page.split("\n## ")[1], re.MULTILINE)
+    rows = re.findall(r"^\| `([a-z-]+)` \|((?: \d+ \|)+)$", section("The study"), re.MULTILINE)
     right = findings.runs.episodes.groupby(["pattern", "suite"])["correct"].sum().unstack()
     right = right.assign(all=right.sum(axis="columns")).T.to_dict("list")
     assert {name: [*map(int, re.findall(r"\d+", counts))] for name, counts in rows} == right
 
 
+def test_the_page_gives_the_second_models_figures(findings):
+    episodes = load_runs(STUDY / "smollm3").episodes
+    first = findings.runs.episodes.query("suite == 'directory'")
+    assert set(episodes["task_hash"]) == set(first["task_hash"])
+    for name, own in episodes.groupby("pattern"):
+        seconds = own["latency_s"].median()
+        tokens = (own["input_tokens"] + own["output_tokens"]).mean()
+        row = f"| `{name}` | {own['correct'].sum()} | {seconds:.0f} | {tokens:,.0f} |"
+        assert row in section("A second model")
+
+
 def test_the_page_counts_the_tuned_answers(findings):
-    page = (ROOT / "docs/measurements.md").read_text("utf-8").split("\n## ")[2]
-    rows = re.findall(r"^\| `([a-z-]+)` \| .* \| (\d+) \| (\d+) \|$", page, re.MULTILINE)
-    untuned = findings.runs.episodes.query("suite == 'travel'")
-    tuned = load_runs(STUDY / "tuned/travel").episodes
-    assert set(tuned["task_hash"]) == set(untuned["task_hash"])
-    before, after = (one.groupby("pattern")["correct"].sum() for one in (untuned, tuned))
-    assert [f"{name}-tuned" for name, _, _ in rows] == list(after.index)
-    for name, *counts in rows:
-        assert [*map(int, counts)] == [before[name], after[f"{name}-tuned"]]
+    row = r"^\| `([a-z-]+)` \| `(\w+)` \| .* \| (\d+) \| (\d+) \|$"
+    stored = set()
+    for file in (STUDY / "tuned").glob("*.toml"):
+        untuned = findings.runs.episodes.query("suite == @file.stem")
+        tuned = load_runs(file.with_suffix("")).episodes
+        assert set(tuned["task_hash"]) == set(untuned["task_hash"])
+        before, after = (one.groupby("pattern")["correct"].sum() for one in (untuned, tuned))
+        for name, variant in load_settings(file).variants.items():
+            stored.add((variant.pattern, file.stem, str(before[variant.pattern]), str(after[name])))
+    assert stored
+    assert set(re.findall(row, section("Tuning"), re.MULTILINE)) == stored
 
 
 def test_the_settings_repeat_the_run(findings):
