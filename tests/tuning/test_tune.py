@@ -318,7 +318,8 @@ def test_a_failing_tool_and_a_judge_that_competes_are_each_named(bench, tune):
     answer, bench.server.chat = bench.server.chat, chat
     searching = tune("--judge", "fake").stderr.partition("Measuring on the holdout")[0]
     assert searching.count("find failed on all") == 1
-    assert "also a contestant" in read_manifest(Path("tuned/parts/holdout")).judge_warning
+    holdout = read_manifest(Path("tuned/parts/holdout"))
+    assert "the judge is also a contestant" in holdout.judge_warning
 
 
 def test_a_clone_tunes_again_and_no_example_shows_a_graders_rule(bench, tune):

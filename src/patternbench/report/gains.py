@@ -10,7 +10,7 @@ from patternbench.report import text
 def finding(gain: Gain) -> str:
     if not gain.search.variant:
         return "no gain shown"
-    low, high = math.floor(round(100 * gain.low, 6)), math.ceil(round(100 * gain.high, 6))
+    low, high = math.floor(round(100 * gain.low, 6)), text.percent_up(gain.high)
     verdict = "gain shown" if gain.low > 0 else "worse" if gain.high < 0 else "no gain shown"
     return f"{verdict} ({low:+} to {high:+} points)"
 

@@ -82,15 +82,15 @@ def share(value: float | None) -> str:
 
 
 def at_most(bound: float) -> str:
-    return f"at most {_percent_up(bound)}%"
+    return f"at most {percent_up(bound)}%"
 
 
 def points(gap: float) -> str:
     """Format a bound on a gap in accuracy."""
-    return counted(_percent_up(gap), "point")
+    return counted(percent_up(gap), "point")
 
 
-def _percent_up(bound: float) -> int:
+def percent_up(bound: float) -> int:
     """Rounding must not shrink an upper bound."""
     return math.ceil(round(100 * bound, 6))
 

@@ -108,9 +108,10 @@ def rescore(
         amended = _amended(manifest, {name: key.info for name, key in keys.items()}, run, grader)
         amended.rescored[-1].outdated = {n: key.outdated for n, key in keys.items() if key.outdated}
         result.warnings = [line for name, key in keys.items() for line in _warnings(name, key)]
-        amended.judge = judge.info if judge else amended.judge
-        if judge and (warning := amended.judge_warning):
-            result.warnings.append(f"{warning}.")
+        if judge:
+            amended.judge = judge.info
+            if warning := amended.judge_warning:
+                result.warnings.append(f"{warning}.")
         _write(run, result, amended, keys)
         with open_run(result.folder) as writer:
             judging = Judging(judge, console, known)
